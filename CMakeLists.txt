@@ -1,0 +1,19 @@
+cmake_minimum_required(VERSION 3.22)
+project(trapline VERSION 0.1.0 DESCRIPTION "Who touched this memory?" LANGUAGES C CXX)
+
+option(TRAPLINE_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(TRAPLINE_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+
+include(cmake/Dependencies.cmake)
+include(cmake/Parts.cmake)
+
+add_subdirectory(src)
+
+if(TRAPLINE_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

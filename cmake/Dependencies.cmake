@@ -1,0 +1,8 @@
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+pkg_check_modules(TRAPLINE_PC REQUIRED libdw libelf libbpf)
+find_library(ZYDIS_LIBRARY Zydis REQUIRED)
+
+# What a program that links the static library must link too.
+set(TRAPLINE_LINK_LIBRARIES ${TRAPLINE_PC_LIBRARIES} fmt Zydis)

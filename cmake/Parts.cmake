@@ -1,0 +1,16 @@
+# The settings that all of our own C++ is compiled with.
+function(trapline_configure target)
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+    target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion
+                           -Wno-missing-field-initializers $<$<BOOL:${TRAPLINE_WERROR}>:-Werror>)
+    target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:fmt::fmt>)
+endfunction()
+
+# One folder of src/, as a part of libtrapline.
+function(trapline_part name)
+    add_library(trapline_${name} OBJECT ${ARGN})
+    trapline_configure(trapline_${name})
+    set_target_properties(trapline_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+    target_compile_options(trapline_${name} PRIVATE -fno-semantic-interposition)
+    target_sources(trapline PRIVATE $<TARGET_OBJECTS:trapline_${name}>)
+endfunction()

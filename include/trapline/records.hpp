@@ -1,0 +1,174 @@
+// What a run of watches reports. docs/records.md gives the JSON form of each.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "trapline/stack.hpp"
+#include "trapline/types.hpp"
+#include "trapline/value.hpp"
+
+namespace trapline {
+
+/// How the summary groups hits.
+enum class GroupBy { site, caller, stack, thread };
+
+/// One watch, as it stands when the run starts.
+struct WatchInfo {
+    enum class Cover {
+        registers,  ///< By debug registers.
+        pages,      ///< By page protection.
+        sampled,    ///< By debug registers that rotate over it.
+        pending,    ///< Not in place yet.
+    };
+
+    std::string watch;  ///< The SPEC as typed.
+    Access access = Access::write;
+    Cover cover = Cover::registers;
+    std::optional<Address> address;
+    std::uint64_t size = 0;  ///< 0 if not known yet.
+    std::string type;        ///< As the source spells it; empty if unknown.
+};
+
+/// The first record: the watches are in place or pending.
+struct Start {
+    std::string engine;
+    std::vector<WatchInfo> watches;
+    bool sees_kernel = false;  ///< Are accesses by system calls reported?
+    std::vector<std::string> command;
+    std::vector<Pid> pids;
+    std::string host;
+    std::uint64_t time_ns = 0;       ///< On CLOCK_MONOTONIC, like every other `time_ns`.
+    std::uint64_t wall_time_ns = 0;  ///< The same moment, since 1970.
+};
+
+/// One execution of one instruction that touched one watch.
+struct Hit {
+    std::string watch;            ///< The SPEC as typed.
+    std::size_t watch_index = 0;  ///< Its place in `Start::watches`.
+    std::string path;             ///< The full name of what was touched.
+    Address address = 0;
+    std::uint64_t size = 0;
+    Access access = Access::write;
+    Value old_value;
+    Value new_value;
+    bool approximate = false;  ///< `new_value` may not be what this instruction left.
+    std::uint64_t time_ns = 0;
+    Pid pid;
+    Tid tid;
+    std::string comm;
+    int cpu = -1;  ///< -1 if unknown.
+    bool kernel = false;
+    std::optional<Address> ip;  ///< The instruction that made the access.
+    std::string instruction;    ///< Its text; empty if unknown.
+    Stack stack;
+    bool stack_truncated = false;
+    Stack origin;  ///< Where the watch was made, for those made by `WatchOptions::at`.
+    std::vector<std::pair<std::string, Value>> show;
+    /// As the processor held them at the trap, by their lower-case names; empty unless asked for.
+    std::vector<std::pair<std::string, std::uint64_t>> registers;
+};
+
+/// A followed pointer changed, or a local or a library came or went.
+struct Moved {
+    std::string watch;
+    std::optional<Address> address;
+    std::uint64_t time_ns = 0;
+    Pid pid;
+};
+
+/// The value changed with no hit.
+struct Unseen {
+    std::string watch;
+    std::string path;
+    Value old_value;
+    Value new_value;
+    std::uint64_t time_ns = 0;
+    Pid pid;
+};
+
+/// Traps that happened and could not be kept.
+struct Lost {
+    std::uint64_t count = 0;
+    std::uint64_t time_ns = 0;
+};
+
+/// A watched process is dying of a signal.
+struct Crash {
+    std::string signal;              ///< Such as "SIGSEGV".
+    std::optional<Address> address;  ///< The address that faulted.
+    std::uint64_t time_ns = 0;
+    Pid pid;
+    Tid tid;
+    Stack stack;
+};
+
+/// Something that the user should know, in a sentence.
+struct Notice {
+    bool warning = false;
+    std::string text;
+};
+
+/// The command that was started has been stopped by job control. Not recorded.
+struct Suspended {
+    int signal = 0;
+};
+
+/// One group of hits in the summary.
+struct Site {
+    std::string watch;
+    /// The frame that names the group: the one that made the access or, by caller, the one that called it.
+    Frame frame;
+    Stack stack;             ///< The group's most frequent stack.
+    std::optional<Tid> tid;  ///< When grouped by thread.
+    std::string comm;        ///< When grouped by thread.
+    std::uint64_t count = 0;
+    std::uint64_t unchanged = 0;  ///< Writes that left the value as it was.
+    Value net;                    ///< The sum of new minus old; unknown unless all are known numbers.
+    Value last_value;
+};
+
+/// The groups so far, a few times a second, if `WatchOptions::progress` asks for them. Not recorded.
+struct Progress {
+    std::uint64_t time_ns = 0;
+    std::uint64_t hits = 0;
+    std::uint64_t lost = 0;
+    std::vector<Site> sites;
+};
+
+/// The last record.
+struct Summary {
+    std::uint64_t hits = 0;  ///< All that passed the filters.
+    std::uint64_t lost = 0;
+    std::vector<std::string> gaps;  ///< Each reason why an access may have been missed.
+    /// With a budget: the share, 0 to 1, of the time and of the bytes that was watched.
+    std::optional<double> watched_share;
+    std::optional<ExitStatus> exit;  ///< If a command was started and has ended.
+    std::uint64_t time_ns = 0;
+    GroupBy by = GroupBy::site;
+    std::vector<Site> sites;        ///< Most frequent first.
+    std::vector<Hit> final_writes;  ///< The last write to each watch that had one.
+    /// For watches on a struct or an array: the members touched most, with their counts.
+    std::vector<std::pair<std::string, std::uint64_t>> members;
+
+    bool exact() const noexcept { return lost == 0 && gaps.empty(); }
+};
+
+/// Later versions may add alternatives.
+using Record = std::variant<Start, Hit, Moved, Unseen, Lost, Crash, Notice, Suspended, Progress, Summary>;
+
+/// Which hits to keep and how to sum them up, in a live run or a replay.
+struct Selection {
+    bool changes_only = false;
+    std::string condition;              ///< A C expression over `old`, `new` and more; empty for none.
+    std::vector<std::string> from;      ///< Keep only hits with one of these functions on the stack.
+    std::vector<std::string> not_from;  ///< Drop hits with one of these functions on the stack.
+    std::optional<std::size_t> last;    ///< Keep so many hits of each watch, and report them at the end.
+    std::optional<GroupBy> by;          ///< By site if not given; a replay keeps the recording's grouping.
+};
+
+}  // namespace trapline

@@ -1,0 +1,54 @@
+// Call stacks.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trapline/types.hpp"
+
+namespace trapline {
+
+/// One function on a stack. Empty text and line 0 mean "unknown".
+struct Frame {
+    std::string function;  ///< Demangled and qualified, without parameters.
+    std::string file;
+    int line = 0;        ///< For a caller, the line of its call.
+    std::string module;  ///< The path of the program or library.
+    /// The instruction for the innermost frame, and the return address for a caller.
+    std::optional<Address> address;
+    /// `address` less the start of the symbol that holds it, or of the module if `function` is unknown.
+    std::uint64_t offset = 0;
+    bool inlined = false;    ///< Inlined into the next frame.
+    bool tail_call = false;  ///< It left by a jump; it is inferred, and no longer on the real stack.
+    bool kernel = false;
+    std::vector<std::string> aliases;  ///< The function's other names.
+    std::string source;                ///< The text of the line, for the innermost frames that have it.
+
+    bool operator==(const Frame&) const = default;
+};
+
+/// Frames, innermost first. Immutable, and cheap to copy: copies share their frames.
+class Stack {
+public:
+    Stack() = default;
+    explicit Stack(std::vector<Frame> frames)
+        : frames_(std::make_shared<const std::vector<Frame>>(std::move(frames))) {}
+
+    const Frame* begin() const noexcept { return frames_ ? frames_->data() : nullptr; }
+    const Frame* end() const noexcept { return begin() + size(); }
+    std::size_t size() const noexcept { return frames_ ? frames_->size() : 0; }
+    bool empty() const noexcept { return size() == 0; }
+    const Frame& front() const noexcept { return *begin(); }
+    const Frame& operator[](std::size_t index) const noexcept { return begin()[index]; }
+
+    /// The same for copies of one stack, for as long as one of them lives: a key for caches.
+    /// Equal stacks usually, but not always, have the same identity.
+    const void* identity() const noexcept { return frames_.get(); }
+
+private:
+    std::shared_ptr<const std::vector<Frame>> frames_;
+};
+
+}  // namespace trapline

@@ -1,0 +1,107 @@
+// Watching another program's memory: all that `trapline watch` does.
+#pragma once
+
+#include <chrono>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trapline/records.hpp"
+#include "trapline/types.hpp"
+
+namespace trapline {
+
+/// How traps are captured. docs/engines.md compares them.
+enum class Engine { automatic, bpf, perf, ptrace };
+
+/// "auto", "bpf", "perf" or "ptrace".
+std::string_view to_string(Engine engine) noexcept;
+
+/// Each member is the option of `trapline watch` with the same name; docs/watching.md describes them.
+struct WatchOptions {
+    Engine engine = Engine::automatic;
+    Selection select;
+    std::vector<std::string> show;
+    std::string at;
+    std::string at_if;
+    bool at_every = false;
+    std::string until;
+    bool pending = false;
+    bool no_aslr = false;
+    bool stop = false;
+    std::optional<std::uint64_t> max_hits;
+    std::optional<std::chrono::nanoseconds> duration;
+    std::optional<double> budget;  ///< The slowdown allowed, as a share: 0.02 for 2%.
+    bool registers = false;
+    bool summary_only = false;  ///< Count hits, and deliver none.
+    bool progress = false;      ///< Deliver `Progress` records.
+    /// One hit for each trap, unmerged and without values; `ip` and the stack start where the processor
+    /// reported the trap, which on x86 is after the access.
+    bool raw_traps = false;
+    bool exclude_user = false;    ///< Ignore accesses by user code.
+    bool exclude_kernel = false;  ///< Ignore accesses by the kernel.
+    /// The size in bytes of each kernel ring, a power of two; 0 lets the engine choose.
+    std::size_t ring_size = 0;
+};
+
+/// One run of watches, as a stream of records.
+///
+///     for (const Hit& hit : Watcher(pid, {"config->limit"})) std::cout << hit.stack.front().function;
+///
+/// The work is done on threads of its own, so a slow reader never stops the target under `bpf` or
+/// `perf`. While it traces a process it wakes its own thread with SIGURG; other SIGURGs reach the
+/// handler that the program had.
+class Watcher {
+public:
+    /// Returns once the watches are in place or pending. Throws `Error`; then no command has run any
+    /// code of its own, and nothing is left armed.
+    Watcher(Target target, std::vector<std::string> specs, WatchOptions options = {});
+    Watcher(Pid pid, std::vector<std::string> specs, WatchOptions options = {});
+    Watcher(Watcher&&) noexcept;
+    Watcher& operator=(Watcher&&) noexcept;
+    /// Disarms and detaches. The program runs on.
+    ~Watcher();
+
+    /// Waits for the next record: `Start` first, `Summary` last, then null. The record is valid until
+    /// the next call. Throws `Error`, after the summary, if the run failed.
+    const Record* next();
+
+    /// Would `next` return at once? If not, this is the moment to flush output.
+    bool ready() const;
+
+    /// Ends the watches without waiting for the program; the remaining records and the summary follow.
+    /// Safe in a signal handler and from any thread.
+    void stop() noexcept;
+
+    /// Delivers the hits that `Selection::last` holds so far. Safe in a signal handler and from any thread.
+    void flush_last() noexcept;
+
+    /// Iterates over the hits alone.
+    class Iterator {
+    public:
+        using value_type = Hit;
+        using difference_type = std::ptrdiff_t;
+
+        const Hit& operator*() const noexcept { return *hit_; }
+        const Hit* operator->() const noexcept { return hit_; }
+        Iterator& operator++();
+        void operator++(int) { ++*this; }
+        bool operator==(std::default_sentinel_t /*end*/) const noexcept { return hit_ == nullptr; }
+
+    private:
+        friend Watcher;
+        Watcher* watcher_ = nullptr;
+        const Hit* hit_ = nullptr;
+    };
+
+    Iterator begin();
+    static std::default_sentinel_t end() noexcept { return {}; }
+
+private:
+    class Run;
+    std::unique_ptr<Run> run_;
+};
+
+}  // namespace trapline

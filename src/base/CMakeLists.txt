@@ -1,0 +1,7 @@
+trapline_part(base
+    error.cpp
+    text.cpp
+    types.cpp
+    value.cpp
+)
+target_compile_definitions(trapline_base PRIVATE TRAPLINE_VERSION="${PROJECT_VERSION}")

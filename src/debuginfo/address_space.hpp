@@ -1,0 +1,78 @@
+// Which program or library is where in a process.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "arch/decoder.hpp"
+#include "os/proc.hpp"
+#include "trapline/types.hpp"
+
+namespace trapline::debuginfo {
+
+class Module;
+
+/// Opens each ELF file once, however many processes map it. For one thread at a time, like all of debuginfo.
+class ModuleStore {
+public:
+    ModuleStore();
+    ~ModuleStore();
+
+    /// What the user should be told since the last call, such as a file that is broken or has been replaced.
+    std::vector<std::string> take_warnings();
+
+private:
+    struct State;
+    std::unique_ptr<State> state_;
+};
+
+/// A module at its place in a process.
+struct LoadedModule {
+    Module* module = nullptr;
+    Address bias = 0;  ///< Added to the addresses in the file.
+    Range range;       ///< All its segments.
+
+    bool operator==(const LoadedModule&) const = default;
+};
+
+/// The modules of one process. It goes on answering after the process has ended.
+class AddressSpace final : public arch::Code {
+public:
+    /// Starts empty.
+    AddressSpace(ModuleStore& store, Pid pid);
+    /// The address space of a child that `parent` has just forked.
+    AddressSpace(const AddressSpace& parent, Pid child);
+    ~AddressSpace() override;
+
+    Pid pid() const noexcept;
+
+    /// Makes it agree with /proc/PID/maps, and takes hold of the files. Parses no debug information.
+    /// Changes nothing if the process has gone.
+    void refresh();
+
+    /// An executable mapping has appeared, replacing whatever was there. The process may be gone by now.
+    void add(const os::Mapping& mapping);
+
+    /// Changes whenever an address may have come to mean other code. It is unique among address spaces,
+    /// except that a forked child has its parent's until either of them changes: a key for caches.
+    std::uint64_t layout() const noexcept;
+
+    std::optional<LoadedModule> module_at(Address address);
+
+    /// In the order in which the dynamic linker looks for a symbol: the program first.
+    std::vector<LoadedModule> modules();
+
+    /// Code comes from the module's file; code made at run time, from the process while it lives.
+    std::size_t read_some(Address address, std::span<std::byte> into) override;
+    std::optional<Range> function_at(Address address) override;
+    bool is_volatile(Address address) override;
+
+private:
+    struct State;
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace trapline::debuginfo

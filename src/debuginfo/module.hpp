@@ -1,0 +1,68 @@
+// One ELF file and its debug information. Every address here is one in the file, before the load bias.
+#pragma once
+
+#include <elfutils/libdw.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trapline/types.hpp"
+
+namespace trapline::debuginfo {
+
+struct Symbol {
+    enum class Kind : std::uint8_t { object, function, indirect_function, thread_local_object, other };
+
+    std::string_view name;  ///< As in the file: mangled, and without its version.
+    std::string_view file;  ///< For a local symbol, the source file that the table lists it under.
+    Address address = 0;    ///< For a thread-local object, its offset in the module's block.
+    std::uint64_t size = 0;
+    Kind kind = Kind::other;
+    bool local = false;        ///< Bound within its own source file.
+    bool exported = false;     ///< In the dynamic table, where other modules can bind to it.
+    bool old_version = false;  ///< A version that only programs linked long ago use.
+};
+
+/// The name as the source writes it: qualified, without parameters, return type, ABI tag or Rust hash.
+std::string demangle(std::string_view name);
+
+/// Everything is opened on first use.
+class Module {
+public:
+    ~Module();
+
+    /// As the process names it.
+    const std::string& path() const noexcept;
+
+    /// The file that is mapped.
+    Elf* elf() const noexcept;
+
+    /// The symbols that the mapped file defines, without a look for a separate debug file.
+    std::span<const Symbol> own_symbols();
+
+    /// Those and the ones of a separate debug file, each once.
+    std::span<const Symbol> symbols();
+
+    /// From the file itself or a separate one (build id, debuglink, debuginfod); null if there is none.
+    Dwarf* dwarf();
+
+    /// The unit whose code holds `address`: the split unit, with split DWARF. Needs no .debug_aranges.
+    std::optional<Dwarf_Die> unit_at(Address address);
+
+    /// The scopes that hold `address`, innermost first: blocks and inlined calls, out to the real function.
+    std::vector<Dwarf_Die> scopes_at(Address address);
+
+    /// The call frame information at `address`; null if there is none.
+    std::shared_ptr<Dwarf_Frame> frame_at(Address address);
+
+private:
+    struct State;
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace trapline::debuginfo

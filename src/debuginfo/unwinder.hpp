@@ -1,0 +1,56 @@
+// Walking a copy of a stack with the unwind tables.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "arch/registers.hpp"
+#include "debuginfo/address_space.hpp"
+
+namespace trapline::debuginfo {
+
+/// The bytes of a stack from `address` up.
+struct StackCopy {
+    Address address = 0;
+    std::span<const std::byte> bytes;
+};
+
+/// One real frame.
+struct Step {
+    Address pc = 0;
+    /// Is `pc` a return address, so that the frame stands at the call before it? False for the innermost
+    /// frame and for one that a signal interrupted.
+    bool returns_here = false;
+    Address cfa = 0;  ///< The caller's stack pointer before the call; 0 if unknown.
+};
+
+/// A frame's registers, for finding its variables.
+struct FrameRegisters {
+    arch::Registers registers;
+    std::uint32_t known = 0;  ///< A bit for each DWARF register number.
+};
+
+struct Walk {
+    std::vector<Step> steps;                ///< Innermost first; at least one.
+    std::vector<FrameRegisters> registers;  ///< For each step, if asked for.
+    bool truncated = false;                 ///< It did not reach the outermost frame.
+};
+
+/// Remembers the rule for each address, so that a stack seen before costs a few loads for each frame.
+class Unwinder {
+public:
+    Unwinder();
+    ~Unwinder();
+
+    /// Reuses the storage of `walk`. Stops, truncated, rather than guess a frame.
+    void unwind(AddressSpace& space, const arch::Registers& registers, StackCopy stack, Walk& walk,
+                bool with_registers = false);
+
+private:
+    struct State;
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace trapline::debuginfo

@@ -1,0 +1,134 @@
+// Expressions against a program: where a SPEC is, and what an expression is worth.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "debuginfo/address_space.hpp"
+#include "debuginfo/unwinder.hpp"
+#include "expr/expression.hpp"
+#include "trapline/memory.hpp"
+#include "trapline/records.hpp"
+
+namespace trapline::debuginfo {
+struct Type;
+}
+
+namespace trapline::expr {
+
+/// Named memory, and how to read its bytes.
+struct Place {
+    Range range;
+    std::string path;                             ///< Its full name.
+    std::shared_ptr<const debuginfo::Type> type;  ///< Null if unknown.
+    unsigned bit_offset = 0;                      ///< For a bit-field, from the start of `range`.
+    unsigned bit_size = 0;                        ///< 0 unless it is a bit-field.
+};
+
+/// The type as the source spells it; empty if unknown.
+std::string type_name(const Place& place);
+
+/// Is it one value, so that `part_of` is the place itself whatever is touched?
+bool is_scalar(const Place& place);
+
+/// The smallest member, element or slice of `place` that holds all of `touched`. For untyped memory of over
+/// 32 bytes, the touched bytes themselves. `changed_bits` has a bit set for each bit of `touched` that
+/// changed, or is empty; it tells bit-fields apart.
+Place part_of(const Place& place, Range touched, std::span<const std::byte> changed_bits = {});
+
+/// The value that `bytes`, which are those of `place.range`, stand for. Allocates nothing for a number.
+Value value_of(const Place& place, std::span<const std::byte> bytes);
+
+/// The moment at which an expression is evaluated. All but `memory` may be absent.
+struct Moment {
+    /// The program's memory as it was then. What it cannot read is unknown.
+    Memory& memory;
+    const debuginfo::Walk* walk = nullptr;  ///< The thread's frames, with their registers.
+    Address thread_pointer = 0;
+    const Hit* hit = nullptr;  ///< Gives `old`, `new`, `pid`, `tid` and `cpu`.
+};
+
+/// A function, or a line, at which to stop.
+struct CodePoint {
+    Address entry = 0;  ///< The first instruction of the real function.
+    /// Where the variables can be read: past the prologue if they need that. Reached once in each call
+    /// for a function.
+    Address address = 0;
+    std::string function;
+};
+
+/// Every copy of a function by any of its names, or every place of a FILE:LINE. Throws `Error`: of kind
+/// `not_found` with the nearest names, or of kind `usage` for a function that exists only inlined.
+std::vector<CodePoint> find_code(debuginfo::AddressSpace& space, std::string_view where);
+
+/// The frame whose variables an expression sees without qualification.
+struct Scope {
+    std::optional<CodePoint> at;
+    /// Evaluated just after `at`'s function has returned: `$return` is its result, and it has no locals.
+    bool returned = false;
+    bool at_hit = false;  ///< `old`, `new`, `pid`, `tid` and `cpu` are the hit's.
+};
+
+/// What a bound expression reads.
+struct Needs {
+    std::vector<Range> globals;  ///< Memory at fixed addresses.
+    bool pointers = false;       ///< Memory whose address is read from memory or a register.
+    bool thread_pointer = false;
+    bool frames = false;  ///< Registers, or variables of a frame.
+    /// For a SPEC that starts from `FUNC::variable`: it lasts from `address` until FUNC returns.
+    std::vector<CodePoint> lives_in;
+    bool return_address = false;  ///< It is `FUNC::$return_address`.
+};
+
+/// Where a SPEC is at one moment.
+struct Located {
+    /// Nothing while a pointer on the way is null or unreadable, or a vector is too short.
+    std::optional<Place> place;
+    std::vector<Range> pointers;  ///< The memory that was read on the way: if it changes, locate again.
+    Address through = 0;          ///< The value of the last pointer followed; 0 if none was.
+};
+
+/// A test of `new` alone, simple enough for an engine to make at the trap: `low <= new <= high`, as bit
+/// patterns that wrap around at the width of the value.
+struct Interval {
+    std::uint64_t low = 0;
+    std::uint64_t high = 0;
+};
+
+/// An expression with its names looked up in one address space. It also serves that process's forks.
+class Bound {
+public:
+    /// Both throw `Error` for whatever can be known to be wrong without running the program. The kind is
+    /// `not_found` only where loading another library or program could cure it.
+    Bound(const Spec& spec, debuginfo::AddressSpace& space, const Scope& scope = {});
+    Bound(const Expression& expression, debuginfo::AddressSpace& space, const Scope& scope);
+    /// For a recording: only the hit's own values, registers and shown expressions.
+    explicit Bound(const Expression& expression);
+
+    const Needs& needs() const noexcept;
+
+    /// For a SPEC: its type, path and size, at address 0 unless that is fixed.
+    const Place& shape() const noexcept;
+
+    /// For a SPEC.
+    Located locate(const Moment& moment) const;
+
+    /// Unknown if something that it needs is optimised out, not on the stack or unreadable.
+    Value value(const Moment& moment) const;
+
+    /// As a condition; nothing if it is unknown.
+    std::optional<bool> holds(const Moment& moment) const;
+
+    /// As a condition on hits to the integer or pointer `place`: values of `new` outside all of these
+    /// intervals cannot satisfy it. Nothing if it is not that simple.
+    std::optional<std::vector<Interval>> intervals_of_new(const Place& place) const;
+
+private:
+    struct State;
+    std::shared_ptr<const State> state_;
+};
+
+}  // namespace trapline::expr

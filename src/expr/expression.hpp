@@ -1,0 +1,39 @@
+// The one parser behind SPEC, --if, --show and `read`.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "trapline/types.hpp"
+
+namespace trapline::expr {
+
+struct Node;
+
+/// A parsed C expression. Cheap to copy.
+struct Expression {
+    std::string text;
+    std::shared_ptr<const Node> root;
+};
+
+/// `WHAT[/LEN][:ACCESS]`, or perf's `mem:ADDR[/LEN][:ACCESS]`.
+struct Spec {
+    std::string text;
+    Expression what;
+    std::optional<std::uint64_t> length;
+    Access access = Access::write;
+};
+
+/// Both throw `Error` of kind `usage`, which quotes the text and points at the column.
+Expression parse_expression(std::string_view text);
+Spec parse_spec(std::string_view text);
+
+/// What can be told from the text alone.
+bool uses_returned_value(const Expression& expression);  ///< `$return`
+bool names_a_library(const Expression& expression);      ///< `libplugin.so::calls`, `libplugin.so+0x10`
+std::optional<Address> plain_address(const Expression& expression);
+
+}  // namespace trapline::expr

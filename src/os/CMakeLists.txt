@@ -1,0 +1,4 @@
+trapline_part(os
+    descriptor.cpp
+    proc.cpp
+)
