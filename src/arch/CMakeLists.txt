@@ -1,0 +1,4 @@
+trapline_part(arch
+    x86/registers.cpp
+    x86/slots.cpp
+)
