@@ -1,4 +1,10 @@
 trapline_part(os
     descriptor.cpp
+    launch.cpp
+    memory.cpp
+    peek.cpp
+    perf_event.cpp
+    permissions.cpp
+    process_memory.cpp
     proc.cpp
 )
