@@ -6,3 +6,9 @@ find_library(ZYDIS_LIBRARY Zydis REQUIRED)
 
 # What a program that links the static library must link too.
 set(TRAPLINE_LINK_LIBRARIES ${TRAPLINE_PC_LIBRARIES} fmt Zydis)
+
+# Recordings and reports.
+pkg_check_modules(TRAPLINE_REPORT_PC REQUIRED libzstd zlib)
+find_library(SIMDJSON_LIBRARY simdjson REQUIRED)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
+list(APPEND TRAPLINE_LINK_LIBRARIES ${TRAPLINE_REPORT_PC_LIBRARIES} simdjson)

@@ -1,0 +1,82 @@
+// Declaring, parsing and explaining the options of one command.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trapline/error.hpp"
+
+namespace trapline::cli {
+
+/// Thrown for `--help`: `main` prints the text and exits with status 0.
+struct HelpRequest {
+    std::string text;
+};
+
+/// Options and operands may come in any order; all that follows `--` is the command to start.
+///
+///     line.usage("[-e EVENTS] TARGET");
+///     line.option("-e,--event", "EVENTS", "What to count.", events);
+///     add_target_options(line, target);
+///     line.parse();
+///     finish_target(line, target);
+class CommandLine {
+public:
+    using Action = std::function<void(const std::string&)>;
+
+    /// `words` starts with the command's name.
+    CommandLine(std::vector<std::string> words, std::string_view job);
+
+    /// For the help: what follows the command's name, a heading for the next options, and closing text.
+    void usage(std::string_view arguments) { usage_ = arguments; }
+    void heading(std::string_view title);
+    void epilogue(std::string_view text) { epilogue_ = text; }
+
+    /// `names` is "-g", "--changes" or "-o,--output". An option without `help` is left out of the help.
+    void flag(std::string_view names, std::string_view help, bool& given);
+    void flag(std::string_view names, std::string_view help, const std::function<void()>& action);
+    /// May be given once.
+    void option(std::string_view names, std::string_view value_name, std::string_view help,
+                std::string& value);
+    /// May be repeated.
+    void option(std::string_view names, std::string_view value_name, std::string_view help,
+                std::vector<std::string>& values);
+    /// An `Error` from `action` is passed on with the option's name before it.
+    void option(std::string_view names, std::string_view value_name, std::string_view help, Action action);
+
+    /// Throws `Error` of kind `usage`, or `HelpRequest`.
+    void parse();
+
+    const std::vector<std::string>& operands() const noexcept { return operands_; }
+    /// What follows `--`; nothing if there is no `--`.
+    const std::optional<std::vector<std::string>>& command() const noexcept { return command_; }
+
+    /// An error of kind `usage`, to throw. Without a remedy, it points to the help.
+    Error misuse(const std::string& cause, const std::string& remedy = {}) const;
+
+private:
+    struct Option {
+        char letter = 0;
+        std::string name;  ///< Without the dashes.
+        bool takes_value = false;
+        Action action;
+    };
+
+    const Option& find(const std::string& spelling) const;
+    Error unknown_option(const std::string& spelling) const;
+    std::string help() const;
+
+    std::vector<std::string> words_;
+    std::string job_;
+    std::string usage_;
+    std::string option_help_;
+    std::string epilogue_;
+    std::vector<Option> options_;
+    std::vector<std::string> operands_;
+    std::optional<std::vector<std::string>> command_;
+};
+
+}  // namespace trapline::cli

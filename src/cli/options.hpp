@@ -1,0 +1,41 @@
+// The options and kinds of value that several commands share. All throw `Error` of kind `usage`.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "cli/command_line.hpp"
+#include "trapline/records.hpp"
+
+namespace trapline::cli {
+
+/// At least 1: `20`, `10k`, `5M`, `2G`.
+std::uint64_t parse_count(std::string_view text);
+
+/// More than none: `200ms`, `1.5s`; also `ns`, `us`, `m` and `h`. A bare number is seconds.
+std::chrono::nanoseconds parse_duration(std::string_view text);
+
+/// `2%` or `2`, as the share 0.02.
+double parse_percent(std::string_view text);
+
+/// One process or thread id.
+int parse_id(std::string_view text);
+
+/// `0,2-5`, in order and each once.
+std::vector<int> parse_cpus(std::string_view text);
+
+/// The place of `text` among `choices`.
+std::size_t parse_choice(std::string_view text, const std::vector<std::string>& choices);
+
+/// Declares `-p`, `-t`, `-a` and `-C`, under a heading of their own.
+void add_target_options(CommandLine& line, Target& target);
+
+/// After `parse`: takes the command that follows `--`, and insists on exactly one target.
+void finish_target(const CommandLine& line, Target& target);
+
+/// Declares `--changes`, `--if`, `--from`, `--not-from`, `--last` and `--by`.
+void add_selection_options(CommandLine& line, Selection& selection);
+
+}  // namespace trapline::cli

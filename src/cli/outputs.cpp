@@ -1,0 +1,101 @@
+#include "cli/outputs.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/text.hpp"
+#include "cli/options.hpp"
+
+namespace trapline::cli {
+namespace {
+
+std::optional<struct stat> file_status(const std::string& path) {
+    struct stat status {};
+    const int result = path == "-"             ? fstat(STDOUT_FILENO, &status)
+                       : path == "/dev/stderr" ? fstat(STDERR_FILENO, &status)
+                                               : stat(path.c_str(), &status);
+    return result == 0 ? std::optional(status) : std::nullopt;
+}
+
+bool is_same_object(const std::string& first, const std::string& second) {
+    const auto one = file_status(first);
+    const auto other = file_status(second);
+    return one && other && one->st_dev == other->st_dev && one->st_ino == other->st_ino;
+}
+
+bool colour_is_welcome() {
+    const char* refusal = std::getenv("NO_COLOR");
+    return (refusal == nullptr || *refusal == '\0') && terminal_is_capable();
+}
+
+}  // namespace
+
+void add_output_options(CommandLine& line, OutputOptions& options) {
+    line.heading("Output");
+    line.option(
+        "-o,--output", "FILE",
+        options.every_format
+            ? "Write here; - is standard output. Repeatable. The ending picks the format: .jsonl or "
+              ".jsonl.zst (a recording), .html, .folded, .pb.gz (pprof), .trace.json (Perfetto), else text."
+            : "Write here; - is standard output. Repeatable. JSON Lines if it ends in .jsonl, else text.",
+        options.paths);
+    std::vector<std::string> names{"text", "json", "folded", "html", "pprof", "trace"};
+    if (!options.every_format) names.resize(2);
+    line.option("--format", "FORMAT", fmt::format("One of {}, whatever the ending.", join(names, ", ")),
+                [&options, names](const std::string& text) {
+                    options.format = static_cast<Format>(parse_choice(text, names));
+                });
+}
+
+std::vector<Destination> open_outputs(const OutputOptions& options, bool starts_command) {
+    std::vector<std::string> paths = options.paths;
+    if (paths.empty()) paths.emplace_back(starts_command ? "/dev/stderr" : "-");
+    std::vector<Destination> destinations;
+    for (const std::string& path : paths) {
+        const Format format = options.format.value_or(format_of(path));
+        if (!options.every_format && format != Format::text && format != Format::json)
+            throw Error(Error::Kind::usage, fmt::format("this command cannot write the format of {}", path),
+                        "write text, or JSON Lines to a .jsonl file");
+        Output output(path);
+        for (const std::string* earlier = paths.data(); earlier != &path; ++earlier)
+            if (*earlier == path || is_same_file(*earlier, path))
+                throw Error(Error::Kind::usage, fmt::format("the output {} is given twice", path),
+                            "give each -o a file of its own");
+        const bool terminal = output.columns() != 0;
+        if (terminal && format == Format::pprof)
+            throw Error(Error::Kind::usage, "a pprof profile is binary, and the output is a terminal",
+                        "write it to a file: -o profile.pb.gz");
+        destinations.push_back({std::move(output), format, terminal && colour_is_welcome(),
+                                is_same_object(path, "/dev/stderr")});
+    }
+    return destinations;
+}
+
+bool is_same_file(const std::string& first, const std::string& second) {
+    const auto status = file_status(first);
+    return status && S_ISREG(status->st_mode) && is_same_object(first, second);
+}
+
+bool terminal_is_capable() {
+    const char* terminal = std::getenv("TERM");
+    return terminal == nullptr || std::string_view(terminal) != "dumb";
+}
+
+void print_to_stderr(std::string_view text) {
+    std::fwrite(text.data(), 1, text.size(), stderr);
+}
+
+void print_error(std::string_view cause, std::string_view remedy) {
+    std::string text;
+    // Later lines keep their own indentation: one may point at a column of the line above.
+    for (const std::string_view line : split(cause, '\n'))
+        text += (text.empty() ? "trapline: " : "") + printable(line) + '\n';
+    for (const std::string_view line : split(remedy, '\n')) text += "  " + printable(line) + '\n';
+    print_to_stderr(text);
+}
+
+}  // namespace trapline::cli

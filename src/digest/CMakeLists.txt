@@ -1,0 +1,3 @@
+trapline_part(digest
+    values.cpp
+)

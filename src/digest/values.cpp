@@ -1,0 +1,44 @@
+#include "digest/values.hpp"
+
+#include <bit>
+
+namespace trapline::digest {
+
+bool is_silent_write(const Hit& hit) {
+    if (!writes(hit.access) || hit.approximate || !is_known(hit.new_value)) return false;
+    const auto* before = std::get_if<double>(&hit.old_value);
+    const auto* after = std::get_if<double>(&hit.new_value);
+    // By their bits: NaN is not equal to itself, and 0.0 is equal to -0.0.
+    if (before && after) return std::bit_cast<std::uint64_t>(*before) == std::bit_cast<std::uint64_t>(*after);
+    return hit.old_value == hit.new_value;
+}
+
+void Sum::add_change(const Hit& hit) {
+    if (hit.access == Access::read) return;
+    unknown_ |= hit.approximate;
+    add(hit.new_value);
+    subtract(hit.old_value);
+}
+
+void Sum::accumulate(const Value& term, int sign) {
+    if (const auto* integer = std::get_if<std::int64_t>(&term)) {
+        integers_ += static_cast<__int128>(*integer) * sign;
+    } else if (const auto* natural = std::get_if<std::uint64_t>(&term)) {
+        integers_ += static_cast<__int128>(*natural) * sign;
+    } else if (const auto* real = std::get_if<double>(&term)) {
+        reals_ += *real * sign;
+        has_reals_ = true;
+    } else {
+        unknown_ = true;
+    }
+}
+
+Value Sum::total() const {
+    if (unknown_) return {};
+    if (has_reals_ || integers_ < INT64_MIN || integers_ > UINT64_MAX)
+        return static_cast<double>(reals_ + static_cast<long double>(integers_));
+    if (integers_ > INT64_MAX) return static_cast<std::uint64_t>(integers_);
+    return static_cast<std::int64_t>(integers_);
+}
+
+}  // namespace trapline::digest

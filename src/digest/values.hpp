@@ -1,0 +1,29 @@
+// Arithmetic on the values of hits.
+#pragma once
+
+#include "trapline/records.hpp"
+
+namespace trapline::digest {
+
+/// Is it a write that is known to have left the value as it was?
+bool is_silent_write(const Hit& hit);
+
+/// A sum of numbers that stays exact for integers, and is unknown once any term is.
+class Sum {
+public:
+    void add(const Value& term) { accumulate(term, 1); }
+    void subtract(const Value& term) { accumulate(term, -1); }
+    /// Adds new minus old.
+    void add_change(const Hit& hit);
+    Value total() const;
+
+private:
+    void accumulate(const Value& term, int sign);
+
+    __int128 integers_ = 0;
+    long double reals_ = 0;
+    bool has_reals_ = false;
+    bool unknown_ = false;
+};
+
+}  // namespace trapline::digest

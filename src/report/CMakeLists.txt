@@ -1,0 +1,6 @@
+trapline_part(report
+    json.cpp
+    output.cpp
+    sink.cpp
+    wording.cpp
+)

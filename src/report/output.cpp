@@ -1,0 +1,150 @@
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zstd.h>
+
+#include <cerrno>
+
+#include "base/text.hpp"
+#include "os/descriptor.hpp"
+#include "trapline/error.hpp"
+#include "trapline/report.hpp"
+
+namespace trapline {
+
+struct Output::State {
+    static constexpr std::size_t buffer_size = std::size_t{128} << 10;
+
+    std::string name;
+    os::Descriptor owned;
+    int fd = -1;
+    bool created = false;
+    bool regular = false;  ///< A regular file that we opened, and so may cut.
+    bool append = false;
+    bool begun = false;
+    bool ended = false;
+    std::string buffer;
+    std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> compressor{nullptr, ZSTD_freeCCtx};
+    std::string compressed;
+
+    ~State() {
+        if (created && !begun) unlink(name.c_str());
+    }
+
+    void open() {
+        const int flags = O_WRONLY | O_CLOEXEC | O_NOCTTY | O_CREAT | (append ? O_APPEND : 0);
+        fd = ::open(name.c_str(), flags | O_EXCL, 0600);
+        created = fd >= 0;
+        if (!created && errno == EEXIST) fd = ::open(name.c_str(), flags, 0600);
+        if (fd < 0)
+            throw Error::from_errno(errno, "cannot write to " + printable(name),
+                                    "name a file in a folder that exists and that you may write to");
+        owned = os::Descriptor(fd);
+        struct stat status {};
+        regular = fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
+    }
+
+    void drain(ZSTD_EndDirective directive) {
+        if (!std::exchange(begun, true) && regular && !created && !append && ftruncate(fd, 0) != 0)
+            fail(errno);
+        send(compressor ? compress(directive) : buffer);
+        buffer.clear();
+    }
+
+    const std::string& compress(ZSTD_EndDirective directive) {
+        compressed.resize(ZSTD_compressBound(buffer.size()) + ZSTD_CStreamOutSize());
+        ZSTD_inBuffer in{buffer.data(), buffer.size(), 0};
+        ZSTD_outBuffer out{compressed.data(), compressed.size(), 0};
+        if (ZSTD_compressStream2(compressor.get(), &out, &in, directive) != 0) fail(ENOMEM);
+        compressed.resize(out.pos);
+        return compressed;
+    }
+
+    void send(std::string_view bytes) {
+        for (std::size_t sent = 0; sent < bytes.size();) {
+            const ssize_t count = ::write(fd, bytes.data() + sent, bytes.size() - sent);
+            if (count >= 0) {
+                sent += count;
+            } else if (errno == EAGAIN) {  // The watched program may have made a shared stream non-blocking.
+                pollfd writable{fd, POLLOUT, 0};
+                poll(&writable, 1, -1);
+            } else if (errno != EINTR) {
+                const int error_number = errno;
+                if (regular) take_back(bytes.substr(0, sent));
+                fail(error_number);
+            }
+        }
+    }
+
+    /// Cuts off the broken line, or the broken block, that ends `sent`.
+    void take_back(std::string_view sent) const {
+        const std::size_t whole = compressor ? 0 : sent.rfind('\n') + 1;
+        const off_t end = lseek(fd, 0, SEEK_CUR) - static_cast<off_t>(sent.size() - whole);
+        if (sent.size() != whole && ftruncate(fd, end) != 0) return;
+        constexpr std::string_view empty_last_block("\1\0\0", 3);
+        if (compressor && end > 0)
+            std::ignore = pwrite(fd, empty_last_block.data(), empty_last_block.size(), end);
+    }
+
+    [[noreturn]] void fail(int error_number) {
+        ended = true;
+        const bool full = error_number == ENOSPC || error_number == EDQUOT || error_number == EFBIG;
+        throw Error::from_errno(
+            error_number, "cannot write to " + printable(name),
+            full ? "make room, or write less: a .jsonl.zst file, --last or --summary-only" : "");
+    }
+};
+
+Output::Output(const std::string& path, Mode mode) : state_(std::make_unique<State>()) {
+    // Opened by name, a stream that is redirected to a file would be written from its start.
+    if (path == "-" || path == "/dev/stdout") {
+        state_->name = "standard output";
+        state_->fd = STDOUT_FILENO;
+    } else if (path == "/dev/stderr") {
+        state_->name = "standard error";
+        state_->fd = STDERR_FILENO;
+    } else {
+        state_->name = path;
+        state_->append = mode == Mode::append;
+        state_->open();
+    }
+    if (path.ends_with(".zst")) {
+        state_->compressor.reset(ZSTD_createCCtx());
+        if (!state_->compressor) state_->fail(ENOMEM);
+    }
+}
+
+Output Output::standard_error() {
+    return Output("/dev/stderr");
+}
+
+Output::Output(Output&&) noexcept = default;
+Output& Output::operator=(Output&&) noexcept = default;
+Output::~Output() = default;
+
+void Output::write(std::string_view bytes) {
+    if (state_->ended) return;
+    state_->buffer += bytes;
+    if (state_->buffer.size() >= State::buffer_size) flush();
+}
+
+void Output::flush() {
+    if (!state_->ended && !state_->buffer.empty()) state_->drain(ZSTD_e_flush);
+}
+
+void Output::close() {
+    if (std::exchange(state_->ended, true)) return;
+    state_->drain(ZSTD_e_end);
+    state_->owned.close();
+    state_->fd = -1;
+}
+
+int Output::columns() const noexcept {
+    winsize size{};
+    if (ioctl(state_->fd, TIOCGWINSZ, &size) != 0) return 0;
+    return size.ws_col != 0 ? size.ws_col : 80;
+}
+
+}  // namespace trapline

@@ -1,0 +1,142 @@
+#include "report/wording.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/text.hpp"
+#include "digest/values.hpp"
+#include "trapline/report.hpp"
+
+namespace trapline::report {
+namespace {
+
+bool starts_character(char byte) {
+    return (byte & 0xc0) != 0x80;
+}
+
+std::size_t width_of(std::string_view text) {
+    return std::ranges::count_if(text, starts_character);
+}
+
+std::string_view first_characters(std::string_view text, std::size_t count) {
+    for (std::size_t i = 0; i < text.size(); ++i)
+        if (starts_character(text[i]) && count-- == 0) return text.substr(0, i);
+    return text;
+}
+
+std::string brief(const Value& value) {
+    constexpr std::size_t longest = 200;
+    std::string text = to_string(value);
+    return width_of(text) <= longest ? text : std::string(first_characters(text, longest)) + "...";
+}
+
+}  // namespace
+
+std::string Painter::operator()(Ink ink, std::string_view text) const {
+    constexpr std::array codes{"", "1", "2", "36", "1;32", "33", "1;31"};
+    if (!colour || ink == Ink::plain || text.empty()) return std::string(text);
+    return fmt::format("\x1b[{}m{}\x1b[0m", codes[static_cast<std::size_t>(ink)], text);
+}
+
+std::string Table::render(Painter paint, std::size_t indent, std::size_t max_width) const {
+    // One long template name must not push every other row off the screen.
+    constexpr std::size_t widest_column = 44;
+    std::vector<std::size_t> widths;
+    for (const auto& row : rows_) {
+        widths.resize(std::max(widths.size(), row.size()));
+        for (std::size_t i = 0; i < row.size(); ++i) {
+            const std::size_t width = width_of(row[i].text);
+            widths[i] = std::max(widths[i], width <= widest_column ? width : 1);
+        }
+    }
+    std::string text;
+    for (const auto& row : rows_) {
+        std::size_t room = max_width != 0 ? max_width : std::string::npos;
+        std::size_t blanks = indent;
+        for (std::size_t i = 0; i < row.size(); ++i) {
+            if (widths[i] == 0) continue;
+            const std::size_t slack = widths[i] - std::min(widths[i], width_of(row[i].text));
+            if (row[i].right_aligned) blanks += slack;
+            if (blanks >= room) break;
+            if (!row[i].text.empty()) {
+                const std::string_view shown = first_characters(row[i].text, room - blanks);
+                text.append(blanks, ' ') += paint(row[i].ink, shown);
+                room -= std::exchange(blanks, 0) + width_of(shown);
+            }
+            blanks += 2 + (row[i].right_aligned ? 0 : slack);
+        }
+        text += '\n';
+    }
+    return text;
+}
+
+std::string grouped(std::uint64_t count) {
+    std::string text = std::to_string(count);
+    for (std::size_t end = text.size(); end > 3; end -= 3) text.insert(end - 3, ",");
+    return text;
+}
+
+std::string counted(std::uint64_t count, std::string_view noun) {
+    return fmt::format("{} {}{}", grouped(count), noun, count == 1 ? "" : noun.ends_with('s') ? "es" : "s");
+}
+
+std::string function_of(const Frame& frame) {
+    if (!frame.function.empty()) return printable(frame.function);
+    if (!frame.module.empty() && frame.offset != 0)
+        return fmt::format("{}+{:#x}", printable(base_name(frame.module)), frame.offset);
+    return frame.address ? fmt::format("{:#x}", *frame.address) : "?";
+}
+
+std::string location_of(const Frame& frame) {
+    const std::string file = printable(base_name(frame.file));
+    if (!file.empty()) return frame.line != 0 ? fmt::format("{}:{}", file, frame.line) : file;
+    return frame.function.empty() && frame.offset != 0 ? "" : printable(base_name(frame.module));
+}
+
+std::string describe_access(const Hit& hit, Painter paint) {
+    std::string text = paint(Ink::bold, printable(hit.path.empty() ? hit.watch : hit.path)) + "  ";
+    if (hit.access == Access::execute) return text + "executed";
+    text += hit.access == Access::read ? "read " : brief(hit.old_value) + " -> ";
+    if (!is_known(hit.new_value)) return text + "? " + paint(Ink::warning, "(value unknown)");
+    text += paint(Ink::value, brief(hit.new_value));
+    if (hit.approximate) return text + ' ' + paint(Ink::warning, "(approximate)");
+    return digest::is_silent_write(hit) ? text + ' ' + paint(Ink::faint, "(unchanged)") : text;
+}
+
+std::string describe_thread(std::string_view comm, Pid pid, Tid tid) {
+    if (pid.value == tid.value || pid.value == 0) return fmt::format("{}[{}]", printable(comm), tid.value);
+    return fmt::format("{}[{}/{}]", printable(comm), pid.value, tid.value);
+}
+
+}  // namespace trapline::report
+
+namespace trapline {
+
+std::string to_text(const Stack& stack, bool colour) {
+    using report::Ink;
+    report::Table table;
+    for (const Frame* frame = stack.begin(); frame != stack.end(); ++frame) {
+        std::string code = frame->source;
+        std::ranges::replace(code, '\t', ' ');
+        code.erase(0, code.find_first_not_of(' '));
+        const char* mark = frame->kernel      ? "(kernel)"
+                           : frame->tail_call ? "(tail call)"
+                           : frame->inlined   ? "(inlined)"
+                                              : "";
+        table.add({{report::function_of(*frame), Ink::name},
+                   {report::location_of(*frame)},
+                   {mark, Ink::faint},
+                   {printable(code)}});
+        std::size_t repeats = 0;
+        while (frame + repeats + 1 != stack.end() && frame[repeats + 1] == *frame) ++repeats;
+        if (repeats < 3) continue;
+        table.add({{fmt::format("... {} more", report::grouped(repeats)), Ink::faint}});
+        frame += repeats;
+    }
+    return table.render({colour}, 6);
+}
+
+}  // namespace trapline

@@ -1,0 +1,56 @@
+// How frames, counts and tables read to people. All that these return is safe for a terminal.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trapline/records.hpp"
+
+namespace trapline::report {
+
+enum class Ink { plain, bold, faint, name, value, warning, alarm };
+
+/// Colours text, or leaves it alone.
+struct Painter {
+    bool colour = false;
+    std::string operator()(Ink ink, std::string_view text) const;
+};
+
+/// Rows of cells, laid out in columns.
+class Table {
+public:
+    struct Cell {
+        std::string text;
+        Ink ink = Ink::plain;
+        bool right_aligned = false;
+    };
+
+    void add(std::vector<Cell> row) { rows_.push_back(std::move(row)); }
+
+    /// Leaves out columns that are empty. If `max_width` is not 0, cuts the lines there.
+    std::string render(Painter paint, std::size_t indent, std::size_t max_width = 0) const;
+
+private:
+    std::vector<std::vector<Cell>> rows_;
+};
+
+/// "1,234,567".
+std::string grouped(std::uint64_t count);
+
+/// "1 hit" or "1,200 hits".
+std::string counted(std::uint64_t count, std::string_view noun);
+
+/// The function; failing that "libc.so.6+0x27249", the address, or "?".
+std::string function_of(const Frame& frame);
+
+/// "bank.c:7"; failing that the module, unless `function_of` gives it.
+std::string location_of(const Frame& frame);
+
+/// "balance  100 -> 150", with what is approximate, unknown or unchanged marked.
+std::string describe_access(const Hit& hit, Painter paint);
+
+/// "bank[4242]", or "worker[4242/4250]" for a thread other than the first.
+std::string describe_thread(std::string_view comm, Pid pid, Tid tid);
+
+}  // namespace trapline::report
