@@ -13,3 +13,4 @@ function(trapline_test name)
 endfunction()
 
 add_subdirectory(support)
+add_subdirectory(os)
