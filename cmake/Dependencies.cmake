@@ -12,3 +12,8 @@ pkg_check_modules(TRAPLINE_REPORT_PC REQUIRED libzstd zlib)
 find_library(SIMDJSON_LIBRARY simdjson REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 list(APPEND TRAPLINE_LINK_LIBRARIES ${TRAPLINE_REPORT_PC_LIBRARIES} simdjson)
+
+# Compressed debug information and demangling.
+pkg_check_modules(TRAPLINE_DEBUGINFO_PC REQUIRED libdeflate libzstd zlib)
+find_library(IBERTY_LIBRARY iberty REQUIRED)
+list(APPEND TRAPLINE_LINK_LIBRARIES ${TRAPLINE_DEBUGINFO_PC_LIBRARIES} iberty ${CMAKE_DL_LIBS})

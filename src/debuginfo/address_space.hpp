@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "arch/decoder.hpp"
@@ -14,6 +16,8 @@
 namespace trapline::debuginfo {
 
 class Module;
+class PerfMap;
+class TargetFiles;
 
 /// Opens each ELF file once, however many processes map it. For one thread at a time, like all of debuginfo.
 class ModuleStore {
@@ -24,7 +28,16 @@ public:
     /// What the user should be told since the last call, such as a file that is broken or has been replaced.
     std::vector<std::string> take_warnings();
 
+    /// `callback` is told what is about to take long: a download, or inflating very large debug information.
+    void on_slow_work(std::function<void(std::string_view)> callback);
+
 private:
+    friend class AddressSpace;
+
+    /// The module that `mapping` is of; null if it is of none, or the file is out of reach.
+    Module* open(Pid pid, const os::Mapping& mapping, const std::shared_ptr<TargetFiles>& files,
+                 Memory& memory);
+
     struct State;
     std::unique_ptr<State> state_;
 };
@@ -58,7 +71,7 @@ public:
 
     /// Changes whenever an address may have come to mean other code. It is unique among address spaces,
     /// except that a forked child has its parent's until either of them changes: a key for caches.
-    std::uint64_t layout() const noexcept;
+    std::uint64_t layout() const noexcept { return layout_; }
 
     std::optional<LoadedModule> module_at(Address address);
 
@@ -70,9 +83,18 @@ public:
     std::optional<Range> function_at(Address address) override;
     bool is_volatile(Address address) override;
 
+    /// The executable mapping at `address` that is of no module: code made at run time, or a file that is out
+    /// of reach. Such code comes and goes without a change of `layout`. Valid until the next change.
+    const os::Mapping* other_code_at(Address address) const;
+
+    /// These two are brought up to date by the call.
+    const PerfMap& perf_map();
+    const TargetFiles& files();
+
 private:
     struct State;
     std::unique_ptr<State> state_;
+    std::uint64_t layout_;
 };
 
 }  // namespace trapline::debuginfo

@@ -15,6 +15,13 @@
 
 namespace trapline::debuginfo {
 
+class DwarfFile;
+class ElfFile;
+class ScopeIndex;
+class SymbolTable;
+class TargetFiles;
+struct Notices;
+
 struct Symbol {
     enum class Kind : std::uint8_t { object, function, indirect_function, thread_local_object, other };
 
@@ -26,6 +33,7 @@ struct Symbol {
     bool local = false;        ///< Bound within its own source file.
     bool exported = false;     ///< In the dynamic table, where other modules can bind to it.
     bool old_version = false;  ///< A version that only programs linked long ago use.
+    bool weak = false;
 };
 
 /// The name as the source writes it: qualified, without parameters, return type, ABI tag or Rust hash.
@@ -34,6 +42,9 @@ std::string demangle(std::string_view name);
 /// Everything is opened on first use.
 class Module {
 public:
+    /// `files` is where to look for separate debug files. `notices` must outlive the module.
+    Module(std::string path, std::unique_ptr<ElfFile> file, std::shared_ptr<const TargetFiles> files,
+           Notices& notices);
     ~Module();
 
     /// As the process names it.
@@ -41,6 +52,10 @@ public:
 
     /// The file that is mapped.
     Elf* elf() const noexcept;
+    const ElfFile& file() const noexcept;
+
+    /// False, with a warning, once the file has been overwritten in place. All look-ups then find nothing.
+    bool intact();
 
     /// The symbols that the mapped file defines, without a look for a separate debug file.
     std::span<const Symbol> own_symbols();
@@ -60,9 +75,23 @@ public:
     /// The call frame information at `address`; null if there is none.
     std::shared_ptr<Dwarf_Frame> frame_at(Address address);
 
+    /// The unwind entry, or else the function symbol, that holds `address`.
+    std::optional<Range> function_at(Address address);
+
+    /// `symbols`, for look-ups by address.
+    const SymbolTable& symbol_table();
+
+    /// What is behind `dwarf` and `scopes_at`, which inflate all compressed sections. These inflate none, for
+    /// callers that read little and say what. Null if there is no debug information.
+    DwarfFile* dwarf_file();
+    ScopeIndex* scope_index();
+
 private:
     struct State;
     std::unique_ptr<State> state_;
 };
+
+/// Is it the program that loads the libraries, such as ld-linux-x86-64.so.2?
+bool is_dynamic_linker(const Module& module);
 
 }  // namespace trapline::debuginfo

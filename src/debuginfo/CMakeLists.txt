@@ -1,0 +1,17 @@
+trapline_part(debuginfo
+    address_space.cpp
+    compressed_section.cpp
+    debug_search.cpp
+    demangle.cpp
+    dwarf_file.cpp
+    elf_file.cpp
+    frame_index.cpp
+    link_map.cpp
+    mapped_file.cpp
+    module.cpp
+    module_store.cpp
+    perf_map.cpp
+    scope_index.cpp
+    symbol_table.cpp
+    target_files.cpp
+)

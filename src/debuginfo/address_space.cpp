@@ -1,0 +1,270 @@
+#include "debuginfo/address_space.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+
+#include "base/text.hpp"
+#include "debuginfo/link_map.hpp"
+#include "debuginfo/mapped_file.hpp"
+#include "debuginfo/module.hpp"
+#include "debuginfo/perf_map.hpp"
+#include "trapline/error.hpp"
+
+namespace trapline::debuginfo {
+namespace {
+
+std::uint64_t fresh_layout() {
+    static std::atomic<std::uint64_t> last = 0;
+    return ++last;
+}
+
+/// A process's memory, which reads as absent when the process has gone or is out of our reach.
+class MemoryIfAlive final : public Memory {
+public:
+    explicit MemoryIfAlive(Pid pid) : pid_(pid) {}
+
+    std::size_t read_some(Address address, std::span<std::byte> into) override {
+        try {
+            if (!memory_) memory_.emplace(pid_);
+            return memory_->read_some(address, into);
+        } catch (const Error&) {
+            memory_.reset();
+            return 0;
+        }
+    }
+
+private:
+    Pid pid_;
+    std::optional<ProcessMemory> memory_;
+};
+
+bool overlaps_code(const LoadedModule& loaded, Range range) {
+    const auto segments = loaded.module->file().segments();
+    return std::any_of(segments.begin(), segments.end(), [&](const Elf64_Phdr& segment) {
+        const Address begin = loaded.bias + segment.p_vaddr;
+        return segment.p_type == PT_LOAD && (segment.p_flags & PF_X) != 0 &&
+               range.overlaps({begin, begin + segment.p_memsz});
+    });
+}
+
+LoadedModule placed_at(Module& module, Address bias) {
+    const Range extent = module.file().extent();
+    return {&module, bias, {bias + extent.begin, bias + extent.end}};
+}
+
+Address dynamic_section_of(const LoadedModule& loaded) {
+    const Elf64_Phdr* segment = loaded.module->file().segment(PT_DYNAMIC);
+    return segment != nullptr ? loaded.bias + segment->p_vaddr : 0;
+}
+
+/// Where a module stands before the dynamic linker has said: the program, libraries, the linker, the vdso.
+int likely_rank(const LoadedModule& loaded) {
+    const ElfFile& file = loaded.module->file();
+    if (file.header().e_type == ET_EXEC || file.dynamic_slot(DT_DEBUG)) return 0;
+    if (loaded.module->path() == "[vdso]") return 3;
+    return is_dynamic_linker(*loaded.module) ? 2 : 1;
+}
+
+}  // namespace
+
+struct AddressSpace::State {
+    ModuleStore& store;
+    Pid pid;
+    std::shared_ptr<TargetFiles> files;
+    MemoryIfAlive memory{pid};
+    PerfMap perf_map;
+    std::map<Address, LoadedModule> by_end;
+    std::vector<LoadedModule> ordered;
+    bool order_settled = false;
+    std::map<Address, os::Mapping> other_code;  ///< Executable, and of no module; by its end.
+
+    const LoadedModule* find(Address address) const {
+        const auto found = by_end.upper_bound(address);
+        return found != by_end.end() && found->second.range.contains(address) ? &found->second : nullptr;
+    }
+
+    const LoadedModule* find_code(Address address) const {
+        const LoadedModule* loaded = find(address);
+        return loaded != nullptr && loaded->module->file().is_code(address - loaded->bias) ? loaded : nullptr;
+    }
+
+    template <typename Predicate>
+    bool remove_modules(Predicate is_gone) {
+        std::erase_if(ordered, is_gone);
+        return std::erase_if(by_end, [&](const auto& entry) { return is_gone(entry.second); }) != 0;
+    }
+
+    void remove_other_code(Range range) {
+        auto at = other_code.upper_bound(range.begin);
+        while (at != other_code.end() && at->second.range.overlaps(range)) {
+            os::Mapping old = std::move(at->second);
+            at = other_code.erase(at);
+            for (const Range rest : {Range{old.range.begin, range.begin}, Range{range.end, old.range.end}})
+                if (!rest.empty()) other_code.emplace(rest.end, old).first->second.range = rest;
+        }
+    }
+
+    /// These return whether the modules have changed.
+    bool add_module(const LoadedModule& loaded) {
+        if (loaded.range.empty()) return false;
+        if (const LoadedModule* known = find(loaded.range.begin); known != nullptr && *known == loaded)
+            return false;
+        remove_modules([&](const LoadedModule& old) { return old.range.overlaps(loaded.range); });
+        remove_other_code(loaded.range);
+        by_end.emplace(loaded.range.end, loaded);
+        ordered.push_back(loaded);
+        order_settled = false;
+        return true;
+    }
+
+    bool add_other_code(const os::Mapping& mapping) {
+        remove_other_code(mapping.range);
+        other_code.emplace(mapping.range.end, mapping);
+        return remove_modules([&](const LoadedModule& old) { return overlaps_code(old, mapping.range); });
+    }
+
+    bool add(const os::Mapping& mapping) {
+        Module* module = store.open(pid, mapping, files, memory);
+        if (module == nullptr) return add_other_code(mapping);
+        // A program may make part of a module executable that was not, or is so already.
+        const LoadedModule* known = find(mapping.range.end - 1);
+        const auto bias = load_bias(module->file(), mapping, PF_X);
+        if (known != nullptr && known->module == module && (mapping.protection & PROT_WRITE) != 0)
+            return false;
+        return bias ? add_module(placed_at(*module, *bias)) : add_other_code(mapping);
+    }
+
+    /// A library of data alone has no executable mapping.
+    void add_if_data_library(const os::Mapping& mapping) {
+        if (mapping.shared || mapping.offset != os::FileOffset{} || find(mapping.range.begin) != nullptr ||
+            base_name(mapping.path).find(".so") == std::string_view::npos)
+            return;
+        Module* module = store.open(pid, mapping, files, memory);
+        const auto bias = module != nullptr ? load_bias(module->file(), mapping, 0) : std::nullopt;
+        if (!bias) return;
+        if (const auto loaded = placed_at(*module, *bias); !overlaps_code(loaded, loaded.range))
+            add_module(loaded);
+    }
+
+    void settle_order() {
+        std::stable_sort(ordered.begin(), ordered.end(), [](const LoadedModule& a, const LoadedModule& b) {
+            return likely_rank(a) < likely_rank(b);
+        });
+        std::map<Address, std::size_t> places;
+        for (const Address dynamic : read_link_map(ordered.front(), memory))
+            places.emplace(dynamic, places.size());
+        // The linker lists the vdso, but binds nothing to it.
+        const auto place_of = [&](const LoadedModule& loaded) {
+            const auto found = places.find(dynamic_section_of(loaded));
+            if (loaded.module->path() == "[vdso]") return SIZE_MAX - 1;
+            return found != places.end() ? found->second : SIZE_MAX;
+        };
+        if (place_of(ordered.front()) != 0) return;
+        std::stable_sort(ordered.begin(), ordered.end(), [&](const LoadedModule& a, const LoadedModule& b) {
+            return place_of(a) < place_of(b);
+        });
+        order_settled = place_of(ordered.back()) != SIZE_MAX;
+    }
+};
+
+AddressSpace::AddressSpace(ModuleStore& store, Pid pid)
+    : state_(new State{store, pid, std::make_shared<TargetFiles>(pid)}), layout_(fresh_layout()) {
+    state_->files->update();
+}
+
+AddressSpace::AddressSpace(const AddressSpace& parent, Pid child)
+    : state_(new State{parent.state_->store, child,
+                       std::make_shared<TargetFiles>(*parent.state_->files, child)}),
+      layout_(parent.layout_) {
+    state_->by_end = parent.state_->by_end;
+    state_->ordered = parent.state_->ordered;
+    state_->order_settled = parent.state_->order_settled;
+    state_->other_code = parent.state_->other_code;
+}
+
+AddressSpace::~AddressSpace() = default;
+
+Pid AddressSpace::pid() const noexcept {
+    return state_->pid;
+}
+
+void AddressSpace::refresh() {
+    State& state = *state_;
+    const auto mappings = os::mappings_of(state.pid);
+    if (mappings.empty()) return;
+    state.files->update();
+    const auto before = std::exchange(state.by_end, {});
+    auto ordered = std::exchange(state.ordered, {});
+    const bool was_settled = state.order_settled;
+    state.other_code.clear();
+    // Libraries are mapped from the top down, so this is close to the order of loading.
+    for (auto mapping = mappings.rbegin(); mapping != mappings.rend(); ++mapping)
+        if ((mapping->protection & PROT_EXEC) != 0) state.add(*mapping);
+    for (const auto& mapping : mappings) state.add_if_data_library(mapping);
+
+    if (state.by_end != before) {
+        layout_ = fresh_layout();
+    } else {
+        state.ordered = std::move(ordered);
+        state.order_settled = was_settled;
+    }
+}
+
+void AddressSpace::add(const os::Mapping& mapping) {
+    if (mapping.range.empty()) return;
+    if (mapping.inode != 0) state_->files->update();
+    if (state_->add(mapping)) layout_ = fresh_layout();
+}
+
+std::optional<LoadedModule> AddressSpace::module_at(Address address) {
+    const LoadedModule* loaded = state_->find(address);
+    return loaded != nullptr ? std::optional(*loaded) : std::nullopt;
+}
+
+std::vector<LoadedModule> AddressSpace::modules() {
+    if (!state_->order_settled && !state_->ordered.empty()) state_->settle_order();
+    return state_->ordered;
+}
+
+const os::Mapping* AddressSpace::other_code_at(Address address) const {
+    const auto found = state_->other_code.upper_bound(address);
+    return found != state_->other_code.end() && found->second.range.contains(address) ? &found->second
+                                                                                      : nullptr;
+}
+
+const PerfMap& AddressSpace::perf_map() {
+    state_->perf_map.update(*state_->files);
+    return state_->perf_map;
+}
+
+const TargetFiles& AddressSpace::files() {
+    state_->files->update();
+    return *state_->files;
+}
+
+std::size_t AddressSpace::read_some(Address address, std::span<std::byte> into) {
+    const LoadedModule* loaded = state_->find_code(address);
+    if (loaded == nullptr || !loaded->module->intact()) return state_->memory.read_some(address, into);
+    const Bytes bytes = slice(loaded->module->file().loaded_at(address - loaded->bias), 0, into.size());
+    std::copy(bytes.begin(), bytes.end(), into.begin());
+    return bytes.size();
+}
+
+std::optional<Range> AddressSpace::function_at(Address address) {
+    if (const LoadedModule* loaded = state_->find_code(address)) {
+        const auto range = loaded->module->function_at(address - loaded->bias);
+        if (!range) return {};
+        return Range{range->begin + loaded->bias, range->end + loaded->bias};
+    }
+    const NamedRange* named = perf_map().find(address);
+    return named != nullptr ? std::optional(named->range) : std::nullopt;
+}
+
+bool AddressSpace::is_volatile(Address address) {
+    return state_->find_code(address) == nullptr;
+}
+
+}  // namespace trapline::debuginfo

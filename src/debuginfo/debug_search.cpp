@@ -1,0 +1,115 @@
+#include "debuginfo/debug_search.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+#include <libdeflate.h>
+
+#include <cstdlib>
+
+#include "base/text.hpp"
+
+namespace trapline::debuginfo {
+namespace {
+
+constexpr std::string_view system_debug_folder = "/usr/lib/debug";
+
+std::string folder_of_path(const std::string& path) {
+    return path.substr(0, path.size() - base_name(path).size());
+}
+
+std::string path_for_build_id(const std::string& id) {
+    const auto digits = hex_bytes(id);
+    return fmt::format("{}/.build-id/{}/{}.debug", system_debug_folder, digits.substr(0, 2),
+                       digits.substr(2));
+}
+
+/// The path of the server's file in the client's cache; empty if there is none. The client is loaded only
+/// here: with the libraries that it needs, it takes longer to load than a short watch takes to run.
+std::string ask_debuginfod(const std::string& build_id) {
+    void* library = dlopen("libdebuginfod.so.1", RTLD_LAZY);
+    if (library == nullptr) return {};
+    const auto begin = reinterpret_cast<void* (*)()>(dlsym(library, "debuginfod_begin"));
+    const auto end = reinterpret_cast<void (*)(void*)>(dlsym(library, "debuginfod_end"));
+    const auto find = reinterpret_cast<int (*)(void*, const char*, int, char**)>(
+        dlsym(library, "debuginfod_find_debuginfo"));
+    if (begin == nullptr || end == nullptr || find == nullptr) return {};
+    const std::unique_ptr<void, void (*)(void*)> client(begin(), end);
+    if (!client) return {};
+    char* path = nullptr;
+    const os::Descriptor file(find(client.get(), build_id.data(), static_cast<int>(build_id.size()), &path));
+    const std::unique_ptr<char, void (*)(void*)> owner(path, std::free);
+    return file && path != nullptr ? path : "";
+}
+
+}  // namespace
+
+DebugFile DebugSearch::first_match(const std::vector<std::string>& paths,
+                                   const std::function<bool(const ElfFile&)>& fits) {
+    for (const auto& path : paths) {
+        for (const bool theirs : {true, false}) {
+            auto file = ElfFile::open(theirs ? files_.open(path) : open_regular(path));
+            if (!file) continue;
+            if (fits(*file)) return {std::move(file), path};
+        }
+    }
+    return {};
+}
+
+DebugFile DebugSearch::download(const std::string& build_id, const std::string& for_path) {
+    const char* servers = std::getenv("DEBUGINFOD_URLS");
+    if (build_id.empty() || servers == nullptr || split(servers, ' ').empty()) return {};
+    notices_.announce(fmt::format("asking debuginfod for the debug information of {}", printable(for_path)));
+    auto path = ask_debuginfod(build_id);
+    auto file = ElfFile::open(open_regular(path));
+    if (!file || file->build_id() != build_id) return {};
+    return {std::move(file), std::move(path)};
+}
+
+DebugFile DebugSearch::separate_file(const ElfFile& module, const std::string& path) {
+    const std::string& id = module.build_id();
+    std::vector<std::string> paths;
+    if (!id.empty()) paths.push_back(path_for_build_id(id));
+    std::optional<std::uint32_t> checksum;
+    if (const Section* link = module.section(".gnu_debuglink")) {
+        const auto name = text_at(link->bytes, 0);
+        const auto folder = folder_of_path(path);
+        checksum = object_at<std::uint32_t>(link->bytes, (name.size() + 4) / 4 * 4);
+        for (const auto& place : {folder, folder + ".debug/", std::string(system_debug_folder) + folder})
+            if (auto candidate = place + std::string(base_name(name)); candidate != path)
+                paths.push_back(std::move(candidate));
+    }
+    bool saw_other_build = false;
+    auto found = first_match(paths, [&](const ElfFile& file) {
+        const bool fits = !id.empty()
+                              ? file.build_id() == id
+                              : checksum == libdeflate_crc32(0, file.bytes().data(), file.bytes().size());
+        saw_other_build |= !fits;
+        return fits;
+    });
+    if (!found.file && path.starts_with('/')) found = download(id, path);
+    if (!found.file && saw_other_build)
+        notices_.warn(
+            fmt::format("the debug file of {} is from another build, and is not used", printable(path)));
+    return found;
+}
+
+DebugFile DebugSearch::shared_file(const ElfFile& debug, const std::string& path) {
+    const Section* link = debug.section(".gnu_debugaltlink");
+    if (link == nullptr) return {};
+    const std::string name(text_at(link->bytes, 0));
+    const Bytes id_bytes = slice(link->bytes, name.size() + 1);
+    DebugFile found;
+    if (!id_bytes.empty()) {
+        const std::string id(reinterpret_cast<const char*>(id_bytes.data()), id_bytes.size());
+        found =
+            first_match({name.starts_with('/') ? name : folder_of_path(path) + name, path_for_build_id(id)},
+                        [&](const ElfFile& file) { return file.build_id() == id; });
+        if (!found.file) found = download(id, name);
+    }
+    if (!found.file)
+        notices_.warn(fmt::format("cannot find {}, which holds part of the debug information of {}",
+                                  printable(name), printable(path)));
+    return found;
+}
+
+}  // namespace trapline::debuginfo

@@ -1,0 +1,39 @@
+// Finding the files that debug information has been moved to.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "debuginfo/elf_file.hpp"
+#include "debuginfo/notices.hpp"
+#include "debuginfo/target_files.hpp"
+
+namespace trapline::debuginfo {
+
+struct DebugFile {
+    std::unique_ptr<ElfFile> file;  ///< Null if none was found.
+    std::string path;
+};
+
+/// Looks under the target's root, then under ours, then asks debuginfod. A file is taken only if its build id
+/// or checksum shows that it is the right one.
+class DebugSearch {
+public:
+    DebugSearch(const TargetFiles& files, Notices& notices) : files_(files), notices_(notices) {}
+
+    /// The debug file of the module at `path`.
+    DebugFile separate_file(const ElfFile& module, const std::string& path);
+
+    /// The file into which dwz has moved what `debug`, which is at `path`, shares with others.
+    DebugFile shared_file(const ElfFile& debug, const std::string& path);
+
+private:
+    DebugFile first_match(const std::vector<std::string>& paths,
+                          const std::function<bool(const ElfFile&)>& fits);
+    DebugFile download(const std::string& build_id, const std::string& for_path);
+
+    const TargetFiles& files_;
+    Notices& notices_;
+};
+
+}  // namespace trapline::debuginfo

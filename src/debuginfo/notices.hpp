@@ -1,0 +1,27 @@
+// What reading modules has to tell the user.
+#pragma once
+
+#include <functional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace trapline::debuginfo {
+
+struct Notices {
+    std::vector<std::string> warnings;  ///< Not yet taken.
+    std::set<std::string> given;
+    std::function<void(std::string_view)> on_slow_work;
+
+    /// Gives each text once.
+    void warn(const std::string& text) {
+        if (given.insert(text).second) warnings.push_back(text);
+    }
+
+    void announce(std::string_view slow_work) const {
+        if (on_slow_work) on_slow_work(slow_work);
+    }
+};
+
+}  // namespace trapline::debuginfo

@@ -1,0 +1,43 @@
+// /tmp/perf-PID.map, in which a program names the code that it makes at run time.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "debuginfo/target_files.hpp"
+
+namespace trapline::debuginfo {
+
+struct NamedRange {
+    Range range;
+    std::string name;
+};
+
+class PerfMap {
+public:
+    /// Reads what has been written since the last call.
+    void update(const TargetFiles& files);
+
+    /// Takes more text: lines of "START SIZE NAME". A line replaces the earlier ones that it overlaps.
+    void append(std::string_view text);
+
+    /// Valid until the next change.
+    const NamedRange* find(Address address) const noexcept;
+
+    /// Goes up with every change.
+    std::uint64_t version() const noexcept { return version_; }
+
+private:
+    void add_line(std::string_view line);
+
+    os::Descriptor file_;
+    std::uint64_t consumed_ = 0;
+    std::string unfinished_;
+    std::map<Address, NamedRange> by_end_;
+    std::uint64_t version_ = 0;
+};
+
+}  // namespace trapline::debuginfo
