@@ -1,4 +1,15 @@
 trapline_part(arch
+    x86/blame.cpp
+    x86/decoder.cpp
+    x86/instruction.cpp
+    x86/listing.cpp
+    x86/operands.cpp
+    x86/origins.cpp
+    x86/preview.cpp
     x86/registers.cpp
     x86/slots.cpp
+    x86/update.cpp
+    x86/values.cpp
+    x86/vectors.cpp
+    x86/zydis.cpp
 )

@@ -1,6 +1,7 @@
 // From a trap back to the instruction that raised it, and what that instruction did to memory.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -34,13 +35,18 @@ struct Patch {
 /// The progress of a repeated string instruction, which may trap many times, and late.
 struct Repeat {
     /// Where the operand that touched the slot has got to, and where it will end. Every trap of one
-    /// execution has the same `limit`, and a `position` nearer to it.
+    /// execution has the same `limit`, and a `position` nearer to it. Both lie between elements: the bytes
+    /// that are done end at `position` or, going downwards, begin there.
     Address position = 0;
     Address limit = 0;
     std::size_t element_size = 1;
     bool downwards = false;
     /// For a store of one value, such as `rep stosb`: the element, little-endian.
     std::optional<std::uint64_t> fill;
+    /// The `position` at which it began, if the code before it tells.
+    std::optional<Address> start;
+    /// Is this its last trap? A search, such as `repne scasb`, may end short of `limit`.
+    bool finished = false;
 };
 
 /// An instruction that works out the new value from the old, such as `add`. Trivially copyable.
@@ -72,6 +78,44 @@ struct Effect {
     std::optional<Repeat> repeat;
     /// Did it jump? Then unwind from `instruction`, with this stack pointer, and not from the trap.
     std::optional<Address> sp_before_jump;
+    /// Did it trap without touching the slot? Some processors do, for a cache flush or for bytes that a
+    /// mask leaves out. That is no hit.
+    bool spurious = false;
+};
+
+/// What the instruction that a thread is about to run will do to memory.
+struct Preview {
+    struct Operand {
+        Range range;  ///< For a repeated instruction, all that is left to do.
+        Access access = Access::read;
+        bool sparse = false;  ///< It may leave some of `range` alone.
+    };
+
+    /// How to carry it out for the thread. After that, give the thread `registers_after`.
+    enum class Kind : std::uint8_t {
+        other,  ///< There is no way: let it run.
+        store,  ///< Write the known bytes of `stored`.
+        fill,   ///< Write the `element_size` bytes of `stored` to each element of `operands[0]`.
+        copy,   ///< Copy `operands[1]` to `operands[0]`, as if element by element: they may overlap.
+    };
+
+    std::size_t length = 0;
+    std::shared_ptr<const std::string> text;
+    std::array<Operand, 2> operands;
+    std::size_t operand_count = 0;
+    /// False if it may also touch memory that the registers do not locate, as a gather does.
+    bool complete = true;
+    Kind kind = Kind::other;
+    Patch stored;
+
+    /// For a repeated string instruction: the elements left, their size, and the order in which they come.
+    bool repeats = false;
+    std::uint64_t count = 0;
+    std::size_t element_size = 1;
+    bool downwards = false;
+
+    /// The registers once a `store` is done, or the first `elements` (at most `count`) of a `fill` or `copy`.
+    Registers registers_after(Registers registers, std::uint64_t elements = 0) const noexcept;
 };
 
 /// Decodes the code of one address space, and remembers its answers.
@@ -85,6 +129,10 @@ public:
     /// if no instruction is confirmed. Allocates nothing for a trap address that it has seen before.
     bool explain(const Registers& registers, const Slot& slot, Memory& memory, VectorState vectors,
                  Effect& effect);
+
+    /// Looks at the instruction at `registers.ip()`, which has not run yet, as after a page fault.
+    /// `vectors` may be empty. Returns false if there is no valid instruction there.
+    bool preview(const Registers& registers, VectorState vectors, Preview& preview);
 
     /// The text of the instruction that starts at `address`; null if there is none.
     std::shared_ptr<const std::string> text_at(Address address);

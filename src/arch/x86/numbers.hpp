@@ -32,6 +32,7 @@ constexpr std::uint64_t parity_flag = 1 << 2;
 constexpr std::uint64_t adjust_flag = 1 << 4;
 constexpr std::uint64_t zero_flag = 1 << 6;
 constexpr std::uint64_t sign_flag = 1 << 7;
+constexpr std::uint64_t trap_flag = 1 << 8;
 constexpr std::uint64_t direction_flag = 1 << 10;
 constexpr std::uint64_t overflow_flag = 1 << 11;
 constexpr std::uint64_t resume_flag = 1 << 16;
