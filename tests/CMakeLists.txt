@@ -14,3 +14,4 @@ endfunction()
 
 add_subdirectory(support)
 add_subdirectory(os)
+add_subdirectory(engines)

@@ -7,4 +7,5 @@ trapline_part(os
     permissions.cpp
     process_memory.cpp
     proc.cpp
+    ring.cpp
 )

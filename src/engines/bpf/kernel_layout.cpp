@@ -1,0 +1,143 @@
+#include "engines/bpf/kernel_layout.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/btf.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <cstring>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "os/descriptor.hpp"
+#include "os/ring.hpp"
+#include "trapline/error.hpp"
+
+namespace trapline::engines {
+namespace {
+
+constexpr const char* kernel_btf_path = "/sys/kernel/btf/vmlinux";
+
+Error no_kernel_types(const std::string& why) {
+    return {Error::Kind::unsupported, fmt::format("the bpf engine needs {}, which {}", kernel_btf_path, why),
+            "use --engine perf, or a kernel with CONFIG_DEBUG_INFO_BTF"};
+}
+
+/// The types of a BTF file, indexed only as far as they are asked for.
+class KernelTypes {
+public:
+    explicit KernelTypes(std::string_view file) {
+        btf_header header{};
+        if (file.size() >= sizeof header) std::memcpy(&header, file.data(), sizeof header);
+        const auto section = [&](std::size_t offset, std::size_t size) {
+            return file.substr(std::min(header.hdr_len + offset, file.size()), size);
+        };
+        if (header.magic != BTF_MAGIC) throw no_kernel_types("is not BTF");
+        unread_ = section(header.type_off, header.type_len);
+        names_ = section(header.str_off, header.str_len);
+    }
+
+    std::uint32_t offset_of(std::string_view structure, std::string_view member) {
+        for (std::uint32_t id = 1; const btf_type* found = type(id); ++id) {
+            if (BTF_INFO_KIND(found->info) != BTF_KIND_STRUCT || !is_named(found->name_off, structure))
+                continue;
+            if (const auto offset = offset_in(*found, member)) return *offset;
+        }
+        throw no_kernel_types(fmt::format("does not describe {}::{}", structure, member));
+    }
+
+private:
+    bool is_named(std::size_t offset, std::string_view name) const noexcept {
+        return offset + name.size() < names_.size() && names_[offset + name.size()] == '\0' &&
+               names_.substr(offset, name.size()) == name;
+    }
+
+    /// What follows a type's header; nothing for a kind from the future.
+    static std::optional<std::size_t> size_after(const btf_type& type) noexcept {
+        const std::size_t count = BTF_INFO_VLEN(type.info);
+        switch (BTF_INFO_KIND(type.info)) {
+        case BTF_KIND_INT:
+        case BTF_KIND_VAR:
+        case BTF_KIND_DECL_TAG:
+            return 4;
+        case BTF_KIND_ARRAY:
+            return sizeof(btf_array);
+        case BTF_KIND_STRUCT:
+        case BTF_KIND_UNION:
+        case BTF_KIND_DATASEC:
+        case BTF_KIND_ENUM64:
+            return count * 12;
+        case BTF_KIND_ENUM:
+        case BTF_KIND_FUNC_PROTO:
+            return count * 8;
+        default:
+            return BTF_INFO_KIND(type.info) <= BTF_KIND_ENUM64 ? std::optional(0) : std::nullopt;
+        }
+    }
+
+    const btf_type* type(std::uint32_t id) {
+        while (types_.size() <= id && unread_.size() >= sizeof(btf_type)) {
+            const auto* next = reinterpret_cast<const btf_type*>(unread_.data());
+            const auto size = size_after(*next);
+            if (!size || sizeof *next + *size > unread_.size()) return nullptr;
+            types_.push_back(next);
+            unread_.remove_prefix(sizeof *next + *size);
+        }
+        return id < types_.size() ? types_[id] : nullptr;
+    }
+
+    std::optional<std::uint32_t> offset_in(const btf_type& outer, std::string_view name) {
+        const auto kind = BTF_INFO_KIND(outer.info);
+        if (kind != BTF_KIND_STRUCT && kind != BTF_KIND_UNION) return {};
+        const std::span members(reinterpret_cast<const btf_member*>(&outer + 1), BTF_INFO_VLEN(outer.info));
+        for (const btf_member& member : members) {
+            const std::uint32_t offset = BTF_MEMBER_BIT_OFFSET(member.offset) / 8;
+            if (is_named(member.name_off, name)) return offset;
+            if (const btf_type* anonymous = member.name_off == 0 ? type(member.type) : nullptr) {
+                if (const auto within = offset_in(*anonymous, name)) return offset + *within;
+            }
+        }
+        return {};
+    }
+
+    std::string_view unread_;
+    std::string_view names_;
+    std::vector<const btf_type*> types_{nullptr};
+};
+
+TraplineLayout layout_from(std::string_view file) {
+    KernelTypes types(file);
+    return {.task_mm = types.offset_of("task_struct", "mm"),
+            .task_thread_pid = types.offset_of("task_struct", "thread_pid"),
+            .task_group_leader = types.offset_of("task_struct", "group_leader"),
+            .task_thread_pointer = types.offset_of("task_struct", "thread") +
+                                   types.offset_of("thread_struct", trapline_thread_pointer_member),
+            .mm_start_stack = types.offset_of("mm_struct", "start_stack"),
+            .pid_level = types.offset_of("pid", "level"),
+            .pid_numbers = types.offset_of("pid", "numbers")};
+}
+
+/// Only recent kernels allow it.
+std::optional<os::MappedMemory> map_kernel_btf() {
+    const auto file = os::Descriptor::open(kernel_btf_path, O_RDONLY);
+    struct stat status {};
+    if (!file || fstat(file.get(), &status) != 0) return {};
+    try {
+        return os::MappedMemory(file.get(), status.st_size, PROT_READ, MAP_PRIVATE);
+    } catch (const Error&) {
+        return {};
+    }
+}
+
+}  // namespace
+
+TraplineLayout read_kernel_layout() {
+    if (const auto mapped = map_kernel_btf())
+        return layout_from({mapped->as<char>(), mapped->bytes().size()});
+    if (const auto text = os::read_file(kernel_btf_path)) return layout_from(*text);
+    throw no_kernel_types("cannot be read");
+}
+
+}  // namespace trapline::engines

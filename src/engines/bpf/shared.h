@@ -1,0 +1,113 @@
+// What the BPF program and its loader agree on. This is both C and C++.
+#pragma once
+
+#include <linux/types.h>
+
+#include "arch/pt_regs.h"
+
+enum {
+    trapline_max_stack = 64 << 10,
+    trapline_max_chain = 64,
+    trapline_code_before = 240,
+    trapline_code_after = 16,
+    trapline_max_extras = 16,
+    trapline_max_extra_size = 256,
+    trapline_max_filters = 4,
+    trapline_max_intervals = 4,
+    trapline_history_size = 128,  // Processes for each filter. A power of two.
+    trapline_history_probes = 4,
+};
+
+// Where the kernel keeps what the program reads, in bytes.
+struct TraplineLayout {
+    __u32 task_mm;
+    __u32 task_thread_pid;
+    __u32 task_group_leader;
+    __u32 task_thread_pointer;
+    __u32 mm_start_stack;
+    __u32 pid_level;
+    __u32 pid_numbers;
+};
+
+struct TraplineExtra {
+    __u64 address;
+    __u64 size;
+};
+
+// What one process has done to a filtered slot.
+struct TraplineHistory {
+    __u64 pid;  // 0 if the entry is free.
+    __u64 mm;   // Tells a new program from the old; 0 until `word` is known.
+    __u64 word;
+    __u64 thread;          // Of the latest trap.
+    __u64 alone_since_ns;  // When that thread's unbroken run of traps began.
+    __u64 skipped_ns;      // When the latest trap was skipped; 0 if it was not.
+    __u32 epoch;
+    __u32 mid_instruction;
+    __u64 unused;  // Fills the cache line.
+};
+
+struct TraplineFilter {
+    __u64 slot;  // 0 if the filter is not in use.
+    __u64 mask;
+    __u32 shift;
+    __u32 changes_only;
+    __u64 interval_count;
+    __u64 low[trapline_max_intervals];
+    __u64 width[trapline_max_intervals];
+};
+
+// Mapped into both. A system call on a BPF map would make the kernel skip the program on that CPU for as
+// long as it lasts, even while it is preempted.
+struct TraplineControl {
+    struct TraplineHistory histories[trapline_max_filters][trapline_history_size];
+
+    __u64 runs;
+    __u64 skipped;
+    __u64 doubtful_skips;
+    __u64 dropped;
+    __u64 unused[4];  // Keeps the counters' cache line apart from what is only read.
+
+    __u64 ring_size;
+    __u64 pid_namespace;  // The loader's, which the program learns from the first trap.
+    __u32 pid_level;
+    __u32 epoch;  // When it changes, each process's next trap is delivered; while it is odd, all are.
+    struct TraplineLayout layout;
+    __u32 extra_count;
+    struct TraplineExtra extras[trapline_max_extras];
+    struct TraplineFilter filters[trapline_max_filters];
+};
+
+enum {
+    trapline_has_word = 1,
+    trapline_has_previous_word = 2,
+    trapline_in_kernel = 4,
+    trapline_has_code = 8,
+};
+
+// A record is this; then a TraplineKernelPart, for a trap in the kernel; then for each extra a
+// TraplineExtra and its bytes, padded to whole words; then the stack.
+struct TraplineTrap {
+    __u64 time_ns;
+    __u64 dropped;
+    __u64 stack_address;
+    __u32 stack_size;
+    __u32 flags;
+    __u32 pid;
+    __u32 tid;
+    __u32 cpu;
+    __u32 extra_count;
+    __u64 slot;
+    __u64 word;
+    __u64 previous_word;
+    __u64 thread_pointer;
+    char comm[16];
+    __u64 registers[trapline_pt_regs_words];
+};
+
+struct TraplineKernelPart {
+    __u64 registers[trapline_pt_regs_words];
+    __u64 chain_size;
+    __u64 chain[trapline_max_chain];
+    __u8 code[trapline_code_before + trapline_code_after];
+};

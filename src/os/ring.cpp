@@ -1,0 +1,83 @@
+#include "os/ring.hpp"
+
+#include <linux/bpf.h>
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <cstring>
+
+#include "os/proc.hpp"
+#include "trapline/error.hpp"
+
+namespace trapline::os {
+
+MappedMemory::MappedMemory(int fd, std::size_t size, int protection, int flags, std::size_t offset) {
+    void* address = mmap(nullptr, size, protection, flags, fd, static_cast<off_t>(offset));
+    if (address == MAP_FAILED) throw Error::from_errno(errno, "mapping memory shared with the kernel");
+    bytes_ = {static_cast<std::byte*>(address), size};
+}
+
+MappedMemory::~MappedMemory() {
+    if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+}
+
+PerfRing::PerfRing(const PerfEvent& owner, std::size_t size)
+    : memory_(owner.fd(), page_size() + size, PROT_READ | PROT_WRITE, MAP_SHARED),
+      control_(memory_.as<perf_event_mmap_page>()),
+      words_(memory_.as<std::uint64_t>(page_size()), size / 8) {}
+
+double PerfRing::fill() const noexcept {
+    const std::uint64_t used = __atomic_load_n(&control_->data_head, __ATOMIC_RELAXED) - tail_;
+    return static_cast<double>(used) / static_cast<double>(words_.size_bytes());
+}
+
+std::optional<perf_event_header> PerfRing::front() noexcept {
+    if (head_ == tail_) head_ = __atomic_load_n(&control_->data_head, __ATOMIC_ACQUIRE);
+    if (head_ == tail_) return {};
+    return std::bit_cast<perf_event_header>(word(0));
+}
+
+void PerfRing::copy(std::size_t index, std::span<std::uint64_t> to) const noexcept {
+    const auto from = words_.subspan(wrap(index));
+    const std::size_t before_end = std::min(to.size(), from.size());
+    std::copy_n(from.data(), before_end, to.data());
+    std::copy_n(words_.data(), to.size() - before_end, to.data() + before_end);
+}
+
+void PerfRing::pop(const perf_event_header& header) noexcept {
+    tail_ += header.size;
+    __atomic_store_n(&control_->data_tail, tail_, __ATOMIC_RELEASE);
+}
+
+BpfRing::BpfRing(int map_fd, std::size_t size)
+    : size_(size),
+      consumer_(map_fd, page_size(), PROT_READ | PROT_WRITE, MAP_SHARED),
+      producer_(map_fd, page_size() + 2 * size, PROT_READ, MAP_SHARED, page_size()),
+      data_(producer_.as<std::byte>(page_size())) {}
+
+double BpfRing::fill() const noexcept {
+    const std::uint64_t used = __atomic_load_n(producer_.as<std::uint64_t>(), __ATOMIC_RELAXED) - tail_;
+    return static_cast<double>(used) / static_cast<double>(size_);
+}
+
+std::span<const std::uint64_t> BpfRing::front() noexcept {
+    if (head_ == tail_) head_ = __atomic_load_n(producer_.as<std::uint64_t>(), __ATOMIC_ACQUIRE);
+    if (head_ == tail_) return {};
+    const std::byte* record = data_ + (tail_ & (size_ - 1));
+    const auto* header = reinterpret_cast<const std::uint32_t*>(record);
+    // Finished records may stand behind one that another CPU is still writing, so stopping here would
+    // put them out of order with other rings. That writer cannot be preempted.
+    std::uint32_t length = 0;
+    while (((length = __atomic_load_n(header, __ATOMIC_ACQUIRE)) & BPF_RINGBUF_BUSY_BIT) != 0) sched_yield();
+    return {reinterpret_cast<const std::uint64_t*>(record + BPF_RINGBUF_HDR_SZ), length / 8};
+}
+
+void BpfRing::pop(std::span<const std::uint64_t> record) noexcept {
+    tail_ += BPF_RINGBUF_HDR_SZ + record.size_bytes();
+    __atomic_store_n(consumer_.as<std::uint64_t>(), tail_, __ATOMIC_RELEASE);
+}
+
+}  // namespace trapline::os

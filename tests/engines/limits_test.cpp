@@ -1,0 +1,240 @@
+// The ring engines in floods, crowds, namespaces and under limits.
+#include <grp.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <deque>
+
+#include "engines/cpu_rings.hpp"
+#include "engines/rig.hpp"
+#include "trapline/error.hpp"
+
+namespace trapline::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+class Limits : public ::testing::TestWithParam<std::string> {};
+
+INSTANTIATE_TEST_SUITE_P(Engines, Limits, ring_engines(), engine_name);
+
+/// Runs `body` in a child process; it returns whether all its checks held.
+bool holds_in_child(const std::function<void()>& body) {
+    const pid_t child = fork();
+    if (child == 0) {
+        try {
+            body();
+        } catch (const std::exception& error) {
+            ADD_FAILURE() << error.what();
+        }
+        fflush(stdout);
+        _exit(::testing::Test::HasFailure() ? 1 : 0);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    return status == 0;
+}
+
+bool may_make_pid_namespaces() {
+    return is_installed("unshare") && run({"unshare", "--pid", "--fork", "--mount-proc", "true"}).status == 0;
+}
+
+/// Watches a puppet in a pid namespace below ours.
+void expect_our_ids(const std::string& engine) {
+    Rig rig({"unshare", "--pid", "--fork"});
+    const std::string children = "task/" + std::to_string(rig.thread.value) + "/children";
+    rig.thread = Tid(std::stoi(os::read_file(os::proc_path(rig.puppet.pid(), children)).value_or("")));
+    ASSERT_EQ(rig.open(engine), "");
+    rig.cover({rig.slot(0)});
+    rig.ask("store 0 1");
+    EXPECT_EQ(rig.ask("thread 1"), 2) << "the id that the puppet sees";
+
+    const Harvest harvest = rig.harvest();
+    ASSERT_EQ(harvest.traps.size(), 2);
+    EXPECT_EQ(harvest.traps[0].tid, rig.thread);
+    EXPECT_EQ(harvest.traps[1].pid.value, rig.thread.value);
+    EXPECT_EQ(harvest.traps[1].tid, harvest.others.at(0).tid);
+    EXPECT_GT(harvest.traps[1].tid.value, 2);
+}
+
+TEST_P(Limits, AFloodFromSeveralThreadsSurvivesAStalledReader) {
+    constexpr std::uint64_t each = 15'000;
+    Rig rig;
+    OPEN_OR_SKIP(rig, GetParam());
+    if (geteuid() != 0) GTEST_SKIP() << "an ordinary user's rings are too small to promise this";
+    rig.cover({rig.slot(0), rig.slot(1)});
+    rig.ask("threads 2 " + std::to_string(each));
+    rig.engine->finish();
+
+    std::map<Address, std::uint64_t> in_order;
+    rig.drain([&](const engines::Event& event) {
+        EXPECT_FALSE(std::holds_alternative<engines::Dropped>(event.what));
+        if (const auto* trap = std::get_if<engines::Trap>(&event.what)) {
+            std::uint64_t& count = in_order[trap->slot];
+            count += arch::register_named(trap->registers, "rsi") == count + 1 ? 1 : 0;
+        }
+    });
+    EXPECT_EQ(in_order, (std::map<Address, std::uint64_t>{{rig.word(0), each}, {rig.word(1), each}}));
+}
+
+TEST_P(Limits, WhatDoesNotFitIsCountedToTheEnd) {
+    constexpr std::uint64_t each = 3000;
+    Rig rig;
+    OPEN_OR_SKIP(rig, GetParam(), {.ring_size = 16 << 10});
+    rig.cover({rig.slot(0)});
+    // No stack this deep fits in the bpf ring; and a perf ring of a few samples overflows sooner or later.
+    std::uint64_t made = 0, delivered = 0, dropped = 0;
+    const auto count = [&](const engines::Event& event) {
+        if (std::holds_alternative<engines::Trap>(event.what)) ++delivered;
+        if (const auto* loss = std::get_if<engines::Dropped>(&event.what)) dropped += loss->traps;
+    };
+    const auto flood = [&] {
+        rig.ask("rivals 4 " + std::to_string(each));
+        rig.ask("deep 30000");
+        made += 4 * each + 1;
+    };
+    wait_for(
+        [&] {
+            flood();
+            rig.drain(count);
+            return dropped > 0;
+        },
+        "a loss");
+    flood();
+    rig.engine->finish();
+    rig.drain(count);
+    EXPECT_EQ(delivered + dropped, made);
+    EXPECT_EQ(rig.engine->trap_count(), made);
+}
+
+TEST_P(Limits, ACrowdIsCoveredUnderALowLimitOnFiles) {
+    constexpr rlim_t crowd = 300;
+    Rig rig;
+    OPEN_OR_SKIP(rig, GetParam());
+    rlimit files{};
+    getrlimit(RLIMIT_NOFILE, &files);
+    if (files.rlim_max < crowd * 3 * (os::online_cpus().size() + 1))
+        GTEST_SKIP() << "the hard limit is too low";
+    rig.ask("crowd " + std::to_string(crowd));
+    rig.engine.reset();
+
+    EXPECT_TRUE(holds_in_child([&] {
+        files.rlim_cur = crowd / 2 + 8 * os::online_cpus().size();
+        setrlimit(RLIMIT_NOFILE, &files);
+        ASSERT_EQ(rig.open(GetParam()), "");
+        for (const Tid thread : os::threads_of(rig.puppet.pid())) {
+            rig.thread = thread;
+            rig.cover({rig.slot(0)});
+        }
+        rig.ask("store 0 1");
+        EXPECT_THAT(rig.harvest().stored(), ElementsAre(1));
+    }));
+}
+
+TEST_P(Limits, SaysWhenTheDebugRegistersAreInUse) {
+    Rig rig;
+    OPEN_OR_SKIP(rig, GetParam());
+    rig.cover({rig.slot(0), rig.slot(1), rig.slot(2), rig.slot(3)});
+    auto first = std::move(rig.engine);
+    OPEN_OR_SKIP(rig, GetParam());
+    EXPECT_THAT([&] { rig.cover({rig.slot(4)}); },
+                ::testing::ThrowsMessage<Error>(HasSubstr("debug register")));
+
+    first.reset();
+    rig.cover({rig.slot(4)});
+    rig.ask("store 4 1");
+    EXPECT_THAT(rig.harvest().stored(), ElementsAre(1));
+}
+
+TEST_P(Limits, IdsAreOursForATargetInAnotherPidNamespace) {
+    if (!may_make_pid_namespaces()) GTEST_SKIP() << "this user may not make pid namespaces";
+    Rig trial;
+    OPEN_OR_SKIP(trial, GetParam());
+    trial.engine.reset();
+    expect_our_ids(GetParam());
+
+    EXPECT_TRUE(holds_in_child([&] {
+        ASSERT_EQ(unshare(CLONE_NEWPID | CLONE_NEWNS), 0);
+        EXPECT_TRUE(holds_in_child([&] {
+            ASSERT_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
+            ASSERT_EQ(mount("proc", "/proc", "proc", 0, nullptr), 0);
+            expect_our_ids(GetParam());
+        }));
+    })) << "from inside a namespace";
+}
+
+/// As a user of its own, so that no other process shares its allowance of locked memory.
+void become_ordinary_user(rlim_t locked_bytes) {
+    const rlimit limit{locked_bytes, locked_bytes};
+    const auto user = static_cast<uid_t>(1'000'000 + getpid());
+    ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit) | setgroups(0, nullptr) | setgid(user) | setuid(user), 0);
+    prctl(PR_SET_DUMPABLE, 1);
+}
+
+class OrdinaryUser : public ::testing::Test {
+protected:
+    void SetUp() override {
+        if (geteuid() != 0) GTEST_SKIP() << "it takes root to become another user";
+        const auto paranoid = os::read_file("/proc/sys/kernel/perf_event_paranoid");
+        if (paranoid != "2\n") GTEST_SKIP() << "perf_event_paranoid is not 2";
+        Rig trial;
+        OPEN_OR_SKIP(trial, "perf");
+    }
+
+    static void expect_own_trap() {
+        const auto engine = engines::open_perf({});
+        EXPECT_FALSE(engine->abilities().sees_kernel);
+        volatile std::uint64_t word = 0;
+        const auto address = reinterpret_cast<Address>(&word);
+        const arch::Slot slot{{address, address + 8}, Access::write};
+        ASSERT_TRUE(engine->cover(Tid(gettid()), {&slot, 1}, engines::Reach::thread));
+        word = 1;
+        engine->finish();
+        const auto& trap = std::get<engines::Trap>(engine->next()->what);
+        EXPECT_EQ(trap.slot, address);
+        EXPECT_GE(trap.stack.bytes.size(), 512);
+    }
+};
+
+TEST_F(OrdinaryUser, PerfFitsItsRingsToTheLimitOnLockedMemory) {
+    for (const rlim_t limit : {8 << 20, 64 << 10, 0}) {
+        EXPECT_TRUE(holds_in_child([&] {
+            become_ordinary_user(limit);
+            expect_own_trap();
+        })) << limit;
+    }
+}
+
+TEST_F(OrdinaryUser, PerfNamesTheLimitWhenNoRingFits) {
+    EXPECT_TRUE(holds_in_child([&] {
+        become_ordinary_user(0);
+        std::deque<engines::CpuRings> others;
+        const auto hoard = [&] {
+            for (;;) others.emplace_back(os::online_cpus(), 1 << 20, os::page_size());
+        };
+        EXPECT_THROW(hoard(), Error);
+        EXPECT_THAT([] { engines::open_perf({}); },
+                    ::testing::ThrowsMessage<Error>(HasSubstr("locked memory")));
+    }));
+}
+
+TEST_F(OrdinaryUser, BpfIsRefusedWithARemedy) {
+    EXPECT_TRUE(holds_in_child([&] {
+        become_ordinary_user(8 << 20);
+        try {
+            engines::open_bpf({});
+            ADD_FAILURE() << "it opened";
+        } catch (const Error& error) {
+            EXPECT_EQ(error.kind(), Error::Kind::permission);
+            EXPECT_NE(error.remedy(), "");
+        }
+    }));
+}
+
+}  // namespace
+}  // namespace trapline::testing
