@@ -6,6 +6,7 @@ trapline_part(arch
     x86/operands.cpp
     x86/origins.cpp
     x86/preview.cpp
+    x86/calls.cpp
     x86/registers.cpp
     x86/slots.cpp
     x86/update.cpp

@@ -5,13 +5,24 @@ trapline_part(debuginfo
     demangle.cpp
     dwarf_file.cpp
     elf_file.cpp
+    frame_chain.cpp
     frame_index.cpp
+    frame_rule.cpp
+    function_names.cpp
+    kernel_symbols.cpp
     link_map.cpp
+    linkage.cpp
     mapped_file.cpp
     module.cpp
     module_store.cpp
     perf_map.cpp
     scope_index.cpp
+    source_frames.cpp
+    source_text.cpp
+    stack_builder.cpp
     symbol_table.cpp
+    symbolizer.cpp
+    tail_calls.cpp
     target_files.cpp
+    unwinder.cpp
 )

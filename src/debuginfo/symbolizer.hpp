@@ -17,7 +17,8 @@ public:
     ~Symbolizer();
 
     /// The frames of `steps`, with inlined functions and tail calls. Kernel addresses are named from
-    /// kallsyms. A step whose `pc` is 0 becomes a frame of which nothing is known.
+    /// kallsyms. A step whose `pc` is 0 becomes a frame of which nothing is known. The reference
+    /// lasts until the next call; a copy of the stack is cheap.
     const Stack& symbolize(AddressSpace& space, std::span<const Step> steps);
 
 private:

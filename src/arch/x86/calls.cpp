@@ -1,0 +1,78 @@
+#include "arch/calls.hpp"
+
+#include <Zydis/Zydis.h>
+
+#include <algorithm>
+
+namespace trapline::arch {
+namespace {
+
+/// Leaves out the operands, which is several times as fast.
+bool decode_briefly(std::span<const std::byte> code, ZydisDecodedInstruction& instruction) {
+    ZydisDecoder decoder;
+    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    return ZYAN_SUCCESS(
+        ZydisDecoderDecodeInstruction(&decoder, nullptr, code.data(), code.size(), &instruction));
+}
+
+std::optional<Address> ip_relative_operand(const ZydisDecodedInstruction& instruction, Address next) {
+    const auto& raw = instruction.raw;
+    if ((instruction.attributes & ZYDIS_ATTRIB_HAS_MODRM) == 0 || raw.modrm.mod != 0 || raw.modrm.rm != 5)
+        return {};
+    return next + raw.disp.value;
+}
+
+std::optional<Transfer> as_transfer(const ZydisDecodedInstruction& instruction, Address address) {
+    const auto category = instruction.meta.category;
+    if (category != ZYDIS_CATEGORY_CALL && category != ZYDIS_CATEGORY_UNCOND_BR &&
+        category != ZYDIS_CATEGORY_COND_BR)
+        return {};
+    const Address next = address + instruction.length;
+    Transfer transfer{{address, next}, category == ZYDIS_CATEGORY_CALL};
+    if (instruction.raw.imm[0].is_relative != 0) transfer.target = next + instruction.raw.imm[0].value.s;
+    transfer.slot = ip_relative_operand(instruction, next);
+    return transfer;
+}
+
+/// `mov rbp, rsp` in both its encodings, or `lea rbp, [rsp+N]`.
+bool copies_sp_to_frame_pointer(const ZydisDecodedInstruction& instruction) {
+    constexpr int sp = 4;
+    constexpr int fp = 5;
+    const auto& raw = instruction.raw;
+    if (raw.rex.W == 0 || raw.rex.R != 0 || raw.rex.B != 0) return false;
+    if (instruction.mnemonic == ZYDIS_MNEMONIC_LEA)
+        return raw.modrm.reg == fp && raw.modrm.rm == sp && raw.sib.base == sp;
+    if (instruction.mnemonic != ZYDIS_MNEMONIC_MOV || raw.modrm.mod != 3) return false;
+    return instruction.opcode == 0x89 ? raw.modrm.reg == sp && raw.modrm.rm == fp
+                                      : raw.modrm.reg == fp && raw.modrm.rm == sp;
+}
+
+}  // namespace
+
+Outline outline(std::span<const std::byte> code, Address address) {
+    Outline result;
+    ZydisDecodedInstruction instruction;
+    while (!code.empty() && decode_briefly(code, instruction)) {
+        if (const auto transfer = as_transfer(instruction, address)) result.transfers.push_back(*transfer);
+        address += instruction.length;
+        code = code.subspan(instruction.length);
+        if (const auto taken = ip_relative_operand(instruction, address);
+            taken && instruction.mnemonic == ZYDIS_MNEMONIC_LEA)
+            result.addresses_taken.push_back(*taken);
+        result.sets_frame_pointer |= copies_sp_to_frame_pointer(instruction);
+    }
+    return result;
+}
+
+std::optional<Transfer> call_ending(std::span<const std::byte> code, Address end) {
+    // The commonest first. A prefix only makes one of these longer.
+    for (const std::size_t length : {5, 6, 2, 3, 4, 7}) {
+        ZydisDecodedInstruction instruction;
+        if (length <= code.size() && decode_briefly(code.last(length), instruction) &&
+            instruction.length == length && instruction.meta.category == ZYDIS_CATEGORY_CALL)
+            return as_transfer(instruction, end - length);
+    }
+    return {};
+}
+
+}  // namespace trapline::arch

@@ -1,0 +1,195 @@
+#include "debuginfo/frame_rule.hpp"
+
+#include <dwarf.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "arch/calls.hpp"
+#include "debuginfo/module.hpp"
+
+namespace trapline::debuginfo {
+namespace {
+
+std::optional<std::uint64_t> known_register(const FrameRegisters& frame, std::uint64_t number) {
+    if (number >= arch::Registers::count || (frame.known >> number & 1) == 0) return {};
+    return frame.registers.general[number];
+}
+
+std::optional<std::uint64_t> unwind_arithmetic(std::uint8_t operation, std::uint64_t a, std::uint64_t b) {
+    const auto signed_a = static_cast<std::int64_t>(a);
+    const auto signed_b = static_cast<std::int64_t>(b);
+    switch (operation) {
+        // clang-format off
+    case DW_OP_plus: return a + b;
+    case DW_OP_minus: return a - b;
+    case DW_OP_mul: return a * b;
+    case DW_OP_and: return a & b;
+    case DW_OP_or: return a | b;
+    case DW_OP_xor: return a ^ b;
+    case DW_OP_shl: return b < 64 ? a << b : 0;
+    case DW_OP_shr: return b < 64 ? a >> b : 0;
+    case DW_OP_shra: return signed_a >> std::min<std::uint64_t>(b, 63);
+    case DW_OP_eq: return a == b;
+    case DW_OP_ne: return a != b;
+    case DW_OP_lt: return signed_a < signed_b;
+    case DW_OP_le: return signed_a <= signed_b;
+    case DW_OP_gt: return signed_a > signed_b;
+    case DW_OP_ge: return signed_a >= signed_b;
+    default: return {};
+        // clang-format on
+    }
+}
+
+/// The stack machine, with the operations that compilers, linkers and hand-written code use in unwind tables.
+class UnwindMachine {
+public:
+    UnwindMachine(const FrameRegisters& frame, StackCopy stack, Address cfa)
+        : frame_(frame), stack_(stack), cfa_(cfa) {}
+
+    std::optional<std::uint64_t> run(std::span<const Dwarf_Op> operations) {
+        for (const Dwarf_Op& operation : operations) execute(operation);
+        const auto result = pop();
+        return failed_ ? std::nullopt : std::optional(result);
+    }
+
+private:
+    void push(std::optional<std::uint64_t> value) {
+        failed_ |= !value || depth_ == values_.size();
+        if (!failed_) values_[depth_++] = value.value_or(0);
+    }
+
+    std::uint64_t pop() {
+        failed_ |= depth_ == 0;
+        return failed_ ? 0 : values_[--depth_];
+    }
+
+    void push_copy(std::uint64_t below_top) {
+        push(below_top < depth_ ? std::optional(values_[depth_ - 1 - below_top]) : std::nullopt);
+    }
+
+    void push_register(std::uint64_t number, std::uint64_t offset) {
+        push(known_register(frame_, number));
+        push(pop() + offset);
+    }
+
+    void execute(const Dwarf_Op& operation) {
+        const std::uint8_t code = operation.atom;
+        if (code >= DW_OP_lit0 && code <= DW_OP_lit31) return push(code - DW_OP_lit0);
+        if (code >= DW_OP_breg0 && code <= DW_OP_breg31)
+            return push_register(code - DW_OP_breg0, operation.number);
+        if (code >= DW_OP_const1u && code <= DW_OP_consts) return push(operation.number);
+        switch (code) {
+            // clang-format off
+        case DW_OP_call_frame_cfa: return push(cfa_);
+        case DW_OP_bregx: return push_register(operation.number, operation.number2);
+        case DW_OP_regx: return push_register(operation.number, 0);
+        case DW_OP_plus_uconst: return push(pop() + operation.number);
+        case DW_OP_deref: return push(word_at(stack_, pop()));
+        case DW_OP_neg: return push(-pop());
+        case DW_OP_not: return push(~pop());
+        case DW_OP_dup: return push_copy(0);
+        case DW_OP_over: return push_copy(1);
+        case DW_OP_pick: return push_copy(operation.number);
+        case DW_OP_drop: pop(); return;
+        case DW_OP_nop: case DW_OP_stack_value: return;
+        default: break;
+            // clang-format on
+        }
+        const auto top = pop();
+        const auto second = pop();
+        if (code != DW_OP_swap) return push(unwind_arithmetic(code, second, top));
+        push(top);
+        push(second);
+    }
+
+    const FrameRegisters& frame_;
+    StackCopy stack_;
+    Address cfa_;
+    std::array<std::uint64_t, 16> values_{};
+    std::size_t depth_ = 0;
+    bool failed_ = false;
+};
+
+/// N, if the operations say "saved at the CFA plus N".
+std::optional<std::int64_t> saved_at_offset(const std::vector<Dwarf_Op>& operations) {
+    if (operations.size() != 2 || operations[0].atom != DW_OP_call_frame_cfa ||
+        operations[1].atom != DW_OP_plus_uconst)
+        return {};
+    return static_cast<std::int64_t>(operations[1].number);
+}
+
+}  // namespace
+
+std::optional<std::uint64_t> evaluate_unwind_expression(std::span<const Dwarf_Op> operations,
+                                                        const FrameRegisters& frame, StackCopy stack,
+                                                        Address cfa) {
+    constexpr std::size_t longest = 64;
+    if (operations.size() > longest) return {};
+    return UnwindMachine(frame, stack, cfa).run(operations);
+}
+
+std::optional<FrameRule> FrameRule::at(Module& module, Address address) {
+    const auto frame = module.frame_at(address);
+    FrameRule rule;
+    Dwarf_Op* operations = nullptr;
+    std::size_t count = 0;
+    if (!frame ||
+        dwarf_frame_info(frame.get(), nullptr, nullptr, &rule.signal_frame_) !=
+            arch::Registers::instruction_pointer_number ||
+        dwarf_frame_cfa(frame.get(), &operations, &count) != 0 || count == 0)
+        return {};
+    rule.cfa_.assign(operations, operations + count);
+    for (int number = 0; number < arch::Registers::count; ++number) {
+        std::array<Dwarf_Op, 3> room{};
+        if (dwarf_frame_register(frame.get(), number, room.data(), &operations, &count) != 0) return {};
+        if (count != 0) rule.saved_[number].assign(operations, operations + count);
+    }
+    return rule;
+}
+
+std::optional<PlainRule> FrameRule::plain() const {
+    using arch::Registers;
+    const Dwarf_Op& base = cfa_.front();
+    const auto offset = static_cast<std::int64_t>(base.number2);
+    const auto& stack_pointer = saved_[Registers::stack_pointer_number];
+    const auto& frame_pointer = saved_[Registers::frame_pointer_number];
+    const auto saved = frame_pointer.empty() ? 0 : saved_at_offset(frame_pointer).value_or(INT64_MAX);
+    const bool sp_is_cfa = stack_pointer.empty() ||
+                           (stack_pointer.size() == 2 && stack_pointer[0].atom == DW_OP_call_frame_cfa &&
+                            stack_pointer[1].atom == DW_OP_stack_value);
+    if (signal_frame_ || cfa_.size() != 1 || base.atom != DW_OP_bregx || !sp_is_cfa ||
+        (base.number != Registers::stack_pointer_number && base.number != Registers::frame_pointer_number) ||
+        !std::in_range<std::int32_t>(offset) || !std::in_range<std::int16_t>(saved) ||
+        (!is_outermost() &&
+         saved_at_offset(saved_[Registers::instruction_pointer_number]) != -arch::call_stack_size))
+        return {};
+    return PlainRule{static_cast<std::int32_t>(offset), static_cast<std::int16_t>(saved),
+                     base.number == Registers::frame_pointer_number};
+}
+
+std::optional<Address> FrameRule::cfa(const FrameRegisters& frame, StackCopy stack) const {
+    return evaluate_unwind_expression(cfa_, frame, stack, 0);
+}
+
+FrameRegisters FrameRule::caller(const FrameRegisters& frame, StackCopy stack, Address cfa) const {
+    FrameRegisters result{frame.registers, frame.known & arch::preserved_registers};
+    result.registers.set_sp(cfa);
+    result.known |= 1U << arch::Registers::stack_pointer_number;
+    for (int number = 0; number < arch::Registers::count; ++number) {
+        const auto& operations = saved_[number];
+        if (operations.empty()) continue;
+        auto value = evaluate_unwind_expression(operations, frame, stack, cfa);
+        if (value && operations.back().atom != DW_OP_stack_value && operations.back().atom != DW_OP_regx) {
+            // In an epilogue, tables go on naming the slot of a register that has been popped from it.
+            const bool popped = *value < frame.registers.sp();
+            value = word_at(stack, *value);
+            if (!value && popped) continue;
+        }
+        result.registers.general[number] = value.value_or(0);
+        result.known = value ? result.known | 1U << number : result.known & ~(1U << number);
+    }
+    return result;
+}
+
+}  // namespace trapline::debuginfo

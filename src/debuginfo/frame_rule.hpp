@@ -1,0 +1,61 @@
+// One row of an unwind table: how to get from a frame's registers to its caller's.
+#pragma once
+
+#include <elfutils/libdw.h>
+
+#include <array>
+#include <cstring>
+#include <optional>
+#include <vector>
+
+#include "debuginfo/unwinder.hpp"
+
+namespace trapline::debuginfo {
+
+class Module;
+
+/// The word at `address`, if all of it is in the copy.
+inline std::optional<std::uint64_t> word_at(StackCopy stack, Address address) noexcept {
+    std::uint64_t word = 0;
+    if (stack.bytes.size() < sizeof word || address - stack.address > stack.bytes.size() - sizeof word)
+        return {};
+    std::memcpy(&word, stack.bytes.data() + (address - stack.address), sizeof word);
+    return word;
+}
+
+/// What a DWARF expression of an unwind table yields. Nothing if it is malformed, runs too long, or needs a
+/// register that is not known or memory outside the copy.
+std::optional<std::uint64_t> evaluate_unwind_expression(std::span<const Dwarf_Op> operations,
+                                                        const FrameRegisters& frame, StackCopy stack,
+                                                        Address cfa);
+
+/// The rule of nearly all code, which needs no register but the stack and frame pointers.
+struct PlainRule {
+    std::int32_t cfa_offset = 0;
+    std::int16_t saved_frame_pointer = 0;  ///< Relative to the CFA; 0 if it is still in its register.
+    bool from_frame_pointer = false;       ///< What `cfa_offset` is added to; else the stack pointer.
+};
+
+class FrameRule {
+public:
+    /// The rule at an address in the file; nothing if the module has none for it.
+    static std::optional<FrameRule> at(Module& module, Address address);
+
+    /// The "caller" was interrupted by a signal.
+    bool is_signal_frame() const noexcept { return signal_frame_; }
+    /// The table says that there is no caller.
+    bool is_outermost() const noexcept { return saved_[arch::Registers::instruction_pointer_number].empty(); }
+
+    std::optional<PlainRule> plain() const;
+
+    std::optional<Address> cfa(const FrameRegisters& frame, StackCopy stack) const;
+    FrameRegisters caller(const FrameRegisters& frame, StackCopy stack, Address cfa) const;
+
+private:
+    std::vector<Dwarf_Op> cfa_;
+    /// Where each register of the caller is; empty where the table does not say.
+    std::array<std::vector<Dwarf_Op>, arch::Registers::count> saved_;
+    bool signal_frame_ = false;
+};
+
+}  // namespace trapline::debuginfo

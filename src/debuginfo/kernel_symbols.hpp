@@ -1,0 +1,42 @@
+// The names of the kernel's functions.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "os/descriptor.hpp"
+#include "trapline/stack.hpp"
+
+namespace trapline::debuginfo {
+
+/// The kernel takes tens of milliseconds to write its list, so it is read only as far as it is needed.
+class KernelSymbols {
+public:
+    explicit KernelSymbols(std::string path = "/proc/kallsyms") : path_(std::move(path)) {}
+
+    /// The frame at `address`, but for its `address`. It has no name if the list hides its addresses from us.
+    Frame frame_at(Address address);
+
+private:
+    struct Entry {
+        Address address = 0;
+        std::uint32_t text = 0;  ///< Where in `texts_` its "name\t[module]" starts.
+        bool code = false;
+    };
+
+    void read_past(Address address);
+    void add_line(std::string_view line);
+
+    std::string path_;
+    os::Descriptor file_;
+    bool finished_ = false;
+    std::string unfinished_;
+    std::string texts_;
+    std::vector<Entry> entries_;
+    /// The kernel's own symbols come first, and in order: up to here, nothing is missing.
+    Address complete_to_ = 0;
+};
+
+}  // namespace trapline::debuginfo

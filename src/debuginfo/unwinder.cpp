@@ -1,0 +1,201 @@
+#include "debuginfo/unwinder.hpp"
+
+#include <deque>
+#include <utility>
+
+#include "debuginfo/elf_file.hpp"
+#include "debuginfo/frame_chain.hpp"
+#include "debuginfo/frame_rule.hpp"
+#include "debuginfo/module.hpp"
+
+namespace trapline::debuginfo {
+namespace {
+
+constexpr std::size_t most_steps = 4096;
+
+/// What is known of one address, as the place of a frame.
+struct Foothold {
+    enum class Kind : std::uint8_t {
+        plain,      ///< `plain` leads to the caller.
+        last,       ///< The outermost frame; `plain` gives its CFA.
+        general,    ///< Only `rule` tells.
+        no_table,   ///< Code without an unwind table.
+        entry,      ///< Code without a table, in which the process starts.
+        fibre_end,  ///< Where a fibre's function returns to.
+        no_return,  ///< No call returns here.
+    };
+
+    std::uint64_t key = 0;
+    std::uint64_t layout = 0;  ///< 0 for a free place in the table.
+    const FrameRule* rule = nullptr;
+    PlainRule plain;
+    Kind kind = Kind::no_table;
+};
+
+/// A hash table with no pointers to chase: a repeated walk does little but look in it.
+class Footholds {
+public:
+    static std::uint64_t key_of(Address pc, bool returns_here) noexcept {
+        return pc << 1 | (returns_here ? 1 : 0);
+    }
+
+    /// The entry for the key, or the free one where it belongs.
+    Foothold& place(std::uint64_t key, std::uint64_t layout) noexcept {
+        constexpr std::uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+        for (auto index = (key * golden_ratio >> 40) + layout;; ++index) {
+            Foothold& entry = entries_[index & mask_];
+            if ((entry.key == key && entry.layout == layout) || entry.layout == 0) return entry;
+        }
+    }
+
+    void insert(const Foothold& entry) {
+        if (++count_ * 4 > entries_.size()) {
+            mask_ = mask_ * 2 + 1;
+            for (const Foothold& old : std::exchange(entries_, std::vector<Foothold>(mask_ + 1)))
+                if (old.layout != 0) place(old.key, old.layout) = old;
+        }
+        place(entry.key, entry.layout) = entry;
+    }
+
+    std::size_t size() const noexcept { return count_; }
+
+private:
+    std::size_t mask_ = 255;
+    std::vector<Foothold> entries_ = std::vector<Foothold>(mask_ + 1);
+    std::size_t count_ = 0;
+};
+
+/// The dynamic linker's entry code has no rule, nor has that of some C libraries.
+bool is_entry_code(const LoadedModule& loaded, Address pc) {
+    constexpr std::uint64_t entry_code_size = 96;
+    const ElfFile& file = loaded.module->file();
+    const bool is_run =
+        file.header().e_type == ET_EXEC || file.dynamic_slot(DT_DEBUG) || is_dynamic_linker(*loaded.module);
+    return is_run && pc - loaded.bias - file.header().e_entry < entry_code_size;
+}
+
+/// A new fibre or goroutine is given a return address at the very start of the function that ends it.
+bool ends_fibre(AddressSpace& space, Address pc) {
+    const auto function = space.function_at(pc);
+    return function && pc - function->begin <= 1;
+}
+
+}  // namespace
+
+struct Unwinder::State {
+    Footholds footholds;
+    std::deque<FrameRule> rules;
+
+    Foothold examine(AddressSpace& space, const LoadedModule& loaded, const Step& step) {
+        using Kind = Foothold::Kind;
+        Foothold result{Footholds::key_of(step.pc, step.returns_here), space.layout()};
+        // A call can be the last instruction of its function.
+        auto rule = FrameRule::at(*loaded.module, step.pc - loaded.bias - (step.returns_here ? 1 : 0));
+        if (step.returns_here && !(rule && rule->is_signal_frame()) && !call_returning_to(space, step.pc) &&
+            loaded.module->intact()) {
+            result.kind = ends_fibre(space, step.pc) ? Kind::fibre_end : Kind::no_return;
+        } else if (!rule) {
+            result.kind = is_entry_code(loaded, step.pc) ? Kind::entry : Kind::no_table;
+        } else {
+            const auto plain = rule->plain();
+            result.kind = !plain ? Kind::general : rule->is_outermost() ? Kind::last : Kind::plain;
+            result.plain = plain.value_or(PlainRule());
+            result.rule = &rules.emplace_back(std::move(*rule));
+        }
+        return result;
+    }
+
+    Foothold foothold(AddressSpace& space, const Step& step) {
+        const auto& known = footholds.place(Footholds::key_of(step.pc, step.returns_here), space.layout());
+        if (known.layout != 0 && !arch::is_kernel_address(step.pc)) return known;
+        const Address inside = step.pc - (step.returns_here ? 1 : 0);
+        const auto loaded = space.module_at(inside);
+        if (!loaded || space.is_volatile(inside)) {
+            const bool possible = !step.returns_here || space.other_code_at(inside) != nullptr;
+            return {.kind = possible ? Foothold::Kind::no_table : Foothold::Kind::no_return};
+        }
+        const Foothold found = examine(space, *loaded, step);
+        footholds.insert(found);
+        return found;
+    }
+
+    /// Follows the stack and frame pointers alone. False at the first frame that needs more, or is new.
+    bool walk_plainly(std::uint64_t layout, const arch::Registers& registers, StackCopy stack, Walk& walk) {
+        Address pc = registers.ip();
+        Address sp = registers.sp();
+        Address fp = registers.general[arch::Registers::frame_pointer_number];
+        for (bool returns_here = false; !arch::is_kernel_address(pc); returns_here = true) {
+            const Foothold& at = footholds.place(Footholds::key_of(pc, returns_here), layout);
+            if (at.kind > Foothold::Kind::last) return false;
+            const Address cfa = (at.plain.from_frame_pointer ? fp : sp) + at.plain.cfa_offset;
+            Step& step = walk.steps.emplace_back();
+            step.pc = pc;
+            step.returns_here = returns_here;
+            step.cfa = cfa;
+            walk.truncated = at.kind != Foothold::Kind::last;
+            const auto return_address = word_at(stack, cfa - arch::call_stack_size);
+            if (!walk.truncated || !return_address || cfa <= sp || walk.steps.size() == most_steps)
+                return true;
+            if (at.plain.saved_frame_pointer != 0) {
+                const auto saved = word_at(stack, cfa + at.plain.saved_frame_pointer);
+                if (!saved && cfa + at.plain.saved_frame_pointer >= sp) return false;
+                fp = saved.value_or(fp);
+            }
+            pc = *return_address;
+            sp = cfa;
+        }
+        return false;
+    }
+
+    void walk_fully(AddressSpace& space, const arch::Registers& registers, StackCopy stack, Walk& walk,
+                    bool with_registers) {
+        FrameRegisters frame{registers, (1U << arch::Registers::count) - 1};
+        walk.truncated = true;
+        for (bool returns_here = false; walk.steps.size() < most_steps;) {
+            const Foothold at = foothold(space, {frame.registers.ip(), returns_here});
+            if (at.kind == Foothold::Kind::no_return) return;
+            const bool is_signal_frame = at.rule != nullptr && at.rule->is_signal_frame();
+            // No call precedes the code that a handler or a fibre returns to.
+            const bool after_call = returns_here && !is_signal_frame && at.kind != Foothold::Kind::fibre_end;
+            Step& step = walk.steps.emplace_back(Step{frame.registers.ip(), after_call});
+            if (with_registers) walk.registers.push_back(frame);
+
+            std::optional<FrameRegisters> caller;
+            if (at.rule != nullptr) {
+                step.cfa = at.rule->cfa(frame, stack).value_or(0);
+                if (step.cfa != 0) caller = at.rule->caller(frame, stack, step.cfa);
+            } else if (at.kind == Foothold::Kind::no_table) {
+                caller = caller_without_table(space, step, frame, stack);
+                if (caller) step.cfa = caller->registers.sp();
+            }
+            walk.truncated =
+                at.rule != nullptr ? !at.rule->is_outermost() : at.kind == Foothold::Kind::no_table;
+            if (!walk.truncated || !caller ||
+                (caller->known >> arch::Registers::instruction_pointer_number & 1) == 0)
+                return;
+            // Only a signal leads to another stack. The innermost frame may have popped its return address.
+            if (!is_signal_frame && caller->registers.sp() < frame.registers.sp() + (returns_here ? 1 : 0))
+                return;
+            frame = *caller;
+            returns_here = !is_signal_frame;
+        }
+    }
+};
+
+Unwinder::Unwinder() : state_(std::make_unique<State>()) {}
+
+Unwinder::~Unwinder() = default;
+
+void Unwinder::unwind(AddressSpace& space, const arch::Registers& registers, StackCopy stack, Walk& walk,
+                      bool with_registers) {
+    // What was learnt in layouts that have gone would otherwise pile up.
+    constexpr std::size_t most_footholds = 1 << 15;
+    walk.steps.clear();
+    walk.registers.clear();
+    if (!with_registers && state_->walk_plainly(space.layout(), registers, stack, walk)) return;
+    walk.steps.clear();
+    if (state_->footholds.size() > most_footholds) *state_ = {};
+    state_->walk_fully(space, registers, stack, walk, with_registers);
+}
+
+}  // namespace trapline::debuginfo
