@@ -13,4 +13,6 @@ constexpr int status_failed = 125;
 constexpr int status_cannot_run = 126;
 constexpr int status_not_found = 127;
 
+int watch_command(CommandLine& line);
+
 }  // namespace trapline::cli

@@ -17,7 +17,9 @@ struct Command {
     std::string_view job;
 };
 
-const std::initializer_list<Command> all_commands = {};
+const std::initializer_list<Command> all_commands = {
+    {"watch", watch_command, "Report every access to the named memory."},
+};
 
 std::string overview() {
     std::string text =

@@ -1,3 +1,7 @@
 trapline_part(digest
+    digest.cpp
+    groups.cpp
+    pattern.cpp
+    stack_table.cpp
     values.cpp
 )

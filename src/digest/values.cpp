@@ -1,6 +1,7 @@
 #include "digest/values.hpp"
 
 #include <bit>
+#include <cmath>
 
 namespace trapline::digest {
 
@@ -11,6 +12,17 @@ bool is_silent_write(const Hit& hit) {
     // By their bits: NaN is not equal to itself, and 0.0 is equal to -0.0.
     if (before && after) return std::bit_cast<std::uint64_t>(*before) == std::bit_cast<std::uint64_t>(*after);
     return hit.old_value == hit.new_value;
+}
+
+std::optional<double> as_number(const Value& value) {
+    if (const auto* integer = std::get_if<std::int64_t>(&value)) return static_cast<double>(*integer);
+    if (const auto* natural = std::get_if<std::uint64_t>(&value)) return static_cast<double>(*natural);
+    if (const auto* truth = std::get_if<bool>(&value)) return *truth ? 1 : 0;
+    if (const auto* pointer = std::get_if<Pointer>(&value)) return static_cast<double>(pointer->address);
+    if (const auto* enumerator = std::get_if<Enumerator>(&value))
+        return static_cast<double>(enumerator->number);
+    const auto* real = std::get_if<double>(&value);
+    return real && std::isfinite(*real) ? std::optional(*real) : std::nullopt;
 }
 
 void Sum::add_change(const Hit& hit) {

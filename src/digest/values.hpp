@@ -8,6 +8,9 @@ namespace trapline::digest {
 /// Is it a write that is known to have left the value as it was?
 bool is_silent_write(const Hit& hit);
 
+/// For plotting: nothing for text, bytes, infinities, NaN and the unknown.
+std::optional<double> as_number(const Value& value);
+
 /// A sum of numbers that stays exact for integers, and is unknown once any term is.
 class Sum {
 public:

@@ -1,6 +1,13 @@
 trapline_part(report
+    folded_sink.cpp
     json.cpp
+    json_sink.cpp
     output.cpp
+    pprof_sink.cpp
+    profile.cpp
     sink.cpp
+    text_sink.cpp
+    text_summary.cpp
+    trace_sink.cpp
     wording.cpp
 )

@@ -1,6 +1,7 @@
 #include <array>
 
-#include "trapline/report.hpp"
+#include "report/sinks.hpp"
+#include "trapline/error.hpp"
 
 namespace trapline {
 
@@ -17,6 +18,24 @@ Format format_of(std::string_view path) noexcept {
     for (const auto& [ending, format] : endings)
         if (path.ends_with(ending)) return format;
     return Format::text;
+}
+
+std::unique_ptr<Sink> open_sink(Output output, Format format, const SinkOptions& options) {
+    switch (format) {
+    case Format::json:
+        return report::open_json_sink(std::move(output), options);
+    case Format::folded:
+        return report::open_folded_sink(std::move(output));
+    case Format::html:
+        throw Error(Error::Kind::unsupported, "this build cannot write HTML");
+    case Format::pprof:
+        return report::open_pprof_sink(std::move(output));
+    case Format::trace:
+        return report::open_trace_sink(std::move(output));
+    case Format::text:
+        break;
+    }
+    return report::open_text_sink(std::move(output), options);
 }
 
 }  // namespace trapline

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <utility>
 
 #include "base/text.hpp"
@@ -33,6 +34,24 @@ std::string brief(const Value& value) {
     return width_of(text) <= longest ? text : std::string(first_characters(text, longest)) + "...";
 }
 
+std::string render_row(const std::vector<Table::Cell>& cells, const std::vector<std::size_t>& widths,
+                       Painter paint, std::size_t blanks, std::size_t room) {
+    std::string text;
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+        if (widths[i] == 0) continue;
+        const std::size_t slack = widths[i] - std::min(widths[i], width_of(cells[i].text));
+        if (cells[i].right_aligned) blanks += slack;
+        if (blanks >= room) break;
+        if (!cells[i].text.empty()) {
+            const std::string_view shown = first_characters(cells[i].text, room - blanks);
+            text.append(blanks, ' ') += paint(cells[i].ink, shown);
+            room -= std::exchange(blanks, 0) + width_of(shown);
+        }
+        blanks += 2 + (cells[i].right_aligned ? 0 : slack);
+    }
+    return text + '\n';
+}
+
 }  // namespace
 
 std::string Painter::operator()(Ink ink, std::string_view text) const {
@@ -45,31 +64,21 @@ std::string Table::render(Painter paint, std::size_t indent, std::size_t max_wid
     // One long template name must not push every other row off the screen.
     constexpr std::size_t widest_column = 44;
     std::vector<std::size_t> widths;
-    for (const auto& row : rows_) {
-        widths.resize(std::max(widths.size(), row.size()));
-        for (std::size_t i = 0; i < row.size(); ++i) {
-            const std::size_t width = width_of(row[i].text);
+    for (const Row& row : rows_) {
+        widths.resize(std::max(widths.size(), row.cells.size()));
+        for (std::size_t i = 0; i < row.cells.size(); ++i) {
+            const std::size_t width = width_of(row.cells[i].text);
             widths[i] = std::max(widths[i], width <= widest_column ? width : 1);
         }
     }
-    std::string text;
-    for (const auto& row : rows_) {
-        std::size_t room = max_width != 0 ? max_width : std::string::npos;
-        std::size_t blanks = indent;
-        for (std::size_t i = 0; i < row.size(); ++i) {
-            if (widths[i] == 0) continue;
-            const std::size_t slack = widths[i] - std::min(widths[i], width_of(row[i].text));
-            if (row[i].right_aligned) blanks += slack;
-            if (blanks >= room) break;
-            if (!row[i].text.empty()) {
-                const std::string_view shown = first_characters(row[i].text, room - blanks);
-                text.append(blanks, ' ') += paint(row[i].ink, shown);
-                room -= std::exchange(blanks, 0) + width_of(shown);
-            }
-            blanks += 2 + (row[i].right_aligned ? 0 : slack);
-        }
-        text += '\n';
+    std::vector<Cell> head;
+    for (std::size_t i = 0; i < std::min(titles_.size(), widths.size()); ++i) {
+        if (widths[i] != 0) widths[i] = std::max(widths[i], titles_[i].size());
+        head.push_back({titles_[i], Ink::faint, rows_.front().cells[i].right_aligned});
     }
+    const std::size_t room = max_width != 0 ? max_width : std::string::npos;
+    std::string text = head.empty() ? "" : render_row(head, widths, paint, indent, room);
+    for (const Row& row : rows_) text += render_row(row.cells, widths, paint, indent, room) + row.text;
     return text;
 }
 
@@ -109,6 +118,13 @@ std::string describe_access(const Hit& hit, Painter paint) {
 std::string describe_thread(std::string_view comm, Pid pid, Tid tid) {
     if (pid.value == tid.value || pid.value == 0) return fmt::format("{}[{}]", printable(comm), tid.value);
     return fmt::format("{}[{}/{}]", printable(comm), pid.value, tid.value);
+}
+
+std::string describe_exit(ExitStatus exit) {
+    if (exit.signal == 0) return fmt::format("exited with status {}", exit.code);
+    const char* name = sigabbrev_np(exit.signal);
+    return name != nullptr ? fmt::format("was killed by SIG{}", name)
+                           : fmt::format("was killed by signal {}", exit.signal);
 }
 
 }  // namespace trapline::report

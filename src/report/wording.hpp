@@ -26,13 +26,23 @@ public:
         bool right_aligned = false;
     };
 
-    void add(std::vector<Cell> row) { rows_.push_back(std::move(row)); }
+    explicit Table(std::vector<std::string> titles = {}) : titles_(std::move(titles)) {}
+
+    void add(std::vector<Cell> row) { rows_.push_back({std::move(row)}); }
+    /// Whole lines, to go as they are under the latest row.
+    void add_text(std::string_view lines) { rows_.back().text += lines; }
 
     /// Leaves out columns that are empty. If `max_width` is not 0, cuts the lines there.
     std::string render(Painter paint, std::size_t indent, std::size_t max_width = 0) const;
 
 private:
-    std::vector<std::vector<Cell>> rows_;
+    struct Row {
+        std::vector<Cell> cells;
+        std::string text;
+    };
+
+    std::vector<std::string> titles_;
+    std::vector<Row> rows_;
 };
 
 /// "1,234,567".
@@ -52,5 +62,8 @@ std::string describe_access(const Hit& hit, Painter paint);
 
 /// "bank[4242]", or "worker[4242/4250]" for a thread other than the first.
 std::string describe_thread(std::string_view comm, Pid pid, Tid tid);
+
+/// "exited with status 3" or "was killed by SIGSEGV".
+std::string describe_exit(ExitStatus exit);
 
 }  // namespace trapline::report

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <vector>
+
+#include "cli/outputs.hpp"
+
+namespace trapline::cli {
+
+/// Passes records to every output. An output that fails is dropped, and the others carry on.
+class Fanout final : public Sink {
+public:
+    /// Notices go to standard error too, unless a text output goes there.
+    Fanout(std::vector<Destination> destinations, SinkOptions options);
+    Fanout() = default;
+
+    void add(std::unique_ptr<Sink> sink) { sinks_.push_back(std::move(sink)); }
+
+    void write(const Record& record) override;
+    void flush() override;
+
+    bool failed() const noexcept { return failure_ != nullptr; }
+    /// Throws the first failure, if there was one.
+    void check() const;
+
+private:
+    template <typename Action>
+    void for_each_sink(const Action& action);
+
+    std::vector<std::unique_ptr<Sink>> sinks_;
+    bool prints_notices_ = true;
+    std::exception_ptr failure_;
+};
+
+/// Declares `-g`, `--registers` and `--summary-only`.
+void add_detail_options(CommandLine& line, SinkOptions& options);
+
+}  // namespace trapline::cli

@@ -1,0 +1,185 @@
+#include "cli/worker.hpp"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+
+#include "cli/front.hpp"
+#include "cli/progress.hpp"
+
+namespace trapline::cli {
+namespace {
+
+/// What the signal handlers share with the worker.
+struct {
+    bool starts_command = false;
+    sigset_t ignored{};  ///< The signals that trapline was told to ignore, as by nohup.
+    std::atomic<Watcher*> watcher;
+    std::atomic<int> handlers_running;
+    std::atomic<int> command;
+    std::atomic<int> ending_signal;  ///< The first signal that asked us to end.
+    std::atomic<bool> must_stop;
+} signal_state;
+
+void act_on_signal(int signal, const siginfo_t& info, Watcher* watcher) noexcept {
+    const bool relayed = signal == relay_signal() && info.si_code == SI_QUEUE;
+    const bool orphaned = signal == relay_signal() && !relayed;
+    if (relayed) signal = info.si_value.sival_int;
+    if (signal == SIGUSR1) {
+        if (watcher != nullptr) watcher->flush_last();
+        return;
+    }
+    // A shell starts background jobs with SIGINT ignored, but whoever sends us one means it.
+    if (relayed && signal != SIGINT && sigismember(&signal_state.ignored, signal) == 1) return;
+    // Ctrl-C has reached the command too, and what it does about it is worth watching.
+    if (signal_state.starts_command && is_from_keyboard(info) && kill(signal_state.command, 0) == 0) return;
+
+    int earlier = 0;
+    const bool is_first = signal_state.ending_signal.compare_exchange_strong(earlier, signal);
+    const bool grace_is_over = signal == SIGALRM && info.si_code == SI_KERNEL;
+    if (signal_state.starts_command && !orphaned && !grace_is_over) {
+        // The command may have been sent the same signal, as by timeout(1): let it end by itself.
+        if (is_first && watcher != nullptr) alarm(1);
+        return;
+    }
+    signal_state.must_stop = true;
+    if (watcher != nullptr) watcher->stop();
+}
+
+void on_ending_signal(int signal, siginfo_t* info, void* /*context*/) noexcept {
+    const int saved_errno = errno;
+    ++signal_state.handlers_running;
+    act_on_signal(signal, *info, signal_state.watcher);
+    --signal_state.handlers_running;
+    errno = saved_errno;
+}
+
+void catch_ending_signal(int signal) noexcept {
+    struct sigaction action {};
+    action.sa_sigaction = on_ending_signal;
+    action.sa_flags = SA_SIGINFO | SA_RESTART;
+    sigaction(signal, &action, nullptr);
+}
+
+/// These would stop or kill the worker over its output or the job's state. It may be the tracer, and must run
+/// on.
+constexpr std::array harmless_signals{SIGPIPE, SIGXFSZ, SIGTSTP, SIGTTIN, SIGTTOU};
+
+/// Until the command is forked, nothing new may be ignored or blocked, as it would inherit that. Handlers do
+/// not outlive its exec.
+void catch_signals_before_launch(const sigset_t& mask) noexcept {
+    const std::initializer_list<int> faults{SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS};
+    sigemptyset(&signal_state.ignored);
+    for (int signal = 1; signal <= SIGRTMAX; ++signal) {
+        struct sigaction given {};
+        if (sigaction(signal, nullptr, &given) != 0) continue;
+        if (given.sa_handler == SIG_IGN)
+            sigaddset(&signal_state.ignored, signal);
+        else if (std::ranges::count(harmless_signals, signal) != 0)
+            std::signal(signal, [](int) {});
+        else if (is_terminating(signal) && std::ranges::count(faults, signal) == 0)
+            catch_ending_signal(signal);
+    }
+    // Outside the terminal's job, a write could otherwise raise it over and over.
+    if (!signal_state.starts_command) std::signal(SIGTTOU, SIG_IGN);
+    sigprocmask(SIG_SETMASK, &mask, nullptr);
+}
+
+/// While it lives, signals act on a watcher.
+class SignalRoute {
+public:
+    SignalRoute(Watcher& watcher, Pid front) noexcept {
+        for (const int signal : harmless_signals) std::signal(signal, SIG_IGN);
+        if (sigismember(&signal_state.ignored, SIGCHLD) == 1) std::signal(SIGCHLD, SIG_DFL);
+        sigset_t needed;
+        sigemptyset(&needed);
+        for (const int signal : {relay_signal(), SIGALRM}) {
+            catch_ending_signal(signal);
+            sigaddset(&needed, signal);
+        }
+        pthread_sigmask(SIG_UNBLOCK, &needed, nullptr);
+
+        signal_state.watcher = &watcher;
+        if (getppid() != front.value) raise(relay_signal());
+        if (signal_state.must_stop)
+            watcher.stop();
+        else if (signal_state.ending_signal != 0)
+            alarm(1);
+    }
+    SignalRoute(const SignalRoute&) = delete;
+
+    ~SignalRoute() {
+        signal_state.watcher = nullptr;
+        while (signal_state.handlers_running != 0) sched_yield();
+    }
+};
+
+/// For a command that outlives the watch. Nothing if a signal ends the wait first.
+std::optional<ExitStatus> await_command(Pid front) {
+    sigset_t all;
+    sigset_t usual;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &usual);
+    sigdelset(&usual, SIGCHLD);
+    std::signal(SIGCHLD, [](int) {});
+    while (!signal_state.must_stop) {
+        int status = 0;
+        const pid_t changed = waitpid(signal_state.command, &status, WNOHANG | WUNTRACED);
+        if (changed < 0) break;
+        if (changed == 0)
+            sigsuspend(&usual);
+        else if (WIFSTOPPED(status))
+            suspend_front(front, WSTOPSIG(status));
+        else
+            return WIFEXITED(status) ? ExitStatus{.code = WEXITSTATUS(status)}
+                                     : ExitStatus{.signal = WTERMSIG(status)};
+    }
+    return {};
+}
+
+/// Someone may have continued the command alone, and a front that is stopped cannot exit.
+struct WakeFrontAtEnd {
+    Pid front;
+    ~WakeFrontAtEnd() {
+        if (getppid() == front.value) kill(front.value, SIGCONT);
+    }
+};
+
+}  // namespace
+
+int run_watch(const Target& target, const std::vector<std::string>& specs, const WatchOptions& options,
+              Fanout& outputs) {
+    signal_state.starts_command = !target.command.empty();
+    sigset_t mask;
+    const Pid front = fork_worker(signal_state.starts_command, mask);
+    const WakeFrontAtEnd wake{front};
+    catch_signals_before_launch(mask);
+
+    Watcher watcher = [&] {
+        const ProgressLine progress("reading debug information");
+        return Watcher(target, specs, options);
+    }();
+    const SignalRoute route(watcher, front);
+
+    std::optional<ExitStatus> exit;
+    while (const Record* record = watcher.next()) {
+        outputs.write(*record);
+        if (const auto* start = std::get_if<Start>(record); start && !start->pids.empty())
+            signal_state.command = start->pids.front().value;
+        if (const auto* summary = std::get_if<Summary>(record)) exit = summary->exit;
+        const auto* suspended = std::get_if<Suspended>(record);
+        if (suspended != nullptr || !watcher.ready()) outputs.flush();
+        if (suspended != nullptr) suspend_front(front, suspended->signal);
+        if (outputs.failed()) watcher.stop();
+    }
+    outputs.check();
+    if (!signal_state.starts_command) return 0;
+    if (!exit && signal_state.command != 0) exit = await_command(front);
+    return exit.value_or(ExitStatus{.signal = signal_state.ending_signal}).shell_status();
+}
+
+}  // namespace trapline::cli

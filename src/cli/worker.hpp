@@ -1,0 +1,21 @@
+// Running a Watcher as a command: processes, signals and job control.
+//
+// A tracer that is killed leaves its breakpoints and protected pages behind, which kills the target. So the
+// process that the user knows is only a front. It forks a worker, which does everything and which leaves
+// cleanly when the front dies, even of SIGKILL.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/fanout.hpp"
+#include "trapline/watcher.hpp"
+
+namespace trapline::cli {
+
+/// Watches until the end, gives every record to `outputs`, and returns the exit status. It returns, or
+/// throws, only in the worker; the front exits with the worker's status. Call it before any thread starts.
+int run_watch(const Target& target, const std::vector<std::string>& specs, const WatchOptions& options,
+              Fanout& outputs);
+
+}  // namespace trapline::cli

@@ -1,0 +1,159 @@
+#include "digest/digest.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "digest/groups.hpp"
+#include "digest/pattern.hpp"
+#include "digest/stack_table.hpp"
+#include "trapline/error.hpp"
+
+namespace trapline::digest {
+namespace {
+
+constexpr std::size_t most_last_hits = 1'000'000;
+
+struct StackFilter {
+    std::string pattern;
+    bool wanted;  ///< `--from`, as opposed to `--not-from`.
+    bool matched = false;
+};
+
+struct NumberedHit {
+    std::uint64_t number;
+    Hit hit;
+};
+
+struct WatchHistory {
+    /// A ring whose slots are overwritten in place, so that their strings keep their memory.
+    std::vector<NumberedHit> last;
+    std::size_t oldest = 0;
+    std::optional<Hit> final_write;
+};
+
+}  // namespace
+
+struct Digest::State {
+    Selection selection;
+    Groups groups;
+    std::vector<StackFilter> filters;
+    StackTable stacks;
+    std::vector<bool> stack_passes;
+    std::vector<WatchHistory> watches;
+    Members members;
+    std::uint64_t hits = 0;
+
+    bool passes(const Stack& stack) {
+        const std::size_t index = stacks.index_of(stack);
+        while (stack_passes.size() <= index) stack_passes.push_back(judge(stacks[stack_passes.size()]));
+        return stack_passes[index];
+    }
+
+    bool judge(const Stack& stack) {
+        bool chosen = selection.from.empty();
+        bool barred = false;
+        for (StackFilter& filter : filters) {
+            if (std::none_of(stack.begin(), stack.end(),
+                             [&](const Frame& frame) { return matches(filter.pattern, frame); }))
+                continue;
+            filter.matched = true;
+            (filter.wanted ? chosen : barred) = true;
+        }
+        return chosen && !barred;
+    }
+};
+
+Digest::Digest(const Selection& selection)
+    : state_(std::make_unique<State>(State{selection, Groups(selection.by.value_or(GroupBy::site))})) {
+    if (selection.last && (*selection.last == 0 || *selection.last > most_last_hits))
+        throw Error(Error::Kind::usage, fmt::format("--last {} is out of range", *selection.last),
+                    "keep from 1 to 1,000,000 hits; to keep them all, record to a .jsonl.zst file");
+    for (const std::string& pattern : selection.from) state_->filters.push_back({pattern, true});
+    for (const std::string& pattern : selection.not_from) state_->filters.push_back({pattern, false});
+    for (const StackFilter& filter : state_->filters)
+        if (filter.pattern.empty() || filter.pattern.ends_with("::"))
+            throw Error(Error::Kind::usage, fmt::format("'{}' names no function", printable(filter.pattern)),
+                        "give a name or a glob, such as free, 'parse_*' or 'libc.so.6::*'");
+}
+
+Digest::~Digest() = default;
+
+bool Digest::wants(const Hit& hit) {
+    if (!state_->filters.empty() && !state_->passes(hit.stack)) return false;
+    return !state_->selection.changes_only || (writes(hit.access) && !is_silent_write(hit));
+}
+
+void Digest::add(const Hit& hit) {
+    State& state = *state_;
+    ++state.hits;
+    state.groups.add(hit, state.stacks.index_of(hit.stack));
+    state.members.add(hit);
+
+    if (hit.watch_index >= state.watches.size()) state.watches.resize(hit.watch_index + 1);
+    WatchHistory& watch = state.watches[hit.watch_index];
+    if (writes(hit.access)) watch.final_write = hit;
+    if (!state.selection.last) return;
+    if (watch.last.size() < *state.selection.last) {
+        watch.last.push_back({state.hits, hit});
+        return;
+    }
+    watch.last[watch.oldest].number = state.hits;
+    watch.last[watch.oldest].hit = hit;
+    if (++watch.oldest == watch.last.size()) watch.oldest = 0;
+}
+
+std::uint64_t Digest::hits() const noexcept {
+    return state_->hits;
+}
+
+std::vector<Hit> Digest::take_last() {
+    std::vector<NumberedHit*> kept;
+    for (WatchHistory& watch : state_->watches)
+        for (NumberedHit& each : watch.last) kept.push_back(&each);
+    std::sort(kept.begin(), kept.end(),
+              [](const auto* one, const auto* other) { return one->number < other->number; });
+    std::vector<Hit> hits;
+    hits.reserve(kept.size());
+    for (NumberedHit* each : kept) hits.push_back(std::move(each->hit));
+    for (WatchHistory& watch : state_->watches) {
+        watch.last.clear();
+        watch.oldest = 0;
+    }
+    return hits;
+}
+
+std::vector<Site> Digest::sites() const {
+    return state_->groups.sites();
+}
+
+void Digest::summarize(Summary& summary) const {
+    summary.hits = state_->hits;
+    summary.by = state_->groups.by();
+    summary.sites = sites();
+    summary.members = state_->members.top();
+    summary.final_writes.clear();
+    for (const WatchHistory& watch : state_->watches)
+        if (watch.final_write) summary.final_writes.push_back(*watch.final_write);
+}
+
+std::vector<Notice> Digest::warnings() const {
+    std::vector<Notice> notices;
+    for (const StackFilter& filter : state_->filters) {
+        if (filter.matched) continue;
+        NearestNames nearest(filter.pattern);
+        for (std::size_t i = 0; i < state_->stacks.size(); ++i)
+            for (const Frame& frame : state_->stacks[i]) nearest.consider(frame.function);
+        const std::string suggestion = nearest.suggestion();
+        notices.push_back({true, fmt::format("{} '{}' matched no function on any hit's stack{}{}",
+                                             filter.wanted ? "--from" : "--not-from", filter.pattern,
+                                             suggestion.empty() ? "" : "; ", suggestion)});
+    }
+    if (state_->members.overflowed())
+        notices.push_back(
+            {false, "too many members were touched to count each: the counts by member are lower bounds"});
+    return notices;
+}
+
+}  // namespace trapline::digest

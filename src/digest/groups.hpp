@@ -1,0 +1,84 @@
+// Counting hits in groups.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "digest/values.hpp"
+#include "trapline/records.hpp"
+
+namespace trapline::digest {
+
+/// The first frame of another function than the innermost; failing that the innermost; null if there is none.
+const Frame* caller_in(const Stack& stack);
+
+/// The same for frames at one place in the source, whichever process or machine they come from.
+std::string place_key(const Frame& frame);
+
+class Groups {
+public:
+    explicit Groups(GroupBy by) noexcept : by_(by) {}
+
+    /// `stack_index` is the number of the hit's stack in a `StackTable`.
+    void add(const Hit& hit, std::size_t stack_index);
+
+    /// Most frequent first; equals in the order in which they came.
+    std::vector<Site> sites() const;
+    GroupBy by() const noexcept { return by_; }
+
+private:
+    struct Group {
+        Site site;
+        Sum net;
+        std::uint64_t top_stack_count = 0;
+        bool many_lines = false;
+    };
+
+    /// The hits of one group that have one stack.
+    struct Cell {
+        Group* group = nullptr;
+        std::uint64_t count = 0;
+    };
+
+    struct CellKey {
+        std::size_t stack = 0;
+        std::size_t watch = 0;
+        int tid = 0;
+        bool operator==(const CellKey&) const = default;
+    };
+
+    struct CellHash {
+        std::size_t operator()(const CellKey& key) const noexcept {
+            return key.stack + key.watch * 1'000'003 + static_cast<std::size_t>(key.tid) * 8191;
+        }
+    };
+
+    Group& group_for(const Hit& hit);
+    const Frame* naming_frame(const Stack& stack) const;
+
+    GroupBy by_;
+    std::deque<Group> groups_;
+    std::map<std::pair<std::size_t, std::string>, Group*> by_key_;
+    std::unordered_map<CellKey, Cell, CellHash> cells_;
+};
+
+/// Counts how often each member or element of a watch is touched, in bounded memory.
+class Members {
+public:
+    void add(const Hit& hit);
+
+    /// Most frequent first; empty if every watch was only ever touched as a whole.
+    std::vector<std::pair<std::string, std::uint64_t>> top() const;
+
+    /// Were there so many that rare ones had to be forgotten? The counts are then lower bounds.
+    bool overflowed() const noexcept { return overflowed_; }
+
+private:
+    std::unordered_map<std::string, std::uint64_t> counts_;
+    bool overflowed_ = false;
+};
+
+}  // namespace trapline::digest

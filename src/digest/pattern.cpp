@@ -1,0 +1,64 @@
+#include "digest/pattern.hpp"
+
+#include <fnmatch.h>
+
+#include "base/text.hpp"
+
+namespace trapline::digest {
+namespace {
+
+/// Literally first: `operator[]` is a name, and no glob.
+bool fits_glob(const std::string& glob, const std::string& name) {
+    return glob == name || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+}
+
+/// `Box<int>::put.cold` becomes `Box::put`.
+std::string undecorated(std::string_view name) {
+    std::string plain;
+    int depth = 0;
+    for (std::size_t i = 0; i < name.size(); ++i) {
+        if (depth == 0 && plain.ends_with("operator")) return plain += name.substr(i);
+        if (depth == 0 && (name[i] == '.' || name[i] == '@')) break;
+        depth += name[i] == '<';
+        if (depth == 0) plain += name[i];
+        depth -= depth > 0 && name[i] == '>';
+    }
+    return plain;
+}
+
+bool fits_name(const std::string& glob, const std::string& name) {
+    const std::string plain = undecorated(name);
+    if (glob.starts_with("::")) return fits_glob(glob.substr(2), name) || fits_glob(glob.substr(2), plain);
+    if (fits_glob(glob, name) || fits_glob(glob, plain)) return true;
+    for (std::size_t scope = plain.find("::"); scope != std::string::npos;
+         scope = plain.find("::", scope + 2))
+        if (fits_glob(glob, plain.substr(scope + 2))) return true;
+    return false;
+}
+
+bool fits_function(const std::string& glob, const Frame& frame) {
+    return fits_name(glob, frame.function) ||
+           std::ranges::any_of(frame.aliases,
+                               [&](const std::string& alias) { return fits_name(glob, alias); });
+}
+
+bool fits_file(const std::string& glob, const std::string& path) {
+    const std::string name(base_name(path));
+    return !path.empty() && (fits_glob(glob, name) || fits_glob(glob, path) || path.ends_with('/' + glob) ||
+                             (glob.find(".so") != std::string::npos && name.starts_with(glob + '.')));
+}
+
+}  // namespace
+
+bool matches(const std::string& pattern, const Frame& frame) {
+    if (fits_function(pattern, frame)) return true;
+    const std::size_t scope = pattern.find("::");
+    if (scope == std::string::npos) return false;
+    const std::string place = pattern.substr(0, scope);
+    if (place.find_first_not_of('*') == std::string::npos) return false;
+    const bool inside =
+        fits_file(place, frame.module) || fits_file(place, frame.file) || (place == "kernel" && frame.kernel);
+    return inside && fits_function(pattern.substr(scope + 2), frame);
+}
+
+}  // namespace trapline::digest

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "trapline/stack.hpp"
+
+namespace trapline::digest {
+
+/// Does the argument of `--from` or `--not-from` name this frame's function?
+///
+/// It may be a glob, and may start with a module or source file (`libc.so.6::*`). It is tried on each of
+/// the function's names, with and without template arguments and the suffix of a clone (`.cold`). As in
+/// gdb, outer scopes may be left out, unless it starts with `::`.
+bool matches(const std::string& pattern, const Frame& frame);
+
+}  // namespace trapline::digest

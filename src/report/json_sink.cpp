@@ -1,0 +1,189 @@
+// The recording: one JSON object a line. docs/records.md describes the keys.
+#include "digest/stack_table.hpp"
+#include "report/json.hpp"
+#include "report/sinks.hpp"
+
+namespace trapline::report {
+namespace {
+
+class JsonSink final : public Sink {
+public:
+    JsonSink(Output output, const SinkOptions& options) : output_(std::move(output)), options_(options) {}
+
+    void write(const Record& record) override {
+        line_.clear();
+        std::visit([this](const auto& each) { put(each); }, record);
+        if (line_.empty()) return;
+        output_.write(line_ += "}\n");
+        if (std::holds_alternative<Start>(record)) output_.flush();
+        if (std::holds_alternative<Summary>(record)) output_.close();
+    }
+
+    void flush() override { output_.flush(); }
+
+private:
+    JsonWriter& begin(std::string_view type) { return json_.open('{').key("type").string(type); }
+
+    void put(const Start& start) {
+        begin("start").key("format").number(recording_format).key("engine").string(start.engine);
+        json_.key("watches").open('[');
+        for (const WatchInfo& watch : start.watches) {
+            json_.open('{').key("watch").string(watch.watch).key("access").string(to_string(watch.access));
+            json_.key("cover").string(name_of(watch.cover)).key("address").address(watch.address);
+            json_.key("size").number(watch.size).key("value_type").string_or_null(watch.type).close('}');
+        }
+        json_.close(']').key("sees_kernel").boolean(start.sees_kernel);
+        put_strings("command", start.command);
+        json_.key("pids").open('[');
+        for (const Pid pid : start.pids) json_.number(pid.value);
+        json_.close(']').key("host").string(start.host).key("time_ns").number(start.time_ns);
+        json_.key("wall_time_ns").number(start.wall_time_ns).key("version").string(version());
+        if (options_.summary_only || options_.last_hits)
+            json_.key("keeps").string(options_.summary_only ? "summary" : "last");
+    }
+
+    void put(const Hit& hit) {
+        if (options_.summary_only) return;
+        begin("hit");
+        put_hit_keys(hit);
+    }
+
+    void put(const Moved& moved) {
+        begin("moved").key("watch").string(moved.watch).key("address").address(moved.address);
+        json_.key("time_ns").number(moved.time_ns).key("pid").number(moved.pid.value);
+    }
+
+    void put(const Unseen& unseen) {
+        begin("unseen").key("watch").string(unseen.watch).key("path").string(unseen.path);
+        put_value("old", "old_kind", unseen.old_value);
+        put_value("new", "new_kind", unseen.new_value);
+        json_.key("time_ns").number(unseen.time_ns).key("pid").number(unseen.pid.value);
+    }
+
+    void put(const Lost& lost) {
+        begin("lost").key("count").number(lost.count).key("time_ns").number(lost.time_ns);
+    }
+
+    void put(const Crash& crash) {
+        begin("crash").key("signal").string(crash.signal).key("address").address(crash.address);
+        json_.key("time_ns")
+            .number(crash.time_ns)
+            .key("pid")
+            .number(crash.pid.value)
+            .key("tid")
+            .number(crash.tid.value);
+        put_stack("stack", crash.stack);
+    }
+
+    void put(const Notice& notice) {
+        begin("notice").key("warning").boolean(notice.warning).key("text").string(notice.text);
+    }
+
+    static void put(const Suspended& /*unrecorded*/) {}
+    static void put(const Progress& /*unrecorded*/) {}
+
+    void put(const Summary& summary) {
+        begin("summary").key("hits").number(summary.hits).key("lost").number(summary.lost);
+        json_.key("exact").boolean(summary.exact()).key("exit");
+        summary.exit ? json_.number(summary.exit->shell_status()) : json_.null();
+        if (summary.exit && summary.exit->signal != 0) json_.key("exit_signal").number(summary.exit->signal);
+        put_strings("gaps", summary.gaps);
+        if (summary.watched_share) json_.key("watched_share").value(*summary.watched_share);
+        json_.key("time_ns").number(summary.time_ns).key("by").string(name_of(summary.by));
+        json_.key("sites").open('[');
+        for (const Site& site : summary.sites) put_site(site);
+        json_.close(']').key("final_writes").open('[');
+        for (const Hit& hit : summary.final_writes) {
+            json_.open('{');
+            put_hit_keys(hit);
+            json_.close('}');
+        }
+        json_.close(']').key("members").open('[');
+        for (const auto& [path, count] : summary.members)
+            json_.open('{').key("path").string(path).key("count").number(count).close('}');
+        json_.close(']');
+    }
+
+    void put_hit_keys(const Hit& hit) {
+        json_.key("watch").string(hit.watch).key("path").string(hit.path).key("address").address(hit.address);
+        json_.key("size").number(hit.size).key("access").string(to_string(hit.access));
+        put_value("old", "old_kind", hit.old_value);
+        put_value("new", "new_kind", hit.new_value);
+        if (hit.approximate) json_.key("approximate").boolean(true);
+        json_.key("time_ns")
+            .number(hit.time_ns)
+            .key("pid")
+            .number(hit.pid.value)
+            .key("tid")
+            .number(hit.tid.value);
+        json_.key("comm").string(hit.comm).key("cpu");
+        hit.cpu >= 0 ? json_.number(hit.cpu) : json_.null();
+        json_.key("kernel")
+            .boolean(hit.kernel)
+            .key("ip")
+            .address(hit.ip)
+            .key("instruction")
+            .string_or_null(hit.instruction);
+        if (!hit.show.empty()) put_shown(hit);
+        if (!hit.registers.empty()) {
+            json_.key("registers").open('{');
+            for (const auto& [name, content] : hit.registers) json_.quoted_key(name).address(content);
+            json_.close('}');
+        }
+        put_stack("stack", hit.stack);
+        if (hit.stack_truncated) json_.key("stack_truncated").boolean(true);
+        if (!hit.origin.empty()) put_stack("origin", hit.origin);
+    }
+
+    void put_shown(const Hit& hit) {
+        json_.key("show").open('{');
+        for (const auto& [expression, value] : hit.show) json_.quoted_key(expression).value(value);
+        json_.close('}').key("show_kinds").open('{');
+        for (const auto& [expression, value] : hit.show)
+            if (const std::string kind = kind_of(value); !kind.empty())
+                json_.quoted_key(expression).string(kind);
+        json_.close('}');
+    }
+
+    void put_site(const Site& site) {
+        json_.open('{').key("watch").string(site.watch).frame(site.frame).key("count").number(site.count);
+        put_value("net", "net_kind", site.net);
+        json_.key("unchanged").number(site.unchanged);
+        put_value("last", "last_kind", site.last_value);
+        if (site.tid) json_.key("tid").number(site.tid->value).key("comm").string(site.comm);
+        put_stack("stack", site.stack);
+        json_.close('}');
+    }
+
+    void put_value(std::string_view name, std::string_view kind_name, const Value& value) {
+        json_.key(name).value(value);
+        if (const std::string kind = kind_of(value); !kind.empty()) json_.key(kind_name).string(kind);
+    }
+
+    void put_strings(std::string_view name, const std::vector<std::string>& texts) {
+        json_.key(name).open('[');
+        for (const std::string& text : texts) json_.string(text);
+        json_.close(']');
+    }
+
+    void put_stack(std::string_view name, const Stack& stack) {
+        const std::size_t index = stacks_.index_of(stack);
+        if (index == stack_json_.size()) stack_json_.push_back(to_json(stack));
+        json_.key(name).raw(stack_json_[index]);
+    }
+
+    Output output_;
+    SinkOptions options_;
+    std::string line_;
+    JsonWriter json_{line_};
+    digest::StackTable stacks_;
+    std::vector<std::string> stack_json_;
+};
+
+}  // namespace
+
+std::unique_ptr<Sink> open_json_sink(Output output, const SinkOptions& options) {
+    return std::make_unique<JsonSink>(std::move(output), options);
+}
+
+}  // namespace trapline::report

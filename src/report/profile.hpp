@@ -1,0 +1,36 @@
+// Hits counted by stack: what the folded and pprof formats, and the flame graph, are made of.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "digest/stack_table.hpp"
+#include "trapline/records.hpp"
+
+namespace trapline::report {
+
+struct Sample {
+    std::string watch;
+    Stack stack;
+    std::uint64_t count = 0;
+};
+
+/// The summary's groups, each with no more of its stack than all of its hits are known to share.
+std::vector<Sample> samples_of(const Summary& summary);
+
+class Profile {
+public:
+    void add(const Hit& hit);
+
+    /// In the order in which they came. If not every hit was delivered, they come from `summary`.
+    std::vector<Sample> finish(const Summary& summary);
+
+private:
+    digest::StackTable stacks_;
+    std::map<std::pair<std::size_t, std::size_t>, std::size_t> places_;  ///< By watch and stack.
+    std::vector<Sample> samples_;
+    std::uint64_t hits_ = 0;
+};
+
+}  // namespace trapline::report

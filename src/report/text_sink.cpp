@@ -1,0 +1,250 @@
+// Text for people.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "base/text.hpp"
+#include "digest/stack_table.hpp"
+#include "report/sinks.hpp"
+#include "report/text_summary.hpp"
+
+namespace trapline::report {
+namespace {
+
+/// Lets a burst of lines through, and after that ten lines every half second. It goes by the records' own
+/// times, so a replay reads like the live run.
+class Throttle {
+public:
+    bool admits(std::uint64_t time_ns) {
+        if (time_ns > time_ns_)
+            credit_ns_ = std::min(credit_ns_ + std::min(time_ns - time_ns_, burst_ns), burst_ns);
+        time_ns_ = std::max(time_ns_, time_ns);
+        closed_ = credit_ns_ < (closed_ ? 10 * line_ns : line_ns);
+        if (!closed_) credit_ns_ -= line_ns;
+        return !closed_;
+    }
+
+private:
+    static constexpr std::uint64_t line_ns = 50'000'000;
+    static constexpr std::uint64_t burst_ns = 200 * line_ns;
+
+    std::uint64_t credit_ns_ = burst_ns;
+    std::uint64_t time_ns_ = 0;
+    bool closed_ = false;
+};
+
+class TextSink final : public Sink {
+public:
+    TextSink(Output output, const SinkOptions& options)
+        : output_(std::move(output)), options_(options), paint_{options.colour} {}
+
+    void write(const Record& record) override {
+        std::visit([this](const auto& each) { put(each); }, record);
+    }
+
+    void flush() override { output_.flush(); }
+
+private:
+    void put(const Start& start) {
+        start_ = start;
+        print_paragraph(describe_start(start, paint_));
+        output_.flush();
+    }
+
+    void put(const Hit& hit) {
+        if (options_.summary_only) return;
+        ++hits_;
+        const std::size_t stack = stacks_.index_of(hit.stack);
+        const std::size_t origin = hit.origin.empty() ? 0 : origins_.index_of(hit.origin) + 1;
+        const auto [first, is_new] = first_hits_.try_emplace(stack << 32 | origin, hits_);
+        const bool show_all = options_.every_stack || options_.last_hits;
+        if (!is_new && !show_all && !throttle_.admits(hit.time_ns)) {
+            ++skipped_hits_;
+            return;
+        }
+        if (options_.last_hits && hits_ == 1)
+            print_paragraph(
+                paint_(Ink::bold, fmt::format("the last {}s, oldest first:", noun_for_hits(start_))) + '\n');
+        const std::string line = paint_(Ink::faint, fmt::format("#{}", hits_)) + "  " + headline(hit);
+        if (is_new || options_.every_stack)
+            print_paragraph(line + '\n' + registers(hit) + details(hit));
+        else
+            print(line + reference(hit, first->second) + '\n' + registers(hit));
+    }
+
+    void put(const Moved& moved) {
+        if (options_.summary_only || options_.last_hits || !admit_other(moved.time_ns)) return;
+        const std::string where = moved.address ? fmt::format("is now at {:#x}", *moved.address) : "is gone";
+        print(paint_(Ink::faint, printable(moved.watch) + ' ' + where) + '\n');
+    }
+
+    void put(const Unseen& unseen) {
+        if (!admit_other(unseen.time_ns)) return;
+        print(fmt::format(
+            "{}  {} -> {}  {}\n",
+            paint_(Ink::bold, printable(unseen.path.empty() ? unseen.watch : unseen.path)),
+            to_string(unseen.old_value), to_string(unseen.new_value),
+            paint_(Ink::warning, "changed with no hit: by the kernel, or through another mapping")));
+    }
+
+    void put(const Lost& lost) {
+        unreported_loss_ += lost.count;
+        if (throttle_.admits(lost.time_ns)) print("");
+    }
+
+    void put(const Crash& crash) {
+        const std::string fault = crash.address ? fmt::format(" at address {:#x}", *crash.address) : "";
+        print_paragraph(paint_(Ink::alarm, "crash: " + printable(crash.signal) + fault) + "  in " +
+                        describe_thread("thread", crash.pid, crash.tid) + '\n' +
+                        to_text(crash.stack, paint_.colour));
+    }
+
+    void put(const Notice& notice) {
+        print((notice.warning ? paint_(Ink::warning, "warning: ") : "") + printable(notice.text) + '\n');
+    }
+
+    void put(const Suspended& /*suspended*/) { print(""); }
+
+    /// The table is drawn below the cursor, which is put back: erasing from the cursor down then never
+    /// erases what the watched program has printed in the meantime.
+    void put(const Progress& progress) {
+        const int columns = output_.columns();
+        if (columns == 0) return;
+        const std::string table = describe_progress(start_, progress, progress_, paint_, columns - 1);
+        const auto rows = std::ranges::count(table, '\n') + 1;
+        std::string make_room;
+        for (int i = 0; i < rows; ++i) make_room += "\033D";
+        output_.write(fmt::format("\033[J{}\033[{}A\0337\n{}\0338", make_room, rows, table));
+        output_.flush();
+        table_is_drawn_ = true;
+        progress_ = progress;
+    }
+
+    void put(const Summary& summary) {
+        print_paragraph(describe_groups(start_, summary, paint_));
+        for (const Hit& hit : summary.final_writes) {
+            // In a short report, the stack is still in sight.
+            constexpr std::uint64_t short_report = 20;
+            const std::size_t origin = hit.origin.empty() ? 0 : origins_.index_of(hit.origin) + 1;
+            const auto first = first_hits_.find(stacks_.index_of(hit.stack) << 32 | origin);
+            const bool in_sight = first != first_hits_.end() && hits_ <= short_report;
+            print_paragraph("final write:  " + headline(hit) +
+                            (in_sight ? reference(hit, first->second) + '\n' : '\n' + details(hit)));
+        }
+        print_paragraph(describe_ending(summary, paint_));
+        output_.close();
+    }
+
+    std::string headline(const Hit& hit) const {
+        std::string text = describe_access(hit, paint_);
+        for (const auto& [expression, value] : hit.show)
+            text += fmt::format("   {} = {}", printable(expression), paint_(Ink::value, to_string(value)));
+        text += "   " + describe_thread(hit.comm, hit.pid, hit.tid);
+        if (start_.time_ns == 0 || hit.time_ns < start_.time_ns) return text;
+        return text + "  " +
+               paint_(Ink::faint,
+                      fmt::format("{:.6f} s", static_cast<double>(hit.time_ns - start_.time_ns) / 1e9));
+    }
+
+    std::string reference(const Hit& hit, std::uint64_t first_hit) const {
+        if (hit.stack.empty()) return "";
+        return fmt::format("   {} {}{}", paint_(Ink::name, function_of(hit.stack.front())),
+                           location_of(hit.stack.front()),
+                           paint_(Ink::faint, fmt::format(", as in #{}", first_hit)));
+    }
+
+    std::string details(const Hit& hit) const {
+        const auto note = [&](std::string_view text) { return "      " + paint_(Ink::faint, text) + '\n'; };
+        std::string text = hit.instruction.empty() ? "" : note(printable(hit.instruction));
+        text += hit.stack.empty() ? note("(stack unknown)") : to_text(hit.stack, paint_.colour);
+        if (hit.stack_truncated) text += note("... the outer frames are missing");
+        if (!hit.origin.empty()) text += "    watched since:\n" + to_text(hit.origin, paint_.colour);
+        return text;
+    }
+
+    std::string registers(const Hit& hit) const {
+        constexpr std::size_t per_row = 4;
+        if (!options_.registers) return "";
+        Table table;
+        std::vector<Table::Cell> row;
+        for (const auto& each : hit.registers) {
+            row.push_back({printable(each.first), Ink::faint});
+            row.push_back({fmt::format("{:016x}", each.second)});
+            if (row.size() == 2 * per_row || &each == &hit.registers.back())
+                table.add(std::exchange(row, {}));
+        }
+        return table.render(paint_, 6);
+    }
+
+    bool admit_other(std::uint64_t time_ns) {
+        const bool admitted = options_.every_stack || throttle_.admits(time_ns);
+        skipped_others_ += !admitted;
+        return admitted;
+    }
+
+    /// What has been left out since the last line.
+    std::string take_omissions() {
+        std::vector<std::string> skipped;
+        if (skipped_hits_ != 0)
+            skipped.push_back(counted(std::exchange(skipped_hits_, 0), noun_for_hits(start_)) +
+                              " with stacks shown above");
+        if (skipped_others_ != 0)
+            skipped.push_back(counted(std::exchange(skipped_others_, 0), "other event"));
+        std::string text;
+        if (!skipped.empty())
+            text = paint_(Ink::faint, "... not shown: " + join(skipped, " and ") +
+                                          (std::exchange(thinned_, true)
+                                               ? ""
+                                               : " (the counts stay exact; -o FILE.jsonl keeps all)")) +
+                   '\n';
+        if (unreported_loss_ != 0)
+            text +=
+                paint_(Ink::alarm, "... lost: " + counted(std::exchange(unreported_loss_, 0), "hit")) + '\n';
+        return text;
+    }
+
+    void print(const std::string& lines) {
+        if (std::exchange(table_is_drawn_, false)) output_.write("\033[J");
+        const std::string text = take_omissions() + lines;
+        if (text.empty()) return;
+        output_.write(std::exchange(after_paragraph_, false) ? '\n' + text : text);
+        is_blank_ = false;
+    }
+
+    /// With a blank line before and after.
+    void print_paragraph(const std::string& lines) {
+        if (lines.empty()) return;
+        print("");
+        after_paragraph_ = !is_blank_;
+        print(lines);
+        after_paragraph_ = true;
+    }
+
+    Output output_;
+    SinkOptions options_;
+    Painter paint_;
+    Start start_;
+    Progress progress_;
+    digest::StackTable stacks_;
+    digest::StackTable origins_;
+    std::unordered_map<std::uint64_t, std::uint64_t> first_hits_;  ///< By stack and origin.
+    Throttle throttle_;
+    std::uint64_t hits_ = 0;
+    std::uint64_t skipped_hits_ = 0;
+    std::uint64_t skipped_others_ = 0;
+    std::uint64_t unreported_loss_ = 0;
+    bool thinned_ = false;
+    bool is_blank_ = true;
+    bool after_paragraph_ = false;
+    bool table_is_drawn_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Sink> open_text_sink(Output output, const SinkOptions& options) {
+    return std::make_unique<TextSink>(std::move(output), options);
+}
+
+}  // namespace trapline::report

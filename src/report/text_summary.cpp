@@ -1,0 +1,178 @@
+#include "report/text_summary.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/text.hpp"
+#include "digest/groups.hpp"
+#include "trapline/report.hpp"
+
+namespace trapline::report {
+namespace {
+
+std::string describe_watch(const WatchInfo& watch, Painter paint) {
+    constexpr std::array purposes{"writes", "reads", "reads and writes", "execution"};
+    constexpr std::array covers{"by debug register", "by page protection", "by sampling", "once it exists"};
+    std::vector<std::string> facts;
+    if (watch.access != Access::execute && !watch.type.empty()) facts.push_back(printable(watch.type));
+    if (watch.access != Access::execute && watch.size != 0) facts.push_back(counted(watch.size, "byte"));
+    if (watch.address) facts.push_back(fmt::format("at {:#x}", *watch.address));
+    return fmt::format("{}{} for {}, {}", paint(Ink::bold, printable(watch.watch)),
+                       facts.empty() ? "" : " (" + join(facts, ", ") + ')',
+                       purposes[static_cast<std::size_t>(watch.access)],
+                       covers[static_cast<std::size_t>(watch.cover)]);
+}
+
+/// Never 0% or 100% unless it is exactly that.
+std::string describe_share(std::uint64_t part, std::uint64_t whole) {
+    const double percent = whole == 0 ? 0 : 100.0 * static_cast<double>(part) / static_cast<double>(whole);
+    if (part != 0 && percent < 1) return "<1%";
+    return part < whole && percent > 99 ? ">99%" : fmt::format("{:.0f}%", percent);
+}
+
+bool is_in_the_system(const Frame& frame) {
+    return frame.kernel || frame.module.starts_with("/usr/lib") || frame.module.starts_with("/lib");
+}
+
+/// The caller that says most about a site: for `memset`, the nearest one in the program's own code.
+std::string describe_route(const Site& site, GroupBy by) {
+    const Frame* named = by == GroupBy::caller ? digest::caller_in(site.stack) : site.stack.begin();
+    if (named == nullptr || named == site.stack.end()) return "";
+    const auto is_other = [&](const Frame& frame) {
+        return frame.function.empty() || frame.function != named->function;
+    };
+    const Frame* next = std::find_if(named + 1, site.stack.end(), is_other);
+    const Frame* own = std::find_if_not(next, site.stack.end(), is_in_the_system);
+    if (is_in_the_system(*named) && own != site.stack.end()) next = own;
+    return next == site.stack.end() ? "" : function_of(*next) + ' ' + location_of(*next);
+}
+
+std::string describe_net(const Site& site) {
+    if (site.unchanged == site.count) return "unchanged";
+    if (!is_known(site.net)) return "";
+    const std::string net = to_string(site.net);
+    return net == "0" || net.starts_with('-') ? net : '+' + net;
+}
+
+/// The cells that say which group a row is.
+void add_identity(std::vector<Table::Cell>& row, const Start& start, const Site& site) {
+    row.push_back({start.watches.size() > 1 ? printable(site.watch) : "", Ink::bold});
+    row.push_back({site.tid ? describe_thread(site.comm, {}, *site.tid) : ""});
+    row.push_back({function_of(site.frame), Ink::name});
+    row.push_back({location_of(site.frame)});
+}
+
+std::string describe_ranking(const Start& start, const Summary& summary, Painter paint) {
+    const bool only_reads = noun_for_hits(start) == "read";
+    const bool by_thread = summary.by == GroupBy::thread;
+    Table table({"count", "share", "watch", "thread", by_thread ? "mostly in" : "function", "place",
+                 "mostly via", "net"});
+    for (const Site& site : summary.sites) {
+        std::vector<Table::Cell> row{{grouped(site.count), Ink::bold, true},
+                                     {describe_share(site.count, summary.hits), Ink::plain, true}};
+        add_identity(row, start, site);
+        row.push_back({summary.by == GroupBy::stack ? "" : describe_route(site, summary.by)});
+        row.push_back({only_reads ? "" : describe_net(site), Ink::plain, true});
+        table.add(std::move(row));
+        if (summary.by == GroupBy::stack) table.add_text(to_text(site.stack, paint.colour));
+    }
+    return table.render(paint, 2);
+}
+
+std::string describe_loss(std::uint64_t lost, Painter paint) {
+    return lost == 0 ? "none lost" : paint(Ink::alarm, grouped(lost) + " lost");
+}
+
+}  // namespace
+
+std::string describe_start(const Start& start, Painter paint) {
+    const std::string engine =
+        start.engine.empty() ? "" : fmt::format("with the {} engine", printable(start.engine));
+    std::string text;
+    if (start.watches.size() == 1) {
+        text = fmt::format("watching {}, {}\n", describe_watch(start.watches[0], paint), engine);
+    } else if (!start.watches.empty()) {
+        text = fmt::format("watching, {}:\n", engine);
+        for (const WatchInfo& watch : start.watches) text += "  " + describe_watch(watch, paint) + '\n';
+    }
+    const auto is_data = [](const WatchInfo& watch) { return watch.access != Access::execute; };
+    if (!start.sees_kernel && std::ranges::any_of(start.watches, is_data))
+        text += paint(Ink::warning, fmt::format("{} by system calls, such as read(2), are not seen",
+                                                noun_for_hits(start) == "write" ? "writes" : "accesses")) +
+                '\n';
+    return text;
+}
+
+std::string_view noun_for_hits(const Start& start) {
+    const auto all_are = [&](Access access) {
+        return !start.watches.empty() && std::ranges::all_of(start.watches, [&](const WatchInfo& watch) {
+            return watch.access == access;
+        });
+    };
+    return all_are(Access::write) ? "write" : all_are(Access::read) ? "read" : "hit";
+}
+
+std::string describe_groups(const Start& start, const Summary& summary, Painter paint) {
+    constexpr std::array group_nouns{"place", "caller", "stack", "thread"};
+    std::string text = paint(Ink::bold, counted(summary.hits, noun_for_hits(start)));
+    if (!summary.sites.empty())
+        text += " from " + counted(summary.sites.size(), group_nouns[static_cast<std::size_t>(summary.by)]);
+    text += ", " + describe_loss(summary.lost, paint) + '\n' + describe_ranking(start, summary, paint);
+    if (summary.members.empty()) return text;
+
+    Table members;
+    for (const auto& [path, count] : summary.members)
+        members.add({{grouped(count), Ink::bold, true}, {printable(path)}});
+    return text + "\ntouched most:\n" + members.render(paint, 2);
+}
+
+std::string describe_ending(const Summary& summary, Painter paint) {
+    std::string text;
+    if (summary.watched_share)
+        text += fmt::format("watched {:.3g}% of the time; the counts are of that part alone\n",
+                            *summary.watched_share * 100);
+    for (const std::string& gap : summary.gaps)
+        text += paint(Ink::warning, "not exact: ") + printable(gap) + '\n';
+    if (summary.exit && (summary.exit->signal != 0 || summary.exit->code != 0))
+        text += "the command " + describe_exit(*summary.exit) + '\n';
+    return text;
+}
+
+std::string describe_progress(const Start& start, const Progress& now, const Progress& earlier, Painter paint,
+                              std::size_t width) {
+    constexpr std::size_t most_rows = 12;
+    const std::uint64_t since = std::max(earlier.time_ns, start.time_ns);
+    const auto rate = [&](std::uint64_t count, std::uint64_t before) {
+        if (now.time_ns <= since || count < before) return std::string();
+        const double per_second =
+            static_cast<double>(count - before) * 1e9 / static_cast<double>(now.time_ns - since);
+        return grouped(std::llround(per_second)) + "/s";
+    };
+    Table headline;
+    headline.add(
+        {{counted(now.hits, noun_for_hits(start)) + " so far", Ink::bold},
+         {rate(now.hits, earlier.hits)},
+         {now.lost == 0 ? "" : grouped(now.lost) + " lost", Ink::alarm},
+         {now.sites.size() > most_rows ? fmt::format("the top {} of {}", most_rows, now.sites.size()) : ""}});
+    Table table({"count", "rate", "watch", "thread", "function", "place", "last value"});
+    for (std::size_t i = 0; i < std::min(now.sites.size(), most_rows); ++i) {
+        const Site& site = now.sites[i];
+        const auto before = std::ranges::find_if(earlier.sites, [&](const Site& other) {
+            return other.watch == site.watch && other.tid == site.tid && other.count <= site.count &&
+                   (site.tid ||
+                    (other.frame.function == site.frame.function && other.frame.line == site.frame.line));
+        });
+        std::vector<Table::Cell> row{
+            {grouped(site.count), Ink::bold, true},
+            {rate(site.count, before == earlier.sites.end() ? 0 : before->count), Ink::plain, true}};
+        add_identity(row, start, site);
+        row.push_back({to_string(site.last_value), Ink::value});
+        table.add(std::move(row));
+    }
+    return headline.render(paint, 0, width) + table.render(paint, 2, width);
+}
+
+}  // namespace trapline::report

@@ -1,0 +1,26 @@
+// The parts of the text format that stand before and after the hits.
+#pragma once
+
+#include <string>
+
+#include "report/wording.hpp"
+
+namespace trapline::report {
+
+/// What is watched, and how.
+std::string describe_start(const Start& start, Painter paint);
+
+/// "write", "read" or "hit": what the hits of this run are called.
+std::string_view noun_for_hits(const Start& start);
+
+/// The count of hits, the ranked groups, and the members touched most.
+std::string describe_groups(const Start& start, const Summary& summary, Painter paint);
+
+/// Why the counts may be short, and how the command ended.
+std::string describe_ending(const Summary& summary, Painter paint);
+
+/// The table that is redrawn in place; `earlier` gives the rates. No line is longer than `width`.
+std::string describe_progress(const Start& start, const Progress& now, const Progress& earlier, Painter paint,
+                              std::size_t width);
+
+}  // namespace trapline::report
