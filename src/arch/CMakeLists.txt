@@ -9,6 +9,7 @@ trapline_part(arch
     x86/calls.cpp
     x86/registers.cpp
     x86/slots.cpp
+    x86/thread_state.cpp
     x86/update.cpp
     x86/values.cpp
     x86/vectors.cpp

@@ -1,0 +1,90 @@
+// What a tracer must know of the processor: a stopped thread's registers, system calls and breakpoints.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "arch/registers.hpp"
+#include "arch/slots.hpp"
+
+namespace trapline::arch {
+
+using CallArguments = std::array<std::uint64_t, 6>;
+
+/// The registers of a thread in a ptrace stop, in full, so that they can be changed and put back.
+class ThreadState {
+public:
+    /// Nothing if the thread has been killed meanwhile.
+    static std::optional<ThreadState> load(Tid thread) noexcept;
+    bool store(Tid thread) const noexcept;
+
+    Registers registers() const noexcept;
+    /// Changes the general registers and the flags.
+    void assign(const Registers& registers) noexcept;
+    /// Does it run code for the same processor mode as trapline?
+    bool is_native() const noexcept;
+
+    /// Goes back to the breakpoint instruction at `address`. A slot on that address has fired already, and
+    /// does not fire again.
+    void return_to_breakpoint(Address address) noexcept;
+
+    /// The system call that the thread is in or has just left, or -1.
+    long call_number() const noexcept;
+    std::int64_t call_result() const noexcept;
+    void set_call_result(std::int64_t result) noexcept;
+    void set_call_arguments(const CallArguments& arguments) noexcept;
+    /// At the entry of a call: makes it another. -1 is none at all.
+    void set_call_number(long number) noexcept;
+    /// Outside any call: makes the `system_call_instruction` at `address` come next, for `number`.
+    void aim_at_call(Address address, long number) noexcept;
+    /// Turns the state at the entry of a call into the state just before it.
+    void rewind_call() noexcept;
+
+private:
+    std::array<std::uint64_t, 27> words_{};
+};
+
+inline constexpr std::array system_call_instruction{std::byte{0x0f}, std::byte{0x05}};
+inline constexpr std::byte breakpoint_instruction{0xcc};
+
+/// Where the breakpoint instruction is that left a thread at `ip`.
+constexpr Address breakpoint_before(Address ip) noexcept {
+    return ip - sizeof breakpoint_instruction;
+}
+
+/// Is this the `si_code` of a SIGTRAP that a breakpoint instruction raised?
+bool is_breakpoint_code(int code) noexcept;
+
+/// Is this the `arch` that PTRACE_GET_SYSCALL_INFO gives for our own table of system calls?
+bool is_native_call(std::uint32_t audit_arch) noexcept;
+
+bool sets_thread_pointer(long number, const CallArguments& arguments) noexcept;
+
+/// For the calls that start a thread or process, other than clone3: their CLONE_ flags.
+std::optional<std::uint64_t> clone_flags(long number, const CallArguments& arguments) noexcept;
+
+/// Does this call fail with EINTR after a mere stop, though it is safe to make again?
+bool is_repeatable_wait(long number) noexcept;
+
+/// Changes a stopped thread's debug registers from `current` to `wanted`. Returns 0 or the errno.
+int write_slots(Tid thread, std::span<const Slot> current, std::span<const Slot> wanted) noexcept;
+
+/// A bit for each slot that raised the thread's latest debug trap.
+unsigned fired_slots(Tid thread) noexcept;
+
+/// Empty if they cannot be read. The result lies in `buffer`.
+VectorState read_vectors(Tid thread, std::vector<std::byte>& buffer);
+
+/// Are these two traps, whose code cannot be read, from one execution of a string instruction?
+bool continues_string_instruction(const Registers& earlier, const Registers& later) noexcept;
+
+/// Can a program have memory there?
+constexpr bool is_user_range(Range range) noexcept {
+    return range.begin < range.end && range.end <= (Address{1} << 47) - 4096;
+}
+
+}  // namespace trapline::arch

@@ -1,0 +1,194 @@
+#include "arch/thread_state.hpp"
+
+#include <asm/prctl.h>
+#include <elf.h>
+#include <linux/audit.h>
+#include <sched.h>
+#include <sys/ptrace.h>
+#include <sys/reg.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/user.h>
+
+#include <cerrno>
+#include <csignal>
+
+#include "arch/x86/numbers.hpp"
+
+namespace trapline::arch {
+namespace {
+
+/// The word of `user_regs_struct` for each general register, by DWARF number.
+constexpr std::array<int, Registers::count> word_of_register{RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8,
+                                                             R9,  R10, R11, R12, R13, R14, R15, RIP};
+constexpr std::array<int, 6> word_of_argument{RDI, RSI, RDX, R10, R8, R9};
+constexpr std::uint64_t long_mode_segment = 0x33;
+
+constexpr std::size_t status_register = 6;
+constexpr std::size_t control_register = 7;
+
+constexpr std::size_t debug_register_offset(std::size_t number) {
+    return offsetof(user, u_debugreg) + number * sizeof(long);
+}
+
+bool poke_debug_register(Tid thread, std::size_t number, std::uint64_t value) {
+    return ptrace(PTRACE_POKEUSER, thread.value, debug_register_offset(number), value) == 0;
+}
+
+std::uint64_t control_bits(std::span<const Slot> slots) {
+    std::uint64_t bits = 0;
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+        const std::uint64_t size = slots[i].range.size();
+        const std::uint64_t length = size == 8 ? 2 : size - 1;
+        const std::uint64_t condition = slots[i].access == Access::execute ? 0
+                                        : slots[i].access == Access::write ? 1
+                                                                           : 3;
+        bits |= (std::uint64_t{1} << (2 * i)) | ((condition | length << 2) << (16 + 4 * i));
+    }
+    return bits;
+}
+
+}  // namespace
+
+std::optional<ThreadState> ThreadState::load(Tid thread) noexcept {
+    ThreadState state;
+    static_assert(sizeof state.words_ == sizeof(user_regs_struct));
+    if (ptrace(PTRACE_GETREGS, thread.value, nullptr, state.words_.data()) != 0) return {};
+    return state;
+}
+
+bool ThreadState::store(Tid thread) const noexcept {
+    return ptrace(PTRACE_SETREGS, thread.value, nullptr, words_.data()) == 0;
+}
+
+Registers ThreadState::registers() const noexcept {
+    Registers registers = from_pt_regs(words_);
+    registers.thread_pointer = words_[FS_BASE];
+    return registers;
+}
+
+void ThreadState::assign(const Registers& registers) noexcept {
+    for (int i = 0; i < Registers::count; ++i) words_[word_of_register[i]] = registers.general[i];
+    words_[EFLAGS] = registers.flags;
+}
+
+bool ThreadState::is_native() const noexcept {
+    return words_[CS] == long_mode_segment;
+}
+
+void ThreadState::return_to_breakpoint(Address address) noexcept {
+    words_[RIP] = address;
+    words_[EFLAGS] |= x86::resume_flag;
+}
+
+long ThreadState::call_number() const noexcept {
+    return static_cast<long>(words_[ORIG_RAX]);
+}
+
+std::int64_t ThreadState::call_result() const noexcept {
+    return static_cast<std::int64_t>(words_[RAX]);
+}
+
+void ThreadState::set_call_result(std::int64_t result) noexcept {
+    words_[RAX] = result;
+}
+
+void ThreadState::set_call_arguments(const CallArguments& arguments) noexcept {
+    for (std::size_t i = 0; i < arguments.size(); ++i) words_[word_of_argument[i]] = arguments[i];
+}
+
+void ThreadState::set_call_number(long number) noexcept {
+    words_[ORIG_RAX] = number;
+}
+
+void ThreadState::aim_at_call(Address address, long number) noexcept {
+    words_[RIP] = address;
+    words_[RAX] = number;
+    words_[EFLAGS] |= x86::resume_flag;
+    set_call_number(-1);
+}
+
+void ThreadState::rewind_call() noexcept {
+    aim_at_call(words_[RIP] - system_call_instruction.size(), call_number());
+}
+
+bool is_breakpoint_code(int code) noexcept {
+    return code == SI_KERNEL;
+}
+
+bool is_native_call(std::uint32_t audit_arch) noexcept {
+    return audit_arch == AUDIT_ARCH_X86_64;
+}
+
+bool sets_thread_pointer(long number, const CallArguments& arguments) noexcept {
+    return number == SYS_arch_prctl && arguments[0] == ARCH_SET_FS;
+}
+
+std::optional<std::uint64_t> clone_flags(long number, const CallArguments& arguments) noexcept {
+    if (number == SYS_clone) return arguments[0];
+    if (number == SYS_vfork) return CLONE_VM | CLONE_VFORK;
+    if (number == SYS_fork) return 0;
+    return {};
+}
+
+bool is_repeatable_wait(long number) noexcept {
+    // The list is signal(7)'s: these, and the calls on a socket that has a timeout.
+    constexpr std::array<long, 20> waits{
+        SYS_epoll_wait, SYS_epoll_pwait,  SYS_epoll_pwait2,   SYS_rt_sigtimedwait, SYS_semop,
+        SYS_semtimedop, SYS_io_getevents, SYS_io_uring_enter, SYS_accept,          SYS_accept4,
+        SYS_connect,    SYS_read,         SYS_readv,          SYS_recvfrom,        SYS_recvmsg,
+        SYS_recvmmsg,   SYS_write,        SYS_writev,         SYS_sendto,          SYS_sendmsg};
+    return std::ranges::find(waits, number) != waits.end();
+}
+
+int write_slots(Tid thread, std::span<const Slot> current, std::span<const Slot> wanted) noexcept {
+    // The kernel checks a new address against the register's present length, and a register that is
+    // turned off keeps its length. So a slot first shrinks to one byte, which fits any address.
+    std::array<Slot, slot_count> shrunk{};
+    bool moves = false;
+    for (std::size_t i = 0; i < current.size(); ++i) {
+        shrunk[i] = current[i];
+        if (i < wanted.size() && wanted[i].range.begin == current[i].range.begin) continue;
+        shrunk[i].range.end = shrunk[i].range.begin + 1;
+        moves = true;
+    }
+    if (moves &&
+        !poke_debug_register(thread, control_register, control_bits(std::span(shrunk).first(current.size()))))
+        return errno;
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+        if (i < current.size() && wanted[i].range.begin == current[i].range.begin) continue;
+        if (poke_debug_register(thread, i, wanted[i].range.begin)) continue;
+        // An earlier tracer may have left the register with a length of its own.
+        constexpr std::uint64_t one_byte_writes = 0x1111'0000;
+        const std::uint64_t all_so_far = 0x55 & x86::low_bits(2 * i + 2);
+        if (errno != EINVAL || !poke_debug_register(thread, control_register, one_byte_writes | all_so_far) ||
+            !poke_debug_register(thread, i, wanted[i].range.begin))
+            return errno;
+    }
+    return poke_debug_register(thread, control_register, control_bits(wanted)) ? 0 : errno;
+}
+
+unsigned fired_slots(Tid thread) noexcept {
+    const long status =
+        ptrace(PTRACE_PEEKUSER, thread.value, debug_register_offset(status_register), nullptr);
+    return status == -1 ? 0 : static_cast<unsigned>(status & x86::low_bits(slot_count));
+}
+
+VectorState read_vectors(Tid thread, std::vector<std::byte>& buffer) {
+    constexpr std::size_t through_avx512 = 2688;
+    buffer.resize(through_avx512);
+    iovec area{buffer.data(), buffer.size()};
+    if (ptrace(PTRACE_GETREGSET, thread.value, NT_X86_XSTATE, &area) != 0) return {};
+    return std::span(buffer).first(area.iov_len);
+}
+
+bool continues_string_instruction(const Registers& earlier, const Registers& later) noexcept {
+    const auto left = [](const Registers& registers) { return registers.general[x86::rcx]; };
+    const std::uint64_t advance = later.general[x86::rdi] - earlier.general[x86::rdi];
+    const std::uint64_t steps = left(earlier) - left(later);
+    constexpr std::uint64_t longest_string_instruction = 3;
+    return later.ip() - earlier.ip() <= longest_string_instruction && left(later) < left(earlier) &&
+           (advance == steps || advance == steps * sizeof(long));
+}
+
+}  // namespace trapline::arch

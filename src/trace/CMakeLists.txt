@@ -1,0 +1,10 @@
+trapline_part(trace
+    breakpoints.cpp
+    classify.cpp
+    puppet.cpp
+    startup.cpp
+    ticker.cpp
+    tracee.cpp
+    tracer.cpp
+    traps.cpp
+)

@@ -1,0 +1,227 @@
+// From wait statuses to stops.
+#include <sched.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "os/clock.hpp"
+#include "os/proc.hpp"
+#include "trace/tracer.hpp"
+
+namespace trapline::trace {
+namespace {
+
+ExitStatus exit_status_of(int status) {
+    return WIFSIGNALED(status) ? ExitStatus{.signal = WTERMSIG(status)}
+                               : ExitStatus{.code = WEXITSTATUS(status)};
+}
+
+arch::Registers registers_of(const Thread& thread) {
+    const auto state = thread.tracee.state();
+    return state ? state->registers() : arch::Registers{};
+}
+
+std::optional<Address> fault_address(const siginfo_t& info) {
+    const bool is_fault = info.si_signo == SIGSEGV || info.si_signo == SIGBUS || info.si_signo == SIGILL ||
+                          info.si_signo == SIGFPE;
+    if (!is_fault || info.si_code <= 0 || info.si_code == SI_KERNEL) return {};
+    return reinterpret_cast<Address>(info.si_addr);
+}
+
+/// For a thread that is inside the call that has started another.
+std::uint64_t flags_of_birth(const Thread& parent) {
+    const auto state = parent.tracee.state();
+    if (!state) return 0;
+    const std::uint64_t first = arch::first_argument(state->registers());
+    std::uint64_t flags = 0;
+    if (state->call_number() == SYS_clone3)
+        parent.tracee.peek(first, std::as_writable_bytes(std::span(&flags, 1)));
+    return arch::clone_flags(state->call_number(), {first}).value_or(flags);
+}
+
+}  // namespace
+
+Stop& Tracer::report(const Thread& thread, Stop::Kind kind) {
+    return waiting_.emplace_back(
+        Stop{.kind = kind, .pid = thread.process->pid, .tid = thread.tracee.tid(), .time_ns = os::now_ns()});
+}
+
+void Tracer::classify(WaitStatus found) {
+    const int event = found.status >> 16;
+    if (WIFSTOPPED(found.status) && event == PTRACE_EVENT_EXEC) return on_exec(found.id);
+    Thread* thread = find(Tid(found.id));
+    if (thread != nullptr && !WIFSTOPPED(found.status)) {
+        report(*thread, Stop::Kind::ended);
+        remove(*std::exchange(thread, nullptr));
+    }
+    if (thread == nullptr) return classify_stranger(found);
+
+    const int signal = WSTOPSIG(found.status);
+    if (event == PTRACE_EVENT_STOP)
+        on_interrupt(*thread, signal);
+    else if (event == PTRACE_EVENT_EXIT)
+        on_exit(*thread);
+    else if (event != 0)
+        on_birth(*thread, event == PTRACE_EVENT_VFORK);
+    else if (signal == (SIGTRAP | 0x80))
+        on_call(*thread);
+    else
+        on_signal(*thread, signal);
+    if (thread->state == Thread::State::stopped) thread->interrupted = false;
+}
+
+void Tracer::classify_stranger(WaitStatus found) {
+    const bool stopped = WIFSTOPPED(found.status);
+    if (found.id == child_.value) {
+        waiting_.push_back({.kind = stopped ? Stop::Kind::suspended : Stop::Kind::child_ended,
+                            .pid = child_,
+                            .time_ns = os::now_ns(),
+                            .signal = stopped ? WSTOPSIG(found.status) : 0,
+                            .exit = exit_status_of(found.status)});
+        if (!stopped) child_ = Pid();
+    } else if (stopped && found.status >> 16 != PTRACE_EVENT_EXIT) {
+        unclaimed_[Tid(found.id)] = found.status;
+    } else {
+        // Killed before its creator could tell us of it.
+        unclaimed_.erase(Tid(found.id));
+        if (stopped) Tracee(Tid(found.id)).detach();
+    }
+}
+
+void Tracer::on_interrupt(Thread& thread, int signal) {
+    Process& process = *thread.process;
+    thread.group_stopped = signal != SIGTRAP;
+    if (std::exchange(process.suspended, thread.group_stopped) != thread.group_stopped &&
+        thread.group_stopped && process.pid == child_)
+        report(thread, Stop::Kind::suspended).signal = signal;
+    if (process.careful && thread.tracee.has_unreported_trap()) {
+        // Its mask is not its own now, and the signal would kill it if we let go.
+        thread.tracee.resume_until_call();
+        thread.state = Thread::State::running;
+        thread.interrupted = true;
+        return;
+    }
+    mark_stopped(thread, Thread::Place::interrupt);
+    thread.needs_signal_check = false;
+    if (!thread.group_stopped) thread.tracee.hide_interruption();
+    if (process.careful) thread.mask = thread.tracee.signal_mask().value_or(thread.mask);
+}
+
+void Tracer::on_call(Thread& thread) {
+    __ptrace_syscall_info info{};
+    ptrace(PTRACE_GET_SYSCALL_INFO, thread.tracee.tid().value, sizeof info, &info);
+    if (info.op == PTRACE_SYSCALL_INFO_ENTRY) {
+        mark_stopped(thread, Thread::Place::call_entry);
+        thread.call = SystemCall{};
+        if (arch::is_native_call(info.arch)) thread.call->number = static_cast<long>(info.entry.nr);
+        std::ranges::copy(info.entry.args, thread.call->arguments.begin());
+        // Our interrupt came too late to stop it, and would cut the call short: let it start afresh.
+        if (thread.interrupted) rewind_call(thread);
+        if (thread.state != Thread::State::stopped || !thread.call) return;
+        track_call(thread, true);
+        report(thread, Stop::Kind::call_entry).call = *thread.call;
+        return;
+    }
+    mark_stopped(thread, Thread::Place::call_exit);
+    if (info.exit.rval == -EINTR && thread.tracee.hide_interruption()) thread.needs_signal_check = true;
+    if (!thread.call) return;
+    thread.call->result = info.exit.rval;
+    track_call(thread, false);
+    report(thread, Stop::Kind::call_exit).call = *std::exchange(thread.call, {});
+}
+
+void Tracer::on_birth(Thread& parent, bool vfork) {
+    mark_stopped(parent, Thread::Place::inside_call);
+    const Tid tid(static_cast<int>(parent.tracee.event_message()));
+    const std::uint64_t flags = flags_of_birth(parent);
+    const std::shared_ptr<Process> elder = parent.process;
+    if (elder->careful) {
+        // From the end of its call it is of more use to us than from within.
+        parent.tracee.resume_until_call();
+        parent.state = Thread::State::in_kernel;
+        parent.interrupted = false;
+        parent.unstoppable = vfork;
+    }
+    if (tid.value == 0) return;
+
+    auto process = elder;
+    if ((flags & CLONE_THREAD) == 0) {
+        process = std::make_shared<Process>(*elder);
+        process->pid = tid.value;
+        if ((flags & CLONE_VM) == 0)
+            process->space =
+                std::make_shared<Space>(Space{elder->space->breakpoints, elder->space->call_instruction});
+        for (const int signal : trap_signals) {
+            SignalAction& action = *process->action(signal);
+            constexpr std::uint64_t clear_handlers = std::uint64_t{1} << 32;  // CLONE_CLEAR_SIGHAND
+            if ((flags & clear_handlers) != 0 && action.handler != SignalAction::ignore) action = {};
+            // It may have been copied between a sibling's trap and our repair.
+            const auto can_reset = [&](const Thread* sibling) {
+                return sibling != &parent &&
+                       (action.handler == SignalAction::ignore || (sibling->mask & mask_of(signal)) != 0);
+            };
+            if (action.handler != SignalAction::by_default &&
+                std::ranges::any_of(elder->space->threads, can_reset))
+                process->reset_actions |= mask_of(signal);
+        }
+    }
+    Thread& child = add(tid, process);
+    const auto early = unclaimed_.extract(tid);
+    const auto status = early ? std::optional(early.mapped()) : await(child);
+    if (!status) return;
+    classify({tid.value, *status});
+    if (child.state != Thread::State::stopped) return;
+    if (process->space != elder->space) process->space->breakpoints.reconcile(child.tracee);
+    Stop& stop = report(child, Stop::Kind::born);
+    stop.registers = registers_of(child);
+    stop.parent = elder->pid;
+    stop.creator = parent.tracee.tid();
+    stop.shares_memory = process->space == elder->space;
+}
+
+void Tracer::on_exec(Pid pid) {
+    // Whichever thread made the call has now the id of the process, and the others have gone.
+    const auto before = find(pid);
+    auto process = std::make_shared<Process>(Process{.pid = pid, .space = std::make_shared<Space>()});
+    process->careful = before && before->careful;
+    for (const Tid tid : threads(pid)) remove(*find(tid));
+    std::erase_if(waiting_,
+                  [&](const Stop& stop) { return stop.pid == pid && stop.kind != Stop::Kind::slots; });
+    Thread& thread = add(os::main_thread(pid), process);
+    mark_stopped(thread, Thread::Place::inside_call);
+    if (!run_to_call_stop(thread)) return;
+    if (process->careful) learn_signals(*process);
+    report(thread, Stop::Kind::exec).registers = registers_of(thread);
+}
+
+void Tracer::on_exit(Thread& thread) {
+    mark_stopped(thread, Thread::Place::exit);
+    thread.signal = 0;
+    thread.at_breakpoint = 0;
+    const int signal = exit_status_of(static_cast<int>(thread.tracee.event_message())).signal;
+    if (signal == 0 || signal != thread.last_signal.si_signo) return resume(thread);
+    Stop& stop = report(thread, Stop::Kind::crash);
+    stop.registers = registers_of(thread);
+    stop.signal = signal;
+    stop.address = fault_address(thread.last_signal);
+}
+
+void Tracer::on_signal(Thread& thread, int signal) {
+    mark_stopped(thread, Thread::Place::signal);
+    const siginfo_t previous = std::exchange(thread.last_signal, thread.tracee.signal_info());
+    thread.signal = signal;
+    if (signal == SIGTRAP && thread.process->careful && claim_trap(thread)) {
+        thread.last_signal = previous;
+        return;
+    }
+    // A traced thread is woken even for a signal that it ignores.
+    if (!thread.process->careful) thread.tracee.hide_interruption();
+    if (signal == SIGSEGV && thread.last_signal.si_code == SEGV_ACCERR && thread.process->careful) {
+        Stop& stop = report(thread, Stop::Kind::fault);
+        stop.registers = registers_of(thread);
+        stop.address = fault_address(thread.last_signal);
+    } else {
+        report(thread, Stop::Kind::signal).signal = signal;
+    }
+}
+
+}  // namespace trapline::trace

@@ -1,0 +1,104 @@
+// What the tracer keeps about its threads, their processes and their address spaces.
+#pragma once
+
+#include <sys/ptrace.h>
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "trace/breakpoints.hpp"
+#include "trace/stop.hpp"
+#include "trace/tracee.hpp"
+
+namespace trapline::trace {
+
+/// What we ask to be told of each thread.
+constexpr unsigned trace_options = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK |
+                                   PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT;
+
+struct Thread;
+
+struct Space {
+    Breakpoints breakpoints;
+    Address call_instruction = 0;  ///< One that we can send a thread to; 0 until it is needed.
+    std::vector<Thread*> threads;  ///< Of more than one process, after vfork.
+};
+
+/// As `rt_sigaction` takes it.
+struct SignalAction {
+    static constexpr Address by_default = 0;
+    static constexpr Address ignore = 1;
+
+    Address handler = by_default;
+    std::uint64_t flags = 0;
+    Address restorer = 0;
+    SignalMask mask = 0;
+};
+
+/// The signals that our traps and faults raise. If one is blocked or ignored at that moment, the kernel
+/// unblocks it and resets its handler before we hear of it, so we must know both beforehand.
+inline constexpr std::array trap_signals{SIGTRAP, SIGSEGV};
+
+struct Process {
+    Pid pid;
+    std::shared_ptr<Space> space;
+    bool careful = false;  ///< Every system call stops, and `actions` and each `Thread::mask` are known.
+    std::array<SignalAction, trap_signals.size()> actions;
+    SignalMask reset_actions = 0;  ///< Those that the kernel has reset, and that we have yet to put back.
+    bool suspended = false;
+
+    /// Null for a signal that is not among the `trap_signals`.
+    SignalAction* action(int signal) noexcept {
+        const auto* found = std::ranges::find(trap_signals, signal);
+        return found == trap_signals.end() ? nullptr : &actions[found - trap_signals.begin()];
+    }
+};
+
+struct Thread {
+    enum class State {
+        stopped,
+        running,
+        in_kernel,  ///< It will stop before it runs another instruction of its own.
+        listening,  ///< In a group stop; likewise.
+        gone,
+    };
+
+    enum class Place {
+        signal,     ///< Where the kernel delivers signals.
+        interrupt,  ///< The same, but for an interrupt or a group stop.
+        call_entry,
+        inside_call,
+        call_exit,
+        exit,
+    };
+
+    Tracee tracee;
+    std::shared_ptr<Process> process;
+    State state = State::running;
+    Place place = Place::interrupt;  ///< While it is stopped.
+    bool interrupted = false;        ///< We have asked it to stop, and it has not yet.
+    bool unstoppable = false;        ///< It is in a wait that no interrupt ends, as in vfork.
+    bool stepping = false;
+    bool group_stopped = false;
+    /// It must pass through the kernel's signal check, which restarts system calls, before it runs on.
+    bool needs_signal_check = false;
+
+    int signal = 0;  ///< To deliver when it resumes.
+    siginfo_t last_signal{};
+    SignalMask mask = 0;
+    std::optional<SystemCall> call;
+    SignalAction new_action;  ///< What its `rt_sigaction` in progress asks for.
+
+    std::vector<arch::Slot> slots;  ///< In its debug registers.
+    std::vector<arch::Slot> wanted_slots;
+    Address at_breakpoint = 0;  ///< The one that it has reported and has yet to pass.
+
+    Space& space() const noexcept { return *process->space; }
+    /// Can it be made to run a system call or an instruction for us?
+    bool is_usable() const noexcept {
+        return state == State::stopped && place != Place::inside_call && place != Place::exit;
+    }
+};
+
+}  // namespace trapline::trace

@@ -1,0 +1,232 @@
+// Having a stopped thread do something for us, and putting it back as it was.
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "os/proc.hpp"
+#include "trace/tracer.hpp"
+#include "trapline/error.hpp"
+#include "trapline/memory.hpp"
+
+namespace trapline::trace {
+namespace {
+
+/// Blocking one of these would have the kernel reset its handler if an instruction raised it.
+constexpr SignalMask synchronous_signals = mask_of(SIGTRAP) | mask_of(SIGSEGV) | mask_of(SIGBUS) |
+                                           mask_of(SIGILL) | mask_of(SIGFPE) | mask_of(SIGSYS);
+
+bool is_call_stop(int status) {
+    return WIFSTOPPED(status) && status >> 8 == (SIGTRAP | 0x80);
+}
+
+bool is_interrupt_stop(int status) {
+    return WIFSTOPPED(status) && status >> 16 == PTRACE_EVENT_STOP;
+}
+
+/// SIGSTOP is the one signal that we cannot hold back.
+bool is_sigstop(int status) {
+    return WIFSTOPPED(status) && status >> 8 == SIGSTOP;
+}
+
+bool is_call_instruction(const Thread& thread, Address address) {
+    auto found = arch::system_call_instruction;
+    return thread.tracee.peek(address, found) && found == arch::system_call_instruction;
+}
+
+Address find_call_instruction(Pid pid) {
+    auto mappings = os::mappings_of(pid);
+    std::erase_if(mappings, [](const os::Mapping& mapping) {
+        return mapping.protection != (PROT_READ | PROT_EXEC) || mapping.path.empty();
+    });
+    std::ranges::stable_partition(mappings,
+                                  [](const os::Mapping& mapping) { return mapping.path == "[vdso]"; });
+    try {
+        ProcessMemory memory(pid);
+        for (const os::Mapping& mapping : mappings) {
+            std::vector<std::byte> code(std::min<std::size_t>(mapping.range.size(), 4 << 20));
+            code.resize(memory.read_some(mapping.range.begin, code));
+            const auto found = std::ranges::search(code, arch::system_call_instruction);
+            if (!found.empty()) return mapping.range.begin + (found.begin() - code.begin());
+        }
+    } catch (const Error&) {
+        // It has gone.
+    }
+    return 0;
+}
+
+}  // namespace
+
+const Tracee* Tracer::stopped(Tid tid) {
+    const Thread* thread = find(tid);
+    return thread != nullptr && thread->state == Thread::State::stopped ? &thread->tracee : nullptr;
+}
+
+std::optional<int> Tracer::await(Thread& thread) {
+    for (const Tid tid = thread.tracee.tid();;) {
+        if (const auto found = ticker_.wait(tid.value)) return found->status;
+        // The death of a main thread is not reported while others live.
+        if (errno == ECHILD || !os::is_alive(tid)) break;
+    }
+    report(thread, Stop::Kind::ended);
+    remove(thread);
+    return {};
+}
+
+bool Tracer::run_to_call_stop(Thread& thread) {
+    for (int signal = std::exchange(thread.signal, 0);;) {
+        thread.tracee.resume_until_call(signal);
+        const auto status = await(thread);
+        if (!status) return false;
+        if (is_call_stop(*status)) {
+            thread.place = Thread::Place::call_exit;
+            return true;
+        }
+        signal = is_sigstop(*status) ? SIGSTOP : 0;
+        if (is_interrupt_stop(*status)) {
+            thread.group_stopped = WSTOPSIG(*status) != SIGTRAP;
+        } else if (signal == 0) {
+            classify({thread.tracee.tid().value, *status});
+            return false;
+        }
+    }
+}
+
+void Tracer::rewind_call(Thread& thread) {
+    auto state = thread.tracee.state();
+    const Tid tid = thread.tracee.tid();
+    // A seccomp filter would see the call that we skip as number -1, and might kill the thread for it.
+    if (!state || !thread.call || thread.call->number < 0 || os::status_field(tid, "Seccomp") != "0") return;
+    auto skipped = *state;
+    skipped.set_call_number(-1);
+    if (!skipped.store(tid) || !run_to_call_stop(thread)) return;
+    state->rewind_call();
+    state->store(tid);
+    thread.call.reset();
+}
+
+Address Tracer::call_instruction(Thread& thread) {
+    Address& address = thread.space().call_instruction;
+    if (!is_call_instruction(thread, address)) address = find_call_instruction(thread.process->pid);
+    return address;
+}
+
+std::optional<std::int64_t> Tracer::call(Tid tid, long number, const arch::CallArguments& arguments) {
+    Thread* thread = find(tid);
+    if (thread == nullptr || !thread->is_usable()) return {};
+    auto saved = thread->tracee.state();
+    const auto mask = thread->tracee.signal_mask();
+    if (!saved || !mask) return {};
+
+    const bool at_entry = thread->place == Thread::Place::call_entry;
+    auto state = *saved;
+    state.set_call_arguments(arguments);
+    if (at_entry) {
+        state.set_call_number(number);
+        saved->rewind_call();
+        thread->call.reset();
+    } else if (const Address instruction = call_instruction(*thread)) {
+        state.aim_at_call(instruction, number);
+    } else {
+        return {};
+    }
+    // A signal that it was about to get goes back into the queue, since it is blocked now.
+    std::erase_if(waiting_, [&](const Stop& stop) {
+        return stop.tid == tid && (stop.kind == Stop::Kind::call_entry || stop.kind == Stop::Kind::signal ||
+                                   stop.kind == Stop::Kind::fault);
+    });
+    // A fault needs no queueing: the instruction raises it again.
+    if (thread->signal == SIGSEGV && thread->last_signal.si_code == SEGV_ACCERR && thread->process->careful) {
+        thread->signal = 0;
+        undo_forced_signal(*thread, SIGSEGV);
+    }
+    thread->tracee.set_signal_mask(~SignalMask{0});
+    // Only a privileged tracer may do this; it keeps a sandbox from taking our call for the program's.
+    const bool unconfined = thread->tracee.set_options(trace_options | PTRACE_O_SUSPEND_SECCOMP);
+    const bool made =
+        state.store(tid) && (at_entry || run_to_call_stop(*thread)) && run_to_call_stop(*thread);
+    const auto after = made ? thread->tracee.state() : std::nullopt;
+
+    if (unconfined) thread->tracee.set_options(trace_options);
+    saved->store(tid);
+    thread->tracee.set_signal_mask(thread->process->careful && !at_entry ? thread->mask : *mask);
+    thread->needs_signal_check = saved->call_number() >= 0;
+    return after ? std::optional(after->call_result()) : std::nullopt;
+}
+
+std::optional<std::int64_t> Tracer::call_sigaction(Thread& thread, int signal, SignalAction& action,
+                                                   bool set) {
+    const auto state = thread.tracee.state();
+    if (!state) return {};
+    // Below the red zone if there is room; a thread at the end of a small stack lends us its top instead.
+    const Address sp = state->registers().sp() & ~Address{15};
+    const auto bytes = std::as_writable_bytes(std::span(&action, 1));
+    std::optional<std::int64_t> result;
+    for (const Address scratch : {sp - arch::red_zone_size - sizeof action, sp}) {
+        std::array<std::byte, sizeof action> lent{};
+        if (!thread.tracee.peek(scratch, lent) || (set && !thread.tracee.poke(scratch, bytes))) continue;
+        result = call(
+            thread.tracee.tid(), SYS_rt_sigaction,
+            {static_cast<std::uint64_t>(signal), set ? scratch : 0, set ? 0 : scratch, sizeof(SignalMask)});
+        if (!set && result == 0) thread.tracee.peek(scratch, bytes);
+        thread.tracee.poke(scratch, lent);
+        if (result != -EFAULT) break;
+    }
+    return result;
+}
+
+bool Tracer::step(Tid tid) {
+    Thread* thread = find(tid);
+    const auto state = thread != nullptr && thread->is_usable() ? thread->tracee.state() : std::nullopt;
+    if (!state) return false;
+    const Address ip = state->registers().ip();
+    const std::shared_ptr<Space> space = thread->process->space;
+    const Pid pid = thread->process->pid;
+    const bool lifted = space->breakpoints.is_set(ip);
+    if (lifted) space->breakpoints.remove(thread->tracee, ip);
+    thread->at_breakpoint = 0;
+    apply_slots(*thread);
+
+    // A system call may block, so it only gets as far as its entry.
+    const bool is_call = lifted && is_call_instruction(*thread, ip);
+    thread->tracee.set_signal_mask(thread->mask | ~synchronous_signals);
+    std::optional<int> status;
+    for (int signal = std::exchange(thread->signal, 0);; signal = is_sigstop(*status) ? SIGSTOP : 0) {
+        if (is_call)
+            thread->tracee.resume_until_call(signal);
+        else
+            thread->tracee.step(signal);
+        status = await(*thread);
+        if (!status || !(is_interrupt_stop(*status) || is_sigstop(*status))) break;
+        if (is_interrupt_stop(*status)) thread->group_stopped = WSTOPSIG(*status) != SIGTRAP;
+    }
+    bool done = false;
+    if (status) {
+        thread->tracee.set_signal_mask(thread->mask);
+        thread->stepping = true;
+        classify({tid.value, *status});
+        thread->stepping = false;
+        done = thread->is_usable() && (thread->signal == 0 || thread->signal == SIGTRAP);
+        // An unfinished string instruction, or one that has faulted, has still to pass the breakpoint.
+        const auto after = lifted ? thread->tracee.state() : std::nullopt;
+        if (after && after->registers().ip() == ip) thread->at_breakpoint = ip;
+    }
+    if (lifted) insert_breakpoint(pid, ip);
+    return done;
+}
+
+void Tracer::deliver(Tid tid) {
+    Thread* thread = find(tid);
+    if (thread == nullptr || !thread->is_usable() || thread->signal == 0) return;
+    if (SignalAction* action = thread->process->action(thread->signal)) {
+        const bool blocked = (thread->mask & mask_of(thread->signal)) != 0;
+        const bool was_forced =
+            thread->last_signal.si_code > 0 && (blocked || action->handler == SignalAction::ignore);
+        if (was_forced || (!blocked && (action->flags & SA_RESETHAND) != 0))
+            action->handler = SignalAction::by_default;
+    }
+    resume(*thread);
+    // A fatal signal may wait for the other threads to end, so any thread's news must be taken.
+    bring_to_stop(std::shared_ptr(thread->process->space), false);
+}
+
+}  // namespace trapline::trace

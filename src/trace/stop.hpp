@@ -1,0 +1,50 @@
+// What a tracer reports.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "arch/thread_state.hpp"
+#include "trapline/types.hpp"
+
+namespace trapline::trace {
+
+struct SystemCall {
+    long number = -1;
+    arch::CallArguments arguments{};
+    std::int64_t result = 0;  ///< At its exit: the value, or minus an errno.
+};
+
+struct Stop {
+    enum class Kind {
+        slots,        ///< The debug registers in `fired` have trapped.
+        breakpoint,   ///< The thread stands at our breakpoint at `address`.
+        fault,        ///< Page protection refused `address`. It becomes a SIGSEGV unless it is suppressed.
+        signal,       ///< The program is about to get `signal`.
+        call_entry,   ///< Of `call`; only while the tracer takes care.
+        call_exit,    ///< Likewise.
+        born,         ///< A new thread or process, before its first instruction.
+        exec,         ///< A new program, before its first instruction. It has no slots and no breakpoints.
+        crash,        ///< The process is dying of `signal`, which this thread took, at `address` if a fault.
+        ended,        ///< The thread has ended.
+        suspended,    ///< The adopted child has been stopped by `signal`.
+        child_ended,  ///< The adopted child has ended, with `exit`, and has been reaped.
+    };
+
+    Kind kind = Kind::ended;
+    Pid pid;
+    Tid tid;
+    std::uint64_t time_ns = 0;
+    arch::Registers registers;  ///< For `slots`, `breakpoint`, `fault`, `born`, `exec` and `crash`.
+    std::vector<arch::Slot> fired;
+    std::optional<Address> address;
+    int signal = 0;
+    SystemCall call;
+    Pid parent;                  ///< For `born`.
+    Tid creator;                 ///< For `born`.
+    bool shares_memory = false;  ///< For `born`: a thread, or a child of vfork.
+    ExitStatus exit;
+};
+
+}  // namespace trapline::trace

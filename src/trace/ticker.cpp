@@ -1,0 +1,91 @@
+#include "trace/ticker.hpp"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <mutex>
+
+#include "trapline/error.hpp"
+
+namespace trapline::trace {
+namespace {
+
+constexpr int tick_signal = SIGURG;
+constexpr int own_tracees = __WALL | __WNOTHREAD | WUNTRACED;
+
+/// Shared by all tickers, as a handler is.
+struct TickHandler {
+    std::mutex mutex;
+    int users = 0;
+    struct sigaction previous {};
+};
+
+TickHandler tick_handler;
+
+void on_tick(int number, siginfo_t* info, void* context) {
+    if (info->si_code == SI_TIMER && info->si_value.sival_ptr == &tick_handler) return;
+    const struct sigaction& previous = tick_handler.previous;
+    if (previous.sa_handler == SIG_DFL || previous.sa_handler == SIG_IGN) return;
+    if ((previous.sa_flags & SA_SIGINFO) != 0)
+        previous.sa_sigaction(number, info, context);
+    else
+        previous.sa_handler(number);
+}
+
+}  // namespace
+
+Ticker::Ticker() {
+    sigevent event{};
+    event.sigev_notify = SIGEV_THREAD_ID;
+    event.sigev_signo = tick_signal;
+    event.sigev_value.sival_ptr = &tick_handler;
+    event._sigev_un._tid = gettid();
+    if (timer_create(CLOCK_MONOTONIC, &event, &timer_) != 0)
+        throw Error::from_errno(errno, "cannot create a timer", "raise the limit on signals (ulimit -i)");
+    sigemptyset(&only_tick_);
+    sigaddset(&only_tick_, tick_signal);
+    pthread_sigmask(SIG_BLOCK, &only_tick_, &mask_before_);
+
+    const std::lock_guard lock(tick_handler.mutex);
+    if (tick_handler.users++ == 0) {
+        struct sigaction action {};
+        action.sa_sigaction = on_tick;
+        action.sa_flags = SA_SIGINFO;
+        sigaction(tick_signal, &action, &tick_handler.previous);
+    }
+    set_period(std::chrono::milliseconds(5));
+}
+
+Ticker::~Ticker() {
+    timer_delete(timer_);
+    // A tick that is still pending goes to our handler here, and not to the program's later.
+    pthread_sigmask(SIG_UNBLOCK, &only_tick_, nullptr);
+    if (sigismember(&mask_before_, tick_signal) != 0) pthread_sigmask(SIG_BLOCK, &only_tick_, nullptr);
+    const std::lock_guard lock(tick_handler.mutex);
+    if (--tick_handler.users == 0) sigaction(tick_signal, &tick_handler.previous, nullptr);
+}
+
+void Ticker::set_period(std::chrono::nanoseconds period) noexcept {
+    const timespec every{period.count() / 1'000'000'000, period.count() % 1'000'000'000};
+    const itimerspec setting{every, every};
+    timer_settime(timer_, 0, &setting, nullptr);
+}
+
+std::optional<WaitStatus> Ticker::wait(int id) noexcept {
+    WaitStatus found;
+    pthread_sigmask(SIG_UNBLOCK, &only_tick_, nullptr);
+    found.id = waitpid(id, &found.status, own_tracees);
+    const int error_number = errno;
+    pthread_sigmask(SIG_BLOCK, &only_tick_, nullptr);
+    errno = error_number;
+    return found.id > 0 ? std::optional(found) : std::nullopt;
+}
+
+std::optional<WaitStatus> Ticker::poll() noexcept {
+    WaitStatus found;
+    found.id = waitpid(-1, &found.status, own_tracees | WNOHANG);
+    return found.id > 0 ? std::optional(found) : std::nullopt;
+}
+
+}  // namespace trapline::trace

@@ -1,0 +1,152 @@
+// Tracing whole processes, and leaving them as they would have been alone.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "trace/family.hpp"
+#include "trace/stop.hpp"
+#include "trace/ticker.hpp"
+
+namespace trapline::trace {
+
+/// Traces processes with all their threads and children. It lives on one thread, and reaps that thread's
+/// children. A thread that has stopped stays so until `next` has reported every stop before it; signals,
+/// job control and interrupted system calls are passed through.
+///
+/// A call about a process or thread that has gone does nothing.
+class Tracer {
+public:
+    Tracer() = default;
+    Tracer(const Tracer&) = delete;
+    /// Detaches from everything.
+    ~Tracer();
+
+    // Coming and going (tracer.cpp)
+
+    /// Returns with every thread stopped. Throws `Error` if there is no such process or it is refused.
+    void attach(Pid pid);
+
+    /// Reports when `child` is suspended or ends, whether it is traced or not.
+    void adopt(Pid child) noexcept { child_ = child; }
+
+    /// Removes slots and breakpoints and lets go, also of any process that shares its memory. Stops that
+    /// have not been reported are dropped. With `leave_stopped`, it stays stopped as by SIGSTOP.
+    void detach(Pid pid, bool leave_stopped = false);
+
+    bool traces(Pid pid) const noexcept { return processes_.contains(pid); }
+    std::vector<Pid> processes() const;
+    std::vector<Tid> threads(Pid pid) const;
+    /// The processes that use the memory of `pid`, itself included.
+    std::vector<Pid> sharers(Pid pid) const;
+
+    // Running and stopping (tracer.cpp)
+
+    /// The next stop. If none is waiting, resumes the threads and waits until the next tick at most; with
+    /// nothing traced it does not wait.
+    std::optional<Stop> next();
+
+    /// A stop that is waiting already, of that kind if one is given. Resumes nothing.
+    std::optional<Stop> next_waiting(std::optional<Stop::Kind> kind = {});
+
+    void set_tick(std::chrono::nanoseconds period) noexcept { ticker_.set_period(period); }
+
+    /// Until threads are next resumed, none that uses this memory runs an instruction of its own. System
+    /// calls go on undisturbed. Returns whether any thread was running.
+    bool hold(Pid pid);
+
+    /// Stops those in system calls too, as far as they can be stopped.
+    void stop_all(Pid pid);
+
+    /// A stopped thread that `call` can use; stops one if need be.
+    std::optional<Tid> borrow(Pid pid);
+
+    // Traps (traps.cpp). They need `take_care` first.
+
+    /// From now on stops at every system call, to keep track of the signal masks and handlers that a trap
+    /// can destroy. The process must be stopped.
+    void take_care(Pid pid);
+
+    /// Takes effect before the thread's next instruction. Throws `Error` if its registers are in use.
+    void set_slots(Tid tid, std::span<const arch::Slot> slots);
+
+    /// Returns false if there is no code at `address`.
+    bool insert_breakpoint(Pid pid, Address address);
+    void remove_breakpoint(Pid pid, Address address);
+
+    /// The `fault` at which the thread stands is ours: the program never learns of it.
+    void suppress(Tid tid);
+
+    // Acting through a stopped thread (puppet.cpp)
+
+    /// Null unless the thread is stopped.
+    const Tracee* stopped(Tid tid);
+
+    /// Has it make a system call, and returns the result or minus the errno; nothing if it has gone. If it
+    /// stood at a `call_entry`, or was about to get a `signal`, that stop will come again.
+    std::optional<std::int64_t> call(Tid tid, long number, const arch::CallArguments& arguments = {});
+
+    /// Has it run one instruction, with asynchronous signals held back; hold the others first. Returns
+    /// false if it faulted or ended instead. That, and any slot that fires, is reported as usual.
+    bool step(Tid tid);
+
+    /// Has it take the `signal` that it stands at, and stops it again before its next instruction.
+    void deliver(Tid tid);
+
+private:
+    // tracer.cpp
+    Thread* find(Tid tid);
+    std::shared_ptr<Process> find(Pid pid) const;
+    Thread& add(Tid tid, const std::shared_ptr<Process>& process);
+    void remove(Thread& thread);
+    void mark_stopped(Thread& thread, Thread::Place place);
+    bool collect(bool wait);
+    bool bring_to_stop(const std::shared_ptr<Space>& space, bool in_kernel_too);
+    Thread* usable_thread(const Process& process, bool or_sharer);
+    void resume_all();
+    void resume(Thread& thread);
+    void release(Thread& thread);
+
+    // classify.cpp: from wait statuses to stops
+    Stop& report(const Thread& thread, Stop::Kind kind);
+    void classify(WaitStatus found);
+    void classify_stranger(WaitStatus found);
+    void on_interrupt(Thread& thread, int signal);
+    void on_call(Thread& thread);
+    void on_birth(Thread& parent, bool vfork);
+    void on_exec(Pid pid);
+    void on_exit(Thread& thread);
+    void on_signal(Thread& thread, int signal);
+
+    // traps.cpp
+    void learn_signals(Process& process);
+    void track_call(Thread& thread, bool entry);
+    bool claim_trap(Thread& thread);
+    void undo_forced_signal(Thread& thread, int signal);
+    void restore_actions(Process& process);
+    void apply_slots(Thread& thread);
+
+    // puppet.cpp
+    std::optional<int> await(Thread& thread);
+    bool run_to_call_stop(Thread& thread);
+    void rewind_call(Thread& thread);
+    Address call_instruction(Thread& thread);
+    std::optional<std::int64_t> call_sigaction(Thread& thread, int signal, SignalAction& action, bool set);
+
+    Ticker ticker_;
+    std::map<Tid, std::unique_ptr<Thread>> threads_;
+    std::map<Pid, std::shared_ptr<Process>> processes_;
+    /// Threads that have gone, kept until no caller can hold a reference.
+    std::vector<std::unique_ptr<Thread>> departed_;
+    std::vector<Thread*> stopped_;
+    /// First stops of new threads, which can come before their creators' news of them.
+    std::map<Tid, int> unclaimed_;
+    std::deque<Stop> waiting_;
+    Pid child_;
+};
+
+}  // namespace trapline::trace

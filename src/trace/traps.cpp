@@ -1,0 +1,173 @@
+// Slots and breakpoints, and undoing what their signals do to the program.
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "base/text.hpp"
+#include "os/proc.hpp"
+#include "trace/tracer.hpp"
+#include "trapline/error.hpp"
+
+namespace trapline::trace {
+namespace {
+
+SignalMask status_mask(Tid tid, std::string_view key) {
+    return parse_unsigned(os::status_field(tid, key).value_or(""), 16).value_or(0);
+}
+
+}  // namespace
+
+void Tracer::take_care(Pid pid) {
+    const auto process = find(pid);
+    if (!process || std::exchange(process->careful, true)) return;
+    // One that stands inside a call could not make another for us.
+    for (const Tid tid : threads(pid)) {
+        Thread& thread = *find(tid);
+        if (thread.state != Thread::State::stopped || thread.place != Thread::Place::inside_call) continue;
+        thread.mask = thread.tracee.signal_mask().value_or(0);
+        resume(thread);
+    }
+    stop_all(pid);
+    learn_signals(*process);
+}
+
+void Tracer::learn_signals(Process& process) {
+    const auto tids = threads(process.pid);
+    if (tids.empty()) return;
+    for (const Tid tid : tids) {
+        Thread& thread = *find(tid);
+        const auto mask = thread.tracee.signal_mask();
+        thread.mask = mask ? *mask : status_mask(tid, "SigBlk");
+    }
+    const SignalMask ignored = status_mask(tids.front(), "SigIgn");
+    const SignalMask caught = status_mask(tids.front(), "SigCgt");
+    for (const int signal : trap_signals) {
+        SignalAction& action = *process.action(signal) = {};
+        if ((ignored & mask_of(signal)) != 0) action.handler = SignalAction::ignore;
+        if ((caught & mask_of(signal)) == 0) continue;
+        Thread* thread = usable_thread(process, false);
+        if ((thread == nullptr || call_sigaction(*thread, signal, action, false) != 0) && traces(process.pid))
+            throw Error(Error::Kind::system,
+                        fmt::format("cannot read the signal handlers of process {}", process.pid.value),
+                        "it may be stuck in the kernel; try again, or use --engine bpf or perf");
+    }
+}
+
+void Tracer::track_call(Thread& thread, bool entry) {
+    const SystemCall& call = *thread.call;
+    const auto& arguments = call.arguments;
+    if (call.number == SYS_rt_sigaction && arguments[1] != 0) {
+        SignalAction* action = thread.process->action(static_cast<int>(arguments[0]));
+        if (action == nullptr) return;
+        if (entry)
+            thread.tracee.peek(arguments[1], std::as_writable_bytes(std::span(&thread.new_action, 1)));
+        else if (call.result == 0)
+            *action = thread.new_action;
+    }
+    if (entry) return;
+    if (call.number == SYS_rt_sigprocmask || call.number == SYS_rt_sigreturn)
+        thread.mask = thread.tracee.signal_mask().value_or(thread.mask);
+    const bool replaces = call.number == SYS_mmap && (arguments[3] & MAP_FIXED) != 0;
+    if ((call.number == SYS_munmap || replaces) && call.result >= 0)
+        thread.space().breakpoints.forget({arguments[0], arguments[0] + arguments[1]});
+}
+
+void Tracer::set_slots(Tid tid, std::span<const arch::Slot> slots) {
+    Thread* thread = find(tid);
+    if (thread == nullptr || std::ranges::equal(thread->wanted_slots, slots)) return;
+    thread->wanted_slots.assign(slots.begin(), slots.end());
+    if (thread->state == Thread::State::running) hold(thread->process->pid);
+    if (thread->state == Thread::State::stopped) apply_slots(*thread);
+}
+
+void Tracer::apply_slots(Thread& thread) {
+    if (thread.slots == thread.wanted_slots) return;
+    const Tid tid = thread.tracee.tid();
+    const int error_number = arch::write_slots(tid, thread.slots, thread.wanted_slots);
+    thread.slots = thread.wanted_slots;
+    if (error_number == 0 || error_number == ESRCH || thread.slots.empty()) return;
+    arch::write_slots(tid, {}, {});
+    thread.slots.clear();
+    thread.wanted_slots.clear();
+    if (error_number == ENOSPC)
+        throw Error(
+            Error::Kind::exhausted,
+            fmt::format("too few debug registers are free in thread {}: others are in use", tid.value),
+            "end the debugger or the other watch that holds them, or watch fewer bytes", ENOSPC);
+    throw Error::from_errno(error_number,
+                            fmt::format("cannot set the debug registers of thread {}", tid.value));
+}
+
+bool Tracer::insert_breakpoint(Pid pid, Address address) {
+    const auto tid = borrow(pid);
+    return tid && find(*tid)->space().breakpoints.insert(Tracee(*tid), address);
+}
+
+void Tracer::remove_breakpoint(Pid pid, Address address) {
+    if (const auto tid = borrow(pid)) find(*tid)->space().breakpoints.remove(Tracee(*tid), address);
+}
+
+bool Tracer::claim_trap(Thread& thread) {
+    auto state = thread.tracee.state();
+    if (!state) return false;
+    const int code = thread.last_signal.si_code;
+    // A SIGTRAP that was sent while blocked absorbs ours, and comes out because ours has unblocked it.
+    const bool merged = code <= 0 && (thread.mask & mask_of(SIGTRAP)) != 0 && state->call_number() < 0;
+    const Address site = arch::breakpoint_before(state->registers().ip());
+    const Breakpoints& breakpoints = thread.space().breakpoints;
+
+    if ((arch::is_breakpoint_code(code) || merged) && breakpoints.explains(site)) {
+        state->return_to_breakpoint(site);
+        state->store(thread.tracee.tid());
+        if (breakpoints.is_set(site)) {
+            thread.at_breakpoint = site;
+            Stop& stop = report(thread, Stop::Kind::breakpoint);
+            stop.registers = state->registers();
+            stop.address = site;
+        }
+    } else if (code == TRAP_HWBKPT || code == TRAP_TRACE || merged) {
+        const unsigned fired = thread.slots.empty() ? 0 : arch::fired_slots(thread.tracee.tid());
+        if (fired != 0) {
+            Stop& stop = report(thread, Stop::Kind::slots);
+            stop.registers = state->registers();
+            for (std::size_t i = 0; i < thread.slots.size(); ++i)
+                if ((fired >> i & 1) != 0) stop.fired.push_back(thread.slots[i]);
+        }
+        // A program that steps itself still gets its signal.
+        if (code == TRAP_TRACE && !thread.stepping) return false;
+    } else {
+        return false;
+    }
+    // The kernel queues a signal again if it is blocked by the time we pass it on.
+    if (!merged) thread.signal = 0;
+    undo_forced_signal(thread, SIGTRAP);
+    return true;
+}
+
+void Tracer::suppress(Tid tid) {
+    Thread* thread = find(tid);
+    if (thread == nullptr || thread->state != Thread::State::stopped) return;
+    thread->signal = 0;
+    thread->last_signal = {};
+    undo_forced_signal(*thread, SIGSEGV);
+}
+
+void Tracer::undo_forced_signal(Thread& thread, int signal) {
+    const bool blocked = (thread.mask & mask_of(signal)) != 0;
+    const Address handler = thread.process->action(signal)->handler;
+    if (blocked) thread.tracee.set_signal_mask(thread.mask);
+    if (handler == SignalAction::ignore || (blocked && handler != SignalAction::by_default))
+        thread.process->reset_actions |= mask_of(signal);
+}
+
+void Tracer::restore_actions(Process& process) {
+    // The threads are held: ignoring a signal again would discard their unreported traps.
+    for (const int signal : trap_signals) {
+        if ((process.reset_actions & mask_of(signal)) == 0) continue;
+        Thread* thread = usable_thread(process, false);
+        if (thread != nullptr) call_sigaction(*thread, signal, *process.action(signal), true);
+    }
+    process.reset_actions = 0;
+}
+
+}  // namespace trapline::trace
