@@ -73,7 +73,6 @@ Merger::Merger(std::vector<Input> inputs)
 Merger::~Merger() {
     stopping_ = true;
     eventfd_write(stop_.get(), 1);
-    thread_.join();
 }
 
 void Merger::advance(Source& source) {

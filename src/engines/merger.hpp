@@ -78,7 +78,7 @@ private:
     os::Descriptor poller_;
     os::Descriptor stop_;
     os::Descriptor alarm_;
-    std::thread thread_;
+    std::jthread thread_;  ///< Last, so that it is joined first.
 };
 
 }  // namespace trapline::engines

@@ -11,7 +11,7 @@ namespace trapline::engines {
 
 /// Starts a thread with every signal blocked, so that the program's signals reach its own threads.
 template <class Function>
-std::thread start_quiet_thread(Function function) {
+std::jthread start_quiet_thread(Function function) {
     struct Blocked {
         sigset_t before{};
         Blocked() {
@@ -22,7 +22,7 @@ std::thread start_quiet_thread(Function function) {
         ~Blocked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
     } const blocked;
     try {
-        return std::thread(std::move(function));
+        return std::jthread(std::move(function));
     } catch (const std::system_error& error) {
         throw Error::from_errno(error.code().value(), "starting a thread", "raise the limit: ulimit -u");
     }

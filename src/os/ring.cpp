@@ -64,15 +64,22 @@ double BpfRing::fill() const noexcept {
 }
 
 std::span<const std::uint64_t> BpfRing::front() noexcept {
-    if (head_ == tail_) head_ = __atomic_load_n(producer_.as<std::uint64_t>(), __ATOMIC_ACQUIRE);
-    if (head_ == tail_) return {};
-    const std::byte* record = data_ + (tail_ & (size_ - 1));
-    const auto* header = reinterpret_cast<const std::uint32_t*>(record);
-    // Finished records may stand behind one that another CPU is still writing, so stopping here would
-    // put them out of order with other rings. That writer cannot be preempted.
-    std::uint32_t length = 0;
-    while (((length = __atomic_load_n(header, __ATOMIC_ACQUIRE)) & BPF_RINGBUF_BUSY_BIT) != 0) sched_yield();
-    return {reinterpret_cast<const std::uint64_t*>(record + BPF_RINGBUF_HDR_SZ), length / 8};
+    for (;;) {
+        if (head_ == tail_) head_ = __atomic_load_n(producer_.as<std::uint64_t>(), __ATOMIC_ACQUIRE);
+        if (head_ == tail_) return {};
+        const std::byte* at = data_ + (tail_ & (size_ - 1));
+        const auto header = __atomic_load_n(reinterpret_cast<const std::uint32_t*>(at), __ATOMIC_ACQUIRE);
+        if ((header & BPF_RINGBUF_BUSY_BIT) != 0) {
+            // Finished records may stand behind this one, so stopping here would put them out of order
+            // with other rings. Its writer cannot be preempted.
+            sched_yield();
+            continue;
+        }
+        const std::span record(reinterpret_cast<const std::uint64_t*>(at + BPF_RINGBUF_HDR_SZ),
+                               (header & ~BPF_RINGBUF_DISCARD_BIT) / 8);
+        if ((header & BPF_RINGBUF_DISCARD_BIT) == 0) return record;
+        pop(record);
+    }
 }
 
 void BpfRing::pop(std::span<const std::uint64_t> record) noexcept {

@@ -60,7 +60,7 @@ private:
     std::uint64_t tail_ = 0;
 };
 
-/// A BPF ring buffer whose records are whole 64-bit words, and never discarded.
+/// A BPF ring buffer whose records are whole 64-bit words.
 class BpfRing {
 public:
     BpfRing(int map_fd, std::size_t size);

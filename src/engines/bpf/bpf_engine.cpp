@@ -2,11 +2,13 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <future>
 
 #include "engines/bpf/filters.hpp"
+#include "engines/bpf/kernel_layout.hpp"
 #include "engines/bpf/program.hpp"
+#include "engines/quiet_thread.hpp"
 #include "engines/ring_engine.hpp"
-#include "os/clock.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::engines {
@@ -29,7 +31,7 @@ public:
         if (words.empty()) return read_loss(record);
         TraplineTrap trap;
         std::memcpy(&trap, words.data(), offsetof(TraplineTrap, slot));
-        const auto stack = words.last(trap.stack_size / 8);
+        const auto stack = words.subspan(trap.stack_offset / 8, trap.stack_size / 8);
         record.time_ns = time_ns_ = trap.time_ns;
         record.lost = lost_ = std::max<std::uint64_t>(lost_, trap.dropped);
         record.thread = trap.tid;
@@ -76,6 +78,13 @@ bool may_trap_in_kernel(const Settings& settings) {
     }
 }
 
+BpfProgram with_layout(std::future<BpfProgram> loading) {
+    const TraplineLayout layout = read_kernel_layout();
+    BpfProgram program = loading.get();
+    program.control().layout = layout;
+    return program;
+}
+
 arch::Registers registers_from(std::span<const std::uint64_t> words, std::size_t offset) noexcept {
     return arch::from_pt_regs(words.subspan(offset / 8, trapline_pt_regs_words));
 }
@@ -92,11 +101,11 @@ KernelState kernel_state_from(std::span<const std::uint64_t> part, bool has_code
 
 class BpfEngine final : public RingEngine {
 public:
-    BpfEngine(BpfProgram program, const Settings& settings)
-        : program_(std::move(program)),
+    BpfEngine(std::future<BpfProgram> loading, const Settings& settings)
+        : sees_kernel_(may_trap_in_kernel(settings)),
+          program_(with_layout(std::move(loading))),
           control_(program_.control()),
-          filters_(control_),
-          sees_kernel_(may_trap_in_kernel(settings)) {}
+          filters_(control_) {}
 
     ~BpfEngine() override { stop(); }
 
@@ -192,10 +201,10 @@ private:
         return true;
     }
 
+    bool sees_kernel_;
     BpfProgram program_;
     TraplineControl& control_;
     BpfFilters filters_;
-    bool sees_kernel_;
     bool counts_own_reads_ = false;
     std::optional<Pid> ended_;
     std::vector<Captured> extras_;
@@ -204,7 +213,12 @@ private:
 }  // namespace
 
 std::unique_ptr<Engine> open_bpf(const Settings& settings) {
-    auto engine = std::make_unique<BpfEngine>(BpfProgram(bpf_ring_size(settings)), settings);
+    BpfProgram::check_permission();
+    // Loading takes milliseconds. So do reading the kernel's types and a machine's first perf event.
+    std::packaged_task<BpfProgram()> load([size = bpf_ring_size(settings)] { return BpfProgram(size); });
+    std::future<BpfProgram> loading = load.get_future();
+    const std::jthread loader = start_quiet_thread(std::move(load));
+    auto engine = std::make_unique<BpfEngine>(std::move(loading), settings);
     engine->open(settings);
     return engine;
 }

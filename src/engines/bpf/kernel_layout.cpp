@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cstring>
 #include <optional>
 #include <string>
@@ -25,7 +26,7 @@ Error no_kernel_types(const std::string& why) {
             "use --engine perf, or a kernel with CONFIG_DEBUG_INFO_BTF"};
 }
 
-/// The types of a BTF file, indexed only as far as they are asked for.
+/// The structures and unions of a BTF file.
 class KernelTypes {
 public:
     explicit KernelTypes(std::string_view file) {
@@ -35,20 +36,25 @@ public:
             return file.substr(std::min(header.hdr_len + offset, file.size()), size);
         };
         if (header.magic != BTF_MAGIC) throw no_kernel_types("is not BTF");
-        unread_ = section(header.type_off, header.type_len);
         names_ = section(header.str_off, header.str_len);
+        index(section(header.type_off, header.type_len));
     }
 
-    std::uint32_t offset_of(std::string_view structure, std::string_view member) {
-        for (std::uint32_t id = 1; const btf_type* found = type(id); ++id) {
-            if (BTF_INFO_KIND(found->info) != BTF_KIND_STRUCT || !is_named(found->name_off, structure))
-                continue;
-            if (const auto offset = offset_in(*found, member)) return *offset;
+    std::uint32_t offset_of(std::string_view structure, std::string_view member) const {
+        for (const Aggregate& each : aggregates_) {
+            if (!is_named(each.name, structure)) continue;
+            if (const auto offset = offset_in(*each.type, member)) return *offset;
         }
         throw no_kernel_types(fmt::format("does not describe {}::{}", structure, member));
     }
 
 private:
+    struct Aggregate {
+        std::uint32_t id;
+        std::uint32_t name;
+        const btf_type* type;
+    };
+
     bool is_named(std::size_t offset, std::string_view name) const noexcept {
         return offset + name.size() < names_.size() && names_[offset + name.size()] == '\0' &&
                names_.substr(offset, name.size()) == name;
@@ -77,38 +83,37 @@ private:
         }
     }
 
-    const btf_type* type(std::uint32_t id) {
-        while (types_.size() <= id && unread_.size() >= sizeof(btf_type)) {
-            const auto* next = reinterpret_cast<const btf_type*>(unread_.data());
-            const auto size = size_after(*next);
-            if (!size || sizeof *next + *size > unread_.size()) return nullptr;
-            types_.push_back(next);
-            unread_.remove_prefix(sizeof *next + *size);
+    void index(std::string_view unread) {
+        for (std::uint32_t id = 1; unread.size() >= sizeof(btf_type); ++id) {
+            const auto* type = reinterpret_cast<const btf_type*>(unread.data());
+            const auto size = size_after(*type);
+            if (!size || sizeof *type + *size > unread.size()) return;
+            const auto kind = BTF_INFO_KIND(type->info);
+            if (kind == BTF_KIND_STRUCT || kind == BTF_KIND_UNION)
+                aggregates_.push_back({id, type->name_off, type});
+            unread.remove_prefix(sizeof *type + *size);
         }
-        return id < types_.size() ? types_[id] : nullptr;
     }
 
-    std::optional<std::uint32_t> offset_in(const btf_type& outer, std::string_view name) {
-        const auto kind = BTF_INFO_KIND(outer.info);
-        if (kind != BTF_KIND_STRUCT && kind != BTF_KIND_UNION) return {};
+    std::optional<std::uint32_t> offset_in(const btf_type& outer, std::string_view name) const {
         const std::span members(reinterpret_cast<const btf_member*>(&outer + 1), BTF_INFO_VLEN(outer.info));
         for (const btf_member& member : members) {
             const std::uint32_t offset = BTF_MEMBER_BIT_OFFSET(member.offset) / 8;
             if (is_named(member.name_off, name)) return offset;
-            if (const btf_type* anonymous = member.name_off == 0 ? type(member.type) : nullptr) {
-                if (const auto within = offset_in(*anonymous, name)) return offset + *within;
-            }
+            if (member.name_off != 0) continue;
+            const auto inner = std::ranges::lower_bound(aggregates_, member.type, {}, &Aggregate::id);
+            if (inner == aggregates_.end() || inner->id != member.type) continue;
+            if (const auto within = offset_in(*inner->type, name)) return offset + *within;
         }
         return {};
     }
 
-    std::string_view unread_;
     std::string_view names_;
-    std::vector<const btf_type*> types_{nullptr};
+    std::vector<Aggregate> aggregates_;  ///< By id.
 };
 
 TraplineLayout layout_from(std::string_view file) {
-    KernelTypes types(file);
+    const KernelTypes types(file);
     return {.task_mm = types.offset_of("task_struct", "mm"),
             .task_thread_pid = types.offset_of("task_struct", "thread_pid"),
             .task_group_leader = types.offset_of("task_struct", "group_leader"),

@@ -4,11 +4,12 @@
 #include <bpf/libbpf.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <mutex>
 
-#include "engines/bpf/kernel_layout.hpp"
 #include "os/permissions.hpp"
 #include "trapline/error.hpp"
 
@@ -54,6 +55,16 @@ int map_fd(const bpf_object* object, const char* name) noexcept {
 
 }  // namespace
 
+void BpfProgram::check_permission() {
+    const ContainedLibbpf contained;
+    const std::array<bpf_insn, 2> nothing{
+        {{.code = BPF_ALU64 | BPF_MOV | BPF_K}, {.code = BPF_JMP | BPF_EXIT}}};
+    const int fd =
+        bpf_prog_load(BPF_PROG_TYPE_PERF_EVENT, nullptr, "", nothing.data(), nothing.size(), nullptr);
+    if (fd < 0) throw load_failure(-fd);
+    close(fd);
+}
+
 BpfProgram::Object BpfProgram::load(std::size_t ring_size) {
     const ContainedLibbpf contained;
     const auto file = bpf_object_file();
@@ -77,7 +88,6 @@ BpfProgram::BpfProgram(std::size_t ring_size)
     : object_(load(ring_size)),
       control_(map_fd(object_.get(), ".bss"), sizeof(TraplineControl), PROT_READ | PROT_WRITE, MAP_SHARED) {
     control().ring_size = ring_size;
-    control().layout = read_kernel_layout();
 }
 
 int BpfProgram::fd() const noexcept {

@@ -21,6 +21,9 @@ public:
     /// `ring_size` is a power of two, of at least a page. Throws `Error` if the kernel refuses.
     explicit BpfProgram(std::size_t ring_size);
 
+    /// Throws at once what loading would throw for want of permission.
+    static void check_permission();
+
     int fd() const noexcept;
     int ring_fd() const noexcept;
 

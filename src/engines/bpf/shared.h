@@ -86,13 +86,14 @@ enum {
 };
 
 // A record is this; then a TraplineKernelPart, for a trap in the kernel; then for each extra a
-// TraplineExtra and its bytes, padded to whole words; then the stack.
+// TraplineExtra and its bytes, padded to whole words; then the stack; then maybe unused room.
 struct TraplineTrap {
     __u64 time_ns;
     __u64 dropped;
     __u64 stack_address;
     __u32 stack_size;
-    __u32 flags;
+    __u16 stack_offset;
+    __u16 flags;
     __u32 pid;
     __u32 tid;
     __u32 cpu;

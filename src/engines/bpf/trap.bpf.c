@@ -79,7 +79,7 @@ static __always_inline __u64 kernel_word(__u64 address) {
 }
 
 // The task's id in the loader's pid namespace, or 0. No helper gives it for a task in a nested one.
-static __always_inline __u32 visible_id(__u64 task) {
+__noinline int visible_id(__u64 task) {
     const __u64 pid = kernel_word(task + control.layout.task_thread_pid);
     const __u32 level = (__u32)kernel_word(pid + control.layout.pid_level);
     if (!control.pid_namespace) control.pid_level = level;
@@ -109,10 +109,12 @@ __noinline int identify(void) {
 // The process's place in the filter's histories, which it takes if it has none; -1 if there is no room.
 __noinline int find_history(__u32 index, __u64 pid) {
     struct TraplineHistory* histories = control.histories[at_most(index, trapline_max_filters - 1)];
+#pragma nounroll
     for (__u32 i = 0; i < trapline_history_probes; ++i) {
         const __u32 place = (pid + i) % trapline_history_size;
         if (histories[place].pid == pid) return place;
     }
+#pragma nounroll
     for (__u32 i = 0; i < trapline_history_probes; ++i) {
         const __u32 place = (pid + i) % trapline_history_size;
         const __u64 owner = __sync_val_compare_and_swap(&histories[place].pid, 0, pid);
@@ -125,6 +127,7 @@ __noinline int passes(__u32 index, __u64 word, __u64 previous) {
     const struct TraplineFilter* filter = &control.filters[at_most(index, trapline_max_filters - 1)];
     const __u64 value = word >> filter->shift & filter->mask;
     if (filter->changes_only && value == (previous >> filter->shift & filter->mask)) return 0;
+#pragma nounroll
     for (__u32 i = 0; i < trapline_max_intervals && i < filter->interval_count; ++i) {
         if (value - filter->low[i] <= filter->width[i]) return 1;
     }
@@ -184,6 +187,7 @@ __noinline int may_skip(__u32 index, __u64 ip) {
 }
 
 __noinline int is_filtered_out(__u64 slot, __u64 ip) {
+#pragma nounroll
     for (__u32 i = 0; i < trapline_max_filters; ++i) {
         if (control.filters[i].slot == slot) return may_skip(i, ip);
     }
@@ -220,6 +224,7 @@ __noinline int copy_stack_page(__u64 offset, __u64 size) {
 __noinline int copy_stack_around_holes(__u64 size) {
     volatile __u64 offset = 0;
     volatile int readable = 0;
+#pragma nounroll
     for (int page = 0; page <= trapline_max_stack / trapline_page_size && offset < size; ++page) {
         const int reached = copy_stack_page(offset, size);
         const int hole = reached >> 31;
@@ -229,8 +234,17 @@ __noinline int copy_stack_around_holes(__u64 size) {
     return readable;
 }
 
-// Copies the live part of the stack, up to `limit` bytes, and returns its size.
-__noinline int copy_stack(__u64 limit) {
+static __always_inline struct StackEnd* stack_end_for(struct Scratch* own) {
+    return &own->stack_ends[own->trap.registers[trapline_pt_regs_sp] / trapline_page_size % stack_end_count];
+}
+
+static __always_inline int is_learnt(const struct Scratch* own, const struct StackEnd* end) {
+    return end->page == own->trap.registers[trapline_pt_regs_sp] / trapline_page_size &&
+           end->pid == own->trap.pid && own->trap.time_ns - end->time_ns < stack_end_lasts_ns;
+}
+
+// Sets the address of the live part of the stack, and returns its size.
+__noinline int measure_stack(void) {
     struct Scratch* own = own_scratch();
     if (!own) return 0;
     const __u64 sp = own->trap.registers[trapline_pt_regs_sp];
@@ -239,26 +253,76 @@ __noinline int copy_stack(__u64 limit) {
     __u64 unused;
     if (begin < page && bpf_probe_read_user(&unused, sizeof unused, (const void*)begin) != 0) begin = page;
     own->trap.stack_address = begin;
+    if (!own->mm) return 0;
 
     // The main thread's stack ends where the kernel began it, and libc puts another thread's control
     // block just above its stack. The end of any other, such as a fibre's, is found by trying.
     const __u64 main_end = kernel_word(own->mm + control.layout.mm_start_stack) + 8;
-    struct StackEnd* learnt = &own->stack_ends[page / trapline_page_size % stack_end_count];
-    __u64 size = at_most(at_most(main_end - begin, own->trap.thread_pointer - begin), trapline_max_stack);
-    if (size < trapline_red_zone) size = trapline_max_stack;
-    const int is_learnt = learnt->page == page && learnt->pid == own->trap.pid &&
-                          own->trap.time_ns - learnt->time_ns < stack_end_lasts_ns;
-    if (is_learnt) size = at_most(size, learnt->end - begin);
-    const int is_cut_short = size > limit;
-    size = at_most(at_most(size, limit) & -8ULL, trapline_max_stack);
+    __u64 above = at_most(main_end - sp - 1, own->trap.thread_pointer - sp - 1);
+    const struct StackEnd* end = stack_end_for(own);
+    if (is_learnt(own, end)) above = at_most(above, end->end - sp - 1);
+    return at_most(at_most(above, trapline_max_stack) + 1 + sp - begin, trapline_max_stack) & -8ULL;
+}
 
+// Copies `size` bytes of stack into the scratch record, or as many as there are; returns how many.
+__noinline int copy_stack(__u64 size, int is_cut_short) {
+    struct Scratch* own = own_scratch();
+    if (!own) return 0;
+    size = at_most(size, trapline_max_stack);
     __u8* to = own->bytes + at_most(own->size, max_before_stack);
-    if (bpf_probe_read_user(to, size, (const void*)begin) == 0) return size;
+    if (bpf_probe_read_user(to, size, (const void*)own->trap.stack_address) == 0) return size;
     const int readable = copy_stack_around_holes(size);
-    if (!is_learnt && !is_cut_short && readable > trapline_red_zone) {
-        *learnt = (struct StackEnd){page, begin + readable, own->trap.time_ns, own->trap.pid};
+    struct StackEnd* end = stack_end_for(own);
+    if (!is_cut_short && !is_learnt(own, end)) {
+        *end = (struct StackEnd){own->trap.registers[trapline_pt_regs_sp] / trapline_page_size,
+                                 own->trap.stack_address + readable, own->trap.time_ns, own->trap.pid};
     }
     return readable;
+}
+
+// A wake-up costs more than the rest of this program, so there is one for each eighth of the ring.
+__noinline int wake_flag(__u64 used, __u64 size) {
+    const __u64 eighth = control.ring_size / 8;
+    const int crosses = ((used + size + BPF_RINGBUF_HDR_SZ) ^ used) >= eighth;
+    return crosses ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
+}
+
+__noinline int copy_trap(struct TraplineTrap* to) {
+    const struct Scratch* own = own_scratch();
+    if (own && to) *to = own->trap;
+    return 0;
+}
+
+// The verifier must know the size that is reserved, so each of a few sizes has a function.
+#define DELIVER_WITH_ROOM(room)                                                               \
+    static __noinline int deliver_with_##room(const void* stack, __u64 size, __u64 used) {    \
+        const __u64 wake = wake_flag(used, sizeof(struct TraplineTrap) + (room));             \
+        struct TraplineTrap* record = bpf_ringbuf_reserve(&ring, sizeof *record + (room), 0); \
+        if (!record) return 0;                                                                \
+        if (bpf_probe_read_user(record + 1, at_most(size, room), stack) != 0) {               \
+            bpf_ringbuf_discard(record, wake);                                                \
+            return 0;                                                                         \
+        }                                                                                     \
+        copy_trap(record);                                                                    \
+        bpf_ringbuf_submit(record, wake);                                                     \
+        return 1;                                                                             \
+    }
+
+DELIVER_WITH_ROOM(1024)
+DELIVER_WITH_ROOM(4096)
+DELIVER_WITH_ROOM(12288)
+DELIVER_WITH_ROOM(32768)
+DELIVER_WITH_ROOM(65536)
+
+// Delivers the usual record, of a TraplineTrap and a stack without holes, with one copy of the stack and
+// not two. While a debug register is on, the kernel's `rep movsb` copies only a byte at a time.
+__noinline int deliver_in_place(__u64 address, __u64 size, __u64 used) {
+    const void* stack = (const void*)address;
+    if (size <= 1024) return deliver_with_1024(stack, size, used);
+    if (size <= 4096) return deliver_with_4096(stack, size, used);
+    if (size <= 12288) return deliver_with_12288(stack, size, used);
+    if (size <= 32768) return deliver_with_32768(stack, size, used);
+    return deliver_with_65536(stack, size, used);
 }
 
 __noinline int deliver(void) {
@@ -268,13 +332,18 @@ __noinline int deliver(void) {
     const __u64 eighth = control.ring_size / 8;
     const __u64 used = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
     const __u64 limit = used < 6 * eighth ? trapline_max_stack : used < 7 * eighth ? 2048 : 512;
-    own->trap.stack_size = own->mm ? copy_stack(limit) : 0;
+    const __u64 live = measure_stack();
+    own->trap.stack_size = at_most(live, limit);
+    own->trap.stack_offset = own->size;
     own->trap.dropped = control.dropped;
+    const int is_usual = own->size == sizeof own->trap && used < 4 * eighth;
+    if (is_usual && deliver_in_place(own->trap.stack_address, own->trap.stack_size, used)) return 0;
 
-    // A wake-up costs more than the rest of this program, so there is one for each eighth of the ring.
+    own->trap.stack_size = copy_stack(own->trap.stack_size, live > limit);
     const __u64 size = at_most(own->size + own->trap.stack_size, sizeof own->bytes);
-    const __u64 wake = (used + size + 8) / eighth != used / eighth ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
+    const __u64 wake = wake_flag(bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA), size);
     // For a trap in the kernel, the helper fails rather than wait for another CPU.
+#pragma nounroll
     for (int attempt = 0; attempt < 4; ++attempt) {
         if (bpf_ringbuf_output(&ring, own->bytes, size, wake) == 0) return 0;
     }
@@ -332,6 +401,7 @@ int trapline_trap(struct bpf_perf_event_data* context) {
         copy_registers(trap->registers, context);
     }
     trap->extra_count = 0;
+#pragma nounroll
     for (__u32 i = 0; i < trapline_max_extras && i < control.extra_count; ++i) add_extra(i);
     trap->cpu = bpf_get_smp_processor_id();
     trap->thread_pointer = kernel_word(bpf_get_current_task() + control.layout.task_thread_pointer);
