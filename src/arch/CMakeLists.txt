@@ -7,6 +7,7 @@ trapline_part(arch
     x86/origins.cpp
     x86/preview.cpp
     x86/calls.cpp
+    x86/abi.cpp
     x86/registers.cpp
     x86/slots.cpp
     x86/thread_state.cpp

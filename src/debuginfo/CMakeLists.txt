@@ -12,6 +12,13 @@ trapline_part(debuginfo
     kernel_symbols.cpp
     link_map.cpp
     linkage.cpp
+    location.cpp
+    lookup_code.cpp
+    lookup_definition.cpp
+    lookup_elf.cpp
+    lookup_entry.cpp
+    lookup_name.cpp
+    lookup_symbol.cpp
     mapped_file.cpp
     module.cpp
     module_store.cpp
@@ -24,5 +31,10 @@ trapline_part(debuginfo
     symbolizer.cpp
     tail_calls.cpp
     target_files.cpp
+    type.cpp
+    type_reader.cpp
     unwinder.cpp
+    variable_global.cpp
+    variable_local.cpp
+    variable_thread.cpp
 )

@@ -39,6 +39,10 @@ bool is_scalar(const Place& place);
 /// changed, or is empty; it tells bit-fields apart.
 Place part_of(const Place& place, Range touched, std::span<const std::byte> changed_bits = {});
 
+/// The first `limit` members of a struct, with those of its bases and anonymous members, or elements of an
+/// array. Empty for a scalar, for a character array and for untyped memory: `value_of` gives those whole.
+std::vector<Place> children_of(const Place& place, std::size_t limit);
+
 /// The value that `bytes`, which are those of `place.range`, stand for. Allocates nothing for a number.
 Value value_of(const Place& place, std::span<const std::byte> bytes);
 
@@ -58,6 +62,7 @@ struct CodePoint {
     /// for a function.
     Address address = 0;
     std::string function;
+    bool also_inlined = false;  ///< Some calls of the function were inlined, and never come here.
 };
 
 /// Every copy of a function by any of its names, or every place of a FILE:LINE. Throws `Error`: of kind

@@ -13,6 +13,10 @@ namespace trapline::expr {
 
 struct Node;
 
+/// The most bytes in an expression, and the most operators or parentheses inside one another.
+constexpr std::size_t max_length = 4096;
+constexpr std::size_t max_nesting = 128;
+
 /// A parsed C expression. Cheap to copy.
 struct Expression {
     std::string text;

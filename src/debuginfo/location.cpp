@@ -1,0 +1,330 @@
+#include "debuginfo/location.hpp"
+
+#include <algorithm>
+
+#include "debuginfo/lookup_entry.hpp"
+
+namespace trapline::debuginfo {
+namespace {
+
+using Operations = std::span<const Dwarf_Op>;
+
+/// Broken DWARF can loop, recurse and claim any size.
+constexpr int max_location_steps = 1000;
+constexpr int max_location_depth = 8;
+constexpr std::uint64_t max_piece_size = 4096;
+
+Storage storage_of_block(const Dwarf_Block& block) {
+    const auto* bytes = reinterpret_cast<const std::byte*>(block.data);
+    return {.bytes = {{bytes, bytes + std::min<std::uint64_t>(block.length, max_piece_size)}}};
+}
+
+std::optional<std::uint64_t> binary_result(std::uint8_t atom, std::uint64_t left, std::uint64_t right) {
+    const auto first = static_cast<std::int64_t>(left);
+    const auto second = static_cast<std::int64_t>(right);
+    // clang-format off
+    switch (atom) {
+    case DW_OP_plus:  return left + right;
+    case DW_OP_minus: return left - right;
+    case DW_OP_mul:   return left * right;
+    case DW_OP_div:   if (second == 0) return {}; return second == -1 ? 0 - left : first / second;
+    case DW_OP_mod:   if (right == 0) return {}; return left % right;
+    case DW_OP_and:   return left & right;
+    case DW_OP_or:    return left | right;
+    case DW_OP_xor:   return left ^ right;
+    case DW_OP_shl:   return right < 64 ? left << right : 0;
+    case DW_OP_shr:   return right < 64 ? left >> right : 0;
+    case DW_OP_shra:  return first >> std::min<std::uint64_t>(right, 63);
+    case DW_OP_eq:    return first == second;
+    case DW_OP_ne:    return first != second;
+    case DW_OP_lt:    return first < second;
+    case DW_OP_le:    return first <= second;
+    case DW_OP_gt:    return first > second;
+    case DW_OP_ge:    return first >= second;
+    default:          return {};
+    }
+    // clang-format on
+}
+
+/// DWARF's stack machine. Whatever it cannot work out, such as a typed or floating-point operation, makes the
+/// result unknown.
+struct LocationMachine {
+    Dwarf_Attribute attribute;
+    Memory& memory;
+    const FrameView* frame = nullptr;
+    std::optional<Dwarf_Die> function = {};
+    int depth = 0;
+    std::vector<std::uint64_t> stack = {};
+
+    Storage locate(Operations operations) {
+        const auto is_piece = [](const Dwarf_Op& each) { return each.atom == DW_OP_piece; };
+        if (std::ranges::none_of(operations, is_piece)) return locate_piece(operations);
+        std::vector<std::optional<std::byte>> whole;
+        for (auto end = std::ranges::find_if(operations, is_piece);
+             end != operations.end() && end->number <= max_piece_size;
+             end = std::ranges::find_if(operations, is_piece)) {
+            stack.clear();
+            std::vector<std::byte> piece(end->number);
+            if (locate_piece({operations.begin(), end}).read(memory, piece))
+                whole.insert(whole.end(), piece.begin(), piece.end());
+            else
+                whole.resize(whole.size() + piece.size());
+            operations = {end + 1, operations.end()};
+        }
+        return {.bytes = std::move(whole)};
+    }
+
+    Storage locate_piece(Operations operations) {
+        if (operations.empty()) return {};
+        const Dwarf_Op& last = operations.back();
+        Dwarf_Block block;
+        if (last.atom == DW_OP_implicit_value)
+            return dwarf_getlocation_implicit_value(&attribute, &last, &block) == 0 ? storage_of_block(block)
+                                                                                    : Storage{};
+        if (last.atom != DW_OP_stack_value && !register_of(last)) return {.address = compute(operations)};
+        const auto value = compute(operations);
+        return value ? storage_holding(*value) : Storage{};
+    }
+
+    /// The top of the stack after `operations`; for a register as a location, its value.
+    std::optional<std::uint64_t> compute(Operations operations) {
+        if (depth > max_location_depth) return {};
+        int steps = 0;
+        for (auto at = operations.begin(); at != operations.end() && at->atom != DW_OP_stack_value;) {
+            if (++steps > max_location_steps) return {};
+            if (at->atom != DW_OP_skip && at->atom != DW_OP_bra) {
+                if (!step(*at++)) return {};
+                continue;
+            }
+            const auto taken = at->atom == DW_OP_skip ? std::optional<std::uint64_t>(1) : pop();
+            if (!taken) return {};
+            const std::uint64_t target = at->offset + 3 + static_cast<std::int16_t>(at->number);
+            at = *taken != 0 ? std::ranges::find(operations, target, &Dwarf_Op::offset) : at + 1;
+        }
+        return pop();
+    }
+
+    std::optional<std::uint64_t> pop() {
+        const auto top = peek(0);
+        if (top) stack.pop_back();
+        return top;
+    }
+
+    std::optional<std::uint64_t> peek(std::uint64_t below) const {
+        return below < stack.size() ? std::optional(stack[stack.size() - 1 - below]) : std::nullopt;
+    }
+
+    bool push(std::optional<std::uint64_t> value, std::uint64_t addend = 0) {
+        if (value) stack.push_back(*value + addend);
+        return value.has_value();
+    }
+
+    bool step(const Dwarf_Op& operation) {
+        const std::uint8_t atom = operation.atom;
+        const bool is_address = atom == DW_OP_addr || atom == DW_OP_addrx || atom == DW_OP_GNU_addr_index;
+        if (const auto constant = constant_of(attribute, operation))
+            return push(constant, is_address && frame != nullptr ? frame->loaded.bias : 0);
+        if (frame != nullptr) {
+            if (const auto number = register_of(operation)) return push(frame->register_value(*number));
+            if (const auto sum = register_offset_of(operation))
+                return push(frame->register_value(sum->number), sum->offset);
+            if (atom == DW_OP_call_frame_cfa) return push(frame->cfa());
+            if (atom == DW_OP_fbreg) return push(frame_base(), operation.number);
+            if (atom == DW_OP_entry_value || atom == DW_OP_GNU_entry_value)
+                return push(value_at_entry(operation));
+        }
+        if (atom == DW_OP_nop) return true;
+        if (atom == DW_OP_dup || atom == DW_OP_over) return push(peek(atom == DW_OP_dup ? 0 : 1));
+        if (atom == DW_OP_pick) return push(peek(operation.number));
+        if (atom == DW_OP_swap || atom == DW_OP_rot) {
+            const std::ptrdiff_t count = atom == DW_OP_swap ? 2 : 3;
+            if (std::ssize(stack) < count) return false;
+            std::rotate(stack.end() - count, stack.end() - 1, stack.end());
+            return true;
+        }
+        const auto top = pop();
+        return top && (atom == DW_OP_drop || push(result_of(operation, *top)));
+    }
+
+    std::optional<std::uint64_t> result_of(const Dwarf_Op& operation, std::uint64_t top) {
+        switch (operation.atom) {
+        case DW_OP_deref:
+            return memory.try_read<std::uint64_t>(top);
+        case DW_OP_deref_size: {
+            std::uint64_t value = 0;
+            const auto into =
+                std::as_writable_bytes(std::span(&value, 1)).first(std::min(operation.number, sizeof value));
+            return memory.read_some(top, into) == into.size() ? std::optional(value) : std::nullopt;
+        }
+        case DW_OP_plus_uconst:
+            return top + operation.number;
+        case DW_OP_neg:
+            return 0 - top;
+        case DW_OP_not:
+            return ~top;
+        case DW_OP_abs:
+            return static_cast<std::int64_t>(top) < 0 ? 0 - top : top;
+        default:
+            const auto under = pop();
+            return under ? binary_result(operation.atom, *under, top) : std::nullopt;
+        }
+    }
+
+    std::optional<std::uint64_t> frame_base() const {
+        const auto base = function ? entry_attribute(*function, DW_AT_frame_base) : std::nullopt;
+        if (!base) return {};
+        return LocationMachine{*base, memory, frame, function, depth + 1}.compute(
+            expression_at(*base, frame->pc()));
+    }
+
+    /// What a register held when the function was called, if the caller's DWARF says what it passed.
+    std::optional<std::uint64_t> value_at_entry(const Dwarf_Op& operation) {
+        Dwarf_Attribute inner;
+        if (!function || dwarf_getlocation_attr(&attribute, &operation, &inner) != 0) return {};
+        const auto wanted = sole_expression(inner);
+        const FrameView caller{frame->walk, frame->index + 1, frame->loaded, memory};
+        if (wanted.size() != 1 || !register_of(wanted.front()) || caller.index >= caller.walk.steps.size())
+            return {};
+        const Step& call = caller.walk.steps[caller.index];
+        if (!call.returns_here || !caller.loaded.range.contains(call.pc)) return {};
+        const auto scopes = caller.loaded.module->scopes_at(caller.pc());
+        const auto site =
+            scopes.empty() ? std::nullopt : call_site(scopes.back(), caller.pc() + 1, *function);
+        if (!site) return {};
+        for (const Dwarf_Die& parameter : entry_children(*site)) {
+            const auto location = entry_attribute(parameter, DW_AT_location);
+            auto value = entry_attribute(parameter, DW_AT_call_value);
+            if (!value) value = entry_attribute(parameter, DW_AT_GNU_call_site_value);
+            const auto passed_in = location ? sole_expression(*location) : Operations();
+            if (value && passed_in.size() == 1 &&
+                register_of(passed_in.front()) == register_of(wanted.front()))
+                return LocationMachine{*value, memory, &caller, scopes.back(), depth + 1}.compute(
+                    sole_expression(*value));
+        }
+        return {};
+    }
+
+    /// The call in `caller` that returns to `pc`, if it is a call of `callee` and not of a function that
+    /// went on to it by a tail call, with other arguments.
+    static std::optional<Dwarf_Die> call_site(Dwarf_Die caller, Address pc, Dwarf_Die callee) {
+        std::optional<Dwarf_Die> found;
+        visit_entries(caller, [&](Dwarf_Die& entry, const NamePath&) {
+            const int tag = dwarf_tag(&entry);
+            if (tag != DW_TAG_call_site && tag != DW_TAG_GNU_call_site) return Visit::enter;
+            const bool standard = tag == DW_TAG_call_site;
+            Dwarf_Attribute attribute;
+            Address returns_to = 0;
+            dwarf_formaddr(dwarf_attr(&entry, standard ? DW_AT_call_return_pc : DW_AT_low_pc, &attribute),
+                           &returns_to);
+            if (returns_to != pc) return Visit::skip;
+            const auto called = entry_reference(entry, standard ? DW_AT_call_origin : DW_AT_abstract_origin);
+            if (called && entry_name(*called) == entry_name(callee)) found = entry;
+            return Visit::stop;
+        });
+        return found;
+    }
+};
+
+}  // namespace
+
+Storage Storage::from(std::uint64_t offset) const {
+    Storage part = *this;
+    if (part.address) *part.address += offset;
+    if (part.bytes)
+        part.bytes->erase(part.bytes->begin(), part.bytes->begin() + static_cast<std::ptrdiff_t>(std::min(
+                                                                         offset, part.bytes->size())));
+    return part;
+}
+
+bool Storage::read(Memory& memory, std::span<std::byte> into) const {
+    if (!bytes) return address && memory.read_some(*address, into) == into.size();
+    for (std::size_t index = 0; index < into.size(); ++index) {
+        const auto byte = index < bytes->size() ? (*bytes)[index] : std::nullopt;
+        if (!byte) return false;
+        into[index] = *byte;
+    }
+    return true;
+}
+
+Storage storage_holding(std::uint64_t value) {
+    const auto bytes = std::as_bytes(std::span(&value, 1));
+    return {.bytes = {{bytes.begin(), bytes.end()}}};
+}
+
+Address FrameView::pc() const {
+    const Step& step = walk.steps[index];
+    return step.pc - (step.returns_here ? 1 : 0) - loaded.bias;
+}
+
+std::optional<std::uint64_t> FrameView::register_value(std::uint64_t number) const {
+    if (index >= walk.registers.size() || number >= arch::Registers::count) return {};
+    const FrameRegisters& frame = walk.registers[index];
+    return (frame.known >> number & 1) != 0 ? std::optional(frame.registers.general[number]) : std::nullopt;
+}
+
+std::optional<Address> FrameView::cfa() const {
+    return walk.steps[index].cfa != 0 ? std::optional(walk.steps[index].cfa) : std::nullopt;
+}
+
+Storage locate_in_frame(Dwarf_Die variable, Dwarf_Die function, const FrameView& frame) {
+    if (const auto location = entry_attribute(variable, DW_AT_location)) {
+        // The registers are those after the instruction that made a hit, so their own pc chooses the rule.
+        const auto ip = frame.index == 0 && !frame.walk.steps[0].returns_here
+                            ? frame.register_value(arch::Registers::instruction_pointer_number)
+                            : std::nullopt;
+        const bool is_next = ip && *ip - frame.loaded.bias - frame.pc() < 16;
+        return LocationMachine{*location, frame.memory, &frame, function}.locate(
+            expression_at(*location, is_next ? *ip - frame.loaded.bias : frame.pc()));
+    }
+    if (const auto number = entry_number(variable, DW_AT_const_value)) return storage_holding(*number);
+    auto constant = entry_attribute(variable, DW_AT_const_value);
+    Dwarf_Block block;
+    return constant && dwarf_formblock(&*constant, &block) == 0 ? storage_of_block(block) : Storage{};
+}
+
+std::optional<Address> locate_virtual_base(Dwarf_Attribute location, Address object, Memory& memory) {
+    return LocationMachine{.attribute = location, .memory = memory, .stack = {object}}.compute(
+        sole_expression(location));
+}
+
+Operations sole_expression(Dwarf_Attribute attribute) {
+    Dwarf_Op* operations = nullptr;
+    std::size_t count = 0;
+    return dwarf_getlocation(&attribute, &operations, &count) == 0 ? Operations(operations, count)
+                                                                   : Operations();
+}
+
+Operations expression_at(Dwarf_Attribute attribute, Address pc) {
+    Dwarf_Op* operations = nullptr;
+    std::size_t count = 0;
+    return dwarf_getlocation_addr(&attribute, pc, &operations, &count, 1) == 1 ? Operations(operations, count)
+                                                                               : Operations();
+}
+
+std::optional<std::uint64_t> constant_of(Dwarf_Attribute attribute, const Dwarf_Op& operation) {
+    const std::uint8_t atom = operation.atom;
+    if (atom >= DW_OP_lit0 && atom <= DW_OP_lit31) return atom - DW_OP_lit0;
+    if (atom == DW_OP_addr || (atom >= DW_OP_const1u && atom <= DW_OP_consts)) return operation.number;
+    if (atom != DW_OP_addrx && atom != DW_OP_constx && atom != DW_OP_GNU_addr_index &&
+        atom != DW_OP_GNU_const_index)
+        return {};
+    Dwarf_Attribute indexed;
+    std::uint64_t value = 0;
+    if (dwarf_getlocation_attr(&attribute, &operation, &indexed) != 0) return {};
+    if (dwarf_formaddr(&indexed, &value) != 0 && dwarf_formudata(&indexed, &value) != 0) return {};
+    return value;
+}
+
+std::optional<std::uint64_t> register_of(const Dwarf_Op& operation) {
+    if (operation.atom >= DW_OP_reg0 && operation.atom <= DW_OP_reg31) return operation.atom - DW_OP_reg0;
+    return operation.atom == DW_OP_regx ? std::optional(operation.number) : std::nullopt;
+}
+
+std::optional<RegisterOffset> register_offset_of(const Dwarf_Op& operation) {
+    if (operation.atom >= DW_OP_breg0 && operation.atom <= DW_OP_breg31)
+        return RegisterOffset{static_cast<std::uint64_t>(operation.atom - DW_OP_breg0), operation.number};
+    if (operation.atom == DW_OP_bregx) return RegisterOffset{operation.number, operation.number2};
+    return {};
+}
+
+}  // namespace trapline::debuginfo

@@ -1,0 +1,72 @@
+// DWARF location expressions.
+#pragma once
+
+#include <elfutils/libdw.h>
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "debuginfo/address_space.hpp"
+#include "debuginfo/unwinder.hpp"
+#include "trapline/memory.hpp"
+
+namespace trapline::debuginfo {
+
+/// Where an object is at one moment. With neither an address nor bytes, nothing is known of it.
+struct Storage {
+    std::optional<Address> address;
+    /// Its value, where that is not what `address` holds: in registers, in pieces, or only computed.
+    std::optional<std::vector<std::optional<std::byte>>> bytes;
+
+    /// The same for the part that starts `offset` bytes in.
+    Storage from(std::uint64_t offset) const;
+
+    /// Returns false if any byte is unknown.
+    bool read(Memory& memory, std::span<std::byte> into) const;
+};
+
+/// A value that is in no memory.
+Storage storage_holding(std::uint64_t value);
+
+/// One frame of a walk, with the module that its code is in.
+struct FrameView {
+    const Walk& walk;
+    std::size_t index;
+    LoadedModule loaded;
+    Memory& memory;
+
+    /// In the file; for a caller, inside its call instruction.
+    Address pc() const;
+    std::optional<std::uint64_t> register_value(std::uint64_t number) const;
+    std::optional<Address> cfa() const;
+};
+
+/// Where `variable`, which belongs to the real function `function`, is in `frame`.
+Storage locate_in_frame(Dwarf_Die variable, Dwarf_Die function, const FrameView& frame);
+
+/// The address of a virtual base, by its DW_AT_data_member_location.
+std::optional<Address> locate_virtual_base(Dwarf_Attribute location, Address object, Memory& memory);
+
+/// The operations of an attribute that is one expression and not a list; else empty.
+std::span<const Dwarf_Op> sole_expression(Dwarf_Attribute attribute);
+
+/// The operations that apply at `pc`; empty if there are none.
+std::span<const Dwarf_Op> expression_at(Dwarf_Attribute attribute, Address pc);
+
+/// What an operation pushes, if that is a constant or an address in the file.
+std::optional<std::uint64_t> constant_of(Dwarf_Attribute attribute, const Dwarf_Op& operation);
+
+/// The register that an operation names as a location.
+std::optional<std::uint64_t> register_of(const Dwarf_Op& operation);
+
+struct RegisterOffset {
+    std::uint64_t number = 0;
+    std::uint64_t offset = 0;
+};
+
+/// The terms of an operation that adds an offset to a register.
+std::optional<RegisterOffset> register_offset_of(const Dwarf_Op& operation);
+
+}  // namespace trapline::debuginfo

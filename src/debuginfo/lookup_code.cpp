@@ -1,0 +1,219 @@
+#include "debuginfo/lookup_code.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "arch/abi.hpp"
+#include "trapline/error.hpp"
+#include "trapline/memory.hpp"
+
+namespace trapline::debuginfo {
+namespace {
+
+struct LineRow {
+    Address address = 0;
+    int line = 0;
+    bool is_statement = false;
+    bool ends_prologue = false;
+    std::string_view file;
+};
+
+/// In order of address.
+std::vector<LineRow> line_rows_of(Dwarf_Die unit) {
+    std::vector<LineRow> rows;
+    Dwarf_Lines* lines = nullptr;
+    std::size_t count = 0;
+    if (dwarf_getsrclines(&unit, &lines, &count) != 0) return rows;
+    for (std::size_t index = 0; index < count; ++index) {
+        Dwarf_Line* line = dwarf_onesrcline(lines, index);
+        const char* file = dwarf_linesrc(line, nullptr, nullptr);
+        LineRow row{.file = file != nullptr ? file : ""};
+        bool is_end = true;
+        dwarf_lineendsequence(line, &is_end);
+        dwarf_lineaddr(line, &row.address);
+        dwarf_lineno(line, &row.line);
+        dwarf_linebeginstatement(line, &row.is_statement);
+        dwarf_lineprologueend(line, &row.ends_prologue);
+        if (!is_end) rows.push_back(row);
+    }
+    return rows;
+}
+
+/// gcc lists its options in each unit, and the last -O counts.
+bool is_optimised_unit(Dwarf_Die unit) {
+    auto attribute = entry_attribute(unit, DW_AT_producer);
+    const char* text = attribute ? dwarf_formstring(&*attribute) : nullptr;
+    const std::string_view producer = text != nullptr ? text : "";
+    const std::size_t level = producer.rfind(" -O");
+    return level != std::string_view::npos && !producer.substr(level).starts_with(" -O0");
+}
+
+/// Of the functions at `address`, the one that `line` of `file` is in.
+std::optional<LineCode> line_code_at(const LoadedModule& loaded, Address address, std::string_view file,
+                                     int line) {
+    const auto scopes = loaded.module->scopes_at(address);
+    std::optional<LineCode> code;
+    std::uint64_t nearest = 0;
+    for (const Dwarf_Die& scope : scopes) {
+        if (entry_tag(scope) == DW_TAG_lexical_block) continue;
+        const std::uint64_t first = entry_number(scope, DW_AT_decl_line).value_or(0);
+        if (first > static_cast<std::uint64_t>(line) ||
+            (code && (first <= nearest || !is_in_file(scope, file))))
+            continue;
+        code = LineCode{loaded, address, scope, scopes.back()};
+        nearest = is_in_file(scope, file) ? first : 0;
+    }
+    return code;
+}
+
+struct LineSearch {
+    const std::string& file;
+    int line;
+    NearestNames nearest;
+    bool file_seen = false;
+    int best_line = std::numeric_limits<int>::max();
+    std::vector<std::pair<LoadedModule, Address>> statements = {};
+
+    void look_in(const LoadedModule& loaded, const UnitEntry& unit) {
+        std::string_view last_file;
+        bool in_file = false;
+        for (const LineRow& row : line_rows_of(unit.top)) {
+            if (row.file.data() != last_file.data()) {
+                last_file = row.file;
+                in_file = path_ends_with(row.file, file) ||
+                          (path_ends_with(unit_path(unit.top), file) && path_ends_with(file, row.file));
+                nearest.consider(base_name(row.file));
+            }
+            file_seen = file_seen || in_file;
+            // The linker leaves the rows of code that it dropped at address 0.
+            if (!in_file || !row.is_statement || row.line < line || row.line > best_line ||
+                !loaded.range.contains(loaded.bias + row.address))
+                continue;
+            if (row.line < best_line) statements.clear();
+            best_line = row.line;
+            statements.emplace_back(loaded, row.address);
+        }
+    }
+
+    void look_in(const LoadedModule& loaded) {
+        const auto units = units_of(*loaded.module);
+        // Any unit may hold lines of a header, but a source file is usually a unit of its own.
+        for (const UnitEntry& unit : units)
+            if (path_ends_with(unit_path(unit.top), file)) look_in(loaded, unit);
+        if (file_seen && !file.ends_with(".rs")) return;
+        for (const UnitEntry& unit : units) look_in(loaded, unit);
+    }
+};
+
+}  // namespace
+
+Definition called_function(AddressSpace& space, const Definition& definition) {
+    if (definition.symbol.kind != Symbol::Kind::indirect_function) return definition;
+    ProcessMemory memory(space.pid());
+    for (const Address slot : slots_resolved_by(*definition.loaded.module, definition.symbol.address)) {
+        // Until it is relocated, the word holds no function's start.
+        const Address chosen = memory.try_read<Address>(definition.loaded.bias + slot).value_or(0);
+        const auto code = space.function_at(chosen);
+        const auto loaded = space.module_at(chosen);
+        if (!code || !loaded || code->begin != chosen || chosen == definition.address()) continue;
+        Definition called{*loaded, definition.symbol, definition.path};
+        called.symbol.address = chosen - loaded->bias;
+        called.symbol.size = code->size();
+        called.symbol.kind = Symbol::Kind::function;
+        return called;
+    }
+    throw Error(Error::Kind::unsupported,
+                fmt::format("'{}' is an indirect function, and which of its versions runs here is not known",
+                            printable(join(definition.path, "::"))),
+                "name the version, as a stack shows it, or a function that calls it");
+}
+
+std::optional<InlinedFunction> find_inlined_function(AddressSpace& space, const Name& name) {
+    std::optional<Dwarf_Die> found;
+    Ancestry ancestry;
+    const auto visit = [&](Dwarf_Die& entry, const NamePath&) {
+        const int tag = dwarf_tag(&entry);
+        if (tag == DW_TAG_namespace) return Visit::enter;
+        if (tag != DW_TAG_subprogram || dwarf_hasattr(&entry, DW_AT_inline) == 0 ||
+            without_arguments(entry_name(entry)) != name.identifier() ||
+            match_name(name, ancestry.qualified_name(entry)) == Match::none ||
+            (!name.file.empty() && !is_in_file(entry, name.file)))
+            return Visit::skip;
+        found = entry;
+        return Visit::stop;
+    };
+    const auto modules = modules_named(space, name.module);
+    for (const LoadedModule& loaded : modules) {
+        if (&loaded != modules.data() && !has_own_dwarf(*loaded.module)) continue;
+        for (const UnitEntry& unit : units_of(*loaded.module))
+            if (visit_entries(unit.contents(), visit) && found) return InlinedFunction{loaded, *found};
+    }
+    return {};
+}
+
+bool is_inlined_somewhere(Dwarf_Die function) {
+    const std::uint64_t inlined = entry_number(function, DW_AT_inline).value_or(DW_INL_not_inlined);
+    return inlined == DW_INL_inlined || inlined == DW_INL_declared_inlined;
+}
+
+std::optional<Address> end_of_prologue(Module& module, Range function) {
+    const auto unit = module.unit_at(function.begin);
+    if (!unit) return {};
+    auto rows = line_rows_of(*unit);
+    std::erase_if(rows, [&](const LineRow& row) { return !function.contains(row.address); });
+    // gcc marks no end, but when it does not optimise it starts a second row there.
+    auto end = std::ranges::find_if(rows, &LineRow::ends_prologue);
+    if (end == rows.end() && !is_optimised_unit(*unit))
+        end = std::ranges::find_if(rows, [&](const LineRow& row) { return row.address > function.begin; });
+    if (end == rows.end() || arch::jumps_to(bytes_at(module, function), function.begin, end->address))
+        return {};
+    return end->address;
+}
+
+std::optional<Range> code_range_of(Dwarf_Die function, Address address) {
+    Address base = 0;
+    Range range;
+    for (std::ptrdiff_t next = 0;
+         (next = dwarf_ranges(&function, next, &base, &range.begin, &range.end)) > 0;)
+        if (range.contains(address)) return range;
+    return {};
+}
+
+std::optional<Address> entry_address_of(Dwarf_Die function) {
+    Address base = 0;
+    Range first;
+    // A function that is split into hot and cold parts lists the one with its entry first.
+    if (dwarf_ranges(&function, 0, &base, &first.begin, &first.end) <= 0) return {};
+    return first.begin;
+}
+
+std::vector<LineCode> find_line(AddressSpace& space, const std::string& module, const std::string& file,
+                                int line) {
+    LineSearch search{file, line, NearestNames(base_name(file))};
+    const auto modules = modules_named(space, module);
+    for (const LoadedModule& loaded : modules)
+        if (!search.file_seen) search.look_in(loaded);
+    if (!search.file_seen) {
+        std::string remedy = search.nearest.suggestion();
+        if (!modules.empty() && modules.front().module->dwarf() == nullptr)
+            remedy = how_to_get_debug_information(*modules.front().module);
+        throw Error(Error::Kind::not_found,
+                    fmt::format("no code comes from a file named '{}'", printable(file)), printable(remedy));
+    }
+    std::map<const void*, LineCode> first_in_function;
+    for (const auto& [loaded, address] : search.statements)
+        if (const auto code = line_code_at(loaded, address, file, line))
+            first_in_function.try_emplace(code->function.addr, *code);
+    if (first_in_function.empty())
+        throw Error(Error::Kind::usage, fmt::format("there is no code at {}:{}", printable(file), line),
+                    "name a line inside a function");
+    std::vector<LineCode> found;
+    for (const auto& [function, code] : first_in_function)
+        if (std::ranges::find(found, code.address, &LineCode::address) == found.end()) found.push_back(code);
+    return found;
+}
+
+}  // namespace trapline::debuginfo

@@ -1,0 +1,28 @@
+// From a symbol to its DWARF entry, reading as few units as it can.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "debuginfo/lookup_entry.hpp"
+
+namespace trapline::debuginfo {
+
+/// Where a variable is, if that is the same throughout the program's run.
+struct StaticLocation {
+    Address address = 0;  ///< In the file; or in the module's block, for a thread-local variable.
+    bool is_thread_local = false;
+};
+
+std::optional<StaticLocation> static_location_of(Dwarf_Die variable);
+
+/// The entry that defines a function or a variable.
+std::optional<Dwarf_Die> entry_of(Module& module, const Symbol& symbol);
+
+/// An `extern` declaration of the variable `name`, for one that another module defines.
+std::optional<Dwarf_Die> declaration_of(Module& module, const NamePath& name);
+
+/// The module's units in the order in which they are likely to define the variable `symbol`.
+std::vector<UnitEntry> units_near(Module& module, const Symbol& symbol);
+
+}  // namespace trapline::debuginfo

@@ -1,0 +1,149 @@
+#include "debuginfo/lookup_entry.hpp"
+
+#include <algorithm>
+
+namespace trapline::debuginfo {
+namespace {
+
+using EntryVisitor = std::function<Visit(Dwarf_Die&, const NamePath&)>;
+
+/// Moves to the next sibling. A broken DW_AT_sibling could lead backwards for ever.
+bool advance_entry(Dwarf_Die& entry) {
+    const void* before = entry.addr;
+    return dwarf_siblingof(&entry, &entry) == 0 && entry.addr > before;
+}
+
+bool visit_within(Dwarf_Die parent, NamePath& scopes, int depth, const EntryVisitor& visit) {
+    Dwarf_Die child;
+    if (depth > max_entry_depth || dwarf_child(&parent, &child) != 0) return false;
+    do {
+        const Visit next = visit(child, scopes);
+        if (next == Visit::stop) return true;
+        if (next == Visit::skip || dwarf_haschildren(&child) <= 0) continue;
+        const std::string_view name = entry_name(child);
+        if (!name.empty()) scopes.emplace_back(name);
+        if (visit_within(child, scopes, depth + 1, visit)) return true;
+        if (!name.empty()) scopes.pop_back();
+    } while (advance_entry(child));
+    return false;
+}
+
+}  // namespace
+
+std::optional<Dwarf_Attribute> entry_attribute(Dwarf_Die entry, unsigned attribute) {
+    Dwarf_Attribute found;
+    if (dwarf_attr_integrate(&entry, attribute, &found) == nullptr) return {};
+    return found;
+}
+
+std::string_view entry_name(Dwarf_Die entry) {
+    const char* name = dwarf_diename(&entry);
+    return name != nullptr ? name : "";
+}
+
+std::optional<Dwarf_Die> entry_reference(Dwarf_Die entry, unsigned attribute) {
+    auto found = entry_attribute(entry, attribute);
+    Dwarf_Die target;
+    if (!found || dwarf_formref_die(&*found, &target) == nullptr) return {};
+    return target;
+}
+
+std::optional<std::uint64_t> entry_number(Dwarf_Die entry, unsigned attribute) {
+    auto found = entry_attribute(entry, attribute);
+    Dwarf_Word number = 0;
+    if (!found || dwarf_formudata(&*found, &number) != 0) return {};
+    return number;
+}
+
+std::vector<Dwarf_Die> entry_children(Dwarf_Die entry) {
+    std::vector<Dwarf_Die> children;
+    Dwarf_Die child;
+    if (dwarf_child(&entry, &child) != 0) return children;
+    do children.push_back(child);
+    while (advance_entry(child));
+    return children;
+}
+
+Dwarf_Die entry_origin(Dwarf_Die entry) {
+    for (int depth = 0; depth < max_entry_depth; ++depth) {
+        auto origin = entry_reference(entry, DW_AT_abstract_origin);
+        if (!origin) origin = entry_reference(entry, DW_AT_specification);
+        if (!origin) break;
+        entry = *origin;
+    }
+    return entry;
+}
+
+std::string unit_path(Dwarf_Die unit) {
+    std::string name(entry_name(unit));
+    auto attribute = entry_attribute(unit, DW_AT_comp_dir);
+    const char* folder = attribute ? dwarf_formstring(&*attribute) : nullptr;
+    if (name.starts_with("./")) name.erase(0, 2);
+    return name.starts_with('/') || folder == nullptr ? name : folder + ("/" + name);
+}
+
+bool is_in_file(Dwarf_Die entry, std::string_view file) {
+    Dwarf_Die origin = entry_origin(entry);
+    Dwarf_Die unit;
+    if (dwarf_diecu(&origin, &unit, nullptr, nullptr) == nullptr) return false;
+    if (path_ends_with(unit_path(unit), file)) return true;
+    // dwarf_decl_file asserts on split units.
+    const auto index = entry_number(origin, DW_AT_decl_file);
+    Dwarf_Files* files = nullptr;
+    if (!index || dwarf_getsrcfiles(&unit, &files, nullptr) != 0) return false;
+    const char* path = dwarf_filesrc(files, *index, nullptr, nullptr);
+    return path != nullptr && path_ends_with(path, file);
+}
+
+Dwarf_Die UnitEntry::contents() const {
+    std::uint8_t type = 0;
+    Dwarf_Die split{};
+    dwarf_cu_info(top.cu, nullptr, &type, nullptr, &split, nullptr, nullptr, nullptr);
+    return type == DW_UT_skeleton && split.addr != nullptr ? split : top;
+}
+
+std::vector<UnitEntry> units_of(Module& module) {
+    std::vector<UnitEntry> units;
+    Dwarf* own = module.dwarf();
+    if (own == nullptr) return units;
+    // dwz moves what several files share, mostly types, to a file of its own.
+    for (Dwarf* dwarf : {own, dwarf_getalt(own)}) {
+        Dwarf_CU* unit = nullptr;
+        Dwarf_Die top;
+        while (dwarf != nullptr && dwarf_get_units(dwarf, unit, &unit, nullptr, nullptr, &top, nullptr) == 0)
+            if (top.addr != nullptr) units.push_back({top});
+    }
+    return units;
+}
+
+bool visit_entries(Dwarf_Die parent, const EntryVisitor& visit) {
+    NamePath scopes;
+    return visit_within(parent, scopes, 0, visit);
+}
+
+NamePath Ancestry::qualified_name(Dwarf_Die entry) {
+    NamePath path;
+    add_scopes(entry_origin(entry), path, 0);
+    path.emplace_back(entry_name(entry));
+    return path;
+}
+
+void Ancestry::add_scopes(Dwarf_Die entry, NamePath& path, int depth) {
+    Dwarf_Die scope;
+    if (depth > 4 || dwarf_diecu(&entry, &scope, nullptr, nullptr) == nullptr) return;
+    for (int level = 0; level < max_entry_depth; ++level) {
+        const auto [known, is_new] = children_.try_emplace(scope.addr);
+        if (is_new) known->second = entry_children(scope);
+        // Entries lie in tree order, so the last child that starts at or before the entry holds it.
+        const auto after = std::ranges::upper_bound(known->second, entry.addr, std::less(), &Dwarf_Die::addr);
+        if (after == known->second.begin() || std::prev(after)->addr == entry.addr) return;
+        scope = *std::prev(after);
+        if (const Dwarf_Die origin = entry_origin(scope); origin.addr != scope.addr) {
+            path.clear();
+            add_scopes(origin, path, depth + 1);
+        }
+        if (!entry_name(scope).empty()) path.emplace_back(entry_name(scope));
+    }
+}
+
+}  // namespace trapline::debuginfo

@@ -1,0 +1,49 @@
+// Names as people write them, and how they compare with the names that compilers write.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace trapline::debuginfo {
+
+/// The parts of a qualified name, outermost first.
+using NamePath = std::vector<std::string>;
+
+/// `[module::][file::]a::b::c`.
+struct Name {
+    std::string module;
+    std::string file;
+    NamePath path;
+    bool rooted = false;  ///< Written `::name`: the whole name, and visible to other source files.
+
+    /// The last part, without template arguments.
+    std::string_view identifier() const;
+    /// The name without its last part.
+    Name outer() const;
+    std::string text() const;
+};
+
+enum class Match : std::uint8_t { whole, tail, none };
+
+/// Splits at each `::` outside brackets. Drops anonymous namespaces and parameter lists.
+NamePath split_name(std::string_view qualified);
+
+/// Does `wanted` name `actual`, perhaps leaving out its outer scopes? A part written without template
+/// arguments matches every instance, and `Box<long>` matches `Box<long int>`.
+Match match_name(const Name& wanted, const NamePath& actual);
+
+/// "Box" for "Box<int>".
+std::string_view without_arguments(std::string_view part);
+
+bool is_library_name(std::string_view text);
+bool is_source_name(std::string_view text);
+
+/// Is `tail` the whole of `path`, or what follows one of its slashes?
+bool path_ends_with(std::string_view path, std::string_view tail);
+
+/// `text` as a scope or name in an expression: in quotes if it needs them.
+std::string quoted_if_odd(std::string_view text);
+
+}  // namespace trapline::debuginfo

@@ -1,0 +1,79 @@
+// The types of a program's data.
+#pragma once
+
+#include <elfutils/libdw.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trapline/value.hpp"
+
+namespace trapline::debuginfo {
+
+class Module;
+struct Type;
+using TypePtr = std::shared_ptr<const Type>;
+
+/// A data member or a base class.
+struct Member {
+    std::string name;  ///< Empty for a base class or an anonymous member.
+    TypePtr type;
+    std::uint64_t offset = 0;
+    std::uint64_t size = 0;   ///< The bytes that it touches.
+    unsigned bit_offset = 0;  ///< For a bit-field, from `offset`; under 8.
+    unsigned bit_size = 0;
+    bool is_base = false;
+    /// For a virtual base, in place of `offset`: the expression that finds it from the object's address.
+    std::optional<Dwarf_Attribute> virtual_location;
+};
+
+/// Typedefs and qualifiers show only in the name. A type owns all that lies inside its objects, so their
+/// bytes can be read without the module. What a pointer points to is left for `TypeReader`.
+struct Type {
+    enum class Kind : std::uint8_t {
+        opaque,  ///< `void`, or one whose values are only bytes to us.
+        boolean,
+        integer,
+        floating,
+        enumeration,
+        pointer,
+        reference,
+        array,
+        record,
+        function,
+    };
+
+    Kind kind = Kind::opaque;
+    std::string name;        ///< As the source spells it.
+    std::string own_name;    ///< For a record, its qualified name, whatever typedef led to it.
+    std::uint64_t size = 0;  ///< 0 if unknown.
+    bool is_signed = false;
+    bool is_character = false;           ///< An array of it is text.
+    bool only_declared = false;          ///< A record whose members are not known.
+    bool has_gaps = false;               ///< It, or a record inside it, is only declared.
+    TypePtr element;                     ///< Of an array; or what a pointer that has no `entry` points to.
+    std::optional<std::uint64_t> count;  ///< Of an array, if the type tells.
+    std::uint64_t first_index = 0;       ///< For a slice, the index of its first element.
+    std::vector<Member> members;
+    std::vector<Enumerator> enumerators;
+    Module* module = nullptr;
+    std::optional<Dwarf_Die> entry;
+
+    bool is_pointer() const noexcept { return kind == Kind::pointer || kind == Kind::reference; }
+    bool is_scalar() const noexcept { return kind >= Kind::boolean && kind <= Kind::reference; }
+    bool is_text() const noexcept { return kind == Kind::array && element->is_character; }
+};
+
+/// One of C's own types, such as "unsigned long", or a standard one such as "uint32_t"; else null.
+TypePtr builtin_type(std::string_view name);
+
+TypePtr pointer_to(const TypePtr& target);
+
+/// The size is left unknown if it overflows.
+TypePtr array_of(const TypePtr& element, std::optional<std::uint64_t> count, std::uint64_t first_index = 0);
+
+}  // namespace trapline::debuginfo

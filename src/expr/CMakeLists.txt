@@ -1,0 +1,16 @@
+trapline_part(expr
+    arithmetic.cpp
+    bind_frames.cpp
+    bind_names.cpp
+    bind_objects.cpp
+    bind_spec.cpp
+    bind_values.cpp
+    bound.cpp
+    code.cpp
+    evaluator.cpp
+    expression.cpp
+    intervals.cpp
+    path.cpp
+    place.cpp
+    scanner.cpp
+)

@@ -1,0 +1,282 @@
+// Names that live in a frame: parameters, locals, `$return` and `$return_address`.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "arch/abi.hpp"
+#include "debuginfo/lookup_code.hpp"
+#include "debuginfo/lookup_definition.hpp"
+#include "debuginfo/variable_local.hpp"
+#include "expr/binder.hpp"
+
+namespace trapline::expr {
+namespace {
+
+using debuginfo::Definition;
+using debuginfo::entry_tag;
+using debuginfo::Local;
+using debuginfo::Storage;
+
+Range code_of(const Definition& function) {
+    return {function.address(), function.address() + std::max<std::uint64_t>(function.symbol.size, 1)};
+}
+
+Term frame_term(debuginfo::TypePtr type, std::string path, Term::Finder find) {
+    Term term = object_term(Term::Kind::found, std::move(type), std::move(path));
+    term.home = Term::Home::stack;
+    term.find = std::move(find);
+    return term;
+}
+
+std::string why_not_in_memory(const Local& local, const std::string& path) {
+    if (!local.exists()) return fmt::format("the compiler has optimised {} out", quote(path));
+    if (local.is_ever_in_memory())
+        return fmt::format("{} is in a register there, not in memory", quote(path));
+    return fmt::format("{} lives only in a register, and has no address", quote(path));
+}
+
+/// `Store` is the tail of its constructor's name, but `Store::opened` does not mean a variable of that.
+bool is_only_class_name(const debuginfo::Name& name, const Definition& function) {
+    const auto& path = function.path;
+    return path.size() > 1 && debuginfo::without_arguments(path[path.size() - 2]) == name.identifier() &&
+           (name.path.size() < 2 || name.outer().identifier() != name.identifier());
+}
+
+Error no_such_variable(const debuginfo::Name& name, const std::string& remedy) {
+    return {Error::Kind::usage,
+            fmt::format("the function {} has no variable named {}", quote(name.outer().text()),
+                        quote(name.path.back())),
+            printable(remedy)};
+}
+
+}  // namespace
+
+/// From the innermost block out to the function of `Scope::at`, and then the real function, which may be the
+/// same.
+std::vector<Dwarf_Die> Binder::scopes_here(debuginfo::LoadedModule& loaded) {
+    const auto module = scope_.at ? space_->module_at(scope_.at->address) : std::nullopt;
+    if (!scope_.at || !module) return {};
+    loaded = *module;
+    auto scopes = loaded.module->scopes_at(scope_.at->address - loaded.bias);
+    if (scopes.empty()) return {};
+    // The place may also be the first instruction of a call that was inlined there.
+    const Dwarf_Die real = scopes.back();
+    auto innermost = scopes.begin();
+    auto function = scopes.begin();
+    for (; function + 1 != scopes.end(); ++function) {
+        if (entry_tag(*function) == DW_TAG_lexical_block) continue;
+        if (scope_.at->address != scope_.at->entry &&
+            join(types().ancestry().qualified_name(*function), "::") == scope_.at->function)
+            break;
+        innermost = function + 1;
+    }
+    std::vector<Dwarf_Die> visible(innermost, function + 1);
+    visible.push_back(real);
+    return visible;
+}
+
+std::optional<Term> Binder::static_local(const debuginfo::LoadedModule& loaded, Dwarf_Die variable,
+                                         const std::string& path) {
+    const auto location = debuginfo::static_location_of(variable);
+    if (!location) return {};
+    Term term = in_module(loaded, location->address, location->is_thread_local);
+    term.shape = object_term(term.kind, types().type_of(*loaded.module, variable), path).shape;
+    return term;
+}
+
+std::optional<Term> Binder::local_here(const std::string& name, Misses& misses) {
+    debuginfo::LoadedModule loaded;
+    const auto scopes = scope_.returned ? std::vector<Dwarf_Die>() : scopes_here(loaded);
+    if (scopes.empty() || !scope_.at) return {};
+    const auto visible = std::span(scopes).first(scopes.size() - 1);
+    const auto variable = debuginfo::variable_in_scope(visible, name, &misses.nearest);
+    if (!variable) {
+        const auto self = name != "this" ? debuginfo::variable_in_scope(visible, "this") : std::nullopt;
+        const auto object =
+            self ? types().completed(types().pointee(*types().type_of(*loaded.module, *self))) : nullptr;
+        for (const Place& each :
+             object ? children_of({{0, object->size}, "", object}, object->size * 8) : std::vector<Place>())
+            if (auto pointer = each.path == "." + name ? local_here("this", misses) : std::nullopt)
+                return member(std::move(*pointer), {.path = {name}});
+        if (!debuginfo::variables_of(visible.back(), name).empty())
+            misses.in_function = Error(Error::Kind::usage,
+                                       fmt::format("{} is not in scope at that place in {}", quote(name),
+                                                   printable(scope_.at->function)),
+                                       "name a line of its block, with --at FILE:LINE");
+        return {};
+    }
+    if (auto term = static_local(loaded, *variable, scope_.at->function + "::" + name)) return term;
+    const Local local(loaded, scopes.back(), *variable);
+    Term term =
+        frame_term(types().type_of(*loaded.module, *variable), name, [local](const Moment& moment, auto&) {
+            return moment.walk != nullptr ? local.locate(*moment.walk, 0, moment.memory) : Storage{};
+        });
+    const Address pc = scope_.at->address - loaded.bias;
+    const auto code = debuginfo::code_range_of(scopes.back(), pc);
+    const bool at_start = scope_.at->address == scope_.at->entry ||
+                          (code && pc == debuginfo::end_of_prologue(*loaded.module, *code));
+    if (!local.slot() && !local.is_in_memory_at(pc)) term.no_address = why_not_in_memory(local, name);
+    if (!local.has_value_at(pc))
+        term.no_value = fmt::format("{} is optimised out at that place", quote(name));
+    if (at_start && !local.is_parameter() && (local.slot() || !term.no_value.empty()))
+        term.no_value = fmt::format("{} has no value yet where {} starts", quote(name), scope_.at->function);
+    needs_.frames = true;
+    return term;
+}
+
+Term Binder::local_on_stack(const debuginfo::Name& name, const debuginfo::LoadedModule& loaded,
+                            Dwarf_Die function, Dwarf_Die variable) {
+    const auto on_stack = std::make_shared<const debuginfo::StackVariable>(loaded, function, variable);
+    needs_.frames = true;
+    return frame_term(types().type_of(*loaded.module, variable), name.text(),
+                      [on_stack](const Moment& moment, auto&) {
+                          if (moment.walk == nullptr) return Storage{};
+                          return on_stack->locate(*moment.walk, moment.memory,
+                                                  moment.hit != nullptr ? moment.hit->ip : std::nullopt);
+                      });
+}
+
+Term Binder::local_for_each_call(const debuginfo::Name& name, const std::vector<Definition>& functions) {
+    std::vector<std::pair<Range, Local>> copies;
+    std::vector<CodePoint> points;
+    Term term = frame_term(nullptr, name.text(), {});
+    for (const Definition& function : functions) {
+        debuginfo::Module& module = *function.loaded.module;
+        const auto entry = entry_of(module, function.symbol);
+        const auto variables =
+            entry ? debuginfo::variables_of(*entry, name.path.back()) : std::vector<Dwarf_Die>();
+        if (!entry || variables.empty()) continue;
+        if (variables.size() > 1)
+            refuse(fmt::format("{} blocks of {} each have a variable {}", variables.size(),
+                               name.outer().text(), quote(name.path.back())),
+                   "name a line of the one that you mean, with --at FILE:LINE");
+        const auto type = types().type_of(module, variables.front());
+        if (term.shape.type && term.shape.type->name != type->name)
+            only_definition(*space_, name.outer(), functions);
+        term.shape = object_term(term.kind, type, name.text()).shape;
+        const Local& local =
+            copies.emplace_back(code_of(function), Local(function.loaded, *entry, variables.front())).second;
+        CodePoint& point = points.emplace_back(code_point_of(function));
+        if (local.slot() && !local.is_parameter()) point.address = point.entry;
+        if (!local.slot() && local.is_ever_in_memory()) {
+            const Range code{function.symbol.address, function.symbol.address + function.symbol.size};
+            point.address =
+                function.loaded.bias + debuginfo::end_of_prologue(module, code).value_or(code.begin);
+        }
+        const Address pc = point.address - function.loaded.bias;
+        if (!local.slot() && !local.is_in_memory_at(pc))
+            term.no_address = local.is_ever_in_memory() ? fmt::format(
+                                                              "where {} will be is not known when the call "
+                                                              "starts; name a line with --at FILE:LINE",
+                                                              quote(name.text()))
+                                                        : why_not_in_memory(local, name.text());
+        if (!local.has_value_at(pc) && !local.slot()) term.no_value = why_not_in_memory(local, name.text());
+    }
+    term.find = [copies](const Moment& moment, auto&) {
+        for (const auto& [code, local] : copies)
+            if (moment.walk != nullptr &&
+                (copies.size() == 1 || code.contains(moment.walk->steps.front().pc)))
+                return local.locate(*moment.walk, 0, moment.memory);
+        return Storage{};
+    };
+    if (needs_.lives_in.empty()) needs_.lives_in = points;
+    if (!std::ranges::equal(points, needs_.lives_in, {}, &CodePoint::address, &CodePoint::address))
+        refuse("its variables are not all known at one place", "name the place with --at FILE:LINE");
+    needs_.frames = true;
+    return term;
+}
+
+std::optional<Term> Binder::local_of(const debuginfo::Name& name, debuginfo::Reach reach, Misses& misses) {
+    auto functions = find_symbols(*space_, name.outer(), debuginfo::Wanted::function, reach);
+    std::erase_if(functions, [&](const Definition& each) { return is_only_class_name(name.outer(), each); });
+    NearestNames nearest(name.path.back());
+    for (const Definition& function : functions) {
+        const auto entry = entry_of(*function.loaded.module, function.symbol);
+        const auto variables =
+            entry ? debuginfo::variables_of(*entry, name.path.back(), &nearest) : std::vector<Dwarf_Die>();
+        if (!entry && !misses.in_function)
+            misses.in_function =
+                Error(Error::Kind::usage,
+                      fmt::format("{} has no debug information, so its variables are unknown",
+                                  quote(name.outer().text())),
+                      debuginfo::how_to_get_debug_information(*function.loaded.module) +
+                          "; without it, --at and registers such as $rdi work");
+        if (entry) misses.in_function = no_such_variable(name, nearest.suggestion());
+        if (!entry || variables.empty()) continue;
+        if (auto term = static_local(function.loaded, variables.front(), name.text())) return term;
+        if (lasts_for_each_call()) return local_for_each_call(name, functions);
+        if (scope_.at && scope_.at->entry == function.address() && !scope_.at_hit)
+            if (auto term = local_here(name.path.back(), misses)) return term;
+        return local_on_stack(name, function.loaded, *entry, variables.front());
+    }
+    return {};
+}
+
+std::optional<Term> Binder::local_of_inlined(const debuginfo::Name& name, Misses& misses) {
+    const auto function = debuginfo::find_inlined_function(*space_, name.outer());
+    if (!function) return {};
+    NearestNames nearest(name.path.back());
+    const auto variables = debuginfo::variables_of(function->entry, name.path.back(), &nearest);
+    if (variables.empty()) {
+        misses.in_function = no_such_variable(name, nearest.suggestion());
+        return {};
+    }
+    if (auto term = static_local(function->loaded, variables.front(), name.text())) return term;
+    if (lasts_for_each_call()) functions_named(*space_, name.outer());
+    return local_on_stack(name, function->loaded, function->entry, variables.front());
+}
+
+Term Binder::return_address(const debuginfo::Name& function) {
+    const auto slot = arch::return_slot_at_entry();
+    if (!slot) refuse("this processor keeps return addresses in a register", {}, Error::Kind::unsupported);
+    if (function.path.empty() && (!scope_.at || scope_.returned))
+        refuse("$return_address needs its function", "write FUNC::$return_address");
+    std::vector<Range> code;
+    for (const Definition& each :
+         function.path.empty() ? std::vector<Definition>() : functions_named(*space_, function)) {
+        code.push_back(code_of(each));
+        if (!lasts_for_each_call()) continue;
+        needs_.lives_in.push_back(code_point_of(each));
+        needs_.lives_in.back().address = each.address();
+        needs_.return_address = true;
+    }
+    if (lasts_for_each_call()) code.clear();
+    needs_.frames = true;
+    const auto find = [code, offset = *slot](const Moment& moment, auto&) {
+        for (const debuginfo::Step& step :
+             moment.walk != nullptr ? std::span(moment.walk->steps) : std::span<const debuginfo::Step>()) {
+            const auto is_here = [&](Range range) {
+                return range.contains(step.pc - (step.returns_here ? 1 : 0));
+            };
+            if (code.empty() || std::ranges::any_of(code, is_here))
+                return step.cfa != 0 ? Storage{.address = step.cfa + offset} : Storage{};
+        }
+        return Storage{};
+    };
+    return frame_term(debuginfo::pointer_to(debuginfo::builtin_type("void")),
+                      function.text() + (function.path.empty() ? "" : "::") + "$return_address", find);
+}
+
+Term Binder::returned_value() {
+    if (!scope_.at || !scope_.returned)
+        refuse("$return has a value only where a function has returned", "add --at FUNC:return");
+    debuginfo::LoadedModule loaded;
+    const auto scopes = scopes_here(loaded);
+    Dwarf_Die unit;
+    Dwarf_Die function = scopes.empty() ? Dwarf_Die{} : scopes.back();
+    const bool described = !scopes.empty() && dwarf_diecu(&function, &unit, nullptr, nullptr) != nullptr &&
+                           dwarf_srclang(&unit) != DW_LANG_Mips_Assembler;
+    auto type = described ? types().type_of(*loaded.module, function)
+                          : debuginfo::pointer_to(debuginfo::builtin_type("void"));
+    if (type->name == "void") refuse(fmt::format("{} returns nothing", scope_.at->function));
+    if (!type->is_scalar() || type->kind == debuginfo::Type::Kind::floating || type->size > sizeof(Address))
+        refuse(fmt::format("{} returns {}, and $return can be only an integer or a pointer",
+                           scope_.at->function, type->name),
+               "use the register that holds it, with a cast", Error::Kind::unsupported);
+    needs_.frames = true;
+    const std::uint64_t mask = type->size >= 8 ? ~std::uint64_t{0} : (std::uint64_t{1} << type->size * 8) - 1;
+    return {
+        .kind = Term::Kind::returned, .shape = {.path = "$return", .type = std::move(type)}, .number = mask};
+}
+
+}  // namespace trapline::expr

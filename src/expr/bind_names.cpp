@@ -1,0 +1,168 @@
+// What a name means. In order: the hit's own words, the variables of the frame, symbols and the variables of
+// functions, constants. The searches that read much debug information come last.
+#include <fmt/core.h>
+
+#include <array>
+#include <bit>
+
+#include "debuginfo/lookup_code.hpp"
+#include "debuginfo/variable_global.hpp"
+#include "debuginfo/variable_thread.hpp"
+#include "expr/binder.hpp"
+
+namespace trapline::expr {
+namespace {
+
+constexpr std::array<std::pair<std::string_view, Term::Field>, 5> hit_fields{{
+    {"old", Term::Field::old_value},
+    {"new", Term::Field::new_value},
+    {"pid", Term::Field::pid},
+    {"tid", Term::Field::tid},
+    {"cpu", Term::Field::cpu},
+}};
+
+bool is_plain_word(const debuginfo::Name& name) {
+    return name.path.size() == 1 && name.module.empty() && name.file.empty() && !name.rooted;
+}
+
+/// 0 if there is no such register.
+std::uint64_t register_width(std::string_view name) {
+    arch::Registers ones{.flags = ~std::uint64_t{0},
+                         .code_segment = 0xffff,
+                         .stack_segment = 0xffff,
+                         .thread_pointer = ~Address{0}};
+    ones.general.fill(~std::uint64_t{0});
+    return std::popcount(arch::register_named(ones, name).value_or(0));
+}
+
+}  // namespace
+
+std::optional<Term> Binder::builtin_name(const debuginfo::Name& name) {
+    if (!is_plain_word(name)) return {};
+    const std::string& word = name.path.front();
+    for (const auto& [field_name, field] : hit_fields)
+        if (scope_.at_hit && word == field_name) return Term{.kind = Term::Kind::hit_field, .field = field};
+    if (word == "$return") return returned_value();
+    if (!word.starts_with('$') || word == "$return_address") return {};
+    const std::uint64_t bits = register_width(word.substr(1));
+    if (bits == 0) {
+        NearestNames nearest(word);
+        for (const auto& [known, value] : arch::named_registers({})) nearest.consider("$" + known);
+        nearest.consider("$return");
+        nearest.consider("$return_address");
+        refuse(fmt::format("there is no register named {}", quote(word)), nearest.suggestion());
+    }
+    if (lasts_for_each_call())
+        refuse(fmt::format("{} has a value only at some place in the code", word),
+               "name the place with --at");
+    needs_.frames = true;
+    return Term{.kind = Term::Kind::register_value,
+                .shape = {.type = debuginfo::builtin_type(bits > 32 ? "long" : "int")},
+                .number = bits,
+                .word = word.substr(1)};
+}
+
+Term Binder::module_start(const std::string& name) {
+    const debuginfo::LoadedModule loaded = debuginfo::modules_named(*space_, name).front();
+    Term start = object_term(Term::Kind::fixed, nullptr, debuginfo::quoted_if_odd(name));
+    start.number = loaded.range.begin;
+    start.shape.range.end = loaded.range.size();
+    start.is_module = true;
+    return start;
+}
+
+Term Binder::in_module(const debuginfo::LoadedModule& loaded, Address address, bool is_thread_local) {
+    if (!is_thread_local)
+        return {.kind = Term::Kind::fixed, .number = loaded.bias + address, .module = loaded.module};
+    const debuginfo::ThreadLocalBlock block(*space_, loaded);
+    needs_.thread_pointer = true;
+    needs_.pointers = needs_.pointers || (!is_spec_ && !block.is_at_fixed_distance());
+    const auto find = [block, address](const Moment& moment, std::vector<Range>& awaited) {
+        return debuginfo::Storage{.address = block.locate(moment.thread_pointer, moment.memory, awaited)}
+            .from(address);
+    };
+    return {.kind = Term::Kind::found, .find = find, .module = loaded.module};
+}
+
+Term Binder::global(const debuginfo::Name& name, const debuginfo::Definition& definition) {
+    const debuginfo::Definition used = definition_in_use(*space_, called_function(*space_, definition));
+    Term term = in_module(used.loaded, used.symbol.address,
+                          used.symbol.kind == debuginfo::Symbol::Kind::thread_local_object);
+    term.shape.path = debuginfo::Name{name.module, name.file, definition.path}.text();
+    if (definition.is_function())
+        term.shape.type = std::make_shared<const debuginfo::Type>(
+            debuginfo::Type{.kind = debuginfo::Type::Kind::function, .name = "function"});
+    else
+        term.shape.type = type_of_global(*space_, types(), definition, wants_types_);
+    term.shape.range.end =
+        term.shape.type && term.shape.type->size != 0 ? term.shape.type->size : used.symbol.size;
+    return term;
+}
+
+std::optional<Term> Binder::named_constant(const debuginfo::Name& name, Misses& misses) {
+    const auto found = find_constants(*space_, types(), name, misses.nearest);
+    if (found.empty()) return {};
+    const debuginfo::Constant& first = found.front();
+    if (!first.value || !first.type->is_scalar() || first.type->kind == debuginfo::Type::Kind::floating)
+        refuse(fmt::format("the compiler has optimised {} out", quote(name.text())),
+               "build that file with -O0, or make it volatile");
+    std::vector<std::string> spellings;
+    bool differ = false;
+    for (const debuginfo::Constant& each : found) {
+        spellings.push_back(join(each.path, "::"));
+        differ = differ || each.value != first.value;
+    }
+    if (differ)
+        refuse(fmt::format("{} is ambiguous", quote(name.text())), "write one of: " + join(spellings, "  "));
+    if (!wants_types_) refuse(fmt::format("{} is a constant, and is in no memory", quote(name.text())));
+    Term constant = constant_term(convert({*first.value}, *first.type), first.type);
+    if (first.is_enumerator) constant.word = name.identifier();
+    return constant;
+}
+
+std::optional<Term> Binder::look_up(const debuginfo::Name& name, debuginfo::Reach reach, Misses& misses) {
+    auto found = wants_code_ && !wants_types_
+                     ? find_symbols(*space_, name, debuginfo::Wanted::function, reach)
+                     : std::vector<debuginfo::Definition>();
+    if (found.empty()) found = find_symbols(*space_, name, debuginfo::Wanted::either, reach);
+    if (found.empty()) return name.path.size() > 1 ? local_of(name, reach, misses) : std::nullopt;
+    // In `new == closed`, an enumerator is likelier than some library's function or static member.
+    const debuginfo::Definition& first = found.front();
+    const bool is_remote = first.path.size() > name.path.size() && first.loaded != space_->modules().front();
+    if (!is_spec_ && (first.is_function() || is_remote))
+        if (auto constant = named_constant(name, misses)) return constant;
+    return global(name, only_definition(*space_, name, found));
+}
+
+Term Binder::bind_name(const debuginfo::Name& name) {
+    if (name.path.empty()) return module_start(name.module);
+    if (auto builtin = builtin_name(name)) return std::move(*builtin);
+    if (name.path.back() == "$return_address") return return_address(name.outer());
+    Misses misses{NearestNames(join(name.path, "::"))};
+    std::optional<Term> term;
+    if (is_plain_word(name)) term = local_here(name.path.front(), misses);
+    if (!term && name.path.size() > 1) term = look_up(name, debuginfo::Reach::program, misses);
+    if (!term) term = look_up(name, debuginfo::Reach::mapped_files, misses);
+    if (term) return std::move(*term);
+    if (name.path.size() > 1 && name.path.front() == "kernel" && name.module.empty())
+        refuse("kernel variables cannot be named", "give the address from /proc/kallsyms, with a length",
+               Error::Kind::unsupported);
+    if (const auto scoped = scoped_by_module(*space_, name);
+        scoped && (is_spec_ || !scoped->path.empty()) && !misses.in_function) {
+        // A bare name of a module is worth something only with an offset.
+        if (!scoped->path.empty() || text_.find('+') != std::string::npos) return bind_name(*scoped);
+    }
+    // A condition more likely names an enumerator than a library's private variable, and a SPEC the reverse.
+    if (!is_spec_) term = named_constant(name, misses);
+    if (!term) term = look_up(name, debuginfo::Reach::debug_files, misses);
+    if (!term && name.path.size() > 1 && !misses.in_function) term = local_of_inlined(name, misses);
+    if (!term && is_spec_) term = named_constant(name, misses);
+    if (term) return std::move(*term);
+    if (misses.in_function) throw Error(*misses.in_function);
+    if (wants_code_ && !wants_types_) functions_named(*space_, name);
+    if (scope_.at_hit)
+        for (const auto& [word, field] : hit_fields) misses.nearest.consider(word);
+    throw_unknown_name(*space_, name, "variable", debuginfo::Wanted::either, std::move(misses.nearest));
+}
+
+}  // namespace trapline::expr

@@ -1,0 +1,300 @@
+// Operators and casts.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "expr/binder.hpp"
+#include "expr/path.hpp"
+
+namespace trapline::expr {
+namespace {
+
+using TypeKind = debuginfo::Type::Kind;
+
+bool is_string_literal(const Term& term) {
+    return term.kind == Term::Kind::constant && std::holds_alternative<std::string>(term.constant.value);
+}
+
+/// In a recording a bare word may be an enumerator, which only its name can be compared with.
+void allow_enumerator_name(Term& term, const Node& node, const Term& other) {
+    const Term& inner =
+        other.kind == Term::Kind::shown && !other.operands.empty() ? other.operands[0] : other;
+    if (node.kind == Node::Kind::name && term.kind == Term::Kind::shown && inner.kind != Term::Kind::constant)
+        term.operands.push_back(constant_term({node.name.path.back()}));
+}
+
+/// `Open` in `store.state == Open`.
+std::optional<Term> enumerator_beside(const Term& other, const Node& node) {
+    if (node.kind != Node::Kind::name || node.name.path.size() != 1 || !other.has_type(TypeKind::enumeration))
+        return {};
+    for (const Enumerator& enumerator : other.shape.type->enumerators)
+        if (enumerator.name == node.name.path.front())
+            return constant_term(convert({enumerator.number}, *other.shape.type), other.shape.type);
+    return {};
+}
+
+}  // namespace
+
+Term constant_term(Datum datum, debuginfo::TypePtr type) {
+    return {.kind = Term::Kind::constant, .shape = {.type = std::move(type)}, .constant = std::move(datum)};
+}
+
+std::optional<std::uint64_t> constant_integer(const Term& term) {
+    return term.kind == Term::Kind::constant ? integer_of(term.constant.value) : std::nullopt;
+}
+
+Term operation_term(Term::Kind kind, Operator op, std::vector<Term> operands, debuginfo::TypePtr type) {
+    Term term{.kind = kind, .shape = {.type = std::move(type)}, .operands = std::move(operands), .op = op};
+    if (!std::ranges::all_of(term.operands,
+                             [](const Term& each) { return each.kind == Term::Kind::constant; }))
+        return term;
+    const Datum& first = term.operands[0].constant;
+    if (kind == Term::Kind::unary) return constant_term(apply(op, first));
+    if (kind == Term::Kind::binary)
+        return constant_term(apply(op, first, term.operands[1].constant), term.shape.type);
+    if (kind == Term::Kind::conversion)
+        return constant_term(convert(first, *term.shape.type), term.shape.type);
+    return term;
+}
+
+Binder::Binder(std::string text, debuginfo::AddressSpace* space, Scope scope)
+    : text_(std::move(text)), space_(space), scope_(std::move(scope)) {
+    if (space != nullptr) types_.emplace(*space);
+}
+
+debuginfo::TypeReader& Binder::types() {
+    if (!types_)
+        refuse("a recording has no types", "use old, new, pid, tid, cpu, registers and what --show recorded");
+    return *types_;
+}
+
+void Binder::refuse(const std::string& problem, const std::string& remedy, Error::Kind kind) const {
+    throw Error(kind, fmt::format("{}: {}", quote(text_), printable(problem)), printable(remedy));
+}
+
+void Binder::refuse_type(const Term& term, std::string_view wanted) const {
+    const std::string name = quote(term.shape.path);
+    if (term.shape.type)
+        refuse(fmt::format("{} has the type {}, and is not {}", name, term.shape.type->name, wanted));
+    if (term.module == nullptr)
+        refuse(fmt::format("{} is not known to be {}", name, wanted),
+               "give it a type with a cast, as in *(long *)");
+    refuse(fmt::format("{} has no debug information, so its type is unknown", name),
+           fmt::format("{}; without it, symbol+offset/LEN works, as in {}+0x8/4",
+                       debuginfo::how_to_get_debug_information(*term.module), term.shape.path));
+}
+
+Term Binder::bind(const Node& node) {
+    Term term = space_ != nullptr ? bind_live(node) : bind_recorded(node);
+    if (!term.is_object()) term.shape.path = node.text;
+    return term;
+}
+
+Term Binder::bind_recorded(const Node& node) {
+    if (node.kind == Node::Kind::literal) return constant_term(node.literal);
+    if (node.kind == Node::Kind::name)
+        if (auto builtin = builtin_name(node.name)) return std::move(*builtin);
+    Term shown{.kind = Term::Kind::shown, .word = node.text};
+    if (node.kind == Node::Kind::unary || node.kind == Node::Kind::binary ||
+        node.kind == Node::Kind::conditional ||
+        (node.kind == Node::Kind::cast && debuginfo::builtin_type(node.type.name.text())))
+        shown.operands.push_back(bind_live(node));
+    return shown;
+}
+
+Term Binder::bind_live(const Node& node) {
+    switch (node.kind) {
+    case Node::Kind::literal:
+        return constant_term(node.literal);
+    case Node::Kind::name:
+        return through_reference(bind_name(node.name));
+    case Node::Kind::member:
+        return through_reference(member(bind(node.operands[0]), node.name));
+    case Node::Kind::arrow:
+        return through_reference(member(dereference(bind(node.operands[0])), node.name));
+    case Node::Kind::index:
+    case Node::Kind::slice:
+        return subscript(node);
+    case Node::Kind::dereference:
+        return dereference(bind(node.operands[0]));
+    case Node::Kind::address_of:
+        return address_of(bind(node.operands[0]));
+    case Node::Kind::unary:
+        return operation_term(Term::Kind::unary, node.op, terms(number(bind(node.operands[0]))));
+    case Node::Kind::binary:
+        return bind_binary(node);
+    case Node::Kind::conditional: {
+        auto operands =
+            terms(number(bind(node.operands[0])), bind_value(node.operands[1]), bind_value(node.operands[2]));
+        auto type = operands[1].has_type(TypeKind::pointer) ? operands[1].shape.type : nullptr;
+        return operation_term(Term::Kind::conditional, {}, std::move(operands), std::move(type));
+    }
+    case Node::Kind::cast:
+        return bind_cast(node, false);
+    default:
+        return bind_size(node);
+    }
+}
+
+Term Binder::value(Term term) {
+    if (!term.is_object()) return term;
+    if (term.has_type(TypeKind::function)) return address_of(std::move(term));
+    if (auto pointer = smart_pointer(term)) term = std::move(*pointer);
+    if (!term.no_value.empty())
+        refuse(term.no_value, "name a place where it has a value, with --at FILE:LINE");
+    if (term.size() == 0)
+        refuse(fmt::format("the size of {} is unknown", quote(term.shape.path)), "use a cast or a slice");
+    if (term.size() > max_value_size)
+        refuse(fmt::format("{} is {} bytes, and a value may have {}", quote(term.shape.path), term.size(),
+                           max_value_size),
+               "name a member, an element or a slice");
+    const Range range{term.number, term.number + term.size()};
+    if (term.kind != Term::Kind::fixed)
+        needs_.pointers = needs_.pointers || term.home != Term::Home::stack;
+    else if (std::ranges::find(needs_.globals, range) == needs_.globals.end())
+        needs_.globals.push_back(range);
+    Term load{.kind = Term::Kind::load, .shape = term.shape, .module = term.module};
+    load.operands.push_back(std::move(term));
+    return load;
+}
+
+/// As an operand of arithmetic, where an array stands for its address.
+Term Binder::number(Term term) {
+    if (term.is_object() && term.has_type(TypeKind::array)) {
+        const std::string path = term.shape.path;
+        auto element = term.shape.type->element;
+        Term address = address_of(part_term(std::move(term), 0, std::move(element), path));
+        address.shape.path = path;
+        return address;
+    }
+    if (term.is_object() && !term.shape.type && term.size() > sizeof(Address))
+        return address_of(std::move(term));
+    term = value(std::move(term));
+    if (term.shape.type && !term.shape.type->is_scalar()) refuse_type(term, "a number");
+    if (is_string_literal(term)) refuse("a string can only be compared");
+    return term;
+}
+
+Term Binder::integer(const Node& node) {
+    Term term = number(bind(node));
+    if (term.has_type(TypeKind::floating) || (term.kind == Term::Kind::constant && !constant_integer(term)))
+        refuse(fmt::format("{} is not an integer", quote(node.text)));
+    return term;
+}
+
+Term Binder::address_of(Term object) {
+    if (!object.is_object() || object.shape.bit_size != 0)
+        refuse(fmt::format("{} has no address", quote(object.shape.path)));
+    if (!object.no_address.empty()) refuse(object.no_address);
+    auto type =
+        debuginfo::pointer_to(object.shape.type ? object.shape.type : debuginfo::builtin_type("void"));
+    Term address = object.kind == Term::Kind::fixed ? constant_term({Pointer{object.number}})
+                                                    : Term{.kind = Term::Kind::address};
+    address.shape = {.path = "&" + object.shape.path, .type = std::move(type)};
+    if (address.kind == Term::Kind::address) address.operands.push_back(std::move(object));
+    return address;
+}
+
+Term Binder::compare_text(Operator op, Term left, Term right) {
+    const Term& literal = is_string_literal(left) ? left : right;
+    Term& other = is_string_literal(left) ? right : left;
+    const std::size_t length = std::get<std::string>(literal.constant.value).size();
+    if (auto characters = characters_of(other)) other = std::move(*characters);
+    other = value(std::move(other));
+    if (other.has_type(TypeKind::pointer) && types().pointee(*other.shape.type)->size <= 1) {
+        needs_.pointers = true;
+        other = {.kind = Term::Kind::text, .operands = terms(std::move(other)), .number = length + 1};
+    } else if (other.shape.type && !other.shape.type->is_text() && !other.has_type(TypeKind::enumeration)) {
+        refuse_type(other, "text");
+    }
+    return operation_term(Term::Kind::binary, op, terms(std::move(left), std::move(right)));
+}
+
+Term Binder::pointer_arithmetic(Operator op, Term left, Term right) {
+    if (!left.has_type(TypeKind::pointer)) std::swap(left, right);
+    const auto type = left.shape.type;
+    const auto target = types_ ? types_->completed(types_->pointee(*type)) : type->element;
+    Term stride = constant_term({static_cast<std::int64_t>(std::max<std::uint64_t>(target->size, 1))});
+    if (right.has_type(TypeKind::pointer)) {
+        if (op == Operator::add) refuse("two pointers cannot be added");
+        Term bytes = operation_term(Term::Kind::binary, op, terms(std::move(left), std::move(right)));
+        return operation_term(Term::Kind::binary, Operator::divide,
+                              terms(std::move(bytes), std::move(stride)));
+    }
+    Term bytes =
+        operation_term(Term::Kind::binary, Operator::multiply, terms(std::move(right), std::move(stride)));
+    return operation_term(Term::Kind::binary, op, terms(std::move(left), std::move(bytes)), type);
+}
+
+Term Binder::bind_binary(const Node& node) {
+    Term left = bind(node.operands[0]);
+    auto enumerator = enumerator_beside(left, node.operands[1]);
+    Term right = enumerator ? std::move(*enumerator) : bind(node.operands[1]);
+    if (is_comparison(node.op) && (is_string_literal(left) || is_string_literal(right)))
+        return compare_text(node.op, std::move(left), std::move(right));
+    if (node.op == Operator::equal || node.op == Operator::not_equal) {
+        if (left.kind == Term::Kind::hit_field || right.operands.empty())
+            allow_enumerator_name(right, node.operands[1], left);
+        if (right.kind == Term::Kind::hit_field) allow_enumerator_name(left, node.operands[0], right);
+    }
+    const bool is_sum = node.op == Operator::add || node.op == Operator::subtract;
+    // `server+0x40` is in bytes inside a cast too.
+    if (is_sum && left.is_object() &&
+        (left.shape.type ? left.has_type(TypeKind::record) && !smart_pointer(left) : is_spec_)) {
+        left.shape.type = nullptr;
+        left = address_of(std::move(left));
+    }
+    left = number(std::move(left));
+    right = number(std::move(right));
+    if ((is_sum && left.has_type(TypeKind::pointer)) ||
+        (node.op == Operator::add && right.has_type(TypeKind::pointer)))
+        return pointer_arithmetic(node.op, std::move(left), std::move(right));
+    return operation_term(Term::Kind::binary, node.op, terms(std::move(left), std::move(right)));
+}
+
+debuginfo::TypePtr Binder::type_from(const TypeSyntax& syntax) {
+    debuginfo::TypePtr type = syntax.tagged ? nullptr : debuginfo::builtin_type(syntax.name.text());
+    if (!type) {
+        NearestNames nearest(syntax.name.identifier());
+        const auto here = scope_.at ? space_->module_at(scope_.at->address) : std::nullopt;
+        type = types().find(syntax.name, syntax.tagged, here ? here->module : nullptr, &nearest);
+        if (!type)
+            refuse(fmt::format("the debug information has no type named {}", quote(syntax.name.text())),
+                   nearest.suggestion(), Error::Kind::not_found);
+    }
+    for (const auto& count : syntax.derivations)
+        type = count ? debuginfo::array_of(types_ ? types_->completed(type) : type, count)
+                     : debuginfo::pointer_to(type);
+    return type;
+}
+
+/// A cast of an object reads its memory as the type, unless C gives the cast a meaning and `as_object` is
+/// false.
+Term Binder::bind_cast(const Node& node, bool as_object) {
+    auto type = type_from(node.type);
+    Term operand = bind(node.operands[0]);
+    const bool to_pointer = type->is_pointer();
+    const bool untyped = !operand.shape.type && !(to_pointer && operand.size() != type->size);
+    if (operand.is_object() && (untyped || !type->is_scalar() || (as_object && !to_pointer))) {
+        std::string path = fmt::format("({}){}", type->name, as_operand(operand.shape.path));
+        return part_term(std::move(operand), 0, std::move(type), std::move(path));
+    }
+    if (!type->is_scalar())
+        refuse(fmt::format("a value cannot be cast to {}", type->name),
+               "cast an address to a pointer, and follow that with *");
+    if (to_pointer && operand.is_object() && !operand.shape.type) operand = address_of(std::move(operand));
+    return operation_term(Term::Kind::conversion, {}, terms(number(std::move(operand))), std::move(type));
+}
+
+Term Binder::bind_size(const Node& node) {
+    const Needs before = needs_;
+    Term operand = node.operands.empty() ? object_term(Term::Kind::fixed, type_from(node.type), node.text)
+                                         : bind(node.operands[0]);
+    needs_ = before;
+    if (operand.is_object()) complete(operand);
+    const std::uint64_t size = operand.shape.type ? operand.shape.type->size : operand.size();
+    if (size == 0) refuse(fmt::format("{} is unknown", quote(node.text)));
+    return constant_term({size});
+}
+
+}  // namespace trapline::expr

@@ -1,0 +1,132 @@
+// Turning a parsed expression into terms: looking its names up, and checking its types.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/text.hpp"
+#include "debuginfo/lookup_symbol.hpp"
+#include "debuginfo/type_reader.hpp"
+#include "expr/node.hpp"
+#include "expr/term.hpp"
+#include "trapline/error.hpp"
+
+namespace trapline::expr {
+
+/// Binds one expression. All functions throw `Error` for what is wrong with it.
+class Binder {
+public:
+    /// `space` is null for a recording.
+    Binder(std::string text, debuginfo::AddressSpace* space, Scope scope);
+
+    Term bind_spec(const Spec& spec);
+    Term bind_value(const Node& node) { return value(bind(node)); }
+    const Needs& needs() const noexcept { return needs_; }
+
+private:
+    /// What was learnt on the way to not finding a name.
+    struct Misses {
+        NearestNames nearest;
+        std::optional<Error> in_function = {};
+    };
+
+    [[noreturn]] void refuse(const std::string& problem, const std::string& remedy = {},
+                             Error::Kind kind = Error::Kind::usage) const;
+    [[noreturn]] void refuse_type(const Term& term, std::string_view wanted) const;
+    debuginfo::TypeReader& types();
+
+    // bind_values.cpp
+    Term bind(const Node& node);
+    Term bind_live(const Node& node);
+    Term bind_recorded(const Node& node);
+    Term value(Term term);
+    Term number(Term term);
+    Term integer(const Node& node);
+    Term address_of(Term object);
+    Term bind_binary(const Node& node);
+    Term compare_text(Operator op, Term left, Term right);
+    Term pointer_arithmetic(Operator op, Term left, Term right);
+    Term bind_cast(const Node& node, bool as_object);
+    Term bind_size(const Node& node);
+    debuginfo::TypePtr type_from(const TypeSyntax& syntax);
+
+    // bind_objects.cpp
+    Term dereference(Term pointer);
+    Term through_reference(Term object);
+    Term member(Term object, const debuginfo::Name& name);
+    Term subscript(const Node& node);
+    Term first_element(Term array, std::optional<Term>& count);
+    std::optional<Term> smart_pointer(const Term& object);
+    std::optional<Term> characters_of(const Term& object);
+    void complete(Term& object);
+
+    // bind_spec.cpp
+    Term spec_object(const Node& node);
+    Term at_offset(Term base, std::uint64_t offset, bool backwards, std::optional<std::uint64_t> length);
+    void set_length(Term& object, std::uint64_t length);
+
+    // bind_names.cpp
+    Term bind_name(const debuginfo::Name& name);
+    std::optional<Term> builtin_name(const debuginfo::Name& name);
+    std::optional<Term> look_up(const debuginfo::Name& name, debuginfo::Reach reach, Misses& misses);
+    std::optional<Term> named_constant(const debuginfo::Name& name, Misses& misses);
+    Term global(const debuginfo::Name& name, const debuginfo::Definition& definition);
+    Term in_module(const debuginfo::LoadedModule& loaded, Address address, bool is_thread_local);
+    Term module_start(const std::string& name);
+
+    // bind_frames.cpp
+    std::vector<Dwarf_Die> scopes_here(debuginfo::LoadedModule& loaded);
+    std::optional<Term> local_here(const std::string& name, Misses& misses);
+    std::optional<Term> local_of(const debuginfo::Name& name, debuginfo::Reach reach, Misses& misses);
+    std::optional<Term> local_of_inlined(const debuginfo::Name& name, Misses& misses);
+    std::optional<Term> static_local(const debuginfo::LoadedModule& loaded, Dwarf_Die variable,
+                                     const std::string& path);
+    Term local_for_each_call(const debuginfo::Name& name,
+                             const std::vector<debuginfo::Definition>& functions);
+    Term local_on_stack(const debuginfo::Name& name, const debuginfo::LoadedModule& loaded,
+                        Dwarf_Die function, Dwarf_Die variable);
+    Term return_address(const debuginfo::Name& function);
+    Term returned_value();
+    bool lasts_for_each_call() const { return is_spec_ && !scope_.at; }
+
+    std::string text_;
+    debuginfo::AddressSpace* space_;
+    Scope scope_;
+    std::optional<debuginfo::TypeReader> types_;
+    Needs needs_;
+    bool is_spec_ = false;
+    bool wants_code_ = false;  ///< A name is a function before it is a variable.
+    bool wants_types_ = true;  ///< The expression is more than a name, so a type is worth a search.
+};
+
+/// An object of `type`, which may be null.
+Term object_term(Term::Kind kind, debuginfo::TypePtr type, std::string path);
+
+/// The part of `object` that starts `offset` bytes in.
+Term part_term(Term object, std::uint64_t offset, debuginfo::TypePtr type, std::string path);
+
+Term constant_term(Datum datum, debuginfo::TypePtr type = nullptr);
+
+/// An operation on values, worked out at once if they are constants.
+Term operation_term(Term::Kind kind, Operator op, std::vector<Term> operands,
+                    debuginfo::TypePtr type = nullptr);
+
+/// The bit pattern of a term that is an integer or pointer constant.
+std::optional<std::uint64_t> constant_integer(const Term& term);
+
+/// Where to stop for each call of `function`.
+CodePoint code_point_of(const debuginfo::Definition& function);
+
+/// The code of every function that `name` means. Throws as `find_code` does.
+std::vector<debuginfo::Definition> functions_named(debuginfo::AddressSpace& space,
+                                                   const debuginfo::Name& name);
+
+/// A list of terms, moved and not copied.
+template <typename... Terms>
+std::vector<Term> terms(Terms... each) {
+    std::vector<Term> all;
+    (all.push_back(std::move(each)), ...);
+    return all;
+}
+
+}  // namespace trapline::expr

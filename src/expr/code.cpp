@@ -1,0 +1,106 @@
+// The places at which to stop.
+#include <fmt/core.h>
+
+#include <limits>
+
+#include "debuginfo/lookup_code.hpp"
+#include "debuginfo/lookup_definition.hpp"
+#include "debuginfo/variable_local.hpp"
+#include "expr/binder.hpp"
+#include "expr/scanner.hpp"
+
+namespace trapline::expr {
+namespace {
+
+/// Where the function's parameters can be read.
+Address first_readable(debuginfo::Module& module, Dwarf_Die function, Address entry) {
+    const auto code = debuginfo::code_range_of(function, entry);
+    if (!code || !debuginfo::spills_parameters(module, function)) return entry;
+    return debuginfo::end_of_prologue(module, {entry, code->end}).value_or(entry);
+}
+
+std::vector<CodePoint> points_of_line(debuginfo::AddressSpace& space, std::string_view file, int line) {
+    std::string module;
+    if (const std::size_t end = file.find("::"); end != std::string_view::npos) {
+        module = file.substr(0, end);
+        file.remove_prefix(end + 2);
+    }
+    std::vector<CodePoint> points;
+    debuginfo::Ancestry ancestry;
+    for (const auto& code : debuginfo::find_line(space, module, std::string(file), line)) {
+        const Address entry = debuginfo::entry_address_of(code.real_function).value_or(code.address);
+        const Address address = code.address == entry
+                                    ? first_readable(*code.loaded.module, code.real_function, entry)
+                                    : code.address;
+        points.push_back({code.loaded.bias + entry, code.loaded.bias + address,
+                          join(ancestry.qualified_name(code.function), "::")});
+    }
+    return points;
+}
+
+debuginfo::Name function_name_in(std::string_view where) {
+    // An operator's name is no word, so it is taken as it is.
+    const std::size_t at = where.find("operator");
+    if (at != std::string_view::npos && !where.starts_with('\'') &&
+        where.find_first_of(" +-*/%^&|~!=<>,([", at) == at + 8)
+        return {.path = debuginfo::split_name(where)};
+    Scanner in(where);
+    auto name = in.name();
+    if (!name || name->path.empty() || !in.at_end()) in.fail("expected a function, or FILE:LINE");
+    return std::move(*name);
+}
+
+}  // namespace
+
+CodePoint code_point_of(const debuginfo::Definition& function) {
+    CodePoint point{function.address(), function.address(), join(function.path, "::")};
+    debuginfo::Module& module = *function.loaded.module;
+    // A library whose DWARF is in another file is optimised, and unpacking that file would take long.
+    if (function.symbol.exported && !debuginfo::has_own_dwarf(module) &&
+        !debuginfo::soname_of(module).empty())
+        return point;
+    if (const auto entry = entry_of(module, function.symbol)) {
+        point.address = function.loaded.bias + first_readable(module, *entry, function.symbol.address);
+        point.also_inlined = debuginfo::is_inlined_somewhere(*entry);
+    }
+    return point;
+}
+
+std::vector<debuginfo::Definition> functions_named(debuginfo::AddressSpace& space,
+                                                   const debuginfo::Name& name) {
+    auto found = find_symbols(space, name, debuginfo::Wanted::function, debuginfo::Reach::mapped_files);
+    if (const auto scoped =
+            found.empty() && name.path.size() > 1 ? scoped_by_module(space, name) : std::nullopt)
+        return functions_named(space, *scoped);
+    if (found.empty() && debuginfo::find_inlined_function(space, name))
+        throw Error(
+            Error::Kind::usage,
+            fmt::format("{} exists only inlined, so it has no call to stop at", quote(name.text())),
+            "name a line of it with --at FILE:LINE, or a function that calls it; or build with -fno-inline");
+    if (found.empty())
+        found = find_symbols(space, name, debuginfo::Wanted::function, debuginfo::Reach::debug_files);
+    if (found.empty())
+        throw_unknown_name(space, name, "function", debuginfo::Wanted::function,
+                           NearestNames(join(name.path, "::")));
+    for (debuginfo::Definition& function : found) function = called_function(space, function);
+    return found;
+}
+
+std::vector<CodePoint> find_code(debuginfo::AddressSpace& space, std::string_view where) {
+    const std::size_t colon = where.rfind(':');
+    const std::string_view after = where.substr(colon + 1);
+    if (colon != std::string_view::npos && colon > 0 && !after.empty() &&
+        after.find_first_not_of("0123456789") == std::string_view::npos) {
+        const std::uint64_t line = parse_unsigned(after).value_or(0);
+        if (line == 0 || line > std::numeric_limits<int>::max() || where.size() > max_length)
+            throw Error(Error::Kind::usage, fmt::format("{} is no line of a file", quote(where)),
+                        "lines are counted from 1");
+        return points_of_line(space, where.substr(0, colon), static_cast<int>(line));
+    }
+    std::vector<CodePoint> points;
+    for (const auto& function : functions_named(space, function_name_in(where)))
+        points.push_back(code_point_of(function));
+    return points;
+}
+
+}  // namespace trapline::expr

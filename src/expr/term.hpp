@@ -1,0 +1,100 @@
+// An expression with its names looked up, and its evaluation.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "debuginfo/location.hpp"
+#include "expr/arithmetic.hpp"
+#include "expr/evaluate.hpp"
+
+namespace trapline::expr {
+
+/// The most bytes that one value may have.
+constexpr std::uint64_t max_value_size = 65536;
+
+/// An object, which has a place, or a value.
+struct Term {
+    enum class Kind : std::uint8_t {
+        fixed,         ///< The object at the address `number`.
+        found,         ///< The object that `find` finds: a variable of a frame or of a thread.
+        pointee,       ///< The object that the value `operands[0]` points to.
+        part,          ///< `number` bytes into the object `operands[0]`.
+        element,       ///< Element `operands[1]` of the array `operands[0]`, if under `operands[2]`, if any.
+        virtual_base,  ///< The base of the object `operands[0]` that `base_location` finds.
+        constant,      ///< `constant`. This and the rest are values.
+        load,          ///< What the object `operands[0]` holds.
+        address,       ///< Where it is.
+        text,          ///< The C string that `operands[0]` points to, up to `number` bytes.
+        register_value,  ///< The register `word`, which is `number` bits wide.
+        returned,        ///< `$return`
+        hit_field,       ///< `field`
+        shown,           ///< What the hit recorded for the expression `word`; or else `operands[0]`, if any.
+        unary,
+        binary,
+        conditional,
+        conversion,  ///< `operands[0]` as `shape.type`.
+    };
+
+    enum class Field : std::uint8_t { old_value, new_value, pid, tid, cpu };
+
+    /// Which kind of memory an object is in.
+    enum class Home : std::uint8_t { image, stack, elsewhere };
+
+    /// `awaited` takes the words that change when an object that is not there yet comes to be.
+    using Finder = std::function<debuginfo::Storage(const Moment&, std::vector<Range>& awaited)>;
+
+    Kind kind = Kind::constant;
+    Place shape;  ///< At address 0. A value has a type here only if that is known before it is computed.
+    std::vector<Term> operands;
+    std::uint64_t number = 0;
+    Datum constant;
+    Operator op = Operator::add;
+    Field field = Field::new_value;
+    Home home = Home::elsewhere;
+    std::string word;
+    Finder find;
+    Dwarf_Attribute base_location{};
+    /// Why an object has no address, or no value, where that is known in advance.
+    std::string no_address;
+    std::string no_value;
+    debuginfo::Module* module = nullptr;  ///< That of a symbol, for advice if it has no type.
+    bool is_module = false;               ///< It is all of a module, for an offset to be added to.
+
+    bool is_object() const noexcept { return kind < Kind::constant; }
+    std::uint64_t size() const noexcept { return shape.range.size(); }
+    bool has_type(debuginfo::Type::Kind wanted) const noexcept {
+        return shape.type && shape.type->kind == wanted;
+    }
+};
+
+/// One evaluation.
+class Evaluator {
+public:
+    /// With a `trail`, records in it the pointers that it follows.
+    explicit Evaluator(const Moment& moment, Located* trail = nullptr) : moment_(moment), trail_(trail) {}
+
+    debuginfo::Storage locate(const Term& object);
+    Datum value(const Term& term);
+
+private:
+    debuginfo::Storage locate_element(const Term& element);
+    Datum load(const Term& object);
+    Datum text_at(const Term& term);
+    Datum register_value(const Term& term) const;
+    Datum hit_field(Term::Field field) const;
+    Datum binary(const Term& term);
+
+    const Moment& moment_;
+    Located* trail_;
+};
+
+/// The binary `term` on the values of its operands.
+Datum combine(const Term& term, const Datum& left, const Datum& right);
+
+/// See `Bound::intervals_of_new`.
+std::optional<std::vector<Interval>> intervals_where_possible(const Term& condition, const Place& place);
+
+}  // namespace trapline::expr
