@@ -26,16 +26,23 @@ public:
         if (space_.is_volatile(address) && space_.other_code_at(address) == nullptr) return false;
         const auto call = call_returning_to(space_, address);
         if (!call || !call->target) return call.has_value();
+        // Any function may have left by a jump to a stub.
+        if (in_stub(pc_)) return true;
         const Address target = *call->target;
         const auto module = space_.module_at(target);
         if (!module) return space_.is_volatile(pc_);
-        if (is_stub(module->module->file(), target - module->bias)) return true;
+        if (in_stub(target)) return true;
         if (function_) return function_->contains(target);
         return module == space_.module_at(pc_) && pc_ - target < largest_unnamed_function &&
                !space_.function_at(target);
     }
 
 private:
+    bool in_stub(Address address) const {
+        const auto loaded = space_.module_at(address);
+        return loaded && is_stub(loaded->module->file(), address - loaded->bias);
+    }
+
     AddressSpace& space_;
     Address pc_;
     std::optional<Range> function_;

@@ -181,6 +181,12 @@ FrameRegisters FrameRule::caller(const FrameRegisters& frame, StackCopy stack, A
         if (operations.empty()) continue;
         auto value = evaluate_unwind_expression(operations, frame, stack, cfa);
         if (value && operations.back().atom != DW_OP_stack_value && operations.back().atom != DW_OP_regx) {
+            // After a realigned frame has been left, gcc's tables go on finding slots by its frame pointer.
+            const bool by_frame_pointer =
+                operations.back().atom == DW_OP_breg0 + arch::Registers::frame_pointer_number;
+            if (by_frame_pointer && !signal_frame_ &&
+                !Range{frame.registers.sp() - arch::red_zone_size, cfa}.contains(*value))
+                continue;
             // In an epilogue, tables go on naming the slot of a register that has been popped from it.
             const bool popped = *value < frame.registers.sp();
             value = word_at(stack, *value);

@@ -18,9 +18,12 @@ std::string_view relocated_name(Module& module, const Section& relocations, cons
     const auto sections = module.file().sections();
     // A slot without a symbol is filled by the resolver that it names.
     if (ELF64_R_SYM(relocation.r_info) == 0) {
+        std::string_view plainest;
         for (const Symbol& symbol : module.symbol_table().starting_at(relocation.r_addend))
-            if (symbol.kind == Symbol::Kind::indirect_function) return symbol.name;
-        return {};
+            if (symbol.kind == Symbol::Kind::indirect_function &&
+                symbol.name.find_first_not_of('_') < plainest.find_first_not_of('_'))
+                plainest = symbol.name;
+        return plainest;
     }
     if (relocations.header.sh_link >= sections.size()) return {};
     const Section& symbols = sections[relocations.header.sh_link];

@@ -27,6 +27,32 @@ bool is_file_of(const os::Descriptor& file, const os::Mapping& mapping) {
     });
 }
 
+/// The loader may have added the bias to the addresses in the dynamic section.
+void undo_relocation(std::span<std::byte> dynamic, Address bias) {
+    for (std::size_t at = 0; at + sizeof(Elf64_Dyn) <= dynamic.size(); at += sizeof(Elf64_Dyn)) {
+        auto entry = object_at<Elf64_Dyn>(dynamic, at).value_or(Elf64_Dyn{});
+        if (entry.d_un.d_ptr >= bias) entry.d_un.d_ptr -= bias;
+        std::memcpy(dynamic.data() + at, &entry, sizeof entry);
+    }
+}
+
+/// The first page of a file, without its claim to a section table, which is never loaded.
+std::unique_ptr<ElfFile> read_loaded_header(Pid pid, const os::Mapping& mapping, Memory& memory) {
+    Address start = 0;
+    for (const auto& other : os::mappings_of(pid))
+        if (other.inode == mapping.inode && other.device == mapping.device &&
+            other.offset == os::FileOffset{} && other.range.begin <= mapping.range.begin)
+            start = other.range.begin;
+    std::vector<std::byte> page(os::page_size());
+    if (start == 0 || memory.read_some(start, page) != page.size()) return nullptr;
+    auto header = object_at<Elf64_Ehdr>(page, 0).value_or(Elf64_Ehdr{});
+    header.e_shoff = header.e_shnum = header.e_shstrndx = 0;
+    std::memcpy(page.data(), &header, sizeof header);
+    return ElfFile::from_image(std::move(page));
+}
+
+}  // namespace
+
 bool has_loaded_build_id(const ElfFile& file, const os::Mapping& mapping, Memory& memory) {
     const auto bias = load_bias(file, mapping, PF_X);
     std::string loaded(file.build_id().size(), '\0');
@@ -35,8 +61,6 @@ bool has_loaded_build_id(const ElfFile& file, const os::Mapping& mapping, Memory
                loaded.size() &&
            loaded == file.build_id();
 }
-
-}  // namespace
 
 MappedFile open_mapped_file(Pid pid, const os::Mapping& mapping, const TargetFiles& files, Memory& memory) {
     const auto in_proc = [&](const std::string& name) { return open_regular(os::proc_path(pid, name)); };
@@ -53,6 +77,26 @@ MappedFile open_mapped_file(Pid pid, const os::Mapping& mapping, const TargetFil
     auto copy = ElfFile::open(files.open(mapping.path));
     if (copy && has_loaded_build_id(*copy, mapping, memory)) return {std::move(copy), true};
     return {};
+}
+
+std::unique_ptr<ElfFile> rebuild_from_memory(Pid pid, const os::Mapping& mapping, Memory& memory) {
+    constexpr std::uint64_t largest_image = 256 << 20;
+    const auto start = read_loaded_header(pid, mapping, memory);
+    const auto bias = start ? load_bias(*start, mapping, PF_X) : std::nullopt;
+    if (!bias) return nullptr;
+    std::vector<std::byte> image(sizeof(Elf64_Ehdr));
+    std::uint64_t total = 0;
+    for (const Elf64_Phdr& segment : start->segments()) {
+        if (segment.p_type != PT_LOAD && segment.p_type != PT_DYNAMIC) continue;
+        if (segment.p_offset > largest_image || segment.p_filesz > largest_image - total) return nullptr;
+        total += segment.p_filesz;
+        image.resize(std::max(image.size(), segment.p_offset + segment.p_filesz));
+        const auto part = std::span(image).subspan(segment.p_offset, segment.p_filesz);
+        if (memory.read_some(*bias + segment.p_vaddr, part) != part.size()) return nullptr;
+        if (segment.p_type == PT_DYNAMIC) undo_relocation(part, *bias);
+    }
+    std::copy_n(start->bytes().begin(), sizeof(Elf64_Ehdr), image.begin());
+    return ElfFile::from_image(std::move(image));
 }
 
 std::unique_ptr<ElfFile> open_vdso() {

@@ -16,8 +16,15 @@ struct MappedFile {
     bool reached = false;           ///< The file itself was opened, whatever it holds.
 };
 
+/// Has `file` a build id, and is that in memory where `mapping` would put it?
+bool has_loaded_build_id(const ElfFile& file, const os::Mapping& mapping, Memory& memory);
+
 /// `memory` is the process's, and lets a copy with the same build id stand in for a file that has gone.
 MappedFile open_mapped_file(Pid pid, const os::Mapping& mapping, const TargetFiles& files, Memory& memory);
+
+/// As much of a file as has been loaded, put together from the process's memory: code, unwind tables,
+/// exported symbols and the build id. Null if that cannot be read.
+std::unique_ptr<ElfFile> rebuild_from_memory(Pid pid, const os::Mapping& mapping, Memory& memory);
 
 /// The kernel's own library. It is the same in every process, so this one's serves.
 std::unique_ptr<ElfFile> open_vdso();

@@ -14,7 +14,7 @@ namespace trapline::debuginfo {
 struct ModuleStore::State {
     Notices notices;
     std::vector<std::unique_ptr<Module>> modules;
-    /// By device and inode. A module holds its file open, so the numbers cannot pass to another file.
+    /// By device and inode.
     std::map<std::pair<std::uint64_t, std::uint64_t>, Module*> by_file;
     Module* vdso = nullptr;
 
@@ -51,7 +51,13 @@ Module* ModuleStore::open(Pid pid, const os::Mapping& mapping, const std::shared
     if (mapping.inode == 0) return nullptr;
     const std::pair key(mapping.device, mapping.inode);
     if (const auto known = state.by_file.find(key); known != state.by_file.end()) {
-        if (!known->second->file().overwritten()) return known->second;
+        // An open file keeps its inode number; that of one rebuilt from memory can pass to another.
+        const ElfFile& file = known->second->file();
+        const bool is_same = file.status().st_ino != 0 ? !file.overwritten()
+                                                       : known->second->path() == mapping.path &&
+                                                             (file.build_id().empty() ||
+                                                              has_loaded_build_id(file, mapping, memory));
+        if (is_same) return known->second;
         state.by_file.erase(known);
     }
 
@@ -59,10 +65,12 @@ Module* ModuleStore::open(Pid pid, const os::Mapping& mapping, const std::shared
     // Code made at run time is often in a file too: one that is shared, or was never in a folder.
     const bool loaded_from_disk = !mapping.shared && (mapping.protection & PROT_EXEC) != 0 &&
                                   !mapping.path.starts_with("/memfd:") && mapping.path != "/dev/zero";
-    if (!file && loaded_from_disk)
-        state.notices.warn(fmt::format(
-            "{} {}; addresses in it are not named", printable(mapping.path),
-            reached ? "is no 64-bit ELF file" : "has been deleted or replaced, or cannot be read"));
+    if (!reached && loaded_from_disk) file = rebuild_from_memory(pid, mapping, memory);
+    if ((!file || !reached) && loaded_from_disk)
+        state.notices.warn(
+            fmt::format("{} {}; {}", printable(mapping.path),
+                        reached ? "is no 64-bit ELF file" : "has been deleted or replaced, or cannot be read",
+                        file ? "using what the process has loaded of it" : "addresses in it are not named"));
     Module* module = state.keep(mapping.path, std::move(file), files);
     if (module != nullptr) state.by_file.emplace(key, module);
     return module;

@@ -71,7 +71,7 @@ std::string name_of_scope(DwarfFile& dwarf, Dwarf_Die entry) {
     return named && !name.empty() ? enclosing_names(*named) + name : "";
 }
 
-/// Without "." among its folders. ".." stays, since what precedes it may be a link.
+/// Without "." among its folders. ".." stays in a path that can be opened, since it may follow a link.
 std::string full_source_path(const char* file, Dwarf_Die unit) {
     if (file == nullptr || *file == '\0') return {};
     std::string path = file;
@@ -80,8 +80,12 @@ std::string full_source_path(const char* file, Dwarf_Die unit) {
     if (!path.starts_with('/') && !folder.empty() && !path.starts_with(folder + "/"))
         path = folder + "/" + path;
     std::vector<std::string> parts;
-    for (const auto part : split(path, '/'))
-        if (part != ".") parts.emplace_back(part);
+    for (const auto part : split(path, '/')) {
+        if (part == ".." && !path.starts_with('/') && !parts.empty() && parts.back() != "..")
+            parts.pop_back();
+        else if (part != ".")
+            parts.emplace_back(part);
+    }
     return (path.starts_with('/') ? "/" : "") + join(parts, "/");
 }
 

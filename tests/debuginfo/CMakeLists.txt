@@ -1,0 +1,9 @@
+trapline_test(stacks
+    broken_input_test.cpp
+    builds_test.cpp
+    debug_files_test.cpp
+    modules_test.cpp
+    stopped.cpp
+    symbolizer_test.cpp
+    unwinder_test.cpp
+)

@@ -1,0 +1,123 @@
+#include "debuginfo/stopped.hpp"
+
+#include <gtest/gtest.h>
+#include <sys/ptrace.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+
+#include "trapline/memory.hpp"
+
+namespace trapline::testing {
+namespace {
+
+// No test may reach a debuginfod server other than its own.
+const int servers_forgotten = unsetenv("DEBUGINFOD_URLS");
+
+}  // namespace
+
+Stopped::Stopped(const Words& command, const std::function<void()>& in_child)
+    : process_(command,
+               [&] {
+                   if (in_child) in_child();
+                   ptrace(PTRACE_TRACEME, 0, nullptr, nullptr);
+               }),
+      thread_(process_.pid().value) {
+    wait();
+    ptrace(PTRACE_SETOPTIONS, thread_, nullptr, PTRACE_O_TRACECLONE | PTRACE_O_EXITKILL);
+}
+
+Stopped::~Stopped() {
+    end();
+}
+
+void Stopped::end() {
+    if (std::exchange(ended_, true)) return;
+    kill(pid().value, SIGKILL);
+    while (waitpid(-pid().value, nullptr, __WALL) > 0) {
+    }
+}
+
+int Stopped::wait() {
+    int status = 0;
+    thread_ = waitpid(-pid().value, &status, __WALL);
+    if (thread_ < 0 || !WIFSTOPPED(status)) throw std::runtime_error("the program ended before it stopped");
+    siginfo_t cause{};
+    ptrace(PTRACE_GETSIGINFO, thread_, nullptr, &cause);
+    after_int3_ = cause.si_signo == SIGTRAP && cause.si_code == SI_KERNEL;
+    return WSTOPSIG(status);
+}
+
+Stopped& Stopped::run() {
+    for (int signal = 0;;) {
+        ptrace(PTRACE_CONT, thread_, nullptr, signal);
+        signal = wait();
+        if (after_int3_ || signal == SIGSEGV) return *this;
+        if (signal == SIGTRAP || signal == SIGSTOP) signal = 0;
+    }
+}
+
+bool Stopped::step() {
+    for (int signal = 0; signal != SIGTRAP; signal = wait())
+        ptrace(PTRACE_SINGLESTEP, thread_, nullptr, signal);
+    return !after_int3_;
+}
+
+Snapshot Stopped::snapshot() const {
+    std::array<std::uint64_t, sizeof(user_regs_struct) / 8> words{};
+    ptrace(PTRACE_GETREGS, thread_, nullptr, words.data());
+    Snapshot result{arch::from_pt_regs(words), std::vector<std::byte>(1 << 15)};
+    if (after_int3_) result.registers.set_ip(result.registers.ip() - 1);
+    result.bytes.resize(ProcessMemory(pid()).read_some(result.registers.sp(), result.bytes));
+    result.bytes.shrink_to_fit();
+    return result;
+}
+
+Stack StackReader::read(const Snapshot& snapshot) {
+    debuginfo::Walk full;
+    unwinder.unwind(space, snapshot.registers, snapshot.stack(), full, true);
+    unwinder.unwind(space, snapshot.registers, snapshot.stack(), walk);
+    const auto same = [](const debuginfo::Step& a, const debuginfo::Step& b) {
+        return a.pc == b.pc && a.returns_here == b.returns_here && a.cfa == b.cfa;
+    };
+    EXPECT_TRUE(std::equal(full.steps.begin(), full.steps.end(), walk.steps.begin(), walk.steps.end(), same));
+    EXPECT_EQ(full.truncated, walk.truncated);
+    return symbolizer.symbolize(space, walk.steps);
+}
+
+Stack StackReader::read(const Stopped& program) {
+    space.refresh();
+    return read(program.snapshot());
+}
+
+Stack first_stack(const Words& command) {
+    Stopped program(command);
+    return StackReader(program.pid()).read(program.run());
+}
+
+Words functions_of(const Stack& stack, const std::string& last) {
+    Words names;
+    for (const Frame& frame : stack) {
+        names.push_back((frame.tail_call ? "~" : "") + frame.function);
+        if (frame.function == last) break;
+    }
+    return names;
+}
+
+std::string shapes(const Words& flags, const std::string& compiler) {
+    return build("stack_shapes.c", flags, compiler);
+}
+
+std::string stack_plugin(const std::string& inner_name) {
+    return build("stack_plugin.c", {"-shared", "-fPIC", "-DINSIDE=" + inner_name}, {},
+                 "lib" + inner_name + ".so");
+}
+
+void must_run(const Words& command) {
+    const Outcome outcome = run(command);
+    if (outcome.status != 0) throw std::runtime_error(command.front() + " failed: " + outcome.err);
+}
+
+}  // namespace trapline::testing
