@@ -1,4 +1,6 @@
 // The perf engine: each trap is a sample with the registers and the top of the stack.
+#include <fcntl.h>
+
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -58,6 +60,9 @@ enum SampleWord : std::size_t { header_word, ids_word, time_word, address_word, 
 struct SampleFormat {
     bool kernel = false;
     bool kernel_registers = false;
+    /// The kernel's registers add a tenth to the cost of every trap, also in user code. For a slot in user
+    /// memory they are of use only together with the kernel's code, to decode the access.
+    bool for_user_slots_too = true;
     std::uint32_t stack_size = 0;
     std::size_t register_count = std::popcount(arch::perf_register_mask());
 
@@ -71,7 +76,7 @@ struct SampleFormat {
             attributes.sample_type |= PERF_SAMPLE_CALLCHAIN;
             attributes.exclude_callchain_user = 1;
         }
-        if (kernel_registers) {
+        if (kernel_registers && (for_user_slots_too || arch::is_kernel_address(attributes.bp_addr))) {
             attributes.sample_type |= PERF_SAMPLE_REGS_INTR;
             attributes.sample_regs_intr = arch::perf_register_mask();
         }
@@ -144,16 +149,19 @@ CpuRings sample_rings(const Settings& settings) {
 
 /// A small ring trades the depth of stacks against loss in a burst.
 std::uint32_t stack_size_for(std::size_t ring_size) noexcept {
-    if (ring_size >= 2 << 20) return 16 << 10;
+    if (ring_size >= 8 << 20) return 16 << 10;
     if (ring_size >= 128 << 10) return 8 << 10;
     return static_cast<std::uint32_t>(ring_size / 16);
 }
 
 class PerfEngine final : public RingEngine {
 public:
-    explicit PerfEngine(const Settings& settings)
-        : format_(permitted_format(settings)), rings_(sample_rings(settings)) {
+    PerfEngine(const Settings& settings, std::size_t sideband_ring_size)
+        : RingEngine(sideband_ring_size),
+          format_(permitted_format(settings)),
+          rings_(sample_rings(settings)) {
         format_.stack_size = stack_size_for(rings_.ring_size());
+        format_.for_user_slots_too = !settings.user || os::Descriptor::open("/proc/kcore", O_RDONLY);
     }
 
     ~PerfEngine() override { stop(); }
@@ -239,7 +247,14 @@ private:
 }  // namespace
 
 std::unique_ptr<Engine> open_perf(const Settings& settings) {
-    auto engine = std::make_unique<PerfEngine>(settings);
+    std::unique_ptr<PerfEngine> engine;
+    try {
+        engine = std::make_unique<PerfEngine>(settings, Sideband::usual_ring_size);
+    } catch (const Error& error) {
+        if (error.kind() != Error::Kind::exhausted) throw;
+        // The sideband may have taken what little memory this user can still lock.
+        engine = std::make_unique<PerfEngine>(settings, os::page_size());
+    }
     engine->open(settings);
     return engine;
 }

@@ -50,9 +50,7 @@ void try_breakpoint(const std::function<void(perf_event_attr&)>& configure) {
     const os::PerfEvent trial(attributes, {Tid(0), {}});
 }
 
-RingEngine::RingEngine() {
-    os::raise_descriptor_limit();
-}
+RingEngine::RingEngine(std::size_t sideband_ring_size) : sideband_(sideband_ring_size) {}
 
 void RingEngine::start(std::vector<std::unique_ptr<Feed>> feeds, Breakpoints::Wiring wiring,
                        const Settings& settings) {

@@ -26,7 +26,7 @@ public:
     void finish() final;
 
 protected:
-    RingEngine();
+    explicit RingEngine(std::size_t sideband_ring_size = Sideband::usual_ring_size);
 
     /// Starts reading `feeds`, and takes one trap on the calling thread to prove that traps arrive.
     /// `configure` need not set the privilege levels.

@@ -1,7 +1,6 @@
 #include "engines/sideband.hpp"
 
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -90,11 +89,6 @@ private:
     std::uint64_t previous_time_ns_ = 0;
 };
 
-/// A quarter of what an ordinary user may lock for each CPU whatever the limit; less if that is taken.
-CpuRings sideband_rings() {
-    return {os::online_cpus(), 128 << 10, os::page_size()};
-}
-
 perf_event_attr sideband_attributes() {
     perf_event_attr attributes = dummy_attributes();
     attributes.read_format = PERF_FORMAT_LOST;
@@ -112,7 +106,8 @@ perf_event_attr sideband_attributes() {
 
 }  // namespace
 
-Sideband::Sideband() : rings_(sideband_rings()), attributes_(sideband_attributes()) {}
+Sideband::Sideband(std::size_t ring_size)
+    : rings_(os::online_cpus(), ring_size, os::page_size()), attributes_(sideband_attributes()) {}
 
 void Sideband::add_feeds(std::vector<Merger::Input>& inputs) {
     for (auto& [cpu, ring] : rings_.by_cpu()) {

@@ -12,7 +12,11 @@ namespace trapline::engines {
 
 class Sideband {
 public:
-    Sideband();
+    /// A quarter of what an ordinary user may lock for each CPU, whatever the limit.
+    static constexpr std::size_t usual_ring_size = 128 << 10;
+
+    /// Makes do with smaller rings if it must.
+    explicit Sideband(std::size_t ring_size);
 
     /// The feeds refer to this object.
     void add_feeds(std::vector<Merger::Input>& inputs);

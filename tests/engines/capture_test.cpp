@@ -193,9 +193,9 @@ TEST_P(Capture, AWriteByTheKernelHasBothSides) {
     EXPECT_TRUE(kept.stack.contains(kept.trap.registers.sp()));
     ASSERT_GE(kept.kernel_chain.size(), 3);
     EXPECT_THAT(kept.kernel_chain, ::testing::Each(::testing::Truly(arch::is_kernel_address)));
-    const auto registers = kept.trap.kernel.value_or(engines::KernelState{}).registers;
-    EXPECT_EQ(registers.value_or(arch::Registers{}).ip(), kept.kernel_chain[0]);
     if (rig.engine->abilities().reads_memory) {
+        const auto registers = kept.trap.kernel.value_or(engines::KernelState{}).registers;
+        EXPECT_EQ(registers.value_or(arch::Registers{}).ip(), kept.kernel_chain[0]);
         EXPECT_EQ(kept.trap.word, 5);
         EXPECT_TRUE(kept.kernel_code.contains(kept.kernel_chain[0] - 1));
     }
@@ -208,6 +208,17 @@ TEST_P(Capture, TheKernelCanBeLeftOut) {
     rig.ask("kernel 5");
     rig.ask("store 0 6");
     EXPECT_THAT(rig.harvest().stored(), ElementsAre(6));
+}
+
+TEST_P(Capture, UserCodeCanBeLeftOut) {
+    OPEN_OR_SKIP(rig, GetParam(), {.user = false});
+    rig.cover({rig.slot(0)});
+    rig.ask("store 0 6");
+    EXPECT_THAT(rig.harvest().traps, IsEmpty());
+    rig.ask("kernel 5");
+    const KeptTrap kept = rig.harvest().traps.at(0);
+    const auto registers = kept.trap.kernel.value_or(engines::KernelState{}).registers;
+    EXPECT_EQ(registers.value_or(arch::Registers{}).ip(), kept.kernel_chain.at(0));
 }
 
 TEST_P(Capture, OnlyTheChosenCpusTrap) {

@@ -87,7 +87,7 @@ TEST_P(Limits, WhatDoesNotFitIsCountedToTheEnd) {
     Rig rig;
     OPEN_OR_SKIP(rig, GetParam(), {.ring_size = 16 << 10});
     rig.cover({rig.slot(0)});
-    // No stack this deep fits in the bpf ring; and a perf ring of a few samples overflows sooner or later.
+    // No stack this deep fits in the bpf ring, and a perf ring of a few samples overflows sooner or later.
     std::uint64_t made = 0, delivered = 0, dropped = 0;
     const auto count = [&](const engines::Event& event) {
         if (std::holds_alternative<engines::Trap>(event.what)) ++delivered;
@@ -210,16 +210,27 @@ TEST_F(OrdinaryUser, PerfFitsItsRingsToTheLimitOnLockedMemory) {
     }
 }
 
-TEST_F(OrdinaryUser, PerfNamesTheLimitWhenNoRingFits) {
+/// Takes all the locked memory that is left, as the user's other programs might.
+std::deque<engines::CpuRings> hoard_locked_memory() {
+    std::deque<engines::CpuRings> rings;
+    const auto hoard = [&] {
+        for (;;) rings.emplace_back(os::online_cpus(), 1 << 20, os::page_size());
+    };
+    EXPECT_THROW(hoard(), Error);
+    return rings;
+}
+
+TEST_F(OrdinaryUser, PerfMakesDoWithAFewPagesAndNamesTheLimitBelowThat) {
     EXPECT_TRUE(holds_in_child([&] {
-        become_ordinary_user(0);
-        std::deque<engines::CpuRings> others;
-        const auto hoard = [&] {
-            for (;;) others.emplace_back(os::online_cpus(), 1 << 20, os::page_size());
-        };
-        EXPECT_THROW(hoard(), Error);
+        const rlim_t few_pages = 8 * os::page_size() * os::online_cpus().size();
+        become_ordinary_user(few_pages);
+        const rlimit nothing{0, few_pages}, little{few_pages, few_pages};
+        setrlimit(RLIMIT_MEMLOCK, &nothing);
+        const auto others = hoard_locked_memory();
         EXPECT_THAT([] { engines::open_perf({}); },
                     ::testing::ThrowsMessage<Error>(HasSubstr("locked memory")));
+        setrlimit(RLIMIT_MEMLOCK, &little);
+        expect_own_trap();
     }));
 }
 
