@@ -1,0 +1,156 @@
+#include "watch/run.hpp"
+
+#include <linux/bpf.h>
+#include <linux/capability.h>
+#include <linux/perf_event.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "os/permissions.hpp"
+
+namespace trapline::testing {
+namespace {
+
+bool has_ended(Pid child) {
+    siginfo_t info{};
+    return waitid(P_PID, child.value, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+}
+
+bool may_open_perf_events() {
+    perf_event_attr attributes{
+        .type = PERF_TYPE_SOFTWARE, .size = sizeof attributes, .config = PERF_COUNT_SW_DUMMY};
+    attributes.exclude_kernel = 1;
+    const long descriptor = syscall(SYS_perf_event_open, &attributes, 0, -1, -1, 0);
+    return descriptor >= 0 && close(static_cast<int>(descriptor)) == 0;
+}
+
+bool may_load_bpf_programs() {
+    // Capabilities in a user namespace do not count, and then neither does this call succeed.
+    bpf_attr attributes{};
+    attributes.map_type = BPF_MAP_TYPE_LRU_HASH;
+    attributes.key_size = attributes.value_size = attributes.max_entries = 4;
+    const long descriptor = syscall(SYS_bpf, BPF_MAP_CREATE, &attributes, sizeof attributes);
+    return descriptor >= 0 && close(static_cast<int>(descriptor)) == 0 &&
+           (os::has_capability(CAP_SYS_ADMIN) || os::has_capability(CAP_PERFMON));
+}
+
+bool may_trace() {
+    return run({"true"}, {}, [] { _exit(ptrace(PTRACE_TRACEME, 0, 0, 0) == 0 ? 0 : 1); }).status == 0;
+}
+
+}  // namespace
+
+Words operator+(Words first, const Words& second) {
+    first.insert(first.end(), second.begin(), second.end());
+    return first;
+}
+
+std::string trapline_command() {
+    return TRAPLINE_COMMAND;
+}
+
+const Json& WatchRun::only(const std::string& type) const {
+    const auto is_wanted = [&](const Json& record) { return record.at("type") == type; };
+    if (std::ranges::count_if(records, is_wanted) != 1) {
+        throw std::runtime_error("not one " + type + " record; status " + std::to_string(status) + "\n" +
+                                 err);
+    }
+    return *std::ranges::find_if(records, is_wanted);
+}
+
+std::vector<Json> WatchRun::all(const std::string& type) const {
+    std::vector<Json> found;
+    for (const Json& record : records) {
+        if (record.at("type") == type) found.push_back(record);
+    }
+    return found;
+}
+
+Json WatchRun::column(const std::string& key) const {
+    summary();
+    Json values = Json::array();
+    for (const Json& hit : hits) values.push_back(hit.value(key, Json()));
+    return values;
+}
+
+Json WatchRun::changes() const {
+    summary();
+    Json pairs = Json::array();
+    for (const Json& hit : hits) pairs.push_back(Json::array({hit.at("old"), hit.at("new")}));
+    return pairs;
+}
+
+Words WatchRun::culprits() const {
+    summary();
+    Words names;
+    for (const Json& hit : hits) names.push_back(hit.at("stack").empty() ? "?" : functions_of(hit).front());
+    return names;
+}
+
+Words functions_of(const Json& record) {
+    Words names;
+    for (const Json& frame : record.at("stack")) {
+        names.push_back(frame.at("function").is_null() ? "?" : frame.at("function"));
+    }
+    return names;
+}
+
+bool may_have_stored(const Json& hit, const Json& value) {
+    return hit.at("new") == value || hit.at("new").is_null() || hit.value("approximate", false);
+}
+
+RunningWatch::RunningWatch(const Words& arguments, const std::function<void()>& in_child,
+                           const Words& command)
+    : process_(command + Words{"watch", "--format", "json", "-o", scratch_ / "records"} + arguments,
+               in_child) {}
+
+std::vector<Json> RunningWatch::records() const {
+    std::vector<Json> parsed;
+    std::ifstream file(scratch_ / "records");
+    // A last line with no newline is still being written.
+    for (std::string line; std::getline(file, line) && !file.eof();) parsed.push_back(Json::parse(line));
+    return parsed;
+}
+
+void RunningWatch::await(const std::string& type, std::size_t count) {
+    const auto has_arrived = [&] { return WatchRun{.records = records()}.all(type).size() >= count; };
+    wait_for([&] { return has_arrived() || has_ended(process_.pid()); }, "a " + type + " record");
+    if (!has_arrived())
+        throw std::runtime_error("it ended with no " + type + " record:\n" + process_.finish().err);
+}
+
+WatchRun RunningWatch::finish(int signal) {
+    if (signal != 0) process_.signal(signal);
+    WatchRun result{process_.finish(), records()};
+    result.hits = result.all("hit");
+    return result;
+}
+
+WatchRun watch_launched(const Words& arguments, const Words& program, const std::string& input) {
+    RunningWatch watch(arguments + Words{"--"} + program);
+    if (!input.empty()) watch.process().send(input);
+    return watch.finish();
+}
+
+WatchRun watch_attached(const Words& arguments, Pid pid, const std::function<void()>& meanwhile) {
+    RunningWatch watch(arguments + Words{"-p", std::to_string(pid.value)});
+    watch.await("start");
+    meanwhile();
+    return watch.finish(SIGINT);
+}
+
+std::string obstacle_to(const std::string& engine) {
+    if (engine == "ptrace") return may_trace() ? "" : "this user may not use ptrace";
+    if (!may_open_perf_events()) return "this user may not open perf events";
+    return engine == "bpf" && !may_load_bpf_programs() ? "this user may not load BPF programs" : "";
+}
+
+void OnEachEngine::SetUp() {
+    if (const std::string obstacle = obstacle_to(engine()); !obstacle.empty()) GTEST_SKIP() << obstacle;
+}
+
+}  // namespace trapline::testing
