@@ -70,6 +70,9 @@ std::optional<std::uint64_t> clone_flags(long number, const CallArguments& argum
 /// Does this call fail with EINTR after a mere stop, though it is safe to make again?
 bool is_repeatable_wait(long number) noexcept;
 
+/// At a signal handler's first instruction: where the mask is that its return will restore.
+Address mask_after_handler(const Registers& registers) noexcept;
+
 /// Changes a stopped thread's debug registers from `current` to `wanted`. Returns 0 or the errno.
 int write_slots(Tid thread, std::span<const Slot> current, std::span<const Slot> wanted) noexcept;
 

@@ -1,5 +1,6 @@
 trapline_part(trace
     breakpoints.cpp
+    calls.cpp
     classify.cpp
     puppet.cpp
     startup.cpp

@@ -38,6 +38,13 @@ std::uint64_t flags_of_birth(const Thread& parent) {
     return arch::clone_flags(state->call_number(), {first}).value_or(flags);
 }
 
+void note_resumable_call(Thread& thread) {
+    const auto state = thread.tracee.state();
+    if (state && state->call_result() == resume_unless_handled && state->call_number() >= 0 &&
+        state->call_number() != SYS_restart_syscall)
+        thread.resumable_call = state->call_number();
+}
+
 }  // namespace
 
 Stop& Tracer::report(const Thread& thread, Stop::Kind kind) {
@@ -103,7 +110,10 @@ void Tracer::on_interrupt(Thread& thread, int signal) {
     mark_stopped(thread, Thread::Place::interrupt);
     thread.needs_signal_check = false;
     if (!thread.group_stopped) thread.tracee.hide_interruption();
-    if (process.careful) thread.mask = thread.tracee.signal_mask().value_or(thread.mask);
+    if (process.careful)
+        thread.mask = thread.tracee.signal_mask().value_or(thread.mask);
+    else
+        note_resumable_call(thread);
 }
 
 void Tracer::on_call(Thread& thread) {
@@ -113,6 +123,8 @@ void Tracer::on_call(Thread& thread) {
         mark_stopped(thread, Thread::Place::call_entry);
         thread.call = SystemCall{};
         if (arch::is_native_call(info.arch)) thread.call->number = static_cast<long>(info.entry.nr);
+        if (thread.call->number == SYS_restart_syscall) thread.call->resumes = thread.resumable_call;
+        thread.substitute.reset();
         std::ranges::copy(info.entry.args, thread.call->arguments.begin());
         // Our interrupt came too late to stop it, and would cut the call short: let it start afresh.
         if (thread.interrupted) rewind_call(thread);
@@ -125,6 +137,9 @@ void Tracer::on_call(Thread& thread) {
     if (info.exit.rval == -EINTR && thread.tracee.hide_interruption()) thread.needs_signal_check = true;
     if (!thread.call) return;
     thread.call->result = info.exit.rval;
+    if (const auto made = std::exchange(thread.substitute, {}))
+        load_call(thread, {made->number, thread.call->arguments});
+    if (info.exit.rval == resume_unless_handled) note_resumable_call(thread);
     track_call(thread, false);
     report(thread, Stop::Kind::call_exit).call = *std::exchange(thread.call, {});
 }

@@ -22,6 +22,7 @@ struct Thread;
 struct Space {
     Breakpoints breakpoints;
     Address call_instruction = 0;  ///< One that we can send a thread to; 0 until it is needed.
+    Address spare = 0;             ///< Memory of ours there, if any, for a `SignalAction`.
     std::vector<Thread*> threads;  ///< Of more than one process, after vfork.
 };
 
@@ -87,8 +88,12 @@ struct Thread {
     int signal = 0;  ///< To deliver when it resumes.
     siginfo_t last_signal{};
     SignalMask mask = 0;
+    /// The mask of the `sigsuspend` or the like that `signal` has ended, once the kernel has forgotten it.
+    std::optional<SignalMask> mask_of_wait;
     std::optional<SystemCall> call;
-    SignalAction new_action;  ///< What its `rt_sigaction` in progress asks for.
+    std::optional<SystemCall> substitute;  ///< What the kernel gets instead of `call`.
+    long resumable_call = -1;              ///< The one that `restart_syscall` would carry on.
+    SignalAction new_action;               ///< What its `rt_sigaction` in progress asks for.
 
     std::vector<arch::Slot> slots;  ///< In its debug registers.
     std::vector<arch::Slot> wanted_slots;
@@ -97,7 +102,9 @@ struct Thread {
     Space& space() const noexcept { return *process->space; }
     /// Can it be made to run a system call or an instruction for us?
     bool is_usable() const noexcept {
-        return state == State::stopped && place != Place::inside_call && place != Place::exit;
+        const bool enters_foreign_call = place == Place::call_entry && call && call->number < 0;
+        return state == State::stopped && place != Place::inside_call && place != Place::exit &&
+               !enters_foreign_call;
     }
 };
 

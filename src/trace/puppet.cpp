@@ -110,47 +110,85 @@ Address Tracer::call_instruction(Thread& thread) {
     return address;
 }
 
+void Tracer::return_to_signal(Thread& thread, int signal) {
+    // Sending the signal again would change its place in the queue. So another, which the kernel never
+    // raises, brings the thread to where signals are delivered, and we exchange the two.
+    constexpr int carrier = SIGSTKFLT;
+    thread.tracee.set_signal_mask(~mask_of(carrier));
+    for (int pass = carrier;;) {
+        thread.tracee.resume_until_call(pass);
+        const auto status = await(thread);
+        if (!status) return;
+        if (WIFSTOPPED(*status) && *status >> 8 == carrier) break;
+        pass = is_sigstop(*status) ? SIGSTOP : 0;
+        if (is_interrupt_stop(*status))
+            thread.group_stopped = WSTOPSIG(*status) != SIGTRAP;
+        else if (pass == 0)
+            return classify({thread.tracee.tid().value, *status});
+    }
+    thread.place = Thread::Place::signal;
+    thread.signal = signal;
+    thread.tracee.set_signal_info(thread.last_signal);
+}
+
 std::optional<std::int64_t> Tracer::call(Tid tid, long number, const arch::CallArguments& arguments) {
     Thread* thread = find(tid);
     if (thread == nullptr || !thread->is_usable()) return {};
-    auto saved = thread->tracee.state();
+    const auto saved = thread->tracee.state();
     const auto mask = thread->tracee.signal_mask();
-    if (!saved || !mask) return {};
+    const Address instruction = call_instruction(*thread);
+    if (!saved || !mask || instruction == 0) return {};
 
     const bool at_entry = thread->place == Thread::Place::call_entry;
+    const int signal = std::exchange(thread->signal, 0);
+    if (signal != 0 && saved->call_number() >= 0 && !thread->mask_of_wait) {
+        // ptrace shows the mask that the thread will return to, and /proc the one in force.
+        if (const SignalMask in_force = status_mask(tid, "SigBlk"); in_force != *mask)
+            thread->mask_of_wait = in_force;
+    }
     auto state = *saved;
     state.set_call_arguments(arguments);
-    if (at_entry) {
+    if (at_entry)
         state.set_call_number(number);
-        saved->rewind_call();
-        thread->call.reset();
-    } else if (const Address instruction = call_instruction(*thread)) {
+    else
         state.aim_at_call(instruction, number);
-    } else {
-        return {};
-    }
-    // A signal that it was about to get goes back into the queue, since it is blocked now.
-    std::erase_if(waiting_, [&](const Stop& stop) {
-        return stop.tid == tid && (stop.kind == Stop::Kind::call_entry || stop.kind == Stop::Kind::signal ||
-                                   stop.kind == Stop::Kind::fault);
-    });
-    // A fault needs no queueing: the instruction raises it again.
-    if (thread->signal == SIGSEGV && thread->last_signal.si_code == SEGV_ACCERR && thread->process->careful) {
-        thread->signal = 0;
-        undo_forced_signal(*thread, SIGSEGV);
-    }
     thread->tracee.set_signal_mask(~SignalMask{0});
     // Only a privileged tracer may do this; it keeps a sandbox from taking our call for the program's.
     const bool unconfined = thread->tracee.set_options(trace_options | PTRACE_O_SUSPEND_SECCOMP);
     const bool made =
         state.store(tid) && (at_entry || run_to_call_stop(*thread)) && run_to_call_stop(*thread);
     const auto after = made ? thread->tracee.state() : std::nullopt;
-
     if (unconfined) thread->tracee.set_options(trace_options);
+
+    if (made && at_entry) {
+        state.aim_at_call(instruction, saved->call_number());
+        if (state.store(tid) && run_to_call_stop(*thread)) thread->place = Thread::Place::call_entry;
+    } else if (made && signal != 0) {
+        return_to_signal(*thread, signal);
+    }
     saved->store(tid);
-    thread->tracee.set_signal_mask(thread->process->careful && !at_entry ? thread->mask : *mask);
-    thread->needs_signal_check = saved->call_number() >= 0;
+    thread->tracee.set_signal_mask(*mask);
+    thread->needs_signal_check = !at_entry && saved->call_number() >= 0;
     return after ? std::optional(after->call_result()) : std::nullopt;
+}
+
+bool Tracer::outranks_seccomp(Tid tid) {
+    const Tracee* tracee = stopped(tid);
+    return tracee != nullptr && tracee->set_options(trace_options | PTRACE_O_SUSPEND_SECCOMP) &&
+           tracee->set_options(trace_options);
+}
+
+void Tracer::lend_memory(Pid pid, Address address) {
+    if (const auto process = find(pid)) process->space->spare = address;
+}
+
+void Tracer::set_registers(Tid tid, const arch::Registers& registers) {
+    Thread* thread = find(tid);
+    auto state = thread != nullptr ? thread->tracee.state() : std::nullopt;
+    if (!state) return;
+    if (registers.ip() != thread->at_breakpoint) thread->at_breakpoint = 0;
+    state->assign(registers);
+    state->store(tid);
 }
 
 std::optional<std::int64_t> Tracer::call_sigaction(Thread& thread, int signal, SignalAction& action,
@@ -161,7 +199,7 @@ std::optional<std::int64_t> Tracer::call_sigaction(Thread& thread, int signal, S
     const Address sp = state->registers().sp() & ~Address{15};
     const auto bytes = std::as_writable_bytes(std::span(&action, 1));
     std::optional<std::int64_t> result;
-    for (const Address scratch : {sp - arch::red_zone_size - sizeof action, sp}) {
+    for (const Address scratch : {thread.space().spare, sp - arch::red_zone_size - sizeof action, sp}) {
         std::array<std::byte, sizeof action> lent{};
         if (!thread.tracee.peek(scratch, lent) || (set && !thread.tracee.poke(scratch, bytes))) continue;
         result = call(
@@ -174,7 +212,7 @@ std::optional<std::int64_t> Tracer::call_sigaction(Thread& thread, int signal, S
     return result;
 }
 
-bool Tracer::step(Tid tid) {
+bool Tracer::step(Tid tid, Address next) {
     Thread* thread = find(tid);
     const auto state = thread != nullptr && thread->is_usable() ? thread->tracee.state() : std::nullopt;
     if (!state) return false;
@@ -188,10 +226,12 @@ bool Tracer::step(Tid tid) {
 
     // A system call may block, so it only gets as far as its entry.
     const bool is_call = lifted && is_call_instruction(*thread, ip);
+    const bool marked = next != 0 && !space->breakpoints.is_set(next);
+    const bool runs = next != 0 && space->breakpoints.insert(thread->tracee, next);
     thread->tracee.set_signal_mask(thread->mask | ~synchronous_signals);
     std::optional<int> status;
     for (int signal = std::exchange(thread->signal, 0);; signal = is_sigstop(*status) ? SIGSTOP : 0) {
-        if (is_call)
+        if (is_call || runs)
             thread->tracee.resume_until_call(signal);
         else
             thread->tracee.step(signal);
@@ -201,6 +241,7 @@ bool Tracer::step(Tid tid) {
     }
     bool done = false;
     if (status) {
+        if (marked && runs) space->breakpoints.remove(thread->tracee, next);
         thread->tracee.set_signal_mask(thread->mask);
         thread->stepping = true;
         classify({tid.value, *status});
@@ -217,16 +258,30 @@ bool Tracer::step(Tid tid) {
 void Tracer::deliver(Tid tid) {
     Thread* thread = find(tid);
     if (thread == nullptr || !thread->is_usable() || thread->signal == 0) return;
-    if (SignalAction* action = thread->process->action(thread->signal)) {
-        const bool blocked = (thread->mask & mask_of(thread->signal)) != 0;
-        const bool was_forced =
-            thread->last_signal.si_code > 0 && (blocked || action->handler == SignalAction::ignore);
-        if (was_forced || (!blocked && (action->flags & SA_RESETHAND) != 0))
+    const std::shared_ptr<Process> process = thread->process;
+    if (SignalAction* action = process->action(thread->signal)) {
+        const bool blocked = (thread->mask_of_wait.value_or(thread->mask) & mask_of(thread->signal)) != 0;
+        if (thread->last_signal.si_code > 0 && (blocked || action->handler == SignalAction::ignore))
             action->handler = SignalAction::by_default;
+        restore_actions(*process);
+        if (!blocked && (action->flags & SA_RESETHAND) != 0) action->handler = SignalAction::by_default;
     }
+    const auto before = thread->tracee.state();
+    if (!before || !thread->is_usable()) return;
+    const SignalMask usual_mask = thread->mask;
+    const auto mask_of_wait = std::exchange(thread->mask_of_wait, {});
+    if (mask_of_wait) thread->tracee.set_signal_mask(*mask_of_wait);
     resume(*thread);
     // A fatal signal may wait for the other threads to end, so any thread's news must be taken.
-    bring_to_stop(std::shared_ptr(thread->process->space), false);
+    bring_to_stop(std::shared_ptr(process->space), false);
+
+    const auto after = mask_of_wait && thread->is_usable() ? thread->tracee.state() : std::nullopt;
+    if (!after) return;
+    if (after->registers().sp() == before->registers().sp())
+        thread->tracee.set_signal_mask(thread->mask = usual_mask);
+    else
+        thread->tracee.poke(arch::mask_after_handler(after->registers()),
+                            std::as_bytes(std::span(&usual_mask, 1)));
 }
 
 }  // namespace trapline::trace

@@ -10,10 +10,16 @@
 
 namespace trapline::trace {
 
+/// Results that only a tracer sees: unless a handler runs, the kernel makes the call again, or has
+/// `restart_syscall` carry it on.
+constexpr std::int64_t restart_unless_handled = -514;
+constexpr std::int64_t resume_unless_handled = -516;
+
 struct SystemCall {
     long number = -1;
     arch::CallArguments arguments{};
     std::int64_t result = 0;  ///< At its exit: the value, or minus an errno.
+    long resumes = -1;        ///< For `restart_syscall`: the call that it carries on, if that is known.
 };
 
 struct Stop {

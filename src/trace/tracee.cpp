@@ -8,10 +8,16 @@
 #include <future>
 #include <thread>
 
+#include "base/text.hpp"
 #include "os/permissions.hpp"
 #include "os/proc.hpp"
+#include "trace/stop.hpp"
 
 namespace trapline::trace {
+
+SignalMask status_mask(Tid tid, std::string_view key) {
+    return parse_unsigned(os::status_field(tid, key).value_or(""), 16).value_or(0);
+}
 
 bool Tracee::seize(unsigned options) const {
     if (ptrace(PTRACE_SEIZE, tid_.value, nullptr, long{options}) == 0) return true;
@@ -68,6 +74,10 @@ siginfo_t Tracee::signal_info() const noexcept {
     siginfo_t info{};
     ptrace(PTRACE_GETSIGINFO, tid_.value, nullptr, &info);
     return info;
+}
+
+void Tracee::set_signal_info(const siginfo_t& info) const noexcept {
+    ptrace(PTRACE_SETSIGINFO, tid_.value, nullptr, &info);
 }
 
 unsigned long Tracee::event_message() const noexcept {
@@ -129,12 +139,11 @@ bool Tracee::poke(Address address, std::span<const std::byte> bytes) const noexc
 }
 
 bool Tracee::hide_interruption() const noexcept {
-    constexpr int restart_unless_handled = 514;  // The kernel's ERESTARTNOHAND.
     auto now = state();
     if (!now || !now->is_native() || now->call_result() != -EINTR ||
         !arch::is_repeatable_wait(now->call_number()))
         return false;
-    now->set_call_result(-restart_unless_handled);
+    now->set_call_result(restart_unless_handled);
     return now->store(tid_);
 }
 

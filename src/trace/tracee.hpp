@@ -20,6 +20,9 @@ constexpr SignalMask mask_of(int signal) noexcept {
     return SignalMask{1} << (signal - 1);
 }
 
+/// A set that /proc/TID/status lists, such as "SigCgt".
+SignalMask status_mask(Tid tid, std::string_view key);
+
 /// The requests for one thread, all from the thread that seized it. A thread can be killed at any moment,
 /// so one that has gone is no error: its request does nothing, and says so where that matters.
 class Tracee {
@@ -47,6 +50,7 @@ public:
 
     std::optional<arch::ThreadState> state() const noexcept { return arch::ThreadState::load(tid_); }
     siginfo_t signal_info() const noexcept;
+    void set_signal_info(const siginfo_t& info) const noexcept;
     unsigned long event_message() const noexcept;
     std::optional<SignalMask> signal_mask() const noexcept;
     void set_signal_mask(SignalMask mask) const noexcept;

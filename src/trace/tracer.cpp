@@ -123,6 +123,15 @@ std::optional<Stop> Tracer::next_waiting(std::optional<Stop::Kind> kind) {
     return stop;
 }
 
+std::optional<Stop> Tracer::next_waiting(Stop::Kind kind, Tid tid) {
+    const auto found = std::ranges::find_if(
+        waiting_, [&](const Stop& stop) { return stop.kind == kind && stop.tid == tid; });
+    if (found == waiting_.end()) return {};
+    Stop stop = std::move(*found);
+    waiting_.erase(found);
+    return stop;
+}
+
 bool Tracer::hold(Pid pid) {
     const auto process = find(pid);
     return process && bring_to_stop(std::shared_ptr(process->space), false);
@@ -238,7 +247,8 @@ void Tracer::resume_all() {
         const bool must_step = thread.space().breakpoints.is_set(thread.at_breakpoint) && thread.signal == 0;
         // Another thread's trap may have reset the handler a moment ago.
         const SignalAction* action = process.careful ? process.action(thread.signal) : nullptr;
-        const bool must_deliver = action != nullptr && action->handler != SignalAction::by_default;
+        const bool must_deliver =
+            thread.mask_of_wait || (action != nullptr && action->handler != SignalAction::by_default);
         if (!must_step && !must_deliver && process.reset_actions == 0) continue;
         hold(process.pid);
         if (waiting_.empty()) restore_actions(process);
@@ -274,6 +284,7 @@ void Tracer::resume(Thread& thread) {
         thread.interrupted = true;
         thread.needs_signal_check = false;
     }
+    if (thread.place == call_entry && thread.substitute) load_call(thread, *thread.substitute);
     const bool in_call = thread.place == call_entry || thread.place == inside_call;
     thread.state = careful && in_call ? Thread::State::in_kernel : Thread::State::running;
     if (careful)

@@ -52,6 +52,7 @@ public:
 
     /// A stop that is waiting already, of that kind if one is given. Resumes nothing.
     std::optional<Stop> next_waiting(std::optional<Stop::Kind> kind = {});
+    std::optional<Stop> next_waiting(Stop::Kind kind, Tid tid);
 
     void set_tick(std::chrono::nanoseconds period) noexcept { ticker_.set_period(period); }
 
@@ -86,16 +87,47 @@ public:
     /// Null unless the thread is stopped.
     const Tracee* stopped(Tid tid);
 
-    /// Has it make a system call, and returns the result or minus the errno; nothing if it has gone. If it
-    /// stood at a `call_entry`, or was about to get a `signal`, that stop will come again.
+    /// Has it make a system call, and returns the result or minus the errno; nothing if it has gone. It
+    /// then stands where it stood: at its own `call_entry`, or about to get its `signal`.
     std::optional<std::int64_t> call(Tid tid, long number, const arch::CallArguments& arguments = {});
 
     /// Has it run one instruction, with asynchronous signals held back; hold the others first. Returns
     /// false if it faulted or ended instead. That, and any slot that fires, is reported as usual.
-    bool step(Tid tid);
+    /// Given the address of the `next` instruction, it runs a repeated one to its end or to a slot.
+    bool step(Tid tid, Address next = 0);
+
+    void set_registers(Tid tid, const arch::Registers& registers);
+
+    /// Can our calls bypass a seccomp filter? That needs privilege.
+    bool outranks_seccomp(Tid tid);
+
+    /// Memory that our calls may use, since the stack may be protected. 0 takes it back.
+    void lend_memory(Pid pid, Address address);
 
     /// Has it take the `signal` that it stands at, and stops it again before its next instruction.
     void deliver(Tid tid);
+
+    // The program's own system calls (calls.cpp). They need `take_care` first.
+
+    /// For a thread at a `call_entry`: the kernel gets `call` instead, or with nothing the thread's own
+    /// again. The `call_exit` reports the thread's own call, and gives it its arguments back.
+    void substitute(Tid tid, const std::optional<SystemCall>& call);
+
+    /// Lets one thread alone go on from its `call_entry`, until it stops, ends or has slept for `patience`.
+    /// Returns the result if the call has returned; its `call_exit` is reported as usual.
+    std::optional<std::int64_t> run_call(Tid tid, std::chrono::nanoseconds patience);
+
+    /// The calls that the kernel is carrying out in this memory.
+    std::vector<std::pair<Tid, SystemCall>> calls_in_progress(Pid pid) const;
+
+    /// Stops one thread, cutting its call short if it sleeps. Returns false if it stays in the kernel.
+    bool interrupt(Tid tid, std::chrono::nanoseconds limit);
+
+    /// Reports once more each `call_entry` and `signal` at which a thread in this memory still stands.
+    void repeat_stops(Pid pid);
+
+    /// A stopped thread that would run instructions of its own next. Unlike `borrow`, it stops none.
+    std::optional<Tid> about_to_run(Pid pid) const;
 
 private:
     // tracer.cpp
@@ -134,8 +166,12 @@ private:
     std::optional<int> await(Thread& thread);
     bool run_to_call_stop(Thread& thread);
     void rewind_call(Thread& thread);
+    void return_to_signal(Thread& thread, int signal);
     Address call_instruction(Thread& thread);
     std::optional<std::int64_t> call_sigaction(Thread& thread, int signal, SignalAction& action, bool set);
+
+    // calls.cpp
+    static void load_call(const Thread& thread, const SystemCall& call);
 
     Ticker ticker_;
     std::map<Tid, std::unique_ptr<Thread>> threads_;

@@ -3,19 +3,10 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "base/text.hpp"
-#include "os/proc.hpp"
 #include "trace/tracer.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::trace {
-namespace {
-
-SignalMask status_mask(Tid tid, std::string_view key) {
-    return parse_unsigned(os::status_field(tid, key).value_or(""), 16).value_or(0);
-}
-
-}  // namespace
 
 void Tracer::take_care(Pid pid) {
     const auto process = find(pid);

@@ -141,6 +141,10 @@ bool is_repeatable_wait(long number) noexcept {
     return std::ranges::find(waits, number) != waits.end();
 }
 
+Address mask_after_handler(const Registers& registers) noexcept {
+    return registers.sp() + sizeof(Address) + offsetof(ucontext_t, uc_sigmask);
+}
+
 int write_slots(Tid thread, std::span<const Slot> current, std::span<const Slot> wanted) noexcept {
     // The kernel checks a new address against the register's present length, and a register that is
     // turned off keeps its length. So a slot first shrinks to one byte, which fits any address.
