@@ -1,8 +1,8 @@
 // Writing records in every format, and reading recordings back. docs/reports.md describes the formats.
 #pragma once
 
-#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -60,15 +60,36 @@ struct SinkOptions {
     bool registers = false;     ///< Text shows the registers of hits that have them.
     bool last_hits = false;     ///< The hits are those that `Selection::last` kept: text shows them all.
     bool colour = false;
+    GroupBy by = GroupBy::site;  ///< How the summary will be grouped; a recording says so at its start.
 };
 
 std::unique_ptr<Sink> open_sink(Output output, Format format, const SinkOptions& options = {});
 
-/// Reads recordings, plain or compressed, and gives `sink` their records as those of one run. `-` is standard
-/// input. `progress` is told now and then what share, 0 to 1, has been read. Throws `Error`, with the file
-/// and the line, for what is no recording; one that was cut short gives a warning `Notice`.
-void replay(const std::vector<std::string>& paths, const Selection& selection, Sink& sink,
-            const std::function<void(double)>& progress = {});
+/// Recordings, plain or compressed, read back as the records of one run. Its memory grows with distinct
+/// stacks, and not with hits.
+class Replay {
+public:
+    /// `-` is standard input. Throws `Error` for a file that is no recording, and for a selection that needs
+    /// hits that were not recorded.
+    explicit Replay(const std::vector<std::string>& paths, const Selection& selection = {});
+    Replay(Replay&&) noexcept;
+    Replay& operator=(Replay&&) noexcept;
+    ~Replay();
+
+    /// `Start` first, `Summary` last, then null. The record is valid until the next call. Throws `Error`, with
+    /// the file and the line, for a broken record; a recording that was cut short gives a warning `Notice`.
+    const Record* next();
+
+    /// What a sink should know about these records: `summary_only`, `last_hits` and `by`.
+    SinkOptions sink_options() const;
+
+    /// From 0 to 1; nothing when reading from a pipe.
+    std::optional<double> share_read() const;
+
+private:
+    class State;
+    std::unique_ptr<State> state_;
+};
 
 /// As they stand in a recording. A `std::string` is a value too.
 std::string to_json(const Value& value);

@@ -1,4 +1,6 @@
 add_executable(trapline_cli
+    breakpoint.cpp
+    breakpoint_sinks.cpp
     command_line.cpp
     fanout.cpp
     front.cpp
@@ -6,6 +8,7 @@ add_executable(trapline_cli
     options.cpp
     outputs.cpp
     progress.cpp
+    report.cpp
     watch.cpp
     worker.cpp
 )

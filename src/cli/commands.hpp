@@ -14,5 +14,7 @@ constexpr int status_cannot_run = 126;
 constexpr int status_not_found = 127;
 
 int watch_command(CommandLine& line);
+int report_command(CommandLine& line);
+int breakpoint_command(CommandLine& line);
 
 }  // namespace trapline::cli

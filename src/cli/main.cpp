@@ -19,6 +19,8 @@ struct Command {
 
 const std::initializer_list<Command> all_commands = {
     {"watch", watch_command, "Report every access to the named memory."},
+    {"report", report_command, "Show, filter, merge or convert recordings."},
+    {"breakpoint", breakpoint_command, "Hardware breakpoints, with perf-prof's command line and output."},
 };
 
 std::string overview() {

@@ -39,7 +39,7 @@ std::optional<std::uint64_t> parse_scaled(std::string_view text, std::initialize
 }
 
 template <typename Id>
-void add_ids(std::vector<Id>& ids, std::string_view text) {
+void add_new_ids(std::vector<Id>& ids, std::string_view text) {
     const auto pieces = split(text, ',');
     if (pieces.empty()) parse_id(text);
     for (const std::string_view piece : pieces) {
@@ -109,6 +109,14 @@ std::size_t parse_choice(std::string_view text, const std::vector<std::string>& 
     const auto found = std::find(choices.begin(), choices.end(), text);
     if (found == choices.end()) throw bad_value(text, "a choice", "give one of " + join(choices, ", "));
     return found - choices.begin();
+}
+
+void add_ids(std::vector<Pid>& ids, std::string_view text) {
+    add_new_ids(ids, text);
+}
+
+void add_ids(std::vector<Tid>& ids, std::string_view text) {
+    add_new_ids(ids, text);
 }
 
 void add_target_options(CommandLine& line, Target& target) {

@@ -29,6 +29,10 @@ std::vector<int> parse_cpus(std::string_view text);
 /// The place of `text` among `choices`.
 std::size_t parse_choice(std::string_view text, const std::vector<std::string>& choices);
 
+/// Add each id of `4242,4243` that is not there yet.
+void add_ids(std::vector<Pid>& ids, std::string_view text);
+void add_ids(std::vector<Tid>& ids, std::string_view text);
+
 /// Declares `-p`, `-t`, `-a` and `-C`, under a heading of their own.
 void add_target_options(CommandLine& line, Target& target);
 

@@ -92,6 +92,7 @@ int watch_command(CommandLine& line) {
     options.progress =
         detail.summary_only && terminal_is_capable() && std::ranges::any_of(destinations, is_screen);
     detail.last_hits = options.select.last.has_value();
+    detail.by = options.select.by.value_or(GroupBy::site);
     Fanout outputs(std::move(destinations), detail);
     return run_watch(target, line.operands(), options, outputs);
 }

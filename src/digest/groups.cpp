@@ -16,6 +16,46 @@ std::string function_key(const Frame& frame) {
     return fmt::format("\n{}+{:x}\n", module, frame.offset != 0 ? frame.offset : frame.address.value_or(0));
 }
 
+const Frame* naming_frame(GroupBy by, const Stack& stack) {
+    return by == GroupBy::caller ? caller_in(stack) : stack.empty() ? nullptr : stack.begin();
+}
+
+std::string group_key(GroupBy by, const Frame& frame, const Stack& stack, Tid tid) {
+    if (by == GroupBy::thread) return std::to_string(tid.value);
+    if (by == GroupBy::caller) return function_key(frame);
+    std::string key = place_key(frame);
+    if (by == GroupBy::stack)
+        for (const Frame& each : stack) key += place_key(each);
+    return key;
+}
+
+void rank(std::vector<Site>& sites) {
+    std::stable_sort(sites.begin(), sites.end(), [](const Site& one, const Site& other) { return one.count > other.count; });
+}
+
+using MemberCounts = std::vector<std::pair<std::string, std::uint64_t>>;
+
+MemberCounts top_members(MemberCounts members) {
+    constexpr std::size_t most_listed = 20;
+    std::sort(members.begin(), members.end(), [](const auto& one, const auto& other) {
+        return one.second != other.second ? one.second > other.second : one.first < other.first;
+    });
+    members.resize(std::min(members.size(), most_listed));
+    return members;
+}
+
+void merge_site(Site& total, const Site& part) {
+    Sum net;
+    net.add(total.net);
+    net.add(part.net);
+    total.net = net.total();
+    if (part.count > total.count) total.stack = part.stack;
+    if (!total.tid && part.frame.line != total.frame.line) total.frame.line = 0;
+    total.count += part.count;
+    total.unchanged += part.unchanged;
+    total.last_value = part.last_value;
+}
+
 }  // namespace
 
 const Frame* caller_in(const Stack& stack) {
@@ -28,6 +68,32 @@ const Frame* caller_in(const Stack& stack) {
 
 std::string place_key(const Frame& frame) {
     return function_key(frame) + std::to_string(frame.line) + '\n';
+}
+
+void merge(Summary& total, const Summary& part) {
+    total.hits += part.hits;
+    const auto key_of = [&](const Site& site) {
+        return std::pair(site.watch, group_key(part.by, site.frame, site.stack, site.tid.value_or(Tid())));
+    };
+    std::map<std::pair<std::string, std::string>, std::size_t> places;
+    for (std::size_t i = 0; i < total.sites.size(); ++i) places[key_of(total.sites[i])] = i;
+    for (const Site& site : part.sites) {
+        const auto place = places.find(key_of(site));
+        place != places.end() ? merge_site(total.sites[place->second], site) : total.sites.push_back(site);
+    }
+    rank(total.sites);
+
+    for (const Hit& hit : part.final_writes) {
+        const auto other = std::ranges::find(total.final_writes, hit.watch, &Hit::watch);
+        if (other == total.final_writes.end())
+            total.final_writes.push_back(hit);
+        else if (hit.time_ns >= other->time_ns)
+            *other = hit;
+    }
+
+    std::map<std::string, std::uint64_t> members(total.members.begin(), total.members.end());
+    for (const auto& [path, count] : part.members) members[path] += count;
+    total.members = top_members({members.begin(), members.end()});
 }
 
 void Groups::add(const Hit& hit, std::size_t stack_index) {
@@ -46,27 +112,16 @@ void Groups::add(const Hit& hit, std::size_t stack_index) {
     group.net.add_change(hit);
 }
 
-const Frame* Groups::naming_frame(const Stack& stack) const {
-    return by_ == GroupBy::caller ? caller_in(stack) : stack.empty() ? nullptr : stack.begin();
-}
-
 Groups::Group& Groups::group_for(const Hit& hit) {
-    const Frame* frame = naming_frame(hit.stack);
-    std::string key;
-    if (by_ == GroupBy::thread)
-        key = std::to_string(hit.tid.value);
-    else if (by_ == GroupBy::stack)
-        for (const Frame& each : hit.stack) key += place_key(each);
-    else if (frame != nullptr)
-        key = by_ == GroupBy::caller ? function_key(*frame) : place_key(*frame);
-
+    const Frame* frame = naming_frame(by_, hit.stack);
+    const std::string key = group_key(by_, frame != nullptr ? *frame : Frame(), hit.stack, hit.tid);
     Group*& group = by_key_[{hit.watch_index, key}];
     if (group == nullptr) {
         group = &groups_.emplace_back();
         group->site.watch = hit.watch;
         if (by_ == GroupBy::thread) group->site.tid = hit.tid;
     } else if (by_ == GroupBy::caller && frame != nullptr) {
-        group->many_lines |= frame->line != naming_frame(group->site.stack)->line;
+        group->many_lines |= frame->line != naming_frame(by_, group->site.stack)->line;
     }
     return *group;
 }
@@ -77,13 +132,12 @@ std::vector<Site> Groups::sites() const {
     for (const Group& group : groups_) {
         Site& site = sites.emplace_back(group.site);
         site.net = group.net.total();
-        if (const Frame* frame = naming_frame(site.stack)) site.frame = *frame;
+        if (const Frame* frame = naming_frame(by_, site.stack)) site.frame = *frame;
         if (!group.many_lines) continue;
         site.frame.line = 0;
         site.frame.source.clear();
     }
-    std::stable_sort(sites.begin(), sites.end(),
-                     [](const Site& one, const Site& other) { return one.count > other.count; });
+    rank(sites);
     return sites;
 }
 
@@ -103,15 +157,10 @@ void Members::add(const Hit& hit) {
 }
 
 std::vector<std::pair<std::string, std::uint64_t>> Members::top() const {
-    constexpr std::size_t most_listed = 20;
-    std::vector<std::pair<std::string, std::uint64_t>> members;
+    MemberCounts members;
     for (const auto& entry : counts_)
         if (entry.first.find_first_of(".[>") != std::string::npos) members.emplace_back(entry);
-    std::sort(members.begin(), members.end(), [](const auto& one, const auto& other) {
-        return one.second != other.second ? one.second > other.second : one.first < other.first;
-    });
-    members.resize(std::min(members.size(), most_listed));
-    return members;
+    return top_members(std::move(members));
 }
 
 }  // namespace trapline::digest

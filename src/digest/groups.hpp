@@ -18,6 +18,9 @@ const Frame* caller_in(const Stack& stack);
 /// The same for frames at one place in the source, whichever process or machine they come from.
 std::string place_key(const Frame& frame);
 
+/// Adds the counts of another run, which is grouped in the same way.
+void merge(Summary& total, const Summary& part);
+
 class Groups {
 public:
     explicit Groups(GroupBy by) noexcept : by_(by) {}
@@ -57,7 +60,7 @@ private:
     };
 
     Group& group_for(const Hit& hit);
-    const Frame* naming_frame(const Stack& stack) const;
+    
 
     GroupBy by_;
     std::deque<Group> groups_;

@@ -2,9 +2,13 @@ trapline_part(report
     folded_sink.cpp
     json.cpp
     json_sink.cpp
+    line_reader.cpp
     output.cpp
     pprof_sink.cpp
     profile.cpp
+    record_parser.cpp
+    recording.cpp
+    replay.cpp
     sink.cpp
     text_sink.cpp
     text_summary.cpp

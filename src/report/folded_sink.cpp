@@ -26,7 +26,9 @@ public:
 private:
     void finish(const Summary& summary) {
         std::map<std::string, std::uint64_t> counts;
-        for (const Sample& sample : profile_.finish(summary)) {
+        const std::vector<Sample> samples = profile_.finish(summary);
+for (const Sample& sample : samples) names_watches_ |= sample.watch != samples.front().watch;
+for (const Sample& sample : samples) {
             std::vector<std::string> names;
             for (const Frame& frame : sample.stack) names.push_back(function_of(frame));
             if (names.empty()) names.emplace_back("?");

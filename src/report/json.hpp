@@ -12,6 +12,9 @@ namespace trapline::report {
 /// The version of the recording format that is written, and the newest that is read.
 constexpr int recording_format = 1;
 
+/// The longest line that is read, in bytes.
+constexpr std::size_t longest_line = std::size_t{64} << 20;
+
 /// Appends JSON to a string, and puts the commas in.
 class JsonWriter {
 public:

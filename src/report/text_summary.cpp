@@ -59,7 +59,7 @@ std::string describe_net(const Site& site) {
 
 /// The cells that say which group a row is.
 void add_identity(std::vector<Table::Cell>& row, const Start& start, const Site& site) {
-    row.push_back({start.watches.size() > 1 ? printable(site.watch) : "", Ink::bold});
+    row.push_back({start.watches.size() != 1 ? printable(site.watch) : "", Ink::bold});
     row.push_back({site.tid ? describe_thread(site.comm, {}, *site.tid) : ""});
     row.push_back({function_of(site.frame), Ink::name});
     row.push_back({location_of(site.frame)});
