@@ -1,5 +1,6 @@
 trapline_part(report
     folded_sink.cpp
+    html_sink.cpp
     json.cpp
     json_sink.cpp
     line_reader.cpp
@@ -12,6 +13,33 @@ trapline_part(report
     sink.cpp
     text_sink.cpp
     text_summary.cpp
+    timeline.cpp
     trace_sink.cpp
     wording.cpp
 )
+
+# The files of page/ become two string constants: what comes before a run's data, and what comes after.
+function(read_page_files variable)
+    list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/page/)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+    set(content "")
+    foreach(path ${ARGN})
+        file(READ ${path} text)
+        string(APPEND content "${text}")
+    endforeach()
+    set(${variable} "${content}" PARENT_SCOPE)
+endfunction()
+
+read_page_files(STYLE page.css)
+read_page_files(SCRIPT model.js dom.js flame.js chart.js tables.js main.js)
+read_page_files(PAGE page.html)
+set(DATA [[)trapline_page"; constexpr std::string_view page_after_data = R"trapline_page(]])
+string(CONFIGURE "${PAGE}" PAGE @ONLY)
+file(CONFIGURE OUTPUT page_source.hpp @ONLY CONTENT [[
+#pragma once
+#include <string_view>
+namespace trapline::report {
+constexpr std::string_view page_before_data = R"trapline_page(@PAGE@)trapline_page";
+}
+]])
+target_include_directories(trapline_report PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,7 +1,6 @@
 #include <array>
 
 #include "report/sinks.hpp"
-#include "trapline/error.hpp"
 
 namespace trapline {
 
@@ -27,7 +26,7 @@ std::unique_ptr<Sink> open_sink(Output output, Format format, const SinkOptions&
     case Format::folded:
         return report::open_folded_sink(std::move(output));
     case Format::html:
-        throw Error(Error::Kind::unsupported, "this build cannot write HTML");
+        return report::open_html_sink(std::move(output));
     case Format::pprof:
         return report::open_pprof_sink(std::move(output));
     case Format::trace:

@@ -138,7 +138,8 @@ private:
     }
 
     std::string headline(const Hit& hit) const {
-        std::string text = describe_access(hit, paint_);
+        std::string text = paint_(Ink::bold, printable(hit.path.empty() ? hit.watch : hit.path)) + "  " +
+                           describe_change(hit, paint_);
         for (const auto& [expression, value] : hit.show)
             text += fmt::format("   {} = {}", printable(expression), paint_(Ink::value, to_string(value)));
         text += "   " + describe_thread(hit.comm, hit.pid, hit.tid);

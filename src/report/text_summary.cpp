@@ -33,10 +33,6 @@ std::string describe_share(std::uint64_t part, std::uint64_t whole) {
     return part < whole && percent > 99 ? ">99%" : fmt::format("{:.0f}%", percent);
 }
 
-bool is_in_the_system(const Frame& frame) {
-    return frame.kernel || frame.module.starts_with("/usr/lib") || frame.module.starts_with("/lib");
-}
-
 /// The caller that says most about a site: for `memset`, the nearest one in the program's own code.
 std::string describe_route(const Site& site, GroupBy by) {
     const Frame* named = by == GroupBy::caller ? digest::caller_in(site.stack) : site.stack.begin();

@@ -105,10 +105,23 @@ std::string location_of(const Frame& frame) {
     return frame.function.empty() && frame.offset != 0 ? "" : printable(base_name(frame.module));
 }
 
-std::string describe_access(const Hit& hit, Painter paint) {
-    std::string text = paint(Ink::bold, printable(hit.path.empty() ? hit.watch : hit.path)) + "  ";
-    if (hit.access == Access::execute) return text + "executed";
-    text += hit.access == Access::read ? "read " : brief(hit.old_value) + " -> ";
+std::string source_of(const Frame& frame) {
+    std::string code = frame.source;
+    std::ranges::replace(code, '\t', ' ');
+    return printable(code.erase(0, code.find_first_not_of(' ')));
+}
+
+std::string_view mark_of(const Frame& frame) {
+    return frame.kernel ? "(kernel)" : frame.tail_call ? "(tail call)" : frame.inlined ? "(inlined)" : "";
+}
+
+bool is_in_the_system(const Frame& frame) {
+    return frame.kernel || frame.module.starts_with("/usr/lib") || frame.module.starts_with("/lib");
+}
+
+std::string describe_change(const Hit& hit, Painter paint) {
+    if (hit.access == Access::execute) return "executed";
+    std::string text = hit.access == Access::read ? "read " : brief(hit.old_value) + " -> ";
     if (!is_known(hit.new_value)) return text + "? " + paint(Ink::warning, "(value unknown)");
     text += paint(Ink::value, brief(hit.new_value));
     if (hit.approximate) return text + ' ' + paint(Ink::warning, "(approximate)");
@@ -135,17 +148,10 @@ std::string to_text(const Stack& stack, bool colour) {
     using report::Ink;
     report::Table table;
     for (const Frame* frame = stack.begin(); frame != stack.end(); ++frame) {
-        std::string code = frame->source;
-        std::ranges::replace(code, '\t', ' ');
-        code.erase(0, code.find_first_not_of(' '));
-        const char* mark = frame->kernel      ? "(kernel)"
-                           : frame->tail_call ? "(tail call)"
-                           : frame->inlined   ? "(inlined)"
-                                              : "";
         table.add({{report::function_of(*frame), Ink::name},
                    {report::location_of(*frame)},
-                   {mark, Ink::faint},
-                   {printable(code)}});
+                   {std::string(report::mark_of(*frame)), Ink::faint},
+                   {report::source_of(*frame)}});
         std::size_t repeats = 0;
         while (frame + repeats + 1 != stack.end() && frame[repeats + 1] == *frame) ++repeats;
         if (repeats < 3) continue;

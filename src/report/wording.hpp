@@ -57,8 +57,17 @@ std::string function_of(const Frame& frame);
 /// "bank.c:7"; failing that the module, unless `function_of` gives it.
 std::string location_of(const Frame& frame);
 
-/// "balance  100 -> 150", with what is approximate, unknown or unchanged marked.
-std::string describe_access(const Hit& hit, Painter paint);
+/// The text of its line, without the indentation.
+std::string source_of(const Frame& frame);
+
+/// "(inlined)", "(tail call)", "(kernel)" or nothing.
+std::string_view mark_of(const Frame& frame);
+
+/// Is it in the kernel or an installed library, as opposed to the user's own code?
+bool is_in_the_system(const Frame& frame);
+
+/// "100 -> 150" or "read 150", with what is approximate, unknown or unchanged marked.
+std::string describe_change(const Hit& hit, Painter paint);
 
 /// "bank[4242]", or "worker[4242/4250]" for a thread other than the first.
 std::string describe_thread(std::string_view comm, Pid pid, Tid tid);
