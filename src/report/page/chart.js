@@ -24,7 +24,12 @@ function sliceAt(x) {
   return from + (to - from) * Math.min(Math.max((x - plot.left) / (plot.right - plot.left), 0), 1);
 }
 
-/** Round numbers from `low` to `high`. @param {number} low @param {number} high @param {number} least The least step. */
+/**
+ * Round numbers from `low` to `high`.
+ * @param {number} low
+ * @param {number} high
+ * @param {number} least The least step.
+ */
 function ticks(low, high, least) {
   const rough = Math.max((high - low) / 5, least);
   const power = 10 ** Math.floor(Math.log10(rough));
@@ -41,7 +46,10 @@ function valueLabel(value) {
   return Number.isInteger(value) ? grouped(value + 0) : String(+value.toPrecision(8));
 }
 
-/** Also fixes `plot.left`, to fit the labels. @param {Point[]} points In order of time. */
+/**
+ * Also fixes `plot.left`, to fit the labels.
+ * @param {Point[]} points In order of time.
+ */
 function drawValues(points) {
   let low = Infinity;
   let high = -Infinity;
@@ -147,7 +155,10 @@ function drawChartControls() {
   refill(byId("legend"), rest > 0 ? [...chips, make("span", "quiet", `and ${grouped(rest)} more, in grey`)] : chips);
 }
 
-/** @param {number} one @param {number} other */
+/**
+ * @param {number} one
+ * @param {number} other
+ */
 function chooseSpan(one, other) {
   const from = Math.min(Math.floor(Math.min(one, other)), wholeSpan[1] - 1);
   const to = Math.max(Math.ceil(Math.max(one, other)), from + 1);

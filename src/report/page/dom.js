@@ -53,19 +53,29 @@ function grouped(count) {
   return count.toLocaleString("en-US");
 }
 
-/** @param {number} count @param {string} noun */
+/**
+ * @param {number} count
+ * @param {string} noun
+ */
 function counted(count, noun) {
   return `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-/** Never 0% or 100% unless it is exactly that. @param {number} part @param {number} whole */
+/**
+ * Never 0% or 100% unless it is exactly that.
+ * @param {number} part
+ * @param {number} whole
+ */
 function share(part, whole) {
   const percent = whole ? 100 * part / whole : 0;
   if (part > 0 && percent < 0.1) return "<0.1%";
   return part < whole && percent > 99.9 ? ">99.9%" : `${+percent.toFixed(1)}%`;
 }
 
-/** @param {number} ns @param {number} resolution The smallest difference that must show. */
+/**
+ * @param {number} ns
+ * @param {number} resolution The smallest difference that must show.
+ */
 function duration(ns, resolution = ns / 100) {
   /** @type {[number, string]} */
   const [scale, unit] = ns >= 1e9 ? [1e9, "s"] : ns >= 1e6 ? [1e6, "ms"] : [1e3, "µs"];
@@ -73,7 +83,10 @@ function duration(ns, resolution = ns / 100) {
   return `${+(ns / scale).toFixed(Math.max(digits, 0))} ${unit}`;
 }
 
-/** The eighth colour serves all further threads. @param {number} thread */
+/**
+ * The eighth colour serves all further threads.
+ * @param {number} thread
+ */
 function threadColour(thread) {
   return `--thread-${Math.min(thread, 7)}`;
 }

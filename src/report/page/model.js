@@ -3,7 +3,7 @@
 /**
  * Times are nanoseconds since the start. `watch`, `stack`, `thread` and `series` are places in `Run`'s arrays.
  * @typedef {{name: string, place: string, path: string, source: string, mark: string, owner: string}} Frame
- * @typedef {[slice: number, count: number, low: number?, high: number?, net: number?]} Cell
+ * @typedef {[slice: number, count: number, low: number|null, high: number|null, net: number|null]} Cell
  *     All the hits of one series in one slice of time, with the range of their values.
  * @typedef {{watch: number, stack: number, thread: number, cells: Cell[]}} Series
  * @typedef {{watch: number, stack: number, thread?: number, count: number, net?: number?}} Tally
