@@ -38,14 +38,14 @@ Culprit at_most_possible(Culprit culprit) noexcept {
     return culprit;
 }
 
+bool can_trap(const MemoryOperand& operand, const Slot& slot) noexcept {
+    return reads(slot.access) || writes(operand.access) || operand.form == MemoryOperand::Form::hint;
+}
+
 class Inquiry {
 public:
-    Inquiry(Listing& listing, const Registers& registers, const Slot& slot, Memory& memory)
-        : listing_(listing),
-          registers_(registers),
-          slot_(slot),
-          memory_(memory),
-          site_(listing.site_at(registers.ip())) {}
+    Inquiry(Listing& listing, const Site& site, const Registers& registers, const Slot& slot, Memory& memory)
+        : listing_(listing), registers_(registers), slot_(slot), memory_(memory), site_(site) {}
 
     Culprit run() {
         Contest contest;
@@ -69,10 +69,6 @@ public:
     }
 
 private:
-    bool can_trap(const MemoryOperand& operand) const noexcept {
-        return reads(slot_.access) || writes(operand.access) || operand.form == MemoryOperand::Form::hint;
-    }
-
     /// With the segment's base unknown, only the low bits of the address are: are they enough to place it?
     Culprit fit_by_alignment(Culprit culprit, Address offset) const noexcept {
         const Address lowest = slot_.range.begin - (culprit.operand->size - 1);
@@ -83,7 +79,7 @@ private:
     }
 
     Culprit fit_of(const Suspect& suspect, const MemoryOperand& operand) const noexcept {
-        if (!can_trap(operand)) return {};
+        if (!can_trap(operand, slot_)) return {};
         Culprit culprit{Fit::possible, &suspect, &operand};
         const bool is_hint = operand.form == MemoryOperand::Form::hint;
         const auto offset = offset_after(suspect.instruction, operand, registers_);
@@ -256,7 +252,19 @@ private:
 }  // namespace
 
 Culprit blame(Listing& listing, const Registers& registers, const Slot& slot, Memory& memory) {
-    return Inquiry(listing, registers, slot, memory).run();
+    const Site& site = listing.site_at(registers.ip());
+    if (slot.access == Access::execute) return site.next ? Culprit{Fit::confirmed, &*site.next} : Culprit{};
+
+    // Nearly every trap ends here, with the answer that an inquiry would come to.
+    if (site.is_ordinary && !(reads(slot.access) && site.has_indirect_jumps)) {
+        const Suspect& suspect = site.previous.front();
+        const MemoryOperand& operand = suspect.instruction.all_operands[0];
+        const Address address = effective_address(suspect.instruction, operand, registers, registers.sp());
+        if (can_trap(operand, slot) && range_at(address, operand.size).overlaps(slot.range)) {
+            return {Fit::confirmed, &suspect, &operand, address};
+        }
+    }
+    return Inquiry(listing, site, registers, slot, memory).run();
 }
 
 Repeat progress_of(const Suspect& suspect, const MemoryOperand& operand, Address address,

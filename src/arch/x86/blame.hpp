@@ -19,7 +19,7 @@ enum class Fit : std::uint8_t {
 struct Culprit {
     Fit fit = Fit::none;
     const Suspect* suspect = nullptr;
-    const MemoryOperand* operand = nullptr;  ///< The one that touched the slot.
+    const MemoryOperand* operand = nullptr;  ///< The one that touched the slot, unless that is on code.
     std::optional<Address> address;  ///< Of that operand; for a repeated instruction, its last element.
     bool also_reads = false;         ///< Another operand has read what that one wrote.
 

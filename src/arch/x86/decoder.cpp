@@ -34,19 +34,20 @@ void add_access(const Culprit& culprit, Address address, const Registers& regist
                 Memory& memory, VectorState vectors, Effect& effect) {
     const MemoryOperand& operand = *culprit.operand;
     const Instruction& instruction = culprit.suspect->instruction;
+    effect.touched.emplace(range_at(address, operand.size));
+    effect.before.address = effect.after.address = address;
+    effect.sparse = operand.form == MemoryOperand::Form::state;
+    add_values(*culprit.suspect, operand, registers, memory, vectors, effect);
+    if (instruction.mask.kind == Source::Kind::none) return;
+
     const auto selected = selected_bytes(instruction, operand, vectors);
     const Extent extent = extent_of(operand, address, selected);
+    const Range shared = range_at(address, operand.size) & slot.range;
     effect.touched = extent.range;
     effect.sparse = extent.sparse;
-    if (!selected || operand.form == MemoryOperand::Form::state) return;
-
-    if (instruction.mask.kind != Source::Kind::none) {
-        const Range shared = range_at(address, operand.size) & slot.range;
-        effect.spurious = (*selected >> (shared.begin - address) & low_bits(shared.size())) == 0;
-    }
-    add_values(*culprit.suspect, operand, registers, memory, vectors, effect);
-    place(effect.before, *selected, address, extent.range.begin);
-    place(effect.after, *selected, address, extent.range.begin);
+    effect.spurious = selected && (*selected >> (shared.begin - address) & low_bits(shared.size())) == 0;
+    place(effect.before, selected.value_or(0), address, extent.range.begin);
+    place(effect.after, selected.value_or(0), address, extent.range.begin);
 }
 
 }  // namespace
@@ -64,13 +65,8 @@ bool Decoder::explain(const Registers& registers, const Slot& slot, Memory& memo
                       Effect& effect) {
     if (x86::is_32_bit(registers)) return false;
     state_->listing.begin_round();
-    x86::Culprit culprit;
-    if (slot.access != Access::execute) {
-        culprit = x86::blame(state_->listing, registers, slot, memory);
-    } else if (const x86::Site& site = state_->listing.site_at(registers.ip()); site.next) {
-        culprit.suspect = &*site.next;
-    }
-    if (culprit.suspect == nullptr || (!culprit && slot.access != Access::execute)) return false;
+    const x86::Culprit culprit = x86::blame(state_->listing, registers, slot, memory);
+    if (!culprit) return false;
 
     // Field by field: the patches' bytes are large, and the text is mostly the same as last time.
     const x86::Instruction& instruction = culprit.suspect->instruction;

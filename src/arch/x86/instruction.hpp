@@ -59,6 +59,11 @@ struct MemoryOperand {
     bool narrow = false;  ///< The address is cut to 32 bits.
     std::uint32_t size = 0;
     std::uint64_t displacement = 0;  ///< Includes the instruction's end, if relative to that.
+
+    /// A bit for each register that the address is made from.
+    std::uint32_t registers() const noexcept {
+        return (base != no_register ? 1U << base : 0) | (index != no_register ? 1U << index : 0);
+    }
 };
 
 /// What the instruction does with the value in memory.

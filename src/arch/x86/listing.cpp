@@ -74,6 +74,16 @@ std::set<Address> possible_starts(const Site& site, Address end) {
     return starts;
 }
 
+bool is_ordinary(const Site& site) {
+    if (!site.function || site.is_entry || site.previous.size() != 1) return false;
+    if (site.next && site.next->instruction.repeats) return false;
+    const Instruction& instruction = site.previous.front().instruction;
+    const MemoryOperand& operand = instruction.all_operands[0];
+    return instruction.flow == Flow::next && instruction.operand_count == 1 &&
+           operand.form == MemoryOperand::Form::plain && operand.segment == MemoryOperand::Segment::flat &&
+           (operand.registers() & instruction.clobbers) == 0;
+}
+
 bool needs_source_origin(const Instruction& instruction) {
     return instruction.action == Action::exchange || instruction.action == Action::exchange_add ||
            (instruction.action == Action::store && instruction.source.kind == Source::Kind::vector);
@@ -85,20 +95,21 @@ void Listing::begin_round() {
     ++round_;
     if (sites_.size() + exits_.size() < most_sites) return;
     sites_.clear();
+    latest_ = nullptr;
     exits_.clear();
     outlines_.clear();
 }
 
 const Site& Listing::site_at(Address address) {
-    auto found = sites_.find(address);
-    if (found == sites_.end()) {
-        found = sites_.emplace(address, survey(address)).first;
-    } else if (Site& site = found->second;
-               site.is_volatile && site.checked_in_round != round_ && !is_current(site)) {
-        site = survey(address);
+    if (latest_ == nullptr || latest_->first != address) {
+        auto found = sites_.find(address);
+        if (found == sites_.end()) found = sites_.emplace(address, survey(address)).first;
+        latest_ = &*found;
     }
-    found->second.checked_in_round = round_;
-    return found->second;
+    Site& site = latest_->second;
+    if (site.is_volatile && site.checked_in_round != round_ && !is_current(site)) site = survey(address);
+    site.checked_in_round = round_;
+    return site;
 }
 
 bool Listing::is_current(const Site& site) {
@@ -110,6 +121,7 @@ bool Listing::is_current(const Site& site) {
 
 Site Listing::survey(Address address) {
     Site site{.function = code_.function_at(address), .is_volatile = code_.is_volatile(address)};
+    site.checked_in_round = round_;
     site.is_entry = site.function && site.function->begin == address;
     read_window(code_, address, site);
     // Code that cannot be read now may be there next time.
@@ -131,6 +143,11 @@ Site Listing::survey(Address address) {
         if (suspect && suspect->instruction.end() == address) site.previous.push_back(std::move(*suspect));
     }
     site.next = suspect_at(address, site);
+    site.is_ordinary = is_ordinary(site);
+    if (site.is_ordinary) {
+        const Outline& outline = outline_of(*site.function);
+        site.has_indirect_jumps = !outline.complete || !outline.indirect_jumps.empty();
+    }
     return site;
 }
 

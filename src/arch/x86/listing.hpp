@@ -37,6 +37,9 @@ struct Site {
     std::optional<Range> function;
     bool is_entry = false;
     bool is_volatile = false;
+    /// The usual case: within a function, after an instruction whose one operand the registers still locate.
+    bool is_ordinary = false;
+    bool has_indirect_jumps = true;  ///< Of its function, as far as is known.
 
     /// The bytes that this was worked out from.
     Address window_address = 0;
@@ -76,6 +79,7 @@ private:
     Code& code_;
     std::uint64_t round_ = 0;
     std::unordered_map<Address, Site> sites_;
+    std::pair<const Address, Site>* latest_ = nullptr;
     std::unordered_map<Address, Exits> exits_;
     std::map<Range, Outline> outlines_;
 };

@@ -5,7 +5,13 @@
 namespace trapline::arch::x86 {
 namespace {
 
-/// Works out the address with `sp` for the stack pointer.
+/// `push [rsp]` takes the stack pointer before it moves, and `pop [rsp]` after.
+bool sees_moved_stack_pointer(const Instruction& instruction) noexcept {
+    return instruction.stack_change > 0;
+}
+
+}  // namespace
+
 Address effective_address(const Instruction& instruction, const MemoryOperand& operand,
                           const Registers& registers, Address sp) noexcept {
     Address address = operand.displacement;
@@ -17,18 +23,6 @@ Address effective_address(const Instruction& instruction, const MemoryOperand& o
     }
     return operand.narrow ? address & mask_of(4) : address;
 }
-
-/// `push [rsp]` takes the stack pointer before it moves, and `pop [rsp]` after.
-bool sees_moved_stack_pointer(const Instruction& instruction) noexcept {
-    return instruction.stack_change > 0;
-}
-
-std::uint32_t registers_used(const MemoryOperand& operand) noexcept {
-    return (operand.base != no_register ? 1U << operand.base : 0) |
-           (operand.index != no_register ? 1U << operand.index : 0);
-}
-
-}  // namespace
 
 std::optional<Address> offset_before(const Instruction& instruction, const MemoryOperand& operand,
                                      const Registers& before) noexcept {
@@ -65,7 +59,7 @@ std::optional<Address> offset_after(const Instruction& instruction, const Memory
     const bool intact =
         (after.flags & zero_flag) != 0 && (instruction.action == Action::compare_exchange ||
                                            instruction.action == Action::compare_exchange_pair);
-    if (!intact && (registers_used(operand) & instruction.clobbers) != 0) return std::nullopt;
+    if (!intact && (operand.registers() & instruction.clobbers) != 0) return std::nullopt;
     const std::int32_t moved = sees_moved_stack_pointer(instruction) ? 0 : instruction.stack_change;
     return effective_address(instruction, operand, after, after.sp() - moved);
 }

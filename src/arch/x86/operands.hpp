@@ -8,6 +8,10 @@
 
 namespace trapline::arch::x86 {
 
+/// Adds up the parts of the operand's address, with `sp` for the stack pointer.
+Address effective_address(const Instruction& instruction, const MemoryOperand& operand,
+                          const Registers& registers, Address sp) noexcept;
+
 /// The operand's address within its segment, from the registers before the instruction, or from those after
 /// it. For a repeated instruction these are its next element and its last. Nothing if they do not tell.
 std::optional<Address> offset_before(const Instruction& instruction, const MemoryOperand& operand,
