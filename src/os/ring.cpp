@@ -13,6 +13,13 @@
 #include "trapline/error.hpp"
 
 namespace trapline::os {
+namespace {
+
+/// Another CPU wrote the next record. Its start is fetched while the reader works on the current one.
+constexpr std::size_t prefetched_bytes = 1280;
+constexpr std::size_t cache_line = 64;
+
+}  // namespace
 
 MappedMemory::MappedMemory(int fd, std::size_t size, int protection, int flags, std::size_t offset) {
     void* address = mmap(nullptr, size, protection, flags, fd, static_cast<off_t>(offset));
@@ -50,6 +57,10 @@ void PerfRing::copy(std::size_t index, std::span<std::uint64_t> to) const noexce
 void PerfRing::pop(const perf_event_header& header) noexcept {
     tail_ += header.size;
     __atomic_store_n(&control_->data_tail, tail_, __ATOMIC_RELEASE);
+    if (head_ - tail_ < std::max<std::size_t>(header.size, prefetched_bytes)) return;
+    for (std::size_t at = 0; at < prefetched_bytes; at += cache_line)
+        __builtin_prefetch(&words_[wrap(at / 8)]);
+    __builtin_prefetch(&words_[wrap(header.size / 8 - 1)]);  // A sample ends with how much stack it holds.
 }
 
 BpfRing::BpfRing(int map_fd, std::size_t size)
@@ -85,6 +96,9 @@ std::span<const std::uint64_t> BpfRing::front() noexcept {
 void BpfRing::pop(std::span<const std::uint64_t> record) noexcept {
     tail_ += BPF_RINGBUF_HDR_SZ + record.size_bytes();
     __atomic_store_n(consumer_.as<std::uint64_t>(), tail_, __ATOMIC_RELEASE);
+    if (head_ - tail_ < prefetched_bytes) return;
+    const std::byte* next = data_ + (tail_ & (size_ - 1));
+    for (std::size_t at = 0; at < prefetched_bytes; at += cache_line) __builtin_prefetch(next + at);
 }
 
 }  // namespace trapline::os

@@ -41,9 +41,14 @@ constexpr int code_segment_word = -2;
 constexpr int stack_segment_word = -3;
 constexpr int unused_word = -4;
 
-Registers from_layout(std::span<const int> layout, std::span<const std::uint64_t> words) noexcept {
+/// This runs for every trap. Inlined and unrolled, it is one move for each register.
+template <std::size_t Size>
+[[gnu::always_inline]] inline Registers from_layout(const std::array<int, Size>& layout,
+                                                    std::span<const std::uint64_t> words) noexcept {
     Registers registers;
-    for (std::size_t i = 0; i < std::min(layout.size(), words.size()); ++i) {
+#pragma GCC unroll 32
+    for (std::size_t i = 0; i < Size; ++i) {
+        if (i == words.size()) break;
         switch (layout[i]) {
         case flags_word:
             registers.flags = words[i];
