@@ -11,7 +11,9 @@ trapline_part(engines
     breakpoints.cpp
     cpu_rings.cpp
     merger.cpp
+    live_memory.cpp
     perf_engine.cpp
+    ptrace_engine.cpp
     ring_engine.cpp
     sideband.cpp
 )

@@ -9,6 +9,11 @@
 #include "arch/slots.hpp"
 #include "engines/events.hpp"
 
+namespace trapline::trace {
+class Tracer;
+struct Stop;
+}  // namespace trapline::trace
+
 namespace trapline::engines {
 
 /// In place of a thread: all of the machine's.
@@ -89,6 +94,9 @@ public:
     /// How many traps there have been, delivered or not. It may cost a system call for each thread.
     virtual std::uint64_t trap_count() = 0;
 
+    /// Takes each stop of the tracer, if there is one, while the thread still stands there.
+    virtual void on_stop(const trace::Stop& /*stop*/) {}
+
     /// The next event, in order of time, or null if none is ready; valid until the next call to the engine.
     /// It never waits. However long the caller takes between calls, the target is not held up unless the
     /// engine `stops`: the engine keeps what fits in bounded memory, and counts the rest.
@@ -108,5 +116,8 @@ public:
 /// Each throws `Error`, with the cause and the remedy, if the engine cannot work here.
 std::unique_ptr<Engine> open_bpf(const Settings& settings);
 std::unique_ptr<Engine> open_perf(const Settings& settings);
+
+/// For threads that `tracer` traces with care. Its events come from the stops that it is given.
+std::unique_ptr<Engine> open_ptrace(const Settings& settings, trace::Tracer& tracer);
 
 }  // namespace trapline::engines

@@ -71,6 +71,8 @@ public:
     /// From now on stops at every system call, to keep track of the signal masks and handlers that a trap
     /// can destroy. The process must be stopped.
     void take_care(Pid pid);
+    /// Undoes that, for a stopped process with no slots and no breakpoints.
+    void relax(Pid pid);
 
     /// Takes effect before the thread's next instruction. Throws `Error` if its registers are in use.
     void set_slots(Tid tid, std::span<const arch::Slot> slots);

@@ -22,6 +22,13 @@ void Tracer::take_care(Pid pid) {
     learn_signals(*process);
 }
 
+void Tracer::relax(Pid pid) {
+    const auto process = find(pid);
+    if (!process) return;
+    restore_actions(*process);
+    process->careful = false;
+}
+
 void Tracer::learn_signals(Process& process) {
     const auto tids = threads(process.pid);
     if (tids.empty()) return;

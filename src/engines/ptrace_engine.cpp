@@ -1,0 +1,160 @@
+// The engine that needs nothing but ptrace: the thread stops at each trap, and is read while it waits.
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <deque>
+#include <map>
+#include <thread>
+
+#include "base/text.hpp"
+#include "engines/engine.hpp"
+#include "engines/live_memory.hpp"
+#include "os/clock.hpp"
+#include "os/descriptor.hpp"
+#include "trace/tracer.hpp"
+
+namespace trapline::engines {
+namespace {
+
+struct Whereabouts {
+    std::string comm;
+    int cpu = -1;
+};
+
+Whereabouts whereabouts_of(Pid pid, Tid tid) {
+    constexpr std::size_t cpu_after_comm = 36;
+    const std::string stat =
+        os::read_file(os::proc_path(pid, fmt::format("task/{}/stat", tid.value))).value_or("");
+    const std::size_t open = stat.find('(');
+    const std::size_t close = stat.rfind(')');
+    if (open == std::string::npos || close == std::string::npos) return {};
+    const auto fields = split(std::string_view(stat).substr(close + 1), ' ');
+    const auto cpu = fields.size() > cpu_after_comm ? parse_unsigned(fields[cpu_after_comm]) : std::nullopt;
+    return {stat.substr(open + 1, close - open - 1), cpu ? static_cast<int>(*cpu) : -1};
+}
+
+class PtraceEngine final : public Engine {
+public:
+    PtraceEngine(Settings settings, trace::Tracer& tracer) : settings_(std::move(settings)), tracer_(tracer) {}
+    ~PtraceEngine() override { disarm(); }
+
+    Abilities abilities() const noexcept override { return {.reads_memory = true, .stops = true}; }
+    bool follow(Tid /*thread*/) override { return true; }
+
+    bool cover(Tid thread, std::span<const arch::Slot> slots, Reach reach) override {
+        covered_[thread] = {{slots.begin(), slots.end()}, reach};
+        if (!paused_) tracer_.set_slots(thread, slots);
+        return true;
+    }
+
+    void forget(Tid thread) override {
+        if (covered_.erase(thread) != 0) tracer_.set_slots(thread, {});
+    }
+
+    void set_paused(bool paused) override {
+        paused_ = paused;
+        for (const auto& [thread, cover] : covered_)
+            tracer_.set_slots(thread, paused ? std::span<const arch::Slot>() : cover.slots);
+    }
+
+    bool capture(std::span<const Range> /*extras*/) override { return true; }
+    std::uint64_t trap_count() override { return trap_count_; }
+
+    void on_stop(const trace::Stop& stop) override {
+        using enum trace::Stop::Kind;
+        if (stop.kind == slots) on_trap(stop);
+        if (stop.kind == call_exit) on_call(stop);
+        if (stop.kind == born) {
+            push(stop, Born{stop.parent, stop.creator});
+            const auto creator = covered_.find(stop.creator);
+            if (creator != covered_.end() && creator->second.reach == Reach::descendants)
+                cover(stop.tid, creator->second.slots, Reach::descendants);
+        }
+        if (stop.kind == exec || stop.kind == ended) covered_.erase(stop.tid);
+        if (stop.kind == exec || (stop.kind == ended && !tracer_.traces(stop.pid))) memories_.erase(stop.pid);
+        if (stop.kind == exec) push(stop, Execed{});
+        if (stop.kind == ended) push(stop, Ended{});
+    }
+
+    const Event* next() override {
+        if (events_.empty()) return nullptr;
+        current_ = std::move(events_.front());
+        events_.pop_front();
+        return &current_;
+    }
+
+    void wait(std::chrono::nanoseconds limit) override { std::this_thread::sleep_for(limit); }
+    void sync() override { events_.push_back({.time_ns = os::now_ns()}); }
+
+    void finish() override {
+        disarm();
+        sync();
+    }
+
+private:
+    struct Cover {
+        std::vector<arch::Slot> slots;
+        Reach reach = Reach::thread;
+    };
+
+    template <typename What>
+    void push(const trace::Stop& stop, What what) {
+        events_.push_back({stop.time_ns, stop.pid, stop.tid, std::move(what)});
+    }
+
+    void disarm() {
+        for (const auto& [thread, cover] : std::exchange(covered_, {})) tracer_.set_slots(thread, {});
+    }
+
+    /// The events share our buffers, so they must be fetched before the next stop is given.
+    void on_trap(const trace::Stop& stop) {
+        if (!covered_.contains(stop.tid)) return;
+        trap_count_ += stop.fired.size();
+        LiveMemory& memory = memories_.try_emplace(stop.pid, stop.pid).first->second;
+        whereabouts_ = whereabouts_of(stop.pid, stop.tid);
+        if (!settings_.user || (!settings_.cpus.empty() && std::ranges::count(settings_.cpus, whereabouts_.cpu) == 0))
+            return;
+        Trap trap{.cpu = whereabouts_.cpu,
+                  .comm = whereabouts_.comm,
+                  .registers = stop.registers,
+                  .stack = memory.copy_stack(stop.registers, stack_),
+                  .vectors = arch::read_vectors(stop.tid, vectors_)};
+        for (const arch::Slot& slot : stop.fired) {
+            trap.slot = slot.range.begin;
+            trap.word = memory.try_read<std::uint64_t>(trap.slot & ~Address{arch::slot_width - 1});
+            push(stop, trap);
+        }
+    }
+
+    void on_call(const trace::Stop& stop) {
+        const auto& [number, arguments, result] = stop.call;
+        const bool protects = number == SYS_mprotect || number == SYS_pkey_mprotect;
+        if (!(protects || number == SYS_mmap) || result < 0 || (arguments[2] & PROT_EXEC) == 0) return;
+        const Address begin = protects ? arguments[0] : result;
+        for (os::Mapping& mapping : os::mappings_of(stop.pid))
+            if ((mapping.protection & PROT_EXEC) != 0 && mapping.range.overlaps({begin, begin + arguments[1]}))
+                push(stop, Mapped{std::move(mapping)});
+    }
+
+    Settings settings_;
+    trace::Tracer& tracer_;
+    std::map<Tid, Cover> covered_;
+    std::map<Pid, LiveMemory> memories_;
+    bool paused_ = false;
+    std::uint64_t trap_count_ = 0;
+
+    std::deque<Event> events_;
+    Event current_;
+    Whereabouts whereabouts_;
+    std::vector<std::byte> stack_;
+    std::vector<std::byte> vectors_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> open_ptrace(const Settings& settings, trace::Tracer& tracer) {
+    return std::make_unique<PtraceEngine>(settings, tracer);
+}
+
+}  // namespace trapline::engines

@@ -1,0 +1,64 @@
+// What one execution of one instruction did to one cell, put together from its traps.
+#pragma once
+
+#include <optional>
+
+#include "arch/decoder.hpp"
+#include "watch/image.hpp"
+
+namespace trapline::watch {
+
+/// How the new value is known, from best to worst.
+enum class Trust {
+    certain,       ///< From the instruction and its registers.
+    corroborated,  ///< Computed from the last value seen, and found in memory at the trap.
+    inferred,      ///< One of those two alone: right unless another thread was writing.
+    doubtful,      ///< Read late, guessed or unknown.
+};
+
+class Change {
+public:
+    /// One trap. `effect` is null if its instruction is unknown; `word` is the slot's aligned word.
+    struct Evidence {
+        arch::Slot slot;
+        const arch::Effect* effect = nullptr;
+        std::optional<std::uint64_t> word;
+    };
+
+    /// `seen` is the last value seen.
+    void start(const Image& seen) noexcept;
+    void add(const Evidence& evidence) noexcept;
+    /// Takes what is still `missing` from memory as it is now, and returns which bytes that was.
+    Image::Mask complete_from(const Image& memory) noexcept;
+
+    const Image& before() const noexcept { return before_; }
+    const Image& after() const noexcept { return after_; }
+    Image::Mask touched() const noexcept { return touched_; }
+    Image::Mask missing() const noexcept { return touched_ & ~after_.known; }
+    /// For an instruction that is unknown: as far as the slot and the values tell.
+    std::optional<Access> access() const noexcept { return access_; }
+    Trust trust() const noexcept;
+    /// Does it rest on the last value seen, with nothing to confirm it?
+    bool is_computed() const noexcept { return (computed_ & ~read_ & ~certain_) != 0; }
+    /// Has the instruction shown that the cell did not hold the last value seen?
+    bool contradicts_history() const noexcept { return contradicts_; }
+
+private:
+    Image::Mask bytes_touched(const Evidence& evidence) const noexcept;
+    void compute(const arch::Effect& effect) noexcept;
+    void fill(const arch::Repeat& repeat, Image::Mask fresh) noexcept;
+    void learn(const Image& source, Image::Mask part, Image::Mask& origin) noexcept;
+
+    Image before_;
+    Image after_;
+    std::optional<Access> access_;
+    Image::Mask touched_ = 0;
+    /// Where the touched bytes of `after_` come from.
+    Image::Mask certain_ = 0;
+    Image::Mask computed_ = 0;
+    Image::Mask read_ = 0;
+    Image::Mask guessed_ = 0;
+    bool contradicts_ = false;
+};
+
+}  // namespace trapline::watch

@@ -1,0 +1,50 @@
+// What the names of a request mean in one program.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "expr/evaluate.hpp"
+#include "trapline/error.hpp"
+#include "watch/request.hpp"
+
+namespace trapline::watch {
+
+/// Does it name the same bytes for as long as its module is loaded, in every thread?
+bool is_fixed(const expr::Bound& spec) noexcept;
+
+struct Names {
+    /// One place at which `--at` stops, with what is evaluated there.
+    struct Arrival {
+        expr::CodePoint point;
+        std::vector<expr::Bound> specs;
+        std::optional<expr::Bound> condition;
+    };
+
+    /// `--if` and `--show`.
+    struct HitExpressions {
+        std::optional<expr::Bound> condition;
+        std::vector<expr::Bound> show;
+
+        expr::Needs needs() const;
+    };
+
+    /// Looks up whatever is still missing. Returns an error for each part that remains so.
+    std::vector<Error> look_up(const Request& request, debuginfo::AddressSpace& space);
+
+    /// Is all of it in `range`, and known before the dynamic linker has run?
+    bool lies_within(Range range) const;
+
+    /// The watch's type, path and size; null while it is missing.
+    const expr::Place* shape(std::size_t watch) const noexcept;
+
+    std::vector<std::optional<expr::Bound>> specs;  ///< One for each watch; all missing with `--at`.
+    std::vector<Arrival> arrivals;
+    std::vector<expr::CodePoint> releases;  ///< Of `--until`.
+    std::optional<HitExpressions> at_hit;
+};
+
+/// An address in the module that `spec` was found in; 0 if it has none, as a thread-local variable.
+Address anchor_of(const expr::Bound& spec) noexcept;
+
+}  // namespace trapline::watch

@@ -1,0 +1,72 @@
+#include "watch/process.hpp"
+
+#include "os/proc.hpp"
+
+namespace trapline::watch {
+
+Process::Process(debuginfo::ModuleStore& store, Pid id) : pid(id), space(store, id), decoder(space), memory(id) {
+    space.refresh();
+}
+
+Process::Process(const Process& parent, Tid creator, Pid id)
+    : pid(id),
+      space(parent.space, id),
+      decoder(space),
+      memory(id),
+      names(parent.names),
+      plan(parent.plan.forked(creator, os::main_thread(id))),
+      supervised(parent.supervised) {}
+
+void Process::read_unknown_values() {
+    for (const auto& cell : plan.in_registers())
+        if (cell->role == Cell::Role::data && cell->seen.known == 0 && !cell->seen.range.empty())
+            cell->seen = Image::read(memory, cell->seen.range);
+}
+
+void Process::forget_values() {
+    for (const auto& cell : plan.in_registers()) cell->seen.known = 0;
+}
+
+bool Process::watches_any_thread() const {
+    return std::ranges::any_of(threads, [](const auto& entry) { return entry.second.watched; });
+}
+
+bool Process::watches_every_thread() const {
+    return std::ranges::all_of(threads, [](const auto& entry) { return entry.second.watched; });
+}
+
+Process* Processes::find(Pid pid) const {
+    const auto found = processes_.find(pid);
+    return found == processes_.end() ? nullptr : found->second.get();
+}
+
+Process& Processes::add(std::unique_ptr<Process> process) {
+    const Pid pid = process->pid;
+    return *(processes_[pid] = std::move(process));
+}
+
+Process* Processes::on_birth(Pid pid, Tid tid, Pid parent_pid, Tid creator) {
+    Process* parent = find(parent_pid);
+    if (parent == nullptr) return nullptr;
+    const auto elder = parent->threads.find(creator);
+    const Thread thread = elder != parent->threads.end() ? elder->second : Thread{};
+    Process* process = find(pid);
+    // Both the tracer and the engine may tell of it.
+    if (process == nullptr) process = &add(std::make_unique<Process>(*parent, creator, pid));
+    process->threads.try_emplace(tid, thread);
+    return process;
+}
+
+void Processes::on_end(Process& process, Tid tid) {
+    process.threads.erase(tid);
+    if (process.supervised ? process.threads.empty() : !process.watches_any_thread()) remove(process.pid);
+}
+
+std::vector<Process*> Processes::all() const {
+    std::vector<Process*> list;
+    list.reserve(processes_.size());
+    for (const auto& [pid, process] : processes_) list.push_back(process.get());
+    return list;
+}
+
+}  // namespace trapline::watch

@@ -1,0 +1,93 @@
+#include "watch/request.hpp"
+
+#include <fmt/core.h>
+
+#include "base/text.hpp"
+#include "trapline/error.hpp"
+
+namespace trapline::watch {
+namespace {
+
+void require(bool holds, const std::string& what, const std::string& remedy) {
+    if (!holds) throw Error(Error::Kind::usage, what, remedy);
+}
+
+std::optional<Trigger> parse_trigger(std::string_view text) {
+    constexpr std::string_view suffix = ":return";
+    if (text.empty()) return {};
+    const bool on_return = text.ends_with(suffix) && !text.ends_with("::return");
+    if (on_return) text.remove_suffix(suffix.size());
+    return Trigger{std::string(text), on_return};
+}
+
+bool is_in_library(const std::optional<Trigger>& trigger) {
+    return trigger && trigger->where.find("::") != std::string::npos &&
+           trigger->where.find(".so") < trigger->where.find("::");
+}
+
+void check_target(const Request& request) {
+    const Target& target = request.target;
+    const int kinds = int{request.launches()} + int{!target.processes.empty()} + int{!target.threads.empty()} +
+                      int{target.whole_machine};
+    require(kinds == 1, kinds == 0 ? "there is nothing to watch in" : "there is more than one kind of target",
+            "give one of -- COMMAND, -p PID, -t TID and -a");
+    require(!request.options.no_aslr || request.launches(), "--no-aslr applies only to a command that trapline starts",
+            "give the command after --");
+    if (!target.whole_machine) return;
+    for (const expr::Spec& spec : request.specs)
+        require(expr::plain_address(spec.what).has_value(),
+                fmt::format("'{}' has no one address on the whole machine", printable(spec.text)),
+                "give an address, or a process with -p");
+    const WatchOptions& options = request.options;
+    require(!request.at && !request.pending && !options.stop && options.engine != Engine::ptrace,
+            "the whole machine cannot be traced, as --at, --pending, --stop and the ptrace engine need",
+            "give a process with -p");
+}
+
+void check_triggers(const Request& request) {
+    const WatchOptions& options = request.options;
+    for (const auto& [given, name] : {std::pair(request.until.has_value(), "--until"),
+                                      std::pair(request.at_condition.has_value(), "--at-if"),
+                                      std::pair(options.at_every, "--at-every")})
+        require(!given || request.at, fmt::format("{} needs --at", name),
+                "add --at FUNC, to say where the watches are made");
+    const auto check_return = [&](const expr::Expression& expression) {
+        require(!expr::uses_returned_value(expression) || (request.at && request.at->on_return),
+                fmt::format("'{}' uses $return, which has a value only where a function has returned",
+                            printable(expression.text)),
+                "add --at FUNC:return");
+    };
+    for (const expr::Spec& spec : request.specs) check_return(spec.what);
+    if (request.at_condition) check_return(*request.at_condition);
+}
+
+void check_limits(const WatchOptions& options) {
+    require(options.max_hits != 0, "-n 0 would watch nothing", "give a count of at least 1");
+    require(!options.duration || options.duration->count() > 0, "a duration of 0 would watch nothing",
+            "give one such as 500ms or 10s");
+    require(!options.budget || (*options.budget > 0 && *options.budget <= 1),
+            "the budget is not between 0% and 100%", "give one such as --budget 2%");
+    require(!options.exclude_user || !options.exclude_kernel,
+            "with both user and kernel code excluded there is nothing to watch", "exclude one at most");
+}
+
+}  // namespace
+
+Request::Request(Target target_given, const std::vector<std::string>& spec_texts, WatchOptions options_given)
+    : target(std::move(target_given)),
+      options(std::move(options_given)),
+      at(parse_trigger(options.at)),
+      until(parse_trigger(options.until)) {
+    require(!spec_texts.empty(), "there is nothing to watch", "name a variable or an address");
+    for (const std::string& text : spec_texts) specs.push_back(expr::parse_spec(text));
+    if (!options.select.condition.empty()) condition = expr::parse_expression(options.select.condition);
+    for (const std::string& text : options.show) show.push_back(expr::parse_expression(text));
+    if (!options.at_if.empty()) at_condition = expr::parse_expression(options.at_if);
+    pending = options.pending || is_in_library(at) || is_in_library(until) ||
+              std::ranges::any_of(specs, expr::names_a_library, &expr::Spec::what);
+    check_target(*this);
+    check_triggers(*this);
+    check_limits(options);
+}
+
+}  // namespace trapline::watch

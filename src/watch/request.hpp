@@ -1,0 +1,37 @@
+// What the user has asked for, parsed and checked as far as that needs no program.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "expr/expression.hpp"
+#include "trapline/watcher.hpp"
+
+namespace trapline::watch {
+
+/// `FUNC`, `FUNC:return` or `FILE:LINE`.
+struct Trigger {
+    std::string where;
+    bool on_return = false;
+};
+
+struct Request {
+    /// Throws `Error` of kind `usage`.
+    Request(Target target_given, const std::vector<std::string>& spec_texts, WatchOptions options_given);
+
+    bool launches() const noexcept { return !target.command.empty(); }
+
+    Target target;
+    WatchOptions options;
+    std::vector<expr::Spec> specs;
+    std::optional<expr::Expression> condition;
+    std::vector<expr::Expression> show;
+    std::optional<Trigger> at;
+    std::optional<expr::Expression> at_condition;
+    std::optional<Trigger> until;
+    /// Does it wait for libraries and programs that come later?
+    bool pending = false;
+};
+
+}  // namespace trapline::watch

@@ -1,0 +1,309 @@
+#include "watch/resolver.hpp"
+
+#include "arch/thread_state.hpp"
+#include "os/clock.hpp"
+
+namespace trapline::watch {
+namespace {
+
+/// How long after one trap of an instruction we wait for another. A string instruction can be preempted.
+constexpr std::uint64_t sibling_wait_ns = 10 * os::millisecond;
+constexpr std::uint64_t repeat_wait_ns = 300 * os::millisecond;
+
+/// How long we wait for the trap of a thread that may have written at the same time.
+constexpr std::uint64_t rival_wait_ns = 50 * os::millisecond;
+
+/// Writes whose traps are this close may have happened in either order. A thread that is traced can lose
+/// its processor between the write and the stop.
+constexpr std::uint64_t overlap_ns(const engines::Abilities& abilities) {
+    return (abilities.stops ? 10 : 1) * os::millisecond;
+}
+
+constexpr std::size_t most_held = 8192;
+
+unsigned slot_bit(const Cell& cell, Address slot) {
+    const auto found = std::ranges::find(cell.slots, slot, [](const auto& own) { return own.range.begin; });
+    return found == cell.slots.end() ? 0 : 1U << (found - cell.slots.begin());
+}
+
+/// The slots of `cell` that an access to `range` fires.
+unsigned slots_in(const Cell& cell, Range range) {
+    unsigned bits = 0;
+    for (std::size_t i = 0; i < cell.slots.size(); ++i) bits |= cell.slots[i].range.overlaps(range) ? 1U << i : 0;
+    return bits;
+}
+
+bool has_left(const arch::Repeat& repeat, Range range) {
+    return repeat.finished || (repeat.downwards ? repeat.position <= range.begin : repeat.position >= range.end);
+}
+
+bool continues(const arch::Repeat& earlier, const arch::Repeat& later) {
+    return !earlier.finished && earlier.limit == later.limit &&
+           (later.downwards ? later.position < earlier.position : later.position > earlier.position);
+}
+
+}  // namespace
+
+/// One trap, decoded.
+struct Resolver::Sighting {
+    Moment moment;
+    const engines::Trap& trap;
+    const arch::Registers& registers;  ///< Of the code that made the access.
+    Change::Evidence evidence;
+    Culprit culprit;
+};
+
+Resolver::Resolver(const Request& request, engines::Abilities abilities, Describer& describer, Reporter& reporter)
+    : request_(request), abilities_(abilities), describer_(describer), reporter_(reporter), keep_(abilities.stops) {}
+
+void Resolver::on_trap(Process& process, const engines::Event& event, const engines::Trap& trap) {
+    // The slot is the widest that any cell has at this address.
+    arch::Slot slot{{trap.slot, trap.slot}};
+    reacting_.clear();
+    process.plan.for_each_in_registers(event.tid, [&](const std::shared_ptr<Cell>& cell) {
+        const unsigned bit = slot_bit(*cell, trap.slot);
+        if (bit == 0 || (cell->role == Cell::Role::guard && !abilities_.stops)) return;
+        const arch::Slot& own = cell->slots[std::countr_zero(bit)];
+        slot.range.end = std::max(slot.range.end, own.range.end);
+        if (own.access != Access::write) slot.access = own.access;
+        if (cell->role == Cell::Role::data && !cell->outlived) reacting_.push_back(&cell);
+    });
+    if (reacting_.empty()) return;
+
+    const engines::KernelState* kernel = trap.kernel ? &*trap.kernel : nullptr;
+    const bool decodable = kernel == nullptr || kernel->registers;
+    SavedMemory memory(trap, abilities_.stops ? &process.memory : nullptr);
+    Sighting sighting{
+        {process, event.tid, event.time_ns, trap.cpu, trap.comm, trap.registers, trap.stack, kernel, memory},
+        trap,
+        kernel != nullptr && decodable ? *kernel->registers : trap.registers,
+        {slot, nullptr, trap.word}};
+    if (kernel != nullptr) kernel_code_.show(kernel->code);
+    arch::Decoder& decoder = kernel != nullptr ? kernel_decoder_ : process.decoder;
+
+    std::shared_ptr<const std::string> text;
+    if (slot.access == Access::execute) {
+        text = decoder.text_at(trap.slot);
+        sighting.culprit = {trap.slot, text.get()};
+    } else if (decodable && decoder.explain(sighting.registers, slot, memory, trap.vectors, effect_)) {
+        if (effect_.spurious) return;
+        sighting.evidence.effect = &effect_;
+        const bool only_stores = (effect_.access == Access::write || effect_.update) && !effect_.repeat;
+        sighting.culprit = {effect_.instruction, effect_.text.get(), effect_.sp_before_jump, only_stores};
+    } else {
+        // Of the instructions that jump, only a call writes.
+        const Address ip = sighting.registers.ip();
+        sighting.culprit.precedes_ip =
+            slot.access == Access::write && process.space.function_at(ip).value_or(Range{}).begin != ip;
+    }
+
+    for (const auto* cell : reacting_) {
+        if (slot.access == Access::execute || request_.options.raw_traps)
+            report_plainly(sighting, *cell);
+        else
+            on_access(sighting, *cell);
+    }
+    release(request_.options.stop ? UINT64_MAX : event.time_ns);
+}
+
+Resolver::Held& Resolver::hold(const std::shared_ptr<Cell>& cell) {
+    if (spare_.empty()) spare_.push_back(std::make_unique<Held>());
+    Held& held = *held_.emplace_back(std::move(spare_.back()));
+    spare_.pop_back();
+    if (held.cell != cell) held.cell = cell;
+    held.change.start(cell->seen);
+    held.slots_fired = 0;
+    held.due_ns = 0;
+    held.open = held.wanted = held.wanted_if_unknown = false;
+    return held;
+}
+
+void Resolver::report_plainly(const Sighting& sighting, const std::shared_ptr<Cell>& cell) {
+    const arch::Effect* effect = sighting.evidence.effect;
+    if (effect != nullptr && !matches(cell->access, effect->access)) return;
+    Held& held = hold(cell);
+    const Culprit culprit = request_.options.raw_traps ? Culprit{sighting.registers.ip()} : sighting.culprit;
+    if (!describer_.describe(sighting.moment, *cell, culprit, held.hit)) return;
+    set_values(held.hit, cell->place, {}, {});
+    held.hit.access = cell->access;
+    held.wanted = describer_.evaluate(sighting.moment, held.hit);
+}
+
+Resolver::Held& Resolver::held_for(const Sighting& sighting, const std::shared_ptr<Cell>& cell) {
+    const auto found = std::ranges::find_if(
+        open_, [&](const Held* held) { return held->cell == cell && held->hit.tid == sighting.moment.tid; });
+    if (found != open_.end()) {
+        Held& held = **found;
+        open_.erase(found);
+        held.open = false;
+        const arch::Effect* effect = sighting.evidence.effect;
+        if (held.registers == sighting.registers && (held.slots_fired & slot_bit(*cell, sighting.trap.slot)) == 0)
+            return held;
+        const bool goes_on = effect != nullptr ? effect->repeat && held.repeat && held.hit.ip == effect->instruction &&
+                                                     continues(*held.repeat, *effect->repeat)
+                                               : arch::continues_string_instruction(held.registers, sighting.registers);
+        held.slots_fired = 0;
+        if (goes_on) return held;
+    }
+
+    // A value that was read after this trap is not what the cell held before it.
+    History& history = cell->history;
+    const bool may_write = sighting.evidence.effect == nullptr || writes(sighting.evidence.effect->access);
+    if (may_write && history.read_late != 0) {
+        if (sighting.moment.time_ns < history.read_late_ns + os::millisecond) {
+            cell->seen.known &= ~history.read_late;
+            const auto late = std::find_if(held_.rbegin(), held_.rend(), [&](const auto& held) {
+                return held->cell == cell && held->hit.time_ns < history.read_late_ns && writes(held->hit.access);
+            });
+            if (late != held_.rend()) {
+                (*late)->hit.new_value = {};
+                (*late)->wanted = (*late)->wanted_if_unknown;
+            }
+        }
+        history.read_late = 0;
+    }
+    if (const auto& previous = sighting.trap.previous_word)
+        cell->seen.set(sighting.trap.slot & ~Address{arch::slot_width - 1}, std::as_bytes(std::span(&*previous, 1)));
+    return hold(cell);
+}
+
+void Resolver::on_access(const Sighting& sighting, const std::shared_ptr<Cell>& cell) {
+    const Moment& moment = sighting.moment;
+    const arch::Effect* effect = sighting.evidence.effect;
+    Held& held = held_for(sighting, cell);
+    Change& change = held.change;
+    change.add(sighting.evidence);
+    held.registers = sighting.registers;
+    held.repeat = effect != nullptr ? effect->repeat : std::nullopt;
+    held.slots_fired |= slot_bit(*cell, sighting.trap.slot);
+    held.latest_ns = held.hit.time_ns = moment.time_ns;
+    held.hit.tid = moment.tid;
+    held.hit.access = change.access().value_or(cell->access);
+    if (change.touched() == 0) return;
+
+    // An instruction that we do not know may be a string instruction, or reach into the other slots.
+    const bool exact_span = effect != nullptr && effect->touched && !effect->sparse;
+    const unsigned expected = slots_in(*cell, exact_span ? *effect->touched : cell->seen.range);
+    const bool runs_on = held.repeat ? !has_left(*held.repeat, cell->seen.range) || !has_left(*held.repeat, sighting.evidence.slot.range)
+                                     : effect == nullptr;
+    held.open = runs_on || (expected & ~held.slots_fired) != 0;
+    if (held.open) open_.push_back(&held);
+
+    if (change.access() != Access::read) note_write(held, moment.tid, moment.time_ns);
+    const bool awaits_bytes = held.open && (abilities_.reads_memory || (held.repeat && runs_on));
+    if (change.missing() != 0 && !awaits_bytes) {
+        cell->history.read_late = change.complete_from(Image::read(moment.process.memory, cell->seen.range));
+        cell->history.read_late_ns = os::now_ns();
+    }
+    // A reader's trap can arrive after that of a later write.
+    const bool is_current = change.access() != Access::read || moment.process.threads.size() == 1;
+    cell->seen.take(change.after(), (is_current ? change.touched() : 0) | (change.after().known & ~cell->seen.known));
+
+    if (matches(cell->access, held.hit.access)) complete(sighting, held);
+}
+
+void Resolver::note_write(Held& held, Tid writer, std::uint64_t time_ns) {
+    History& history = held.cell->history;
+    if (history.writes != 0 && history.writer != writer) {
+        history.rival_write_ns = history.write_ns;
+        doubt_earlier(held, writer, time_ns);
+    }
+    if (held.change.contradicts_history() && time_ns < history.rival_write_ns + rival_wait_ns)
+        history.racing_until_ns = time_ns + rival_wait_ns;
+    ++history.writes;
+    history.writer = writer;
+    history.write_ns = time_ns;
+}
+
+void Resolver::doubt_earlier(const Held& held, Tid writer, std::uint64_t time_ns) {
+    const bool caught = held.change.contradicts_history();
+    for (auto entry = held_.rbegin(); entry != held_.rend(); ++entry) {
+        Held& earlier = **entry;
+        const bool overlaps = time_ns < earlier.latest_ns + overlap_ns(abilities_);
+        if (&earlier == &held || earlier.cell != held.cell) continue;
+        // What came before this thread's previous write has been judged then.
+        if (earlier.hit.tid == writer || !(overlaps || caught)) return;
+        const Trust trust = earlier.change.trust();
+        earlier.hit.approximate |= trust == Trust::inferred || (trust == Trust::corroborated && caught);
+    }
+}
+
+bool Resolver::is_approximate(const Held& held, const Process& process) const {
+    const History& history = held.cell->history;
+    const Trust trust = held.change.trust();
+    if (trust == Trust::certain || trust == Trust::doubtful) return trust == Trust::doubtful;
+    if (held.latest_ns < history.racing_until_ns) return true;
+    if (trust == Trust::corroborated) return false;
+    const std::uint64_t rival_ns = history.writer == held.hit.tid ? history.rival_write_ns : history.write_ns;
+    // Writers that we do not see cannot be ruled out.
+    const bool sees_part = !request_.target.cpus.empty() ||
+                           (!request_.target.threads.empty() && !process.watches_every_thread());
+    return sees_part || (rival_ns != 0 && held.latest_ns < rival_ns + overlap_ns(abilities_));
+}
+
+void Resolver::complete(const Sighting& sighting, Held& held) {
+    const Moment& moment = sighting.moment;
+    const Change& change = held.change;
+    Cell& cell = *held.cell;
+    Hit& hit = held.hit;
+    cell.outlived = !describer_.describe(moment, cell, sighting.culprit, hit);
+    if (cell.outlived) return;
+
+    const auto set_part = [&](const expr::Place& part) {
+        set_values(hit, part, change.before().view(part.range), change.after().view(part.range));
+    };
+    if (expr::is_scalar(cell.place)) {
+        set_part(cell.place);
+    } else {
+        const Range touched = cell.seen.hull(change.touched());
+        set_part(member_touched(cell.place, touched, change.before().view(touched), change.after().view(touched)));
+    }
+    hit.approximate = is_known(hit.new_value) && is_approximate(held, moment.process);
+    const bool was_read_late = cell.history.read_late != 0 && change.trust() == Trust::doubtful;
+    held.wanted = describer_.evaluate(moment, hit);
+    held.wanted_if_unknown = held.wanted;
+    if (was_read_late && !held.wanted) {
+        Value late = std::exchange(hit.new_value, {});
+        held.wanted_if_unknown = describer_.evaluate(moment, hit);
+        hit.new_value = std::move(late);
+    }
+    const bool can_be_doubted = change.trust() != Trust::certain && moment.process.threads.size() > 1;
+    if (was_read_late)
+        held.due_ns = cell.history.read_late_ns + os::millisecond;
+    else if (can_be_doubted && !hit.approximate)
+        held.due_ns = moment.time_ns + rival_wait_ns;
+}
+
+void Resolver::release(std::uint64_t time_ns) {
+    while (!held_.empty()) {
+        Held& held = *held_.front();
+        if (held_.size() < most_held && (held.open || held.due_ns > time_ns)) return;
+        if (held.open) std::erase(open_, &held);
+        if (held.wanted && reporter_.wants(held.hit)) reporter_.hit(held.hit, keep_);
+        spare_.push_back(std::move(held_.front()));
+        held_.pop_front();
+    }
+}
+
+void Resolver::advance(std::uint64_t time_ns) {
+    std::erase_if(open_, [&](Held* held) {
+        held->open = time_ns < held->latest_ns + (held->repeat ? repeat_wait_ns : sibling_wait_ns);
+        return !held->open;
+    });
+    release(time_ns);
+}
+
+void Resolver::settle() {
+    std::erase_if(open_, [&](Held* held) {
+        held->open = held->repeat && !has_left(*held->repeat, held->cell->seen.range);
+        return !held->open;
+    });
+    release(request_.options.stop ? UINT64_MAX : 0);
+}
+
+void Resolver::flush() {
+    for (Held* held : std::exchange(open_, {})) held->open = false;
+    release(UINT64_MAX);
+}
+
+}  // namespace trapline::watch

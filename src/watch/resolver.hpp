@@ -1,0 +1,77 @@
+// From traps to hits.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "engines/engine.hpp"
+#include "watch/change.hpp"
+#include "watch/describer.hpp"
+#include "watch/reporter.hpp"
+#include "watch/saved_memory.hpp"
+
+namespace trapline::watch {
+
+/// A hit is held back for a moment, in order, while more can be learnt of it: one instruction may raise
+/// several traps, and a value taken from memory is in doubt if another thread turns out to have written too.
+class Resolver {
+public:
+    Resolver(const Request& request, engines::Abilities abilities, Describer& describer, Reporter& reporter);
+
+    void on_trap(Process& process, const engines::Event& event, const engines::Trap& trap);
+
+    /// Every trap up to that time has been given.
+    void advance(std::uint64_t time_ns);
+    /// Every trap of the instructions so far has been given, as when their threads are stopped.
+    void settle();
+    /// Reports all that is held.
+    void flush();
+
+    /// Hits may not be dropped, however slow the reader is.
+    void keep_all() noexcept { keep_ = true; }
+
+private:
+    struct Held {
+        Hit hit;
+        std::shared_ptr<Cell> cell;
+        Change change;
+        arch::Registers registers;  ///< At its latest trap: the kernel's, if it is the kernel's.
+        std::optional<arch::Repeat> repeat;
+        unsigned slots_fired = 0;  ///< With those registers; a bit for each of the cell's slots.
+        std::uint64_t latest_ns = 0;
+        std::uint64_t due_ns = 0;
+        bool open = false;  ///< More of its traps may come.
+        bool wanted = false;
+        bool wanted_if_unknown = false;  ///< Should the value that was read late prove worthless.
+    };
+
+    struct Sighting;
+
+    void on_access(const Sighting& sighting, const std::shared_ptr<Cell>& cell);
+    void report_plainly(const Sighting& sighting, const std::shared_ptr<Cell>& cell);
+    Held& held_for(const Sighting& sighting, const std::shared_ptr<Cell>& cell);
+    Held& hold(const std::shared_ptr<Cell>& cell);
+    void note_write(Held& held, Tid writer, std::uint64_t time_ns);
+    void doubt_earlier(const Held& held, Tid writer, std::uint64_t time_ns);
+    bool is_approximate(const Held& held, const Process& process) const;
+    void complete(const Sighting& sighting, Held& held);
+    void release(std::uint64_t time_ns);
+
+    const Request& request_;
+    engines::Abilities abilities_;
+    Describer& describer_;
+    Reporter& reporter_;
+    bool keep_ = false;
+
+    SavedCode kernel_code_;
+    arch::Decoder kernel_decoder_{kernel_code_};
+    arch::Effect effect_;
+    std::vector<const std::shared_ptr<Cell>*> reacting_;
+
+    std::deque<std::unique_ptr<Held>> held_;
+    std::vector<Held*> open_;
+    std::vector<std::unique_ptr<Held>> spare_;
+};
+
+}  // namespace trapline::watch

@@ -1,0 +1,32 @@
+// From what page protection has caught to hits.
+#pragma once
+
+#include <vector>
+
+#include "engines/pages.hpp"
+#include "watch/describer.hpp"
+#include "watch/reporter.hpp"
+
+namespace trapline::watch {
+
+/// The other threads are held and memory is as the access left it, so every value is exact.
+class TouchResolver {
+public:
+    /// A member or span of more bytes than this is reported without its values.
+    static constexpr std::size_t largest_value = 4096;
+
+    TouchResolver(Describer& describer, Reporter& reporter) : describer_(describer), reporter_(reporter) {}
+
+    /// Returns the guards that it wrote.
+    std::vector<Cell::Id> resolve(Process& process, const engines::Execution& execution);
+
+private:
+    void report(const Moment& moment, const engines::Execution& execution, Cell& cell);
+
+    Describer& describer_;
+    Reporter& reporter_;
+    Hit hit_;
+    std::vector<std::byte> stack_;
+};
+
+}  // namespace trapline::watch
