@@ -16,7 +16,8 @@ std::size_t LiveMemory::read_some(Address address, std::span<std::byte> into) {
     }
 }
 
-debuginfo::StackCopy LiveMemory::copy_stack(const arch::Registers& registers, std::vector<std::byte>& buffer) {
+debuginfo::StackCopy LiveMemory::copy_stack(const arch::Registers& registers,
+                                            std::vector<std::byte>& buffer) {
     constexpr std::size_t longest_copy = 64 << 10;
     buffer.resize(longest_copy);
     const Address sp = registers.sp();

@@ -36,7 +36,8 @@ Whereabouts whereabouts_of(Pid pid, Tid tid) {
 
 class PtraceEngine final : public Engine {
 public:
-    PtraceEngine(Settings settings, trace::Tracer& tracer) : settings_(std::move(settings)), tracer_(tracer) {}
+    PtraceEngine(Settings settings, trace::Tracer& tracer)
+        : settings_(std::move(settings)), tracer_(tracer) {}
     ~PtraceEngine() override { disarm(); }
 
     Abilities abilities() const noexcept override { return {.reads_memory = true, .stops = true}; }
@@ -113,7 +114,8 @@ private:
         trap_count_ += stop.fired.size();
         LiveMemory& memory = memories_.try_emplace(stop.pid, stop.pid).first->second;
         whereabouts_ = whereabouts_of(stop.pid, stop.tid);
-        if (!settings_.user || (!settings_.cpus.empty() && std::ranges::count(settings_.cpus, whereabouts_.cpu) == 0))
+        if (!settings_.user ||
+            (!settings_.cpus.empty() && std::ranges::count(settings_.cpus, whereabouts_.cpu) == 0))
             return;
         Trap trap{.cpu = whereabouts_.cpu,
                   .comm = whereabouts_.comm,
@@ -128,12 +130,13 @@ private:
     }
 
     void on_call(const trace::Stop& stop) {
-        const auto& [number, arguments, result] = stop.call;
+        const auto& [number, arguments, result, resumes] = stop.call;
         const bool protects = number == SYS_mprotect || number == SYS_pkey_mprotect;
         if (!(protects || number == SYS_mmap) || result < 0 || (arguments[2] & PROT_EXEC) == 0) return;
         const Address begin = protects ? arguments[0] : result;
         for (os::Mapping& mapping : os::mappings_of(stop.pid))
-            if ((mapping.protection & PROT_EXEC) != 0 && mapping.range.overlaps({begin, begin + arguments[1]}))
+            if ((mapping.protection & PROT_EXEC) != 0 &&
+                mapping.range.overlaps({begin, begin + arguments[1]}))
                 push(stop, Mapped{std::move(mapping)});
     }
 

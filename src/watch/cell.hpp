@@ -31,7 +31,8 @@ struct History {
     Tid writer;
     std::uint64_t write_ns = 0;
     std::uint64_t rival_write_ns = 0;  ///< The latest by another thread than `writer`.
-    std::uint64_t racing_until_ns = 0;  ///< Threads have been caught writing at once; so may it be until then.
+    std::uint64_t racing_until_ns =
+        0;  ///< Threads have been caught writing at once; so may it be until then.
     /// These bytes of the cell's image were read from memory then, after their trap.
     Image::Mask read_late = 0;
     std::uint64_t read_late_ns = 0;

@@ -7,7 +7,8 @@ Image image_of(Range range, const arch::Patch& patch) {
     Image image{range};
     if (patch.known == 0) return image;
     image.set(patch.address, patch.bytes);
-    if (patch.address >= range.begin + Image::capacity || patch.address + arch::Patch::capacity <= range.begin)
+    if (patch.address >= range.begin + Image::capacity ||
+        patch.address + arch::Patch::capacity <= range.begin)
         return Image{range};
     image.known &= patch.address >= range.begin ? patch.known << (patch.address - range.begin)
                                                 : patch.known >> (range.begin - patch.address);
@@ -100,7 +101,8 @@ void Change::compute(const arch::Effect& effect) noexcept {
     // With the old value from the instruction itself, nothing rests on history.
     const Image::Mask part = before_.mask(*effect.touched);
     const bool revealed = (part & ~image_of(before_.range, effect.before).known) == 0;
-    learn(image_of(before_.range, effect.touched->begin, *result, old.size()), part, revealed ? certain_ : computed_);
+    learn(image_of(before_.range, effect.touched->begin, *result, old.size()), part,
+          revealed ? certain_ : computed_);
 }
 
 void Change::fill(const arch::Repeat& repeat, Image::Mask fresh) noexcept {

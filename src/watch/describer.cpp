@@ -5,7 +5,8 @@ namespace {
 
 bool has_function(const Stack& stack, const std::string& function) {
     return std::ranges::any_of(stack, [&](const Frame& frame) {
-        return !frame.tail_call && (frame.function == function || std::ranges::count(frame.aliases, function) != 0);
+        return !frame.tail_call &&
+               (frame.function == function || std::ranges::count(frame.aliases, function) != 0);
     });
 }
 
@@ -22,7 +23,8 @@ void Describer::unwind(const Moment& moment, const Culprit& culprit) {
         registers.set_sp(*culprit.sp_before_jump);
     }
     walk_.steps.clear();
-    if (registers.ip() != 0) unwinder_.unwind(moment.process.space, registers, moment.stack, walk_, with_registers);
+    if (registers.ip() != 0)
+        unwinder_.unwind(moment.process.space, registers, moment.stack, walk_, with_registers);
 
     steps_.clear();
     if (!in_user_code) {
@@ -115,7 +117,8 @@ bool Describer::holds(const Moment& moment, const Hit& hit) {
     const auto verdict =
         expressions->condition->holds({moment.memory, &walk_, moment.registers.thread_pointer, &hit});
     if (verdict) return *verdict;
-    const bool lacks_values = hit.access != Access::execute && (!is_known(hit.new_value) || !is_known(hit.old_value));
+    const bool lacks_values =
+        hit.access != Access::execute && (!is_known(hit.new_value) || !is_known(hit.old_value));
     undecided_ += lacks_values ? 0 : 1;
     return lacks_values;
 }
@@ -134,7 +137,8 @@ bool Describer::evaluate(const Moment& moment, Hit& hit) {
 
 debuginfo::Walk Describer::walk(Process& process, const arch::Registers& registers) {
     debuginfo::Walk walk;
-    unwinder_.unwind(process.space, registers, process.memory.copy_stack(registers, stack_buffer_), walk, true);
+    unwinder_.unwind(process.space, registers, process.memory.copy_stack(registers, stack_buffer_), walk,
+                     true);
     return walk;
 }
 
@@ -154,7 +158,8 @@ void set_values(Hit& hit, const expr::Place& part, std::span<const std::byte> be
 expr::Place member_touched(const expr::Place& whole, Range touched, std::span<const std::byte> before,
                            std::span<const std::byte> after) {
     std::array<std::byte, Image::capacity> changed{};
-    const std::size_t count = before.size() == after.size() && after.size() <= changed.size() ? after.size() : 0;
+    const std::size_t count =
+        before.size() == after.size() && after.size() <= changed.size() ? after.size() : 0;
     for (std::size_t i = 0; i < count; ++i) changed[i] = before[i] ^ after[i];
     return expr::part_of(whole, touched, std::span(changed).first(count));
 }

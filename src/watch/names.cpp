@@ -64,7 +64,8 @@ std::vector<Error> Names::look_up(const Request& request, debuginfo::AddressSpac
     for (std::size_t i = 0; i < specs.size(); ++i)
         attempt(!request.at && !specs[i], [&] { specs[i].emplace(request.specs[i], space); });
     attempt(request.at && arrivals.empty(), [&] { arrivals = look_up_arrivals(request, space); });
-    attempt(request.until && releases.empty(), [&] { releases = expr::find_code(space, request.until->where); });
+    attempt(request.until && releases.empty(),
+            [&] { releases = expr::find_code(space, request.until->where); });
     attempt(!at_hit, [&] { at_hit = look_up_hit_expressions(request, space); });
     return errors;
 }
@@ -79,7 +80,8 @@ bool Names::lies_within(Range range) const {
     };
     const auto holds_point = [&](const expr::CodePoint& point) { return range.contains(point.entry); };
     return std::ranges::all_of(specs, holds_spec) && std::ranges::all_of(releases, holds_point) &&
-           std::ranges::all_of(arrivals, holds_point, &Arrival::point) && at_hit && reads_within(at_hit->needs());
+           std::ranges::all_of(arrivals, holds_point, &Arrival::point) && at_hit &&
+           reads_within(at_hit->needs());
 }
 
 const expr::Place* Names::shape(std::size_t watch) const noexcept {

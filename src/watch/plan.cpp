@@ -226,7 +226,8 @@ double Plan::rotate(std::mt19937_64 random) {
     if (words == 0) return 1;
 
     // Evenly spaced from a random start: each word is as likely as any other, and none comes twice.
-    const std::uint64_t picks = std::min<std::uint64_t>(words, arch::slot_count - slots(Tid(), Cell::Role::data).size());
+    const std::uint64_t picks =
+        std::min<std::uint64_t>(words, arch::slot_count - slots(Tid(), Cell::Role::data).size());
     const std::uint64_t start = random() % words;
     for (std::uint64_t pick = 0; pick < picks; ++pick) {
         std::uint64_t word = (start + pick * words / picks) % words;

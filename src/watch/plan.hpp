@@ -82,7 +82,7 @@ private:
     Rules rules_;
     Cell::Id last_id_ = 0;
     std::map<Cell::Id, std::shared_ptr<Cell>> cells_;
-    Cells shared_;               ///< In the registers of every thread.
+    Cells shared_;                ///< In the registers of every thread.
     std::map<Tid, Cells> owned_;  ///< In the registers of one.
     std::multimap<Address, std::shared_ptr<Cell>> small_on_pages_;
     Cells large_on_pages_;

@@ -4,7 +4,8 @@
 
 namespace trapline::watch {
 
-Process::Process(debuginfo::ModuleStore& store, Pid id) : pid(id), space(store, id), decoder(space), memory(id) {
+Process::Process(debuginfo::ModuleStore& store, Pid id)
+    : pid(id), space(store, id), decoder(space), memory(id) {
     space.refresh();
 }
 

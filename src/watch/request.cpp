@@ -27,12 +27,12 @@ bool is_in_library(const std::optional<Trigger>& trigger) {
 
 void check_target(const Request& request) {
     const Target& target = request.target;
-    const int kinds = int{request.launches()} + int{!target.processes.empty()} + int{!target.threads.empty()} +
-                      int{target.whole_machine};
+    const int kinds = int{request.launches()} + int{!target.processes.empty()} +
+                      int{!target.threads.empty()} + int{target.whole_machine};
     require(kinds == 1, kinds == 0 ? "there is nothing to watch in" : "there is more than one kind of target",
             "give one of -- COMMAND, -p PID, -t TID and -a");
-    require(!request.options.no_aslr || request.launches(), "--no-aslr applies only to a command that trapline starts",
-            "give the command after --");
+    require(!request.options.no_aslr || request.launches(),
+            "--no-aslr applies only to a command that trapline starts", "give the command after --");
     if (!target.whole_machine) return;
     for (const expr::Spec& spec : request.specs)
         require(expr::plain_address(spec.what).has_value(),
@@ -46,9 +46,9 @@ void check_target(const Request& request) {
 
 void check_triggers(const Request& request) {
     const WatchOptions& options = request.options;
-    for (const auto& [given, name] : {std::pair(request.until.has_value(), "--until"),
-                                      std::pair(request.at_condition.has_value(), "--at-if"),
-                                      std::pair(options.at_every, "--at-every")})
+    for (const auto& [given, name] :
+         {std::pair(request.until.has_value(), "--until"),
+          std::pair(request.at_condition.has_value(), "--at-if"), std::pair(options.at_every, "--at-every")})
         require(!given || request.at, fmt::format("{} needs --at", name),
                 "add --at FUNC, to say where the watches are made");
     const auto check_return = [&](const expr::Expression& expression) {

@@ -29,12 +29,14 @@ unsigned slot_bit(const Cell& cell, Address slot) {
 /// The slots of `cell` that an access to `range` fires.
 unsigned slots_in(const Cell& cell, Range range) {
     unsigned bits = 0;
-    for (std::size_t i = 0; i < cell.slots.size(); ++i) bits |= cell.slots[i].range.overlaps(range) ? 1U << i : 0;
+    for (std::size_t i = 0; i < cell.slots.size(); ++i)
+        bits |= cell.slots[i].range.overlaps(range) ? 1U << i : 0;
     return bits;
 }
 
 bool has_left(const arch::Repeat& repeat, Range range) {
-    return repeat.finished || (repeat.downwards ? repeat.position <= range.begin : repeat.position >= range.end);
+    return repeat.finished ||
+           (repeat.downwards ? repeat.position <= range.begin : repeat.position >= range.end);
 }
 
 bool continues(const arch::Repeat& earlier, const arch::Repeat& later) {
@@ -53,8 +55,13 @@ struct Resolver::Sighting {
     Culprit culprit;
 };
 
-Resolver::Resolver(const Request& request, engines::Abilities abilities, Describer& describer, Reporter& reporter)
-    : request_(request), abilities_(abilities), describer_(describer), reporter_(reporter), keep_(abilities.stops) {}
+Resolver::Resolver(const Request& request, engines::Abilities abilities, Describer& describer,
+                   Reporter& reporter)
+    : request_(request),
+      abilities_(abilities),
+      describer_(describer),
+      reporter_(reporter),
+      keep_(abilities.stops) {}
 
 void Resolver::on_trap(Process& process, const engines::Event& event, const engines::Trap& trap) {
     // The slot is the widest that any cell has at this address.
@@ -137,11 +144,13 @@ Resolver::Held& Resolver::held_for(const Sighting& sighting, const std::shared_p
         open_.erase(found);
         held.open = false;
         const arch::Effect* effect = sighting.evidence.effect;
-        if (held.registers == sighting.registers && (held.slots_fired & slot_bit(*cell, sighting.trap.slot)) == 0)
+        if (held.registers == sighting.registers &&
+            (held.slots_fired & slot_bit(*cell, sighting.trap.slot)) == 0)
             return held;
-        const bool goes_on = effect != nullptr ? effect->repeat && held.repeat && held.hit.ip == effect->instruction &&
-                                                     continues(*held.repeat, *effect->repeat)
-                                               : arch::continues_string_instruction(held.registers, sighting.registers);
+        const bool goes_on = effect != nullptr
+                                 ? effect->repeat && held.repeat && held.hit.ip == effect->instruction &&
+                                       continues(*held.repeat, *effect->repeat)
+                                 : arch::continues_string_instruction(held.registers, sighting.registers);
         held.slots_fired = 0;
         if (goes_on) return held;
     }
@@ -153,7 +162,8 @@ Resolver::Held& Resolver::held_for(const Sighting& sighting, const std::shared_p
         if (sighting.moment.time_ns < history.read_late_ns + os::millisecond) {
             cell->seen.known &= ~history.read_late;
             const auto late = std::find_if(held_.rbegin(), held_.rend(), [&](const auto& held) {
-                return held->cell == cell && held->hit.time_ns < history.read_late_ns && writes(held->hit.access);
+                return held->cell == cell && held->hit.time_ns < history.read_late_ns &&
+                       writes(held->hit.access);
             });
             if (late != held_.rend()) {
                 (*late)->hit.new_value = {};
@@ -163,7 +173,8 @@ Resolver::Held& Resolver::held_for(const Sighting& sighting, const std::shared_p
         history.read_late = 0;
     }
     if (const auto& previous = sighting.trap.previous_word)
-        cell->seen.set(sighting.trap.slot & ~Address{arch::slot_width - 1}, std::as_bytes(std::span(&*previous, 1)));
+        cell->seen.set(sighting.trap.slot & ~Address{arch::slot_width - 1},
+                       std::as_bytes(std::span(&*previous, 1)));
     return hold(cell);
 }
 
@@ -184,7 +195,8 @@ void Resolver::on_access(const Sighting& sighting, const std::shared_ptr<Cell>& 
     // An instruction that we do not know may be a string instruction, or reach into the other slots.
     const bool exact_span = effect != nullptr && effect->touched && !effect->sparse;
     const unsigned expected = slots_in(*cell, exact_span ? *effect->touched : cell->seen.range);
-    const bool runs_on = held.repeat ? !has_left(*held.repeat, cell->seen.range) || !has_left(*held.repeat, sighting.evidence.slot.range)
+    const bool runs_on = held.repeat ? !has_left(*held.repeat, cell->seen.range) ||
+                                           !has_left(*held.repeat, sighting.evidence.slot.range)
                                      : effect == nullptr;
     held.open = runs_on || (expected & ~held.slots_fired) != 0;
     if (held.open) open_.push_back(&held);
@@ -197,7 +209,8 @@ void Resolver::on_access(const Sighting& sighting, const std::shared_ptr<Cell>& 
     }
     // A reader's trap can arrive after that of a later write.
     const bool is_current = change.access() != Access::read || moment.process.threads.size() == 1;
-    cell->seen.take(change.after(), (is_current ? change.touched() : 0) | (change.after().known & ~cell->seen.known));
+    cell->seen.take(change.after(),
+                    (is_current ? change.touched() : 0) | (change.after().known & ~cell->seen.known));
 
     if (matches(cell->access, held.hit.access)) complete(sighting, held);
 }
@@ -256,7 +269,8 @@ void Resolver::complete(const Sighting& sighting, Held& held) {
         set_part(cell.place);
     } else {
         const Range touched = cell.seen.hull(change.touched());
-        set_part(member_touched(cell.place, touched, change.before().view(touched), change.after().view(touched)));
+        set_part(
+            member_touched(cell.place, touched, change.before().view(touched), change.after().view(touched)));
     }
     hit.approximate = is_known(hit.new_value) && is_approximate(held, moment.process);
     const bool was_read_late = cell.history.read_late != 0 && change.trust() == Trust::doubtful;

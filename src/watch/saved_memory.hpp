@@ -7,7 +7,8 @@
 
 namespace trapline::watch {
 
-inline std::size_t read_captured(const engines::Captured& captured, Address address, std::span<std::byte> into) {
+inline std::size_t read_captured(const engines::Captured& captured, Address address,
+                                 std::span<std::byte> into) {
     const std::size_t offset = address - captured.address;
     if (offset >= captured.bytes.size()) return 0;
     const std::size_t count = std::min(into.size(), captured.bytes.size() - offset);
@@ -26,7 +27,8 @@ public:
             return read_captured(captured, address, into) == into.size();
         };
         const Address word_address = trap_.slot & ~Address{arch::slot_width - 1};
-        if (holds_all({trap_.stack.address, trap_.stack.bytes}) || std::ranges::any_of(trap_.extras, holds_all) ||
+        if (holds_all({trap_.stack.address, trap_.stack.bytes}) ||
+            std::ranges::any_of(trap_.extras, holds_all) ||
             (trap_.word && holds_all({word_address, std::as_bytes(std::span(&*trap_.word, 1))})))
             return into.size();
         return stopped_ != nullptr ? stopped_->read_some(address, into) : 0;

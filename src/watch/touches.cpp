@@ -18,8 +18,8 @@ Contents contents_of(Range range, Memory& memory, std::span<const engines::Touch
         const Range common = touch.range & range;
         if (common.empty() || !writes(touch.access)) continue;
         if (touch.before.empty()) return {.after = contents.after};
-        std::memcpy(&contents.before[common.begin - range.begin], &touch.before[common.begin - touch.range.begin],
-                    common.size());
+        std::memcpy(&contents.before[common.begin - range.begin],
+                    &touch.before[common.begin - touch.range.begin], common.size());
     }
     return contents;
 }
@@ -33,10 +33,12 @@ std::vector<Cell::Id> TouchResolver::resolve(Process& process, const engines::Ex
         cells.insert(cells.end(), found.begin(), found.end());
         if (!execution.bypassed_slots) continue;
         process.plan.for_each_in_registers(execution.tid, [&](const auto& cell) {
-            if (cell->access != Access::execute && cell->place.range.overlaps(touch.range)) cells.push_back(cell);
+            if (cell->access != Access::execute && cell->place.range.overlaps(touch.range))
+                cells.push_back(cell);
         });
     }
-    std::ranges::sort(cells, {}, [](const auto& cell) { return std::pair(cell->place.range.begin, cell->id); });
+    std::ranges::sort(cells, {},
+                      [](const auto& cell) { return std::pair(cell->place.range.begin, cell->id); });
     cells.erase(std::unique(cells.begin(), cells.end()), cells.end());
 
     const auto thread = process.threads.find(execution.tid);

@@ -24,7 +24,8 @@ void UnseenFinder::look(const Processes& processes, engines::Engine& engine) {
             if (cell->role == Cell::Role::guard || cell->call || cell->seen.range.empty()) continue;
             if (cell->filtered) traps_at_look_ = engine.trap_count();
             const Image found = Image::read(process->memory, cell->seen.range);
-            if (cell->filtered || found.differences(cell->seen) != 0 || (found.known & ~cell->seen.known) != 0)
+            if (cell->filtered || found.differences(cell->seen) != 0 ||
+                (found.known & ~cell->seen.known) != 0)
                 suspects_.push_back({process->pid, cell, found, cell->history.writes, os::now_ns()});
         }
     }
@@ -41,8 +42,10 @@ void UnseenFinder::confirm(const Processes& processes, engines::Engine& engine) 
         if (cell.filtered) {
             if (engine.trap_count() != traps_at_look_) continue;
             const Address slot = cell.slots.front().range.begin;
-            const auto word = traps_at_look_ != traps_before ? engine.last_word(suspect.pid, slot) : std::nullopt;
-            if (word) cell.seen.set(slot & ~Address{arch::slot_width - 1}, std::as_bytes(std::span(&*word, 1)));
+            const auto word =
+                traps_at_look_ != traps_before ? engine.last_word(suspect.pid, slot) : std::nullopt;
+            if (word)
+                cell.seen.set(slot & ~Address{arch::slot_width - 1}, std::as_bytes(std::span(&*word, 1)));
             traps_at_report_ = traps_at_look_;
         }
         if (is_reliable(cell) && suspect.found.differences(cell.seen) != 0) report(suspect);
@@ -55,7 +58,8 @@ void UnseenFinder::confirm(const Processes& processes, engines::Engine& engine) 
 void UnseenFinder::report(const Suspect& suspect) {
     const Cell& cell = *suspect.cell;
     const Range changed = cell.seen.hull(suspect.found.differences(cell.seen));
-    const expr::Place part = member_touched(cell.place, changed, cell.seen.view(changed), suspect.found.view(changed));
+    const expr::Place part =
+        member_touched(cell.place, changed, cell.seen.view(changed), suspect.found.view(changed));
     Hit values;
     set_values(values, part, cell.seen.view(part.range), suspect.found.view(part.range));
     // Only the neighbours of a bit-field may have changed.

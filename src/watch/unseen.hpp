@@ -36,7 +36,8 @@ private:
     const Request& request_;
     Reporter& reporter_;
     std::vector<Suspect> suspects_;
-    /// For cells whose writes the engine skips: its count of traps at the latest look and at the latest report.
+    /// For cells whose writes the engine skips: its count of traps at the latest look and at the latest
+    /// report.
     std::uint64_t traps_at_look_ = 0;
     std::uint64_t traps_at_report_ = 0;
 };
