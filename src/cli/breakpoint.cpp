@@ -15,7 +15,8 @@ namespace {
 
 constexpr std::size_t most_breakpoints = 4;
 
-constexpr std::string_view breakpoint_epilogue = R"(ADDR is decimal or hex; up to four may be given. LEN is 1 (the default), 2, 4 or 8. The access is w by
+constexpr std::string_view breakpoint_epilogue =
+    R"(ADDR is decimal or hex; up to four may be given. LEN is 1 (the default), 2, 4 or 8. The access is w by
 default; r means reads and writes; x overrides both.
 
 Examples:
@@ -27,7 +28,8 @@ Examples:
 
 Breakpoint parse_breakpoint(std::string_view text) {
     const auto refusal = [&](std::string_view cause) {
-        return Error(Error::Kind::usage, fmt::format("'{}': {}", text, cause), "write ADDR[/1|2|4|8][:rwx], such as 0x7ffd8c7dae28/8:w");
+        return Error(Error::Kind::usage, fmt::format("'{}': {}", text, cause),
+                     "write ADDR[/1|2|4|8][:rwx], such as 0x7ffd8c7dae28/8:w");
     };
     const std::string_view place = text.substr(0, text.find(':'));
     const std::string_view letters = text.substr(std::min(place.size() + 1, text.size()));
@@ -39,21 +41,25 @@ Breakpoint parse_breakpoint(std::string_view text) {
     if (!address) throw refusal("the address is no decimal or hex number of 64 bits");
     const std::uint64_t length = length_digits.empty() ? 1 : parse_unsigned(length_digits).value_or(0);
     if (length > 8 || !std::has_single_bit(length)) throw refusal("the length is not 1, 2, 4 or 8");
-    if (letters.find_first_not_of("rwx") != std::string_view::npos) throw refusal("the access is not made of r, w and x");
+    if (letters.find_first_not_of("rwx") != std::string_view::npos)
+        throw refusal("the access is not made of r, w and x");
     if (letters.find('x') != std::string_view::npos) return {*address, sizeof(long), Access::execute};
-    return {*address, length, letters.find('r') != std::string_view::npos ? Access::read_write : Access::write};
+    return {*address, length,
+            letters.find('r') != std::string_view::npos ? Access::read_write : Access::write};
 }
 
 std::string spec_of(const Breakpoint& breakpoint) {
     if (breakpoint.access == Access::execute) return fmt::format("{:#x}:x", breakpoint.address);
-    return fmt::format("{:#x}/{}:{}", breakpoint.address, breakpoint.length, reads(breakpoint.access) ? "rw" : "w");
+    return fmt::format("{:#x}/{}:{}", breakpoint.address, breakpoint.length,
+                       reads(breakpoint.access) ? "rw" : "w");
 }
 
 std::size_t parse_ring_size(std::string_view text) {
     constexpr std::uint64_t most_pages = 1 << 18;
     const std::uint64_t pages = parse_unsigned(text).value_or(0);
     if (pages == 0 || pages > most_pages)
-        throw Error(Error::Kind::usage, fmt::format("'{}' is not a number of pages", text), fmt::format("give one from 1 to {}", most_pages));
+        throw Error(Error::Kind::usage, fmt::format("'{}' is not a number of pages", text),
+                    fmt::format("give one from 1 to {}", most_pages));
     return std::bit_ceil(pages) * sysconf(_SC_PAGESIZE);
 }
 
@@ -83,7 +89,8 @@ void add_perf_prof_options(CommandLine& line, BreakpointOptions& options) {
 
     line.heading("Output");
     line.flag("-g,--call-graph", "Add registers and frames to each trap.", options.call_graph);
-    line.option("--flame-graph", "NAME", "Write NAME.folded and NAME.html instead of registers and frames.", options.flame_graph);
+    line.option("--flame-graph", "NAME", "Write NAME.folded and NAME.html instead of registers and frames.",
+                options.flame_graph);
     line.flag("--user-callchain", "", options.frames.user);
     line.flag("--kernel-callchain", "", options.frames.kernel);
     line.flag("--no-user-callchain", "Leave out user frames.", [&] { options.frames.user = false; });
@@ -92,11 +99,13 @@ void add_perf_prof_options(CommandLine& line, BreakpointOptions& options) {
     line.option("-N,--exit-N", "N", "Exit after so many traps; 0 is no limit.", [&](const std::string& text) {
         options.watch.max_hits = text == "0" ? std::nullopt : std::optional(parse_count(text));
     });
-    line.option("-m,--mmap-pages", "PAGES", "The size of each ring.", [&](const std::string& text) { options.watch.ring_size = parse_ring_size(text); });
+    line.option("-m,--mmap-pages", "PAGES", "The size of each ring.",
+                [&](const std::string& text) { options.watch.ring_size = parse_ring_size(text); });
     line.flag("-v,--verbose", "Say on standard error when the breakpoints are in place.", options.verbose);
-    line.option("-i,--interval", "MS", "Accepted; lines are written as they come.", [](const std::string& text) {
-        if (text != "0") parse_count(text);
-    });
+    line.option("-i,--interval", "MS", "Accepted; lines are written as they come.",
+                [](const std::string& text) {
+                    if (text != "0") parse_count(text);
+                });
     line.flag("--order", "Accepted; traps are always in order.", [] {});
 }
 
@@ -112,10 +121,12 @@ int breakpoint_command(CommandLine& line) {
     if (line.operands().size() > most_breakpoints)
         throw line.misuse("more than four breakpoints", "`trapline watch` takes any number");
     if (options.watch.exclude_user && options.watch.exclude_kernel)
-        throw line.misuse("--exclude-user and --exclude-kernel leave nothing to see", "give at most one of them");
+        throw line.misuse("--exclude-user and --exclude-kernel leave nothing to see",
+                          "give at most one of them");
     std::vector<Breakpoint> breakpoints;
     std::vector<std::string> specs;
-    for (const std::string& text : line.operands()) specs.push_back(spec_of(breakpoints.emplace_back(parse_breakpoint(text))));
+    for (const std::string& text : line.operands())
+        specs.push_back(spec_of(breakpoints.emplace_back(parse_breakpoint(text))));
     Target& target = options.target;
     target.whole_machine = !line.command() && target.processes.empty() && target.threads.empty();
     finish_target(line, target);
@@ -124,7 +135,8 @@ int breakpoint_command(CommandLine& line) {
     options.watch.registers = prints_frames;
     Fanout outputs;
     outputs.add(open_trap_lines(Output(options.output, Output::Mode::append), breakpoints,
-                                prints_frames ? std::optional(options.frames) : std::nullopt, options.verbose));
+                                prints_frames ? std::optional(options.frames) : std::nullopt,
+                                options.verbose));
     if (!options.flame_graph.empty()) outputs.add(open_flame_graph(options.flame_graph, options.frames));
     return run_watch(target, specs, options.watch, outputs);
 }

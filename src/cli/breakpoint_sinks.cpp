@@ -34,12 +34,14 @@ std::optional<std::uint64_t> find_register(const Hit& hit, std::string_view labe
 std::string register_lines(const Hit& hit) {
     if (hit.registers.empty()) return "";
     std::string text;
-    for (const std::string_view row : split(find_register(hit, "RIP") ? x86_register_rows : arm_register_rows, ',')) {
+    for (const std::string_view row :
+         split(find_register(hit, "RIP") ? x86_register_rows : arm_register_rows, ',')) {
         text += "     ";
         for (const std::string_view label : split(row, ' ')) {
             const bool is_flags = label == "RFLAGS";
             const int digits = is_flags ? 8 : label == "CS" || label == "SS" ? 4 : 16;
-            text += fmt::format(" {}:{}{:0{}x}", label, is_flags ? "" : " ", find_register(hit, label).value_or(0), digits);
+            text += fmt::format(" {}:{}{:0{}x}", label, is_flags ? "" : " ",
+                                find_register(hit, label).value_or(0), digits);
         }
         text += '\n';
     }
@@ -56,9 +58,12 @@ std::string frame_lines(const Stack& stack, Callchain frames) {
     for (const Frame& frame : stack) {
         if (!is_shown(frame, frames)) continue;
         const bool is_named = !frame.function.empty();
-        const std::string module = frame.kernel ? "[kernel.kallsyms]" : frame.module.empty() ? "Unknown" : printable(frame.module);
-        text += fmt::format("    {:016x} {}+{:#x} ({})\n", frame.address.value_or(0), is_named ? printable(frame.function) : "Unknown",
-                            is_named ? frame.offset : 0, module);
+        const std::string module = frame.kernel           ? "[kernel.kallsyms]"
+                                   : frame.module.empty() ? "Unknown"
+                                                          : printable(frame.module);
+        text += fmt::format("    {:016x} {}+{:#x} ({})\n", frame.address.value_or(0),
+                            is_named ? printable(frame.function) : "Unknown", is_named ? frame.offset : 0,
+                            module);
     }
     return text;
 }
@@ -70,17 +75,23 @@ std::string describe_breakpoint(const Breakpoint& breakpoint) {
 
 class TrapLines final : public Sink {
 public:
-    TrapLines(Output output, std::vector<Breakpoint> breakpoints, std::optional<Callchain> frames, bool verbose)
-        : output_(std::move(output)), breakpoints_(std::move(breakpoints)), frames_(frames), verbose_(verbose) {}
+    TrapLines(Output output, std::vector<Breakpoint> breakpoints, std::optional<Callchain> frames,
+              bool verbose)
+        : output_(std::move(output)),
+          breakpoints_(std::move(breakpoints)),
+          frames_(frames),
+          verbose_(verbose) {}
 
     void write(const Record& record) override {
         if (const auto* hit = std::get_if<Hit>(&record)) {
-            output_.write(trap_line(*hit) + (frames_ ? register_lines(*hit) + frame_lines(hit->stack, *frames_) : ""));
+            output_.write(trap_line(*hit) +
+                          (frames_ ? register_lines(*hit) + frame_lines(hit->stack, *frames_) : ""));
         } else if (const auto* start = std::get_if<Start>(&record)) {
             epoch_ns_ = start->wall_time_ns - start->time_ns;
             if (verbose_)
                 for (const Breakpoint& each : breakpoints_)
-                    print_error(fmt::format("watching {} with the {} engine", describe_breakpoint(each), start->engine));
+                    print_error(fmt::format("watching {} with the {} engine", describe_breakpoint(each),
+                                            start->engine));
         } else if (const auto* lost = std::get_if<Lost>(&record)) {
             print_error(fmt::format("lost {} events", lost->count), "make the ring larger with -m");
         } else if (const auto* summary = std::get_if<Summary>(&record)) {
@@ -99,8 +110,9 @@ private:
         std::tm local{};
         std::array<char, 32> date{};
         std::strftime(date.data(), date.size(), "%F %T", localtime_r(&seconds, &local));
-        return fmt::format("{}.{:06}  pid {:6} tid {:6} [{:03}] {}.{:06}: {} @{:#x}\n", date.data(), wall_ns % second / 1000, hit.pid.value,
-                           hit.tid.value, hit.cpu, hit.time_ns / second, hit.time_ns % second / 1000,
+        return fmt::format("{}.{:06}  pid {:6} tid {:6} [{:03}] {}.{:06}: {} @{:#x}\n", date.data(),
+                           wall_ns % second / 1000, hit.pid.value, hit.tid.value, hit.cpu,
+                           hit.time_ns / second, hit.time_ns % second / 1000,
                            describe_breakpoint(breakpoints_.at(hit.watch_index)), hit.ip.value_or(0));
     }
 
@@ -114,7 +126,10 @@ private:
 class FlameGraph final : public Sink {
 public:
     FlameGraph(const std::string& name, Callchain frames)
-        : folded_path_(name + ".folded"), frames_(frames), reservation_(folded_path_), page_(open_sink(Output(name + ".html"), Format::html)) {}
+        : folded_path_(name + ".folded"),
+          frames_(frames),
+          reservation_(folded_path_),
+          page_(open_sink(Output(name + ".html"), Format::html)) {}
 
     void write(const Record& record) override {
         if (const auto* hit = std::get_if<Hit>(&record)) {
@@ -148,7 +163,8 @@ private:
         auto& [original, rooted] = stacks_[{hit.stack.identity(), hit.pid.value}];
         if (!rooted.empty()) return rooted;
         std::vector<Frame> kept;
-        std::copy_if(hit.stack.begin(), hit.stack.end(), std::back_inserter(kept), [&](const Frame& frame) { return is_shown(frame, frames_); });
+        std::copy_if(hit.stack.begin(), hit.stack.end(), std::back_inserter(kept),
+                     [&](const Frame& frame) { return is_shown(frame, frames_); });
         kept.push_back({.function = std::to_string(hit.pid.value)});
         original = hit.stack;
         return rooted = Stack(std::move(kept));
@@ -164,7 +180,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Sink> open_trap_lines(Output output, std::vector<Breakpoint> breakpoints, std::optional<Callchain> frames, bool verbose) {
+std::unique_ptr<Sink> open_trap_lines(Output output, std::vector<Breakpoint> breakpoints,
+                                      std::optional<Callchain> frames, bool verbose) {
     return std::make_unique<TrapLines>(std::move(output), std::move(breakpoints), frames, verbose);
 }
 

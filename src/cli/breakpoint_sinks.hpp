@@ -22,7 +22,8 @@ struct Callchain {
 };
 
 /// One line for each trap; with `frames`, its registers and call chain follow.
-std::unique_ptr<Sink> open_trap_lines(Output output, std::vector<Breakpoint> breakpoints, std::optional<Callchain> frames, bool verbose);
+std::unique_ptr<Sink> open_trap_lines(Output output, std::vector<Breakpoint> breakpoints,
+                                      std::optional<Callchain> frames, bool verbose);
 
 /// NAME.folded and NAME.html, rooted at the pid. Once the watch has begun, an earlier NAME.folded is kept as
 /// NAME.folded.old.

@@ -12,7 +12,8 @@
 namespace trapline::cli {
 namespace {
 
-constexpr std::string_view report_epilogue = R"(FILE is a recording, as made by `trapline watch -o FILE.jsonl` or `.jsonl.zst`; - is standard input.
+constexpr std::string_view report_epilogue =
+    R"(FILE is a recording, as made by `trapline watch -o FILE.jsonl` or `.jsonl.zst`; - is standard input.
 --if sees old, new, pid, tid, cpu, and the registers and --show values that were recorded.
 
 Examples:

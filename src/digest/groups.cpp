@@ -30,7 +30,8 @@ std::string group_key(GroupBy by, const Frame& frame, const Stack& stack, Tid ti
 }
 
 void rank(std::vector<Site>& sites) {
-    std::stable_sort(sites.begin(), sites.end(), [](const Site& one, const Site& other) { return one.count > other.count; });
+    std::stable_sort(sites.begin(), sites.end(),
+                     [](const Site& one, const Site& other) { return one.count > other.count; });
 }
 
 using MemberCounts = std::vector<std::pair<std::string, std::uint64_t>>;

@@ -60,7 +60,6 @@ private:
     };
 
     Group& group_for(const Hit& hit);
-    
 
     GroupBy by_;
     std::deque<Group> groups_;

@@ -12,13 +12,21 @@ bool fits_glob(const std::string& glob, const std::string& name) {
     return glob == name || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
 }
 
+/// Not every dot: Go's names have them too.
+bool starts_suffix(std::string_view rest) {
+    for (const char* suffix :
+         {"@", ".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".llvm.", ".localalias"})
+        if (rest.starts_with(suffix)) return true;
+    return false;
+}
+
 /// `Box<int>::put.cold` becomes `Box::put`.
 std::string undecorated(std::string_view name) {
     std::string plain;
     int depth = 0;
     for (std::size_t i = 0; i < name.size(); ++i) {
         if (depth == 0 && plain.ends_with("operator")) return plain += name.substr(i);
-        if (depth == 0 && (name[i] == '.' || name[i] == '@')) break;
+        if (depth == 0 && starts_suffix(name.substr(i))) break;
         depth += name[i] == '<';
         if (depth == 0) plain += name[i];
         depth -= depth > 0 && name[i] == '>';

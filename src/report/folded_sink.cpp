@@ -27,8 +27,8 @@ private:
     void finish(const Summary& summary) {
         std::map<std::string, std::uint64_t> counts;
         const std::vector<Sample> samples = profile_.finish(summary);
-for (const Sample& sample : samples) names_watches_ |= sample.watch != samples.front().watch;
-for (const Sample& sample : samples) {
+        for (const Sample& sample : samples) names_watches_ |= sample.watch != samples.front().watch;
+        for (const Sample& sample : samples) {
             std::vector<std::string> names;
             for (const Frame& frame : sample.stack) names.push_back(function_of(frame));
             if (names.empty()) names.emplace_back("?");

@@ -38,7 +38,7 @@ private:
         for (const Pid pid : start.pids) json_.number(pid.value);
         json_.close(']').key("host").string(start.host).key("time_ns").number(start.time_ns);
         json_.key("wall_time_ns").number(start.wall_time_ns).key("version").string(version());
-json_.key("by").string(name_of(options_.by));
+        json_.key("by").string(name_of(options_.by));
         if (options_.summary_only || options_.last_hits)
             json_.key("keeps").string(options_.summary_only ? "summary" : "last");
     }
@@ -132,7 +132,7 @@ json_.key("by").string(name_of(options_.by));
             json_.close('}');
         }
         // The stacks go last, where the reader can know them again without parsing them.
-put_stack("stack", hit.stack);
+        put_stack("stack", hit.stack);
         if (hit.stack_truncated) json_.key("stack_truncated").boolean(true);
         if (!hit.origin.empty()) put_stack("origin", hit.origin);
     }
@@ -154,7 +154,7 @@ put_stack("stack", hit.stack);
         put_value("last", "last_kind", site.last_value);
         if (site.tid) json_.key("tid").number(site.tid->value).key("comm").string(site.comm);
         // Readers limit the length of a line.
-if (line_.size() < longest_line / 4) put_stack("stack", site.stack);
+        if (line_.size() < longest_line / 4) put_stack("stack", site.stack);
         json_.close('}');
     }
 

@@ -24,11 +24,13 @@ std::string_view trimmed(std::string_view line) {
 
 LineReader::LineReader(const std::string& path)
     : name_(path == "-" ? "standard input" : printable(path)),
-      file_(path == "-" ? os::Descriptor(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)) : os::Descriptor::open(path, O_RDONLY)) {
+      file_(path == "-" ? os::Descriptor(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0))
+                        : os::Descriptor::open(path, O_RDONLY)) {
     struct stat status {};
     if (!file_ || fstat(file_.get(), &status) != 0) {
         const int error_number = errno;
-        throw Error::from_errno(error_number, "cannot read " + name_, "name a recording, as made by `trapline watch -o FILE.jsonl`");
+        throw Error::from_errno(error_number, "cannot read " + name_,
+                                "name a recording, as made by `trapline watch -o FILE.jsonl`");
     }
     if (S_ISREG(status.st_mode)) size_ = status.st_size;
 
@@ -47,7 +49,8 @@ std::optional<std::string_view> LineReader::next() {
         const std::size_t length = std::min(rest.find('\n', searched), rest.size());
         if (length > longest_line)
             throw Error(Error::Kind::unsupported,
-                        fmt::format("{}:{}: the line is longer than {} MiB", name_, line_number_ + 1, longest_line >> 20),
+                        fmt::format("{}:{}: the line is longer than {} MiB", name_, line_number_ + 1,
+                                    longest_line >> 20),
                         "a recording has one record on each line");
         if (length == rest.size()) {
             searched = length;
@@ -83,7 +86,9 @@ bool LineReader::decompress() {
     ZSTD_outBuffer out{text_.data(), text_.size(), before};
     const std::size_t result = ZSTD_decompressStream(decompressor_.get(), &out, &in);
     if (ZSTD_isError(result) != 0)
-        throw Error(Error::Kind::system, fmt::format("{}:{}: the compressed data is damaged: {}", name_, line_number_ + 1, ZSTD_getErrorName(result)),
+        throw Error(Error::Kind::system,
+                    fmt::format("{}:{}: the compressed data is damaged: {}", name_, line_number_ + 1,
+                                ZSTD_getErrorName(result)),
                     "`zstd -dc FILE | trapline report -` reads as much as can be saved");
     packed_taken_ = in.pos;
     text_.resize(out.pos);
@@ -95,7 +100,8 @@ bool LineReader::read_into(std::string& bytes) {
     const std::size_t before = bytes.size();
     bytes.resize(before + read_size);
     const ssize_t count = TEMP_FAILURE_RETRY(read(file_.get(), bytes.data() + before, read_size));
-    if (const int error_number = errno; count < 0) throw Error::from_errno(error_number, "cannot read " + name_);
+    if (const int error_number = errno; count < 0)
+        throw Error::from_errno(error_number, "cannot read " + name_);
     bytes.resize(before + count);
     bytes_read_ += count;
     if (count == 0) file_.close();

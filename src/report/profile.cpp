@@ -7,8 +7,9 @@ std::vector<Sample> samples_of(const Summary& summary) {
     samples.reserve(summary.sites.size());
     for (const Site& site : summary.sites) {
         const Frame frame = summary.by == GroupBy::thread ? Frame{.function = site.comm} : site.frame;
-        samples.push_back(
-            {site.watch, summary.by == GroupBy::stack && !site.stack.empty() ? site.stack : Stack({frame}), site.count});
+        samples.push_back({site.watch,
+                           summary.by == GroupBy::stack && !site.stack.empty() ? site.stack : Stack({frame}),
+                           site.count});
     }
     return samples;
 }

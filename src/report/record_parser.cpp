@@ -20,7 +20,8 @@ namespace dom = simdjson::dom;
 class Field {
 public:
     explicit Field(std::string_view name) : name_(name) {}
-    Field(std::string_view name, dom::element element) : name_(name), element_(element), is_given_(!element.is_null()) {}
+    Field(std::string_view name, dom::element element)
+        : name_(name), element_(element), is_given_(!element.is_null()) {}
 
     std::string_view name() const { return name_; }
     bool is_given() const { return is_given_; }
@@ -28,7 +29,9 @@ public:
 
     Field operator[](std::string_view key) const {
         dom::element member;
-        return is_given_ && as<dom::object>("an object").at_key(key).get(member) == simdjson::SUCCESS ? Field(key, member) : Field(key);
+        return is_given_ && as<dom::object>("an object").at_key(key).get(member) == simdjson::SUCCESS
+                   ? Field(key, member)
+                   : Field(key);
     }
 
     void for_each_member(const auto& visit) const {
@@ -39,7 +42,8 @@ public:
     auto list(const auto& convert) const {
         std::vector<decltype(convert(*this))> items;
         if (is_given_)
-            for (const dom::element item : as<dom::array>("an array")) items.push_back(convert(Field(name_, item)));
+            for (const dom::element item : as<dom::array>("an array"))
+                items.push_back(convert(Field(name_, item)));
         return items;
     }
 
@@ -54,7 +58,9 @@ public:
         return text;
     }
 
-    std::vector<std::string> texts() const { return list([](const Field& item) { return item.text(); }); }
+    std::vector<std::string> texts() const {
+        return list([](const Field& item) { return item.text(); });
+    }
 
     /// jq writes a large integer with an exponent.
     std::uint64_t count() const {
@@ -149,7 +155,8 @@ std::string with_huge_integers_as_reals(std::string_view line) {
         if (line[i] == '"') in_string = !in_string;
         if (line[i] == '\\' && i + 1 < line.size()) repaired += line[++i];
         if (in_string || line[i] != ':') continue;
-        const std::string_view number = line.substr(i + 1, line.find_first_not_of(" -0123456789", i + 1) - i - 1);
+        const std::string_view number =
+            line.substr(i + 1, line.find_first_not_of(" -0123456789", i + 1) - i - 1);
         if (!number.ends_with("18446744073709552000") && !number.ends_with("-9223372036854776000")) continue;
         (repaired += number) += ".0";
         i += number.size();
@@ -159,7 +166,9 @@ std::string with_huge_integers_as_reals(std::string_view line) {
 
 struct TextHash {
     using is_transparent = void;
-    std::size_t operator()(std::string_view text) const noexcept { return std::hash<std::string_view>{}(text); }
+    std::size_t operator()(std::string_view text) const noexcept {
+        return std::hash<std::string_view>{}(text);
+    }
 };
 
 }  // namespace
@@ -174,7 +183,8 @@ public:
         if (error == simdjson::NUMBER_ERROR) error = load(with_huge_integers_as_reals(line));
         if (error == simdjson::DEPTH_ERROR) throw Malformed("it is nested more than 1,024 deep");
         if (error != simdjson::SUCCESS) throw Malformed("it is not JSON", true);
-        if (!root_.is_object() || !Field("", root_)["type"].is_text()) throw Malformed("it is no object with a \"type\"");
+        if (!root_.is_object() || !Field("", root_)["type"].is_text())
+            throw Malformed("it is no object with a \"type\"");
         if (!convert(Field("", root_), record)) return false;
         if (const auto* hit = std::get_if<Hit>(&record)) remember_stacks(line, *hit);
         return true;
@@ -194,7 +204,8 @@ private:
         return parser_.parse(padded_.data(), json.size() + ending.size(), false).get(root_);
     }
 
-    /// Most of a hit's line is its stacks, at the end. If that very text has come before, only the rest is parsed.
+    /// Most of a hit's line is its stacks, at the end. If that very text has come before, only the rest is
+    /// parsed.
     bool parse_with_known_stacks(std::string_view line, Record& record) {
         const std::size_t split = line.find(stack_key);
         const auto known = split == std::string_view::npos ? tails_.end() : tails_.find(line.substr(split));
@@ -215,11 +226,13 @@ private:
         const Field tail("", root_);
         bool has_only_stacks = true;
         tail.for_each_member([&](const Field& field) {
-            has_only_stacks &= field.name() == "stack" || field.name() == "stack_truncated" || field.name() == "origin";
+            has_only_stacks &=
+                field.name() == "stack" || field.name() == "stack_truncated" || field.name() == "origin";
         });
         if (!has_only_stacks) return;
         if (tails_.size() > 4 * stacks_.size()) tails_.clear();
-        tails_.emplace(line.substr(split), Stacks{hit.stack, tail["origin"].is_given() ? hit.origin : Stack(), tail["stack_truncated"].truth()});
+        tails_.emplace(line.substr(split), Stacks{hit.stack, tail["origin"].is_given() ? hit.origin : Stack(),
+                                                  tail["stack_truncated"].truth()});
     }
 
     static Hit& reused_hit(Record& record) {
@@ -237,12 +250,17 @@ private:
         else if (type == "moved")
             record = Moved{object["watch"].text(), object["address"].address(), time_ns(), pid()};
         else if (type == "unseen")
-            record = Unseen{object["watch"].text(), object["path"].text(), typed_value(object, "old", "old_kind"),
-                            typed_value(object, "new", "new_kind"), time_ns(), pid()};
+            record = Unseen{object["watch"].text(),
+                            object["path"].text(),
+                            typed_value(object, "old", "old_kind"),
+                            typed_value(object, "new", "new_kind"),
+                            time_ns(),
+                            pid()};
         else if (type == "lost")
             record = Lost{object["count"].count(), time_ns()};
         else if (type == "crash")
-            record = Crash{object["signal"].text(), object["address"].address(), time_ns(), pid(), Tid(object["tid"].integer()), stack_from(object["stack"])};
+            record = Crash{object["signal"].text(),      object["address"].address(), time_ns(), pid(),
+                           Tid(object["tid"].integer()), stack_from(object["stack"])};
         else if (type == "notice")
             record = Notice{object["warning"].truth(), object["text"].text()};
         else if (type == "summary")
@@ -295,11 +313,13 @@ private:
         hit.origin = stack_from(object["origin"]);
         hit.show.clear();
         object["show"].for_each_member([&](const Field& shown) {
-            hit.show.emplace_back(shown.name(), with_kind(shown.value(), object["show_kinds"][shown.name()].word()));
+            hit.show.emplace_back(shown.name(),
+                                  with_kind(shown.value(), object["show_kinds"][shown.name()].word()));
             restore_bytes(hit.show.back().first);
         });
         hit.registers.clear();
-        object["registers"].for_each_member([&](const Field& each) { hit.registers.emplace_back(each.name(), each.address().value_or(0)); });
+        object["registers"].for_each_member(
+            [&](const Field& each) { hit.registers.emplace_back(each.name(), each.address().value_or(0)); });
     }
 
     Site site_from(const Field& object) {
@@ -321,7 +341,8 @@ private:
                         .time_ns = object["time_ns"].count(),
                         .by = object["by"].choice<GroupBy>(name_of),
                         .sites = object["sites"].list([this](const Field& site) { return site_from(site); })};
-        if (summary.exact() && object["exact"].is_given() && !object["exact"].truth()) summary.gaps.emplace_back("the recording does not say why");
+        if (summary.exact() && object["exact"].is_given() && !object["exact"].truth())
+            summary.gaps.emplace_back("the recording does not say why");
         if (object["watched_share"].is_given()) summary.watched_share = object["watched_share"].real();
         if (const int signal = object["exit_signal"].integer(); signal > 0 && signal < 128)
             summary.exit = ExitStatus{.signal = signal};
@@ -332,7 +353,8 @@ private:
             read_hit(write, hit);
             return hit;
         });
-        summary.members = object["members"].list([](const Field& member) { return std::pair(member["path"].text(), member["count"].count()); });
+        summary.members = object["members"].list(
+            [](const Field& member) { return std::pair(member["path"].text(), member["count"].count()); });
         return summary;
     }
 

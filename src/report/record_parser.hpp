@@ -13,7 +13,8 @@ class RecordParser {
 public:
     /// What is wrong with a line.
     struct Malformed : std::runtime_error {
-        explicit Malformed(const std::string& flaw, bool is_no_json = false) : std::runtime_error(flaw), could_be_cut(is_no_json) {}
+        explicit Malformed(const std::string& flaw, bool is_no_json = false)
+            : std::runtime_error(flaw), could_be_cut(is_no_json) {}
         bool could_be_cut;
     };
 

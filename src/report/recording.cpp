@@ -7,13 +7,16 @@
 namespace trapline::report {
 namespace {
 
-constexpr const char* how_to_record = "a recording is made by `trapline watch -o FILE.jsonl`; keep one record a line, as `jq -c` does";
+constexpr const char* how_to_record =
+    "a recording is made by `trapline watch -o FILE.jsonl`; keep one record a line, as `jq -c` does";
 
 }  // namespace
 
 Recording::Recording(const std::string& path, RecordParser& parser) : lines_(path), parser_(parser) {
     advance();
-    if (!has_record_) throw Error(Error::Kind::system, lines_.name() + " is no recording: it holds no record of a watch", how_to_record);
+    if (!has_record_)
+        throw Error(Error::Kind::system, lines_.name() + " is no recording: it holds no record of a watch",
+                    how_to_record);
 }
 
 void Recording::advance() {
@@ -25,17 +28,22 @@ void Recording::advance() {
             has_record_ = parser_.parse(*line, record_);
         } catch (const RecordParser::Malformed& flaw) {
             const std::string position = lines_.position();
-            if (is_first) throw Error(Error::Kind::system, fmt::format("{}: this is no recording: {}", position, flaw.what()), how_to_record);
+            if (is_first)
+                throw Error(Error::Kind::system,
+                            fmt::format("{}: this is no recording: {}", position, flaw.what()),
+                            how_to_record);
             if (flaw.could_be_cut && !lines_.next()) return;
-            throw Error(Error::Kind::system, fmt::format("{}: the record is broken: {}", position, flaw.what()), "mend or delete that line");
+            throw Error(Error::Kind::system,
+                        fmt::format("{}: the record is broken: {}", position, flaw.what()),
+                        "mend or delete that line");
         }
     }
     if (!std::holds_alternative<Start>(record_)) return;
     options_ = parser_.header().options;
     if (parser_.header().format > recording_format)
         throw Error(Error::Kind::unsupported,
-                    fmt::format("{}: the recording is in format {}, and this trapline reads up to format {}", lines_.position(),
-                                parser_.header().format, recording_format),
+                    fmt::format("{}: the recording is in format {}, and this trapline reads up to format {}",
+                                lines_.position(), parser_.header().format, recording_format),
                     "use a newer trapline");
 }
 

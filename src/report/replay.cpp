@@ -25,8 +25,8 @@ struct ReplaySource {
     ReplaySource(const std::string& path, report::RecordParser& parser) : recording(path, parser) {}
 
     report::Recording recording;
-    std::uint64_t shift_ns = 0;  ///< Added to its times, modulo 2^64, it gives the merged run's.
-    std::uint64_t time_ns = 0;   ///< Of its latest record, shifted.
+    std::uint64_t shift_ns = 0;              ///< Added to its times, modulo 2^64, it gives the merged run's.
+    std::uint64_t time_ns = 0;               ///< Of its latest record, shifted.
     std::unique_ptr<digest::Digest> digest;  ///< Null between runs.
     bool has_every_hit = true;
     std::uint64_t hits = 0;
@@ -41,7 +41,8 @@ void add_once(std::vector<std::string>& texts, const std::string& text) {
 
 class Replay::State {
 public:
-    State(const std::vector<std::string>& paths, const Selection& selection) : selection_(selection), picker_(selection) {
+    State(const std::vector<std::string>& paths, const Selection& selection)
+        : selection_(selection), picker_(selection) {
         if (paths.empty()) throw Error(Error::Kind::usage, "there is no recording to read");
         if (!selection.condition.empty()) condition_.emplace(expr::parse_expression(selection.condition));
         if (paths.size() > 1) os::raise_descriptor_limit();
@@ -89,16 +90,25 @@ public:
     }
 
 private:
-    static bool is_later(const ReplaySource* one, const ReplaySource* other) { return one->time_ns > other->time_ns; }
+    static bool is_later(const ReplaySource* one, const ReplaySource* other) {
+        return one->time_ns > other->time_ns;
+    }
 
-    bool filters() const { return selection_.changes_only || condition_ || !selection_.from.empty() || !selection_.not_from.empty(); }
+    bool filters() const {
+        return selection_.changes_only || condition_ || !selection_.from.empty() ||
+               !selection_.not_from.empty();
+    }
 
     void settle_options() {
-        options_ = {.summary_only = true, .last_hits = true, .by = selection_.by.value_or(sources_.front().recording.options().by)};
+        options_ = {.summary_only = true,
+                    .last_hits = true,
+                    .by = selection_.by.value_or(sources_.front().recording.options().by)};
         for (const ReplaySource& source : sources_) {
             const SinkOptions& own = source.recording.options();
             if (own.summary_only && (filters() || selection_.last || own.by != options_.by))
-                throw Error(Error::Kind::usage, source.recording.lines().name() + " holds only a summary, so its hits cannot be picked or regrouped",
+                throw Error(Error::Kind::usage,
+                            source.recording.lines().name() +
+                                " holds only a summary, so its hits cannot be picked or regrouped",
                             "give these options to `trapline watch`, or record without --summary-only");
             options_.summary_only &= own.summary_only;
             options_.last_hits &= own.last_hits;
@@ -116,7 +126,8 @@ private:
             add_once(engines, start->engine);
             add_once(hosts, start->host);
             for (const WatchInfo& watch : start->watches)
-                if (watch_indices_.try_emplace(watch.watch, watch_indices_.size()).second) merged.watches.push_back(watch);
+                if (watch_indices_.try_emplace(watch.watch, watch_indices_.size()).second)
+                    merged.watches.push_back(watch);
             merged.sees_kernel &= start->sees_kernel;
             if (merged.command.empty()) merged.command = start->command;
             merged.pids.insert(merged.pids.end(), start->pids.begin(), start->pids.end());
@@ -136,7 +147,8 @@ private:
         if (record == nullptr) return end_run(source, nullptr);
         if (const auto* start = std::get_if<Start>(record); start && start->wall_time_ns != 0 && epoch_ns_)
             source.shift_ns = start->wall_time_ns - start->time_ns - *epoch_ns_;
-        if (std::uint64_t* time_ns = report::time_of(*record); time_ns && *time_ns != 0) source.time_ns = *time_ns += source.shift_ns;
+        if (std::uint64_t* time_ns = report::time_of(*record); time_ns && *time_ns != 0)
+            source.time_ns = *time_ns += source.shift_ns;
         queue_.push_back(&source);
         std::ranges::push_heap(queue_, is_later);
     }
@@ -170,7 +182,8 @@ private:
 
     void begin_run(ReplaySource& source) const {
         source.digest = std::make_unique<digest::Digest>(Selection{.by = options_.by});
-        source.has_every_hit = !source.recording.options().summary_only && !source.recording.options().last_hits;
+        source.has_every_hit =
+            !source.recording.options().summary_only && !source.recording.options().last_hits;
         source.hits = source.lost = 0;
     }
 
@@ -183,14 +196,17 @@ private:
         total_.time_ns = std::max(total_.time_ns, source.time_ns);
         if (recorded == nullptr) {
             total_.lost += source.lost;
-            warn_of_gap(fmt::format("{} was cut short: it ends after {}, with no summary", name, report::counted(source.hits, "whole hit")));
+            warn_of_gap(fmt::format("{} was cut short: it ends after {}, with no summary", name,
+                                    report::counted(source.hits, "whole hit")));
             return digest::merge(total_, counted);
         }
 
         total_.lost += recorded->lost;
         for (const std::string& gap : recorded->gaps) add_once(total_.gaps, gap);
-        if (recorded->watched_share) total_.watched_share = std::min(total_.watched_share.value_or(1), *recorded->watched_share);
-        if (recorded->exit && (!total_.exit || total_.exit->shell_status() == 0)) total_.exit = recorded->exit;
+        if (recorded->watched_share)
+            total_.watched_share = std::min(total_.watched_share.value_or(1), *recorded->watched_share);
+        if (recorded->exit && (!total_.exit || total_.exit->shell_status() == 0))
+            total_.exit = recorded->exit;
         if (source.hits >= recorded->hits) return digest::merge(total_, counted);
 
         // Only the recorded summary knows of hits that were never written.
@@ -198,8 +214,8 @@ private:
             for (Hit& hit : recorded->final_writes) hit.time_ns += source.shift_ns;
             return digest::merge(total_, *recorded);
         }
-        warn_of_gap(fmt::format("{} holds {} of its run's {}, and only those are counted", name, report::grouped(source.hits),
-                                report::counted(recorded->hits, "hit")));
+        warn_of_gap(fmt::format("{} holds {} of its run's {}, and only those are counted", name,
+                                report::grouped(source.hits), report::counted(recorded->hits, "hit")));
         digest::merge(total_, counted);
     }
 
@@ -212,7 +228,8 @@ private:
         for (Hit& hit : picker_.take_last()) pending_.emplace_back(std::move(hit));
         for (Notice& notice : picker_.warnings()) pending_.emplace_back(std::move(notice));
         if (undecided_ != 0)
-            warn_of_gap(fmt::format("--if needs a value that is unknown for {}, left out", report::counted(undecided_, "hit")));
+            warn_of_gap(fmt::format("--if needs a value that is unknown for {}, left out",
+                                    report::counted(undecided_, "hit")));
         total_.by = options_.by;
         pending_.emplace_back(std::move(total_));
     }

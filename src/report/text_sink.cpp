@@ -123,7 +123,6 @@ private:
     }
 
     void put(const Summary& summary) {
-        print_paragraph(describe_groups(start_, summary, paint_));
         for (const Hit& hit : summary.final_writes) {
             // In a short report, the stack is still in sight.
             constexpr std::uint64_t short_report = 20;
@@ -133,6 +132,7 @@ private:
             print_paragraph("final write:  " + headline(hit) +
                             (in_sight ? reference(hit, first->second) + '\n' : '\n' + details(hit)));
         }
+        print_paragraph(describe_groups(start_, summary, paint_));
         print_paragraph(describe_ending(summary, paint_));
         output_.close();
     }

@@ -1,0 +1,1 @@
+trapline_test(digest digest_test.cpp)

@@ -1,0 +1,87 @@
+#include <gmock/gmock.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "report/runs.hpp"
+#include "support/process.hpp"
+#include "trapline/error.hpp"
+
+namespace trapline::testing {
+namespace {
+
+TEST(OutputFile, ChangesNothingUntilItIsWritten) {
+    const Scratch scratch;
+    save(scratch / "old", "precious");
+    {
+        const Output existing(scratch / "old");
+        const Output fresh(scratch / "new");
+    }
+    EXPECT_EQ(content_of(scratch / "old"), "precious");
+    EXPECT_FALSE(std::filesystem::exists(scratch / "new"));
+}
+
+TEST(OutputFile, IsPrivateAndReplacesOrAppends) {
+    const Scratch scratch;
+    const auto write = [&](const std::string& text, Output::Mode mode) {
+        Output output(scratch / "out", mode);
+        output.write(text);
+        output.close();
+        return content_of(scratch / "out");
+    };
+    EXPECT_EQ(write("a long line", Output::Mode::replace), "a long line");
+    EXPECT_EQ(std::filesystem::status(scratch / "out").permissions(), std::filesystem::perms(0600));
+    EXPECT_EQ(write("short", Output::Mode::replace), "short");
+    EXPECT_EQ(write("er", Output::Mode::append), "shorter");
+    EXPECT_EQ(write("", Output::Mode::replace), "");
+}
+
+/// Writes numbered lines until the file is too large, and returns the error.
+std::string fill_up(const std::string& path) {
+    rlimit usual{};
+    getrlimit(RLIMIT_FSIZE, &usual);
+    const rlimit small{5000, usual.rlim_max};
+    const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &small);
+    std::string message;
+    try {
+        Output output(path);
+        for (int i = 0; i < 100'000; ++i) {
+            output.write("line " + std::to_string(i * 7919) + ".\n");
+            if (i % 50 == 0) output.flush();
+        }
+    } catch (const Error& error) {
+        message = error.what();
+    }
+    setrlimit(RLIMIT_FSIZE, &usual);
+    std::signal(SIGXFSZ, handler);
+    return message;
+}
+
+TEST(OutputFile, EndsWithAWholeLineWhenThereIsNoMoreRoom) {
+    const Scratch scratch;
+    EXPECT_THAT(fill_up(scratch / "out"), ::testing::HasSubstr("File too large"));
+    EXPECT_THAT(content_of(scratch / "out"), ::testing::EndsWith(".\n"));
+    EXPECT_GT(content_of(scratch / "out").size(), 4950);
+}
+
+TEST(OutputFile, StaysValidZstdWhenThereIsNoMoreRoom) {
+    if (!is_installed("zstd")) GTEST_SKIP() << "zstd is not installed";
+    const Scratch scratch;
+    EXPECT_THAT(fill_up(scratch / "out.zst"), ::testing::HasSubstr("File too large"));
+    const Outcome unpacked = run({"zstd", "-dc", scratch / "out.zst"});
+    EXPECT_EQ(unpacked.status, 0) << unpacked.err;
+    EXPECT_THAT(unpacked.out, ::testing::EndsWith(".\n"));
+}
+
+TEST(OutputFile, EndingPicksTheFormat) {
+    EXPECT_EQ(format_of("a.jsonl.zst"), Format::json);
+    EXPECT_EQ(format_of("a.json"), Format::json);
+    EXPECT_EQ(format_of("a.trace.json"), Format::trace);
+    EXPECT_EQ(format_of("a.pb.gz"), Format::pprof);
+    EXPECT_EQ(format_of("a.html/log"), Format::text);
+}
+
+}  // namespace
+}  // namespace trapline::testing
