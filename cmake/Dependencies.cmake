@@ -14,6 +14,6 @@ find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 list(APPEND TRAPLINE_LINK_LIBRARIES ${TRAPLINE_REPORT_PC_LIBRARIES} simdjson)
 
 # Compressed debug information and demangling.
-pkg_check_modules(TRAPLINE_DEBUGINFO_PC REQUIRED libdeflate libzstd zlib)
+pkg_check_modules(TRAPLINE_DEBUGINFO_PC REQUIRED libdeflate liblzma libzstd zlib)
 find_library(IBERTY_LIBRARY iberty REQUIRED)
 list(APPEND TRAPLINE_LINK_LIBRARIES ${TRAPLINE_DEBUGINFO_PC_LIBRARIES} iberty ${CMAKE_DL_LIBS})

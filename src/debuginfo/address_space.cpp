@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <map>
 
@@ -76,6 +77,7 @@ struct AddressSpace::State {
     std::shared_ptr<TargetFiles> files;
     MemoryIfAlive memory{pid};
     PerfMap perf_map;
+    bool asked_for_perf_map = false;
     std::map<Address, LoadedModule> by_end;
     std::vector<LoadedModule> ordered;
     bool order_settled = false;
@@ -120,7 +122,18 @@ struct AddressSpace::State {
         return true;
     }
 
+    /// Some servers move their code to huge pages, and leave it at its address.
+    bool is_moved_code(Range range) {
+        const LoadedModule* loaded = find_code(range.begin);
+        if (loaded == nullptr || !loaded->range.contains(range) || !loaded->module->intact()) return false;
+        std::array<std::byte, 256> found{};
+        const Bytes expected =
+            slice(loaded->module->file().loaded_at(range.begin - loaded->bias), 0, found.size());
+        return memory.read_some(range.begin, found) == found.size() && std::ranges::equal(found, expected);
+    }
+
     bool add_other_code(const os::Mapping& mapping) {
+        if (is_moved_code(mapping.range)) return false;
         remove_other_code(mapping.range);
         other_code.emplace(mapping.range.end, mapping);
         return remove_modules([&](const LoadedModule& old) { return overlaps_code(old, mapping.range); });
@@ -129,11 +142,12 @@ struct AddressSpace::State {
     bool add(const os::Mapping& mapping) {
         Module* module = store.open(pid, mapping, files, memory);
         if (module == nullptr) return add_other_code(mapping);
-        // A program may make part of a module executable that was not, or is so already.
+        // A program may make some of its data executable.
         const LoadedModule* known = find(mapping.range.end - 1);
-        const auto bias = load_bias(module->file(), mapping, PF_X);
-        if (known != nullptr && known->module == module && (mapping.protection & PROT_WRITE) != 0)
+        if (known != nullptr && known->module == module &&
+            load_bias(module->file(), mapping, PF_W) == known->bias)
             return false;
+        const auto bias = load_bias(module->file(), mapping, PF_X);
         return bias ? add_module(placed_at(*module, *bias)) : add_other_code(mapping);
     }
 
@@ -236,6 +250,8 @@ const os::Mapping* AddressSpace::other_code_at(Address address) const {
 }
 
 const PerfMap& AddressSpace::perf_map() {
+    // A forked child has yet to learn its own id.
+    if (!std::exchange(state_->asked_for_perf_map, true)) state_->files->update();
     state_->perf_map.update(*state_->files);
     return state_->perf_map;
 }

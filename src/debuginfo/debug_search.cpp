@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 #include <libdeflate.h>
+#include <lzma.h>
 
 #include <cstdlib>
 
@@ -12,10 +13,6 @@ namespace trapline::debuginfo {
 namespace {
 
 constexpr std::string_view system_debug_folder = "/usr/lib/debug";
-
-std::string folder_of_path(const std::string& path) {
-    return path.substr(0, path.size() - base_name(path).size());
-}
 
 std::string path_for_build_id(const std::string& id) {
     const auto digits = hex_bytes(id);
@@ -41,7 +38,32 @@ std::string ask_debuginfod(const std::string& build_id) {
     return file && path != nullptr ? path : "";
 }
 
+/// Fedora and its relatives leave the symbols of functions in a stripped file, as an ELF file packed with xz.
+std::unique_ptr<ElfFile> embedded_symbols(const ElfFile& module) {
+    constexpr std::size_t largest = 256 << 20;
+    const Section* section = module.section(".gnu_debugdata");
+    if (section == nullptr) return nullptr;
+    const Bytes packed = section->bytes;
+    for (auto room = packed.size() * 16; room <= largest; room *= 4) {
+        std::vector<std::byte> image(room);
+        std::uint64_t memory_limit = largest;
+        std::size_t read = 0;
+        std::size_t written = 0;
+        const auto result = lzma_stream_buffer_decode(
+            &memory_limit, 0, nullptr, reinterpret_cast<const std::uint8_t*>(packed.data()), &read,
+            packed.size(), reinterpret_cast<std::uint8_t*>(image.data()), &written, room);
+        image.resize(written);
+        if (result != LZMA_BUF_ERROR)
+            return result == LZMA_OK ? ElfFile::from_image(std::move(image)) : nullptr;
+    }
+    return nullptr;
+}
+
 }  // namespace
+
+std::string folder_of(const std::string& path) {
+    return path.substr(0, path.size() - base_name(path).size());
+}
 
 DebugFile DebugSearch::first_match(const std::vector<std::string>& paths,
                                    const std::function<bool(const ElfFile&)>& fits) {
@@ -72,7 +94,7 @@ DebugFile DebugSearch::separate_file(const ElfFile& module, const std::string& p
     std::optional<std::uint32_t> checksum;
     if (const Section* link = module.section(".gnu_debuglink")) {
         const auto name = text_at(link->bytes, 0);
-        const auto folder = folder_of_path(path);
+        const auto folder = folder_of(path);
         checksum = object_at<std::uint32_t>(link->bytes, (name.size() + 4) / 4 * 4);
         for (const auto& place : {folder, folder + ".debug/", std::string(system_debug_folder) + folder})
             if (auto candidate = place + std::string(base_name(name)); candidate != path)
@@ -90,6 +112,7 @@ DebugFile DebugSearch::separate_file(const ElfFile& module, const std::string& p
     if (!found.file && saw_other_build)
         notices_.warn(
             fmt::format("the debug file of {} is from another build, and is not used", printable(path)));
+    if (!found.file) found = {embedded_symbols(module), path};
     return found;
 }
 
@@ -101,9 +124,9 @@ DebugFile DebugSearch::shared_file(const ElfFile& debug, const std::string& path
     DebugFile found;
     if (!id_bytes.empty()) {
         const std::string id(reinterpret_cast<const char*>(id_bytes.data()), id_bytes.size());
-        found =
-            first_match({name.starts_with('/') ? name : folder_of_path(path) + name, path_for_build_id(id)},
-                        [&](const ElfFile& file) { return file.build_id() == id; });
+        found = first_match({name.starts_with('/') ? name : folder_of(path) + name,
+                             folder_of(real_path(debug.descriptor())) + name, path_for_build_id(id)},
+                            [&](const ElfFile& file) { return file.build_id() == id; });
         if (!found.file) found = download(id, name);
     }
     if (!found.file)

@@ -10,6 +10,9 @@
 
 namespace trapline::debuginfo {
 
+/// Up to and including the last slash.
+std::string folder_of(const std::string& path);
+
 struct DebugFile {
     std::unique_ptr<ElfFile> file;  ///< Null if none was found.
     std::string path;
@@ -21,7 +24,7 @@ class DebugSearch {
 public:
     DebugSearch(const TargetFiles& files, Notices& notices) : files_(files), notices_(notices) {}
 
-    /// The debug file of the module at `path`.
+    /// The debug file of the module at `path`; failing that, the compressed symbols that it may carry itself.
     DebugFile separate_file(const ElfFile& module, const std::string& path);
 
     /// The file into which dwz has moved what `debug`, which is at `path`, shares with others.

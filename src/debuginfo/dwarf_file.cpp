@@ -139,7 +139,7 @@ Dwarf_Die DwarfFile::full_unit(Dwarf_Die unit) {
     const auto name = attribute_text(unit, DW_AT_dwo_name) + attribute_text(unit, DW_AT_GNU_dwo_name);
     if (name.empty()) return unit;
     // libdw opens these places without a look at what is there, and would wait for ever on a pipe.
-    const auto beside = path_.substr(0, path_.size() - base_name(path_).size());
+    const auto beside = folder_of(real_path(file_.descriptor()));
     const auto built_in = attribute_text(unit, DW_AT_comp_dir) + "/";
     bool safe = true;
     for (const auto& place : {name, beside + name, built_in + name, beside + built_in + name})

@@ -53,6 +53,8 @@ public:
     ~ElfFile();
 
     Elf* elf() const noexcept { return elf_; }
+    /// False for an image.
+    const os::Descriptor& descriptor() const noexcept { return file_; }
     Bytes bytes() const noexcept { return bytes_; }
     const Elf64_Ehdr& header() const noexcept { return header_; }
     /// As it was when the file was opened; zero for an image.

@@ -53,10 +53,10 @@ Module* ModuleStore::open(Pid pid, const os::Mapping& mapping, const std::shared
     if (const auto known = state.by_file.find(key); known != state.by_file.end()) {
         // An open file keeps its inode number; that of one rebuilt from memory can pass to another.
         const ElfFile& file = known->second->file();
-        const bool is_same = file.status().st_ino != 0 ? !file.overwritten()
-                                                       : known->second->path() == mapping.path &&
-                                                             (file.build_id().empty() ||
-                                                              has_loaded_build_id(file, mapping, memory));
+        const bool is_same =
+            file.descriptor() ? !file.overwritten()
+                              : known->second->path() == mapping.path &&
+                                    (file.build_id().empty() || has_loaded_build_id(file, mapping, memory));
         if (is_same) return known->second;
         state.by_file.erase(known);
     }

@@ -63,7 +63,11 @@ const std::vector<Frame>& StackBuilder::frames_in(Module& module, Address addres
 }
 
 const CallPath& StackBuilder::path_between(AddressSpace& space, Address return_address, Address pc) {
-    return remembered(paths_, {space.layout(), return_address, pc},
+    static const CallPath none;
+    if (space.is_volatile(pc)) return none;
+    // The path is the same for all of a function.
+    const Address function = space.function_at(pc).value_or(Range{pc}).begin;
+    return remembered(paths_, {space.layout(), return_address, function},
                       [&] { return call_path(space, names_, return_address, pc); });
 }
 

@@ -107,13 +107,17 @@ SymbolTable::SymbolTable(std::initializer_list<const ElfFile*> files) {
     std::vector<std::pair<Address, const Symbol*>> order;
     order.reserve(found.size());
     for (const Symbol& symbol : found) order.emplace_back(symbol.address, &symbol);
+    std::stable_sort(order.begin(), order.end(),
+                     [](const auto& a, const auto& b) { return a.first < b.first; });
     // Of the copies of one symbol, the one that says most comes first.
-    const auto key = [](const Symbol& symbol) {
-        return std::tuple(symbol.name, !symbol.exported, symbol.old_version);
+    const auto key = [](const auto& entry) {
+        return std::tuple(entry.second->name, !entry.second->exported, entry.second->old_version);
     };
-    std::sort(order.begin(), order.end(), [&](const auto& a, const auto& b) {
-        return a.first != b.first ? a.first < b.first : key(*a.second) < key(*b.second);
-    });
+    for (auto first = order.begin(), last = first; first != order.end(); first = last) {
+        last =
+            std::find_if(first, order.end(), [&](const auto& entry) { return entry.first != first->first; });
+        std::sort(first, last, [&](const auto& a, const auto& b) { return key(a) < key(b); });
+    }
     symbols_.reserve(order.size());
     for (const auto& [address, symbol] : order)
         if (symbols_.empty() || symbols_.back().address != address || symbols_.back().name != symbol->name)

@@ -22,12 +22,6 @@ std::string descriptor_link(const os::Descriptor& file) {
     return fmt::format("/proc/self/fd/{}", file.get());
 }
 
-std::string descriptor_target(const os::Descriptor& file) {
-    std::array<char, PATH_MAX> path{};
-    const auto size = readlink(descriptor_link(file).c_str(), path.data(), path.size());
-    return {path.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0))};
-}
-
 /// From an O_PATH descriptor to a readable one.
 os::Descriptor reopen_if_regular(const os::Descriptor& located) {
     struct stat status {};
@@ -57,6 +51,12 @@ bool is_our_root(const std::string& path) {
 }
 
 }  // namespace
+
+std::string real_path(const os::Descriptor& file) {
+    std::array<char, PATH_MAX> path{};
+    const auto size = readlink(descriptor_link(file).c_str(), path.data(), path.size());
+    return {path.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0))};
+}
 
 os::Descriptor open_regular(const std::string& path) {
     return reopen_if_regular(os::Descriptor::open(path, O_PATH));
@@ -120,8 +120,8 @@ os::Descriptor TargetFiles::open_as_user(const std::string& path) const {
     if (!root_ && user_ == geteuid()) return reopen_if_regular(located);
 
     // Go down to where the links led once more, through no link, checking each step.
-    auto real = descriptor_target(located);
-    if (const auto root = root_ ? descriptor_target(*root_) : "/"; root != "/") {
+    auto real = real_path(located);
+    if (const auto root = root_ ? real_path(*root_) : "/"; root != "/") {
         if (!real.starts_with(root + "/")) return {};
         real.erase(0, root.size());
     }

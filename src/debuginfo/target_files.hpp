@@ -17,6 +17,9 @@ namespace trapline::debuginfo {
 /// Opens `path` for reading only if it is a regular file: opening a pipe blocks, and a device may act on it.
 os::Descriptor open_regular(const std::string& path);
 
+/// Where an open file is, with every link followed.
+std::string real_path(const os::Descriptor& file);
+
 /// A process's root folder and user. It remembers them after the process has ended.
 class TargetFiles {
 public:

@@ -76,6 +76,15 @@ TEST_F(DebugFiles, OfLibcAreFoundByBuildId) {
     EXPECT_GT(frame.line, 0);
 }
 
+TEST_F(DebugFiles, SymbolsPackedIntoTheProgramServeWhenThereIsNone) {
+    if (!is_installed("xz")) GTEST_SKIP() << "xz is not installed";
+    must_run({"objcopy", "--only-keep-debug", "--remove-section=.debug_*", shapes(), debug_file});
+    must_run({"xz", debug_file});
+    must_run({"objcopy", "--strip-all", "--add-section", ".gnu_debugdata=" + debug_file + ".xz", shapes(),
+              program});
+    EXPECT_EQ(innermost(), "leaf:0");
+}
+
 TEST_F(DebugFiles, APipeInThePlaceOfOneIsNotOpened) {
     split_off(shapes());
     std::filesystem::remove(debug_file);

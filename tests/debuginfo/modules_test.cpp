@@ -214,6 +214,34 @@ TEST(Modules, AreFoundInAnotherMountNamespaceOnAnOverlayAfterTheProcessHasGone) 
     EXPECT_THAT(reader.store.take_warnings(), IsEmpty());
 }
 
+TEST(Modules, CodeThatIsMovedToOtherPagesAtItsAddressKeepsItsNames) {
+    Stopped program({shapes({"-static"}), "moved_code"});
+    StackReader reader(program.pid());
+    reader.space.refresh();
+    const auto mappings = code_mappings(program.run().pid());
+    const auto moved = std::find_if(mappings.begin(), mappings.end(),
+                                    [](const os::Mapping& mapping) { return mapping.path.empty(); });
+    ASSERT_NE(moved, mappings.end());
+    reader.space.add(*moved);
+    EXPECT_THAT(functions_of(reader.read(program.snapshot())),
+                ElementsAre(_, _, "leaf", "moved_code", "main"));
+}
+
+TEST(PerfMap, IsFoundByTheTargetsOwnRootAndId) {
+    const Words apart{"unshare", "--pid", "--fork", "--mount", "sh", "-c"};
+    const auto with = [&](const std::string& script) {
+        Words command = apart;
+        command.push_back("mount -t tmpfs none /tmp && " + script);
+        return command;
+    };
+    if (run(with("true")).status != 0) GTEST_SKIP() << "this user cannot make namespaces";
+    // /proc is still ours, so it tells the id that we know the shell by.
+    Process shell(with(
+        "echo 1000 10 jitted >/tmp/perf-$$.map && read id rest </proc/self/stat && echo $id && read end"));
+    StackReader reader(std::stoi(shell.answer()));
+    EXPECT_EQ(reader.space.function_at(0x1008), (Range{0x1000, 0x1010}));
+}
+
 TEST(SourceText, IsShownUnlessTheFileIsNewerThanTheProgram) {
     const Scratch scratch;
     std::filesystem::copy(shapes(), scratch / "program");

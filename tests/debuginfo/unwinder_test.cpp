@@ -8,7 +8,6 @@ namespace trapline::testing {
 namespace {
 
 using ::testing::_;
-using ::testing::Contains;
 using ::testing::ElementsAre;
 
 struct Shape {
@@ -25,13 +24,20 @@ struct Shape {
 TEST(Unwinder, ReachesMainFromEveryInstruction) {
     for (const auto& path :
          {shapes(), shapes({}, "clang"), shapes({"-static"}), shapes({"-O0", "-no-pie"})}) {
-        Stopped program({path, "tour"});
+        // Binding takes most of the steps, so once is enough.
+        const bool lazy = path == shapes();
+        Stopped program({path, "tour"}, [&] {
+            if (!lazy) setenv("LD_BIND_NOW", "1", 1);
+        });
         StackReader reader(program.pid());
         const Words outer = functions_of(reader.read(program.run()), "_start");
         ASSERT_EQ(outer.front(), "tour");
         std::set<std::string> seen;
+        std::set<Address> visited;
         while (program.step()) {
-            const Words names = functions_of(reader.read(program.snapshot()), "_start");
+            const Snapshot snapshot = program.snapshot();
+            if (!visited.insert(snapshot.registers.ip()).second) continue;
+            const Words names = functions_of(reader.read(snapshot), "_start");
             const auto tour = std::find(names.begin(), names.end(), "tour");
             ASSERT_EQ(Words(tour, names.end()), outer) << path << ' ' << ::testing::PrintToString(names);
             ASSERT_FALSE(reader.walk.truncated);

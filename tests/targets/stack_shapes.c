@@ -216,6 +216,15 @@ SHAPE(made_at_run_time) {
     sink++;
 }
 
+// As servers do to get huge pages. Static builds have enough code for the page to be in the middle of it.
+SHAPE(moved_code) {
+    void* page = (void*)((uintptr_t)qsort & -4096UL);
+    void* copy = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mremap(memcpy(copy, page, 4096), 4096, 4096, MREMAP_MAYMOVE | MREMAP_FIXED, page);
+    leaf();
+    sink++;
+}
+
 SHAPE(plugins) {
     for (char** path = words; *path != NULL; path++) {
         void* plugin = dlopen(*path, RTLD_NOW);
@@ -236,7 +245,7 @@ int main(int count, char** arguments) {
                  MODE(smashed),     MODE(wild_call),   MODE(hops),         MODE(forked_hops),
                  MODE(cold_piece),  MODE(aliased),     MODE(wrapped_copy), MODE(indirect_hop),
                  MODE(direct_copy), MODE(direct_move), MODE(direct_fill),  MODE(made_at_run_time),
-                 MODE(bad_free),    MODE(plugins)};
+                 MODE(bad_free),    MODE(plugins),     MODE(moved_code)};
     words = arguments + 2;
     for (size_t i = 0; count > 1 && i < sizeof modes / sizeof *modes; i++)
         if (strcmp(arguments[1], modes[i].name) == 0) modes[i].run();  // @main
