@@ -66,8 +66,8 @@ void Tracee::listen() const noexcept {
     ptrace(PTRACE_LISTEN, tid_.value, nullptr, nullptr);
 }
 
-void Tracee::detach(int signal) const noexcept {
-    ptrace(PTRACE_DETACH, tid_.value, nullptr, long{signal});
+bool Tracee::detach(int signal) const noexcept {
+    return ptrace(PTRACE_DETACH, tid_.value, nullptr, long{signal}) == 0;
 }
 
 siginfo_t Tracee::signal_info() const noexcept {

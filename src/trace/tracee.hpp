@@ -46,7 +46,8 @@ public:
     void step(int signal = 0) const noexcept;
     /// Leaves it in its group stop, to report again when it is continued.
     void listen() const noexcept;
-    void detach(int signal = 0) const noexcept;
+    /// Returns false if SIGKILL has ended its stop: it is still traced, and will stop again to exit.
+    bool detach(int signal = 0) const noexcept;
 
     std::optional<arch::ThreadState> state() const noexcept { return arch::ThreadState::load(tid_); }
     siginfo_t signal_info() const noexcept;

@@ -82,8 +82,10 @@ void Tracer::release(Thread& thread) {
     // Detaching leaves the thread as if a signal were pending, which would cut its call short.
     if (thread.place == Thread::Place::call_entry) rewind_call(thread);
     if (thread.state == Thread::State::gone) return;
-    thread.tracee.detach(thread.signal);
-    remove(thread);
+    if (thread.tracee.detach(thread.signal))
+        remove(thread);
+    else
+        thread.state = Thread::State::running;
 }
 
 std::vector<Pid> Tracer::processes() const {
