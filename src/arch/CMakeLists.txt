@@ -1,6 +1,7 @@
 trapline_part(arch
     x86/blame.cpp
     x86/decoder.cpp
+    x86/in_handler.cpp
     x86/instruction.cpp
     x86/listing.cpp
     x86/operands.cpp

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -53,6 +54,8 @@ bool wait_for_release(int channel, int parent_pidfd) noexcept {
 
 [[noreturn]] void become_command(char* const* arguments, const std::function<void()>& in_child,
                                  const sigset_t& mask, int channel, int parent_pidfd) noexcept {
+    // Fork has given it watchpoints of its own, whose SIGTRAP would kill it without the handler.
+    prctl(PR_TASK_PERF_EVENTS_DISABLE);
     reset_caught_signals();
     os::restore_descriptor_limit();
     pthread_sigmask(SIG_SETMASK, &mask, nullptr);

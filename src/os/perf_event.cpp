@@ -1,5 +1,6 @@
 #include "os/perf_event.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <linux/hw_breakpoint.h>
 #include <sys/ioctl.h>
@@ -113,6 +114,41 @@ int PerfEvent::move(Range range, Access access, bool enabled) noexcept {
     }
     errno = saved;
     return result;
+}
+
+void PerfEvent::try_set_enabled(bool enabled) noexcept {
+    ioctl(fd(), enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+}
+
+std::uint64_t PerfEvent::try_count() const noexcept {
+    std::array<std::uint64_t, 5> words{};
+    return read(fd(), words.data(), sizeof words) > 0 ? words[0] : 0;
+}
+
+void PerfEvent::restart(std::uint64_t period) noexcept {
+    // A software event that is running would overflow once at the very next event.
+    try_set_enabled(false);
+    if (ioctl(fd(), PERF_EVENT_IOC_PERIOD, &period) == 0) attributes_.sample_period = period;
+    try_set_enabled(true);
+}
+
+void PerfEvent::signal_at_overflow(Tid thread, int signal) {
+    const f_owner_ex owner{F_OWNER_TID, thread.value};
+    if (fcntl(fd(), F_SETOWN_EX, &owner) != 0 || fcntl(fd(), F_SETSIG, signal) != 0 ||
+        fcntl(fd(), F_SETFL, O_ASYNC) != 0)
+        throw Error::from_errno(errno, "cannot make a perf event send a signal");
+}
+
+std::vector<std::uint64_t> PerfEvent::read_group(std::size_t members) const {
+    std::vector<std::uint64_t> words(3 + members);
+    // ECHILD lasts while the copy in a thread that is exiting has lost some of its members.
+    for (int attempt = 0; attempt < 1000; ++attempt) {
+        const ssize_t size = read(fd(), words.data(), words.size() * sizeof(std::uint64_t));
+        if (size >= 0) return words;  // A pinned group that never ran gives nothing, so all stays 0.
+        if (errno != ECHILD) break;
+        usleep(100);
+    }
+    throw Error::from_errno(errno, "cannot read a group of counters");
 }
 
 void PerfEvent::redirect_to(const PerfEvent& owner) {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "os/descriptor.hpp"
 #include "trapline/types.hpp"
@@ -38,6 +39,20 @@ public:
     /// Moves a breakpoint event in place, with its inherited copies, and leaves it enabled or not.
     /// Returns 0 or the errno. Safe in a signal handler.
     [[nodiscard]] int move(Range range, Access access, bool enabled) noexcept;
+
+    /// As `enable`, `disable` and `count`, for signal handlers. The count is 0 if it cannot be read.
+    void try_set_enabled(bool enabled) noexcept;
+    std::uint64_t try_count() const noexcept;
+
+    /// Enables a sampling event so that it overflows after `period` more events, and then every `period`.
+    /// Does not reach inherited copies. Safe in a signal handler.
+    void restart(std::uint64_t period) noexcept;
+
+    /// Sends `signal` to `thread` at each overflow, with this event's descriptor in `si_fd`.
+    void signal_at_overflow(Tid thread, int signal);
+
+    /// For the leader of a group of `members`: the words of PERF_FORMAT_GROUP with both times.
+    std::vector<std::uint64_t> read_group(std::size_t members) const;
 
     /// Sends this event's records to the ring of `owner`.
     void redirect_to(const PerfEvent& owner);
