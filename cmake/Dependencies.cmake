@@ -17,3 +17,6 @@ list(APPEND TRAPLINE_LINK_LIBRARIES ${TRAPLINE_REPORT_PC_LIBRARIES} simdjson)
 pkg_check_modules(TRAPLINE_DEBUGINFO_PC REQUIRED libdeflate liblzma libzstd zlib)
 find_library(IBERTY_LIBRARY iberty REQUIRED)
 list(APPEND TRAPLINE_LINK_LIBRARIES ${TRAPLINE_DEBUGINFO_PC_LIBRARIES} iberty ${CMAKE_DL_LIBS})
+
+# The processor's own event names. The library itself is loaded only when a name needs it.
+find_path(PFM_INCLUDE_DIR perfmon/pfmlib_perf_event.h REQUIRED)

@@ -1,0 +1,86 @@
+#include "tools/ending.hpp"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "os/proc.hpp"
+#include "trapline/error.hpp"
+
+namespace trapline::tools {
+
+void check_target(const Target& target) {
+    const int kinds =
+        !target.command.empty() + !target.processes.empty() + !target.threads.empty() + target.whole_machine;
+    if (kinds != 1)
+        throw Error(Error::Kind::usage,
+                    "a target is exactly one of a command, processes, threads and the whole machine");
+    for (const Pid pid : target.processes) {
+        if (!os::live_thread_of(pid))
+            throw Error(Error::Kind::not_found, fmt::format("there is no process {}", pid.value), {}, ESRCH);
+        if (const Pid owner = os::process_of(Tid(pid.value)).value_or(pid); owner != pid)
+            throw Error(
+                Error::Kind::usage, fmt::format("{} is a thread of process {}", pid.value, owner.value),
+                fmt::format("give -p {} for the process, or -t {} for the thread", owner.value, pid.value));
+    }
+    for (const Tid tid : target.threads)
+        if (!os::is_alive(tid))
+            throw Error(Error::Kind::not_found, fmt::format("there is no thread {}", tid.value), {}, ESRCH);
+    if (target.cpus.empty()) return;
+    const auto online = os::online_cpus();
+    for (const int cpu : target.cpus)
+        if (!std::binary_search(online.begin(), online.end(), cpu))
+            throw Error(Error::Kind::usage, fmt::format("CPU {} is not online", cpu),
+                        "`lscpu` lists those that are");
+}
+
+bool Ending::Awaited::has_ended() const {
+    if (!pidfd) return is_process ? !os::live_thread_of(id) : !os::is_alive(Tid(id));
+    pollfd source{pidfd.get(), POLLIN, 0};
+    return poll(&source, 1, 0) > 0;
+}
+
+Ending::Ending() : wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+    if (!wake_) throw Error::from_errno(errno, "cannot make an eventfd");
+}
+
+void Ending::add(Pid process) {
+    awaited_.push_back(
+        {process.value, true, os::Descriptor(static_cast<int>(syscall(SYS_pidfd_open, process.value, 0)))});
+}
+
+void Ending::add(Tid thread) {
+    awaited_.push_back({.id = thread.value});
+}
+
+bool Ending::wait(std::optional<std::chrono::nanoseconds> timeout) {
+    using namespace std::chrono;
+    const auto began = steady_clock::now();
+    while (true) {
+        for (; !awaited_.empty() && awaited_.back().has_ended(); awaited_.pop_back())
+            has_come_ = awaited_.size() == 1;
+        if (has_come_ || stopped_) return true;
+        nanoseconds nap = timeout ? *timeout - (steady_clock::now() - began) : hours(1);
+        if (nap.count() <= 0) return false;
+        const int pidfd = awaited_.empty() ? -1 : awaited_.back().pidfd.get();
+        if (!awaited_.empty() && pidfd < 0) nap = std::min<nanoseconds>(nap, milliseconds(20));
+        std::array<pollfd, 2> sources{{{wake_.get(), POLLIN, 0}, {pidfd, POLLIN, 0}}};
+        const timespec limit{duration_cast<seconds>(nap).count(), (nap % seconds(1)).count()};
+        ppoll(sources.data(), sources.size(), &limit, nullptr);
+    }
+}
+
+void Ending::stop() noexcept {
+    const int saved = errno;
+    stopped_ = true;
+    eventfd_write(wake_.get(), 1);
+    errno = saved;
+}
+
+}  // namespace trapline::tools

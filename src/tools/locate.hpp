@@ -1,0 +1,15 @@
+// Finding the memory that a `mem:SPEC` event names.
+#pragma once
+
+#include "trapline/event.hpp"
+
+namespace trapline::tools {
+
+/// Does `event` name memory that must be looked up in a process?
+bool needs_locating(const Event& event) noexcept;
+
+/// `event` with its SPEC replaced by the place that it has in `process` now; it ends at exec. Any other event
+/// is returned as it is. Throws `Error`.
+Event located(const Event& event, Pid process);
+
+}  // namespace trapline::tools
