@@ -1,0 +1,110 @@
+// Watching this process's own memory.
+#pragma once
+
+#include <ucontext.h>
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+#include "trapline/types.hpp"
+
+namespace trapline {
+
+/// One access to watched memory.
+struct Trap {
+    /// The start of the watched bytes in the debug register that fired: within 8 bytes of the access.
+    Address address = 0;
+    /// Where the thread goes on: after a data access on x86, at the instruction for `Access::execute`.
+    Address ip = 0;
+    const ucontext_t* registers = nullptr;
+    /// The thread had SIGTRAP blocked, and has run on since; one trap may then stand for several.
+    bool delayed = false;
+};
+
+/// Debug registers on memory of the calling process, enabled from the start. It sees user code only.
+///
+/// It needs Linux 5.13. Callbacks and signals come from a SIGTRAP handler that stays installed; every other
+/// SIGTRAP goes to the handler that the program had before. The child of a `fork` gets its own watchpoint,
+/// counting from 0. It ends at `exec`.
+class Watchpoint {
+public:
+    /// Runs in a signal handler, on the thread that made the access. It must return, and must not destroy
+    /// the watchpoint. Its own accesses are counted, but do not call back.
+    using Callback = std::function<void(const Trap&)>;
+
+    /// What happens at each access: by default it is only counted.
+    class Action {
+    public:
+        Action() noexcept = default;
+        /// Sends this signal to the thread that made the access.
+        Action(int signal) noexcept : signal_(signal), sends_signal_(true) {}
+        template <std::invocable<const Trap&> Function>
+        Action(Function callback) : callback_(std::move(callback)) {}
+
+    private:
+        friend Watchpoint;
+        Callback callback_;
+        int signal_ = 0;
+        bool sends_signal_ = false;
+    };
+
+    enum class Threads {
+        /// Those that exist and those that start later. Once there has been more than one, an instruction
+        /// that
+        /// touches several watchpoints is counted by each, but may set off the action of just one.
+        all,
+        current,
+    };
+
+    /// Throws `Error`. x86 has no `Access::read`: use `Access::read_write`.
+    Watchpoint(const volatile void* address, std::size_t length, Access access, Action action = {},
+               Threads threads = Threads::all);
+
+    template <typename T>
+    Watchpoint(const T* object, Access access, Action action = {}, Threads threads = Threads::all)
+        : Watchpoint(object, sizeof(T), access, std::move(action), threads) {}
+
+    /// On a function's first instruction, with `Access::execute`.
+    template <typename Function>
+    requires std::is_function_v<Function> Watchpoint(Function* function, Access access, Action action = {},
+                                                     Threads threads = Threads::all)
+        : Watchpoint(reinterpret_cast<const void*>(function), 1, access, std::move(action), threads) {}
+
+    Watchpoint(Watchpoint&&) noexcept;
+    Watchpoint& operator=(Watchpoint&&) noexcept;
+    /// Waits for callbacks that other threads are running; none starts afterwards.
+    ~Watchpoint();
+
+    // Any thread, and any callback, may call all that follows.
+
+    void enable() noexcept;
+    void disable() noexcept;
+
+    /// The accesses so far. An instruction counts once for each debug register whose bytes it touches.
+    std::uint64_t count() const noexcept;
+
+    /// Moves the watch in place, keeping its count. If the memory needs more debug registers than the
+    /// watchpoint was made with, or the kernel refuses it, the watch stays and the result is false.
+    [[nodiscard]] bool try_retarget(const volatile void* address, std::size_t length, Access access) noexcept;
+
+    /// The same, but throws `Error`, which is fatal in a callback.
+    void retarget(const volatile void* address, std::size_t length, Access access);
+
+    template <typename T>
+    void retarget(const T* object) {
+        retarget(object, sizeof(T), access());
+    }
+
+    Access access() const noexcept;
+
+private:
+    class State;
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace trapline
