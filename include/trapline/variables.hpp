@@ -1,0 +1,42 @@
+// Reading another process's variables by name.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trapline/value.hpp"
+
+namespace trapline {
+
+struct Variable {
+    std::string path;  ///< Its full name, such as `table[3].value`.
+    std::string type;  ///< As the source spells it; empty if unknown.
+    Address address = 0;
+    std::uint64_t size = 0;
+    Value value;                    ///< Unknown if it has `members`.
+    std::vector<Variable> members;  ///< Of a struct, or the elements of an array.
+    bool truncated = false;         ///< It has more members than these.
+};
+
+class VariableReader {
+public:
+    /// Throws `Error` if there is no such process, or it may not be read. `pid` may be a thread's id: then
+    /// thread-locals and locals are looked for in that thread first.
+    explicit VariableReader(Pid pid);
+    VariableReader(VariableReader&&) noexcept;
+    VariableReader& operator=(VariableReader&&) noexcept;
+    ~VariableReader();
+
+    /// `what` is `WHAT[/LEN]`, as in a SPEC. Reads up to 16 MiB, and gives up to 100,000 members in all. The
+    /// process runs on, except that a local or a thread-local needs a backtrace. Throws `Error`.
+    Variable read(std::string_view what);
+
+private:
+    struct State;
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace trapline

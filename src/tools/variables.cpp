@@ -1,0 +1,103 @@
+#include "trapline/variables.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "expr/evaluate.hpp"
+#include "tools/inspection.hpp"
+#include "trapline/error.hpp"
+
+namespace trapline {
+namespace {
+
+constexpr std::uint64_t largest_variable = 16 << 20;
+constexpr std::size_t most_members = 100'000;
+constexpr int deepest_member = 64;
+
+/// Turns the bytes of one read into a tree.
+struct VariableBuilder {
+    Address start;
+    std::span<const std::byte> bytes;
+    std::size_t members_left = most_members;
+
+    Variable build(const expr::Place& place, int depth) {
+        Variable variable{place.path, expr::type_name(place), place.range.begin, place.range.size()};
+        const Range all{start, start + bytes.size()};
+        // A length may cut a struct or an array short.
+        auto members = expr::children_of(place, members_left + 1);
+        std::erase_if(members, [&](const expr::Place& each) { return !all.contains(each.range); });
+        if (members.empty() || depth == deepest_member) {
+            variable.value =
+                expr::value_of(place, bytes.subspan(place.range.begin - start, place.range.size()));
+            return variable;
+        }
+        for (const expr::Place& member : members) {
+            variable.truncated = members_left == 0;
+            if (variable.truncated) break;
+            --members_left;
+            variable.members.push_back(build(member, depth + 1));
+        }
+        return variable;
+    }
+};
+
+Variable read_place(const expr::Place& place, Memory& memory) {
+    if (place.range.size() > largest_variable)
+        throw Error(Error::Kind::usage,
+                    fmt::format("{} is {} bytes, and the most that can be read is {}", place.path,
+                                place.range.size(), largest_variable),
+                    "give a slice such as [0..100], or a length such as /4096");
+    std::vector<std::byte> bytes(place.range.size());
+    memory.read_all(place.range.begin, bytes);
+    return VariableBuilder{place.range.begin, bytes}.build(place, 0);
+}
+
+}  // namespace
+
+struct VariableReader::State {
+    explicit State(Pid pid) : first_thread(pid.value), process(pid) {}
+
+    Tid first_thread;
+    tools::Inspection process;
+
+    std::optional<Variable> read_in_a_thread(const expr::Bound& bound) {
+        auto threads = os::threads_of(process.pid());
+        std::ranges::stable_partition(threads, [&](Tid each) { return each == first_thread; });
+        for (const Tid thread : threads) {
+            auto copy = process.copy(thread);
+            if (!copy) continue;
+            const auto place = bound.locate({*copy, &copy->walk, copy->registers.thread_pointer}).place;
+            if (place) return read_place(*place, *copy);
+        }
+        return {};
+    }
+};
+
+VariableReader::VariableReader(Pid pid) : state_(std::make_unique<State>(pid)) {}
+VariableReader::VariableReader(VariableReader&&) noexcept = default;
+VariableReader& VariableReader::operator=(VariableReader&&) noexcept = default;
+VariableReader::~VariableReader() = default;
+
+Variable VariableReader::read(std::string_view what) {
+    const auto spec = expr::parse_spec(what);
+    auto& process = state_->process;
+    process.refresh();
+    // Of a process that has gone, say that rather than that the name is unknown.
+    process.memory().try_read<char>(0);
+    const expr::Bound bound(spec, process.space());
+    const expr::Needs& needs = bound.needs();
+    const bool is_local = needs.frames || !needs.lives_in.empty();
+    if (is_local || needs.thread_pointer) {
+        if (auto variable = state_->read_in_a_thread(bound)) return std::move(*variable);
+    } else if (const auto place = bound.locate({.memory = process.memory()}).place) {
+        return read_place(*place, process.memory());
+    }
+    throw Error(
+        Error::Kind::not_found,
+        fmt::format("'{}' is nowhere now: {}", what,
+                    is_local ? "no thread is in that function, or has it in memory"
+                             : "a pointer on the way is null or unreadable, or an index is past the end"));
+}
+
+}  // namespace trapline
