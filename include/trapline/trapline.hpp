@@ -1,0 +1,20 @@
+// All of the library. docs/library.md is the guide.
+#pragma once
+
+#include "trapline/alarm.hpp"
+#include "trapline/backtrace.hpp"
+#include "trapline/counters.hpp"
+#include "trapline/doctor.hpp"
+#include "trapline/error.hpp"
+#include "trapline/event.hpp"
+#include "trapline/launch.hpp"
+#include "trapline/memory.hpp"
+#include "trapline/records.hpp"
+#include "trapline/remote_alarm.hpp"
+#include "trapline/report.hpp"
+#include "trapline/stack.hpp"
+#include "trapline/types.hpp"
+#include "trapline/value.hpp"
+#include "trapline/variables.hpp"
+#include "trapline/watcher.hpp"
+#include "trapline/watchpoint.hpp"

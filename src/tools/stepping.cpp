@@ -1,0 +1,43 @@
+#include "tools/stepping.hpp"
+
+#include "debuginfo/address_space.hpp"
+
+namespace trapline::tools {
+namespace {
+
+/// Would the next step enter the kernel, for a new call or to restart one that the stop has interrupted?
+bool stands_at_call(const trace::Tracee& thread, const arch::ThreadState& state) {
+    constexpr std::int64_t first_restart_code = 512;  // ERESTARTSYS, up to ERESTART_RESTARTBLOCK.
+    constexpr std::int64_t last_restart_code = 516;
+    if (state.call_number() >= 0 && state.call_result() <= -first_restart_code &&
+        state.call_result() >= -last_restart_code)
+        return true;
+    auto code = arch::system_call_instruction;
+    return thread.peek(state.registers().ip(), code) && code == arch::system_call_instruction;
+}
+
+}  // namespace
+
+std::uint64_t step_instructions(trace::Tracer& tracer, Pid pid, Tid tid, std::uint64_t wanted) {
+    tracer.hold(pid);
+    debuginfo::ModuleStore store;
+    debuginfo::AddressSpace space(store, pid);
+    space.refresh();
+    arch::Decoder decoder(space);
+
+    const trace::Tracee thread(tid);
+    std::uint64_t done = 0;
+    for (auto before = thread.state(); done < wanted && before && !stands_at_call(thread, *before);) {
+        const auto after = tracer.step(tid) ? thread.state() : std::nullopt;
+        if (!after) break;
+        // A repeated string instruction stops after each element, but the counter sees it once.
+        arch::Preview preview;
+        const bool unfinished = after->registers().ip() == before->registers().ip() &&
+                                decoder.preview(before->registers(), {}, preview) && preview.repeats;
+        if (!unfinished) ++done;
+        before = after;
+    }
+    return done;
+}
+
+}  // namespace trapline::tools
