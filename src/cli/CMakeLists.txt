@@ -1,14 +1,21 @@
 add_executable(trapline_cli
+    after.cpp
     breakpoint.cpp
     breakpoint_sinks.cpp
     command_line.cpp
+    doctor.cpp
     fanout.cpp
     front.cpp
+    interrupts.cpp
     main.cpp
     options.cpp
     outputs.cpp
     progress.cpp
+    read.cpp
     report.cpp
+    stack.cpp
+    stat.cpp
+    stat_table.cpp
     watch.cpp
     worker.cpp
 )

@@ -15,6 +15,11 @@ constexpr int status_not_found = 127;
 
 int watch_command(CommandLine& line);
 int report_command(CommandLine& line);
+int stat_command(CommandLine& line);
+int after_command(CommandLine& line);
+int read_command(CommandLine& line);
+int stack_command(CommandLine& line);
+int doctor_command(CommandLine& line);
 int breakpoint_command(CommandLine& line);
 
 }  // namespace trapline::cli

@@ -20,6 +20,11 @@ struct Command {
 const std::initializer_list<Command> all_commands = {
     {"watch", watch_command, "Report every access to the named memory."},
     {"report", report_command, "Show, filter, merge or convert recordings."},
+    {"stat", stat_command, "Count events, or accesses to memory."},
+    {"after", after_command, "Signal the thread that completes so many events."},
+    {"read", read_command, "Print variables or memory of a running process."},
+    {"stack", stack_command, "Print the call stack of every thread."},
+    {"doctor", doctor_command, "Try what this machine and user can do."},
     {"breakpoint", breakpoint_command, "Hardware breakpoints, with perf-prof's command line and output."},
 };
 

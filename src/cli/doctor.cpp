@@ -1,0 +1,80 @@
+#include "trapline/doctor.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "cli/interrupts.hpp"
+#include "cli/printer.hpp"
+#include "report/wording.hpp"
+
+namespace trapline::cli {
+namespace {
+
+/// The one that `--engine auto` takes; null if none works.
+const Check* first_working_engine(const Diagnosis& diagnosis) {
+    const auto found = std::ranges::find_if(
+        diagnosis.checks, [](const Check& check) { return check.area == "engine" && check.works; });
+    return found == diagnosis.checks.end() ? nullptr : &*found;
+}
+
+std::string diagnosis_text(const Diagnosis& diagnosis, bool colour) {
+    const report::Painter paint{colour};
+    std::string text;
+    for (const auto& [name, value] : diagnosis.settings)
+        text += fmt::format("{:<22}{}\n", name, printable(value));
+    std::string_view area;
+    for (const Check& check : diagnosis.checks) {
+        if (check.area != area) text += '\n' + paint(report::Ink::bold, check.area) + '\n';
+        area = check.area;
+        text +=
+            fmt::format("  {:<20}{}", check.name,
+                        check.works ? paint(report::Ink::value, "yes") : paint(report::Ink::warning, "no"));
+        if (!check.detail.empty()) text += (check.works ? "  " : "   ") + printable(check.detail);
+        text += '\n';
+        if (!check.remedy.empty())
+            text += fmt::format("{:27}{}\n", "", paint(report::Ink::faint, printable(check.remedy)));
+    }
+    const Check* engine = first_working_engine(diagnosis);
+    return text + (engine != nullptr
+                       ? fmt::format("\n`trapline watch` will use the {} engine.\n", engine->name)
+                       : "\n`trapline watch` cannot work here until one engine does.\n");
+}
+
+std::string diagnosis_json(const Diagnosis& diagnosis) {
+    const auto or_null = [](const std::string& text) { return text.empty() ? "null" : to_json(text); };
+    std::string lines;
+    for (const auto& [name, value] : diagnosis.settings)
+        lines += fmt::format(R"({{"type":"setting","name":{},"value":{}}})"
+                             "\n",
+                             to_json(name), to_json(value));
+    for (const Check& check : diagnosis.checks)
+        lines += fmt::format(R"({{"type":"check","area":{},"name":{},"works":{},"detail":{},"remedy":{}}})"
+                             "\n",
+                             to_json(check.area), to_json(check.name), check.works, or_null(check.detail),
+                             or_null(check.remedy));
+    return lines;
+}
+
+}  // namespace
+
+int doctor_command(CommandLine& line) {
+    OutputOptions output;
+    line.usage("[OPTIONS]");
+    add_output_options(line, output);
+    line.epilogue("Exit status: 0 if at least one engine works, else 125.\n");
+    line.parse();
+    if (!line.operands().empty() || line.command()) throw line.misuse("doctor takes no target");
+
+    prepare_signals();
+    Printer printer(output, false);
+    const Diagnosis diagnosis = diagnose();
+    printer.print([&](bool colour) { return diagnosis_text(diagnosis, colour); },
+                  [&] { return diagnosis_json(diagnosis); });
+    printer.close();
+    return first_working_engine(diagnosis) != nullptr ? 0 : status_failed;
+}
+
+}  // namespace trapline::cli

@@ -1,0 +1,59 @@
+#include <fmt/core.h>
+
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "cli/options.hpp"
+#include "cli/printer.hpp"
+#include "trapline/backtrace.hpp"
+
+namespace trapline::cli {
+namespace {
+
+std::string backtrace_text(const Backtrace& thread, bool colour) {
+    const auto ending = !thread.problem.empty() ? "      no stack: " + printable(thread.problem) + "\n"
+                        : thread.truncated      ? "      ... (the callers cannot be found)\n"
+                                                : "";
+    return fmt::format("thread {} ({})\n{}{}\n", thread.tid.value, printable(thread.comm),
+                       to_text(thread.stack, colour), ending);
+}
+
+std::string backtrace_json(const Backtrace& thread) {
+    return fmt::format(R"({{"type":"thread","tid":{},"comm":{},"stack":{}{}{}}})"
+                       "\n",
+                       thread.tid.value, to_json(thread.comm), to_json(thread.stack),
+                       thread.truncated ? R"(,"stack_truncated":true)" : "",
+                       thread.problem.empty() ? "" : R"(,"problem":)" + to_json(thread.problem));
+}
+
+}  // namespace
+
+int stack_command(CommandLine& line) {
+    std::string pids;
+    std::string tids;
+    OutputOptions output;
+    line.usage("-p PID");
+    line.heading("Of what");
+    line.option("-p,--pid", "PID[,PID]", "Every thread of these processes.", pids);
+    line.option("-t,--tid", "TID[,TID]", "These threads.", tids);
+    add_output_options(line, output);
+    line.epilogue("Each thread is stopped only while its stack is copied.\n");
+    line.parse();
+    if (!line.operands().empty() || line.command() || split(pids + tids, ',').empty())
+        throw line.misuse("stack needs a running process or thread, and nothing else",
+                          "give -p PID or -t TID");
+
+    Printer printer(output, false);
+    std::vector<Backtrace> threads;
+    for (const auto id : split(pids, ',')) {
+        const auto all = Backtracer(parse_id(id)).all();
+        threads.insert(threads.end(), all.begin(), all.end());
+    }
+    for (const auto id : split(tids, ',')) threads.push_back(Backtracer(parse_id(id)).of(Tid(parse_id(id))));
+    for (const Backtrace& thread : threads)
+        printer.print([&](bool colour) { return backtrace_text(thread, colour); },
+                      [&] { return backtrace_json(thread); });
+    printer.close();
+    return 0;
+}
+
+}  // namespace trapline::cli
