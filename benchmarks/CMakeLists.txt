@@ -15,4 +15,6 @@ function(trapline_benchmark name)
     add_dependencies(${name}_bench trapline_cli)
 endfunction()
 
+trapline_benchmark(retarget)
 trapline_benchmark(reads)
+trapline_benchmark(stat)
