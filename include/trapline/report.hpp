@@ -1,6 +1,7 @@
 // Writing records in every format, and reading recordings back. docs/reports.md describes the formats.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -35,6 +36,10 @@ public:
     void write(std::string_view bytes);
     void flush();
     void close();
+
+    /// `impatient` is asked when a signal interrupts a write of which the reader has taken nothing for two
+    /// seconds. If it says so, the write fails.
+    void give_up_if(std::function<bool()> impatient);
 
     /// The width of the terminal; 0 if this is no terminal.
     int columns() const noexcept;

@@ -45,7 +45,8 @@ struct WatchOptions {
     bool exclude_kernel = false;  ///< Ignore accesses by the kernel.
     /// The size in bytes of each kernel ring, a power of two; 0 lets the engine choose.
     std::size_t ring_size = 0;
-    /// Told, on another thread, of what is about to take long, such as a download of debug information.
+    /// Told, on another thread, of what is about to take long, such as a download of debug information;
+    /// and, with empty text, that it is done.
     std::function<void(std::string_view)> on_slow_work;
 };
 

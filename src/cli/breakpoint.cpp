@@ -134,9 +134,13 @@ int breakpoint_command(CommandLine& line) {
     const bool prints_frames = options.call_graph && options.flame_graph.empty();
     options.watch.registers = prints_frames;
     Fanout outputs;
-    outputs.add(open_trap_lines(Output(options.output, Output::Mode::append), breakpoints,
-                                prints_frames ? std::optional(options.frames) : std::nullopt,
-                                options.verbose));
+    Output lines(options.output, Output::Mode::append);
+    lines.give_up_if(is_asked_to_end);
+    const bool on_terminal = lines.columns() != 0;
+    outputs.add(
+        open_trap_lines(std::move(lines), breakpoints,
+                        prints_frames ? std::optional(options.frames) : std::nullopt, options.verbose),
+        on_terminal);
     if (!options.flame_graph.empty()) outputs.add(open_flame_graph(options.flame_graph, options.frames));
     return run_watch(target, specs, options.watch, outputs);
 }

@@ -1,36 +1,57 @@
 #include "cli/fanout.hpp"
 
+#include <fmt/core.h>
+
+#include <utility>
+
 namespace trapline::cli {
 
 Fanout::Fanout(std::vector<Destination> destinations, SinkOptions options) {
     for (Destination& destination : destinations) {
         if (destination.format == Format::text && destination.on_stderr) prints_notices_ = false;
         options.colour = destination.colour;
-        add(open_sink(std::move(destination.output), destination.format, options));
+        const bool on_terminal = destination.output.columns() != 0;
+        add(open_sink(std::move(destination.output), destination.format, options), on_terminal);
     }
 }
 
 template <typename Action>
-void Fanout::for_each_sink(const Action& action) {
-    for (auto& sink : sinks_) {
+void Fanout::for_each_branch(const Action& action) {
+    for (Branch& branch : branches_) {
         try {
-            if (sink) action(*sink);
+            if (branch.sink) action(branch);
         } catch (const Error&) {
             if (!failure_) failure_ = std::current_exception();
-            sink.reset();
+            branch.sink.reset();
         }
     }
 }
 
+void Fanout::set_job_stopped(bool stopped) {
+    job_is_stopped_ = stopped;
+    if (stopped || withheld_hits_ == 0) return;
+    flush();
+    print_error(fmt::format("hits that were counted, but not shown, while the job was stopped: {}",
+                            std::exchange(withheld_hits_, 0)));
+}
+
 void Fanout::write(const Record& record) {
-    for_each_sink([&](Sink& sink) { sink.write(record); });
+    const bool is_hit = std::holds_alternative<Hit>(record);
+    const bool withheld = job_is_stopped_ && (is_hit || std::holds_alternative<Moved>(record) ||
+                                              std::holds_alternative<Unseen>(record));
+    for_each_branch([&](Branch& branch) {
+        if (withheld && branch.on_terminal)
+            withheld_hits_ += is_hit;
+        else
+            branch.sink->write(record);
+    });
     const auto* notice = std::get_if<Notice>(&record);
     if (notice != nullptr && prints_notices_)
         print_error((notice->warning ? "warning: " : "") + notice->text);
 }
 
 void Fanout::flush() {
-    for_each_sink([](Sink& sink) { sink.flush(); });
+    for_each_branch([](Branch& branch) { branch.sink->flush(); });
 }
 
 void Fanout::check() const {

@@ -15,7 +15,12 @@ public:
     Fanout(std::vector<Destination> destinations, SinkOptions options);
     Fanout() = default;
 
-    void add(std::unique_ptr<Sink> sink) { sinks_.push_back(std::move(sink)); }
+    void add(std::unique_ptr<Sink> sink, bool on_terminal = false) {
+        branches_.push_back({std::move(sink), on_terminal});
+    }
+
+    /// While the job is stopped the watch goes on, but a terminal gets only what is rare and final.
+    void set_job_stopped(bool stopped);
 
     void write(const Record& record) override;
     void flush() override;
@@ -25,10 +30,17 @@ public:
     void check() const;
 
 private:
-    template <typename Action>
-    void for_each_sink(const Action& action);
+    struct Branch {
+        std::unique_ptr<Sink> sink;
+        bool on_terminal;
+    };
 
-    std::vector<std::unique_ptr<Sink>> sinks_;
+    template <typename Action>
+    void for_each_branch(const Action& action);
+
+    std::vector<Branch> branches_;
+    bool job_is_stopped_ = false;
+    std::uint64_t withheld_hits_ = 0;
     bool prints_notices_ = true;
     std::exception_ptr failure_;
 };

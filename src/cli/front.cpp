@@ -20,6 +20,17 @@ sigset_t stop_signals() noexcept {
     return set;
 }
 
+/// Returns when the process is continued.
+void take_pending_stop() noexcept {
+    const sigset_t stops = stop_signals();
+    sigprocmask(SIG_UNBLOCK, &stops, nullptr);
+    sigprocmask(SIG_BLOCK, &stops, nullptr);
+}
+
+void relay(pid_t worker, int signal) noexcept {
+    sigqueue(worker, relay_signal(), {.sival_int = signal});
+}
+
 void exit_if_worker_has(pid_t worker) {
     int status = 0;
     if (waitpid(worker, &status, WNOHANG) != worker) return;
@@ -33,9 +44,8 @@ void exit_if_worker_has(pid_t worker) {
 /// ignore them, or first put the terminal right. A SIGCONT that comes in between discards them.
 [[noreturn]] void serve_as_front(pid_t worker, bool starts_command) {
     const sigset_t stops = stop_signals();
-    if (!starts_command) sigprocmask(SIG_UNBLOCK, &stops, nullptr);
-    sigset_t awaited;
-    sigemptyset(&awaited);
+    sigset_t awaited = stops;
+    if (starts_command) sigemptyset(&awaited);
     for (int signal = 1; signal <= SIGRTMAX; ++signal)
         if (is_terminating(signal) || signal == SIGCHLD) sigaddset(&awaited, signal);
     for (;;) {
@@ -44,10 +54,15 @@ void exit_if_worker_has(pid_t worker) {
         if (signal == SIGCHLD) {
             exit_if_worker_has(worker);
         } else if (signal == suspend_signal() && info.si_pid == worker) {
-            sigprocmask(SIG_UNBLOCK, &stops, nullptr);
-            sigprocmask(SIG_BLOCK, &stops, nullptr);
+            if (info.si_code == SI_QUEUE) _exit(info.si_value.sival_int);
+            take_pending_stop();
+        } else if (signal > 0 && sigismember(&stops, signal) == 1) {
+            raise(signal);
+            relay(worker, SIGSTOP);
+            take_pending_stop();
+            relay(worker, SIGCONT);
         } else if (signal > 0 && !(starts_command && is_from_keyboard(info))) {
-            sigqueue(worker, relay_signal(), {.sival_int = signal});
+            relay(worker, signal);
         }
     }
 }
@@ -87,6 +102,10 @@ void suspend_front(Pid front, int signal) noexcept {
     if (getppid() != front.value) return;
     kill(front.value, signal);
     kill(front.value, suspend_signal());
+}
+
+void dismiss_front(Pid front, int status) noexcept {
+    if (getppid() == front.value) sigqueue(front.value, suspend_signal(), {.sival_int = status});
 }
 
 }  // namespace trapline::cli

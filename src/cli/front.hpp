@@ -8,11 +8,13 @@
 namespace trapline::cli {
 
 /// To the worker: a signal that the front got, as its value; or, without a value, that the front has died.
+/// Without a command, SIGSTOP and SIGCONT say that the front has stopped and that it runs again.
 inline int relay_signal() noexcept {
     return SIGRTMAX;
 }
 
-/// To the front: take any stop signal that is pending.
+/// To the front: exit with the status that is its value; or, without one, take any stop signal that is
+/// pending.
 inline int suspend_signal() noexcept {
     return SIGRTMAX - 1;
 }
@@ -29,5 +31,8 @@ Pid fork_worker(bool starts_command, sigset_t& mask);
 
 /// In the worker: makes the front stop as if by `signal`, so that the shell sees the job stop.
 void suspend_front(Pid front, int signal) noexcept;
+
+/// In the worker: makes the front exit now. Safe in a signal handler.
+void dismiss_front(Pid front, int status) noexcept;
 
 }  // namespace trapline::cli

@@ -13,6 +13,9 @@
 namespace trapline::cli {
 namespace {
 
+/// The worker may leave it.
+const pid_t job_at_start = getpgrp();
+
 std::optional<struct stat> file_status(const std::string& path) {
     struct stat status {};
     const int result = path == "-"             ? fstat(STDOUT_FILENO, &status)
@@ -83,6 +86,11 @@ bool is_same_file(const std::string& first, const std::string& second) {
 bool terminal_is_capable() {
     const char* terminal = std::getenv("TERM");
     return terminal == nullptr || std::string_view(terminal) != "dumb";
+}
+
+bool is_in_background(int fd) noexcept {
+    const pid_t foreground = tcgetpgrp(fd);
+    return foreground > 0 && foreground != job_at_start;
 }
 
 void print_to_stderr(std::string_view text) {

@@ -38,6 +38,9 @@ bool is_same_file(const std::string& first, const std::string& second);
 /// May we move the cursor on a terminal?
 bool terminal_is_capable();
 
+/// Is `fd` a terminal that the shell has given to another job than the one that trapline started in?
+bool is_in_background(int fd) noexcept;
+
 /// Failures are ignored: there is nowhere left to report them.
 void print_to_stderr(std::string_view text);
 

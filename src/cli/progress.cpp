@@ -11,39 +11,66 @@
 namespace trapline::cli {
 
 ProgressLine::ProgressLine(std::string activity) : activity_(std::move(activity)) {
-    if (isatty(STDERR_FILENO) != 0 && terminal_is_capable()) thread_ = std::thread([this] { animate(); });
+    if (isatty(STDERR_FILENO) == 0 || !terminal_is_capable()) return;
+    sigset_t all;
+    sigset_t usual;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &usual);
+    thread_ = std::thread([this] { animate(); });
+    pthread_sigmask(SIG_SETMASK, &usual, nullptr);
 }
 
 ProgressLine::~ProgressLine() {
     if (!thread_.joinable()) return;
     {
-        const auto lock = hide();
+        const std::lock_guard lock(state_mutex_);
         done_ = true;
     }
     wake_.notify_one();
     thread_.join();
+    hide();
+}
+
+void ProgressLine::change(std::string& text, std::string_view value) {
+    const std::lock_guard lock(state_mutex_);
+    if (is_idle()) began_ = std::chrono::steady_clock::now();
+    text = value;
+    wake_.notify_one();
 }
 
 std::unique_lock<std::mutex> ProgressLine::hide() {
-    std::unique_lock lock(mutex_);
+    std::unique_lock lock(screen_mutex_);
     if (std::exchange(drawn_, false)) print_to_stderr("\r\033[K");
     return lock;
 }
 
-void ProgressLine::animate() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, nullptr);
+std::string ProgressLine::wording() const {
+    const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began_).count();
+    if (is_idle() || seconds < 0.5 || is_in_background(STDERR_FILENO)) return "";
+    const std::string& work = step_.empty() ? activity_ : step_;
+    const double share = share_;
+    return share < 0 ? fmt::format("{}: {:.1f} s", work, seconds)
+                     : fmt::format("{}: {:.0f}%", work, share * 100);
+}
 
-    const auto began = std::chrono::steady_clock::now();
-    std::unique_lock lock(mutex_);
-    for (int wait_ms = 500;
-         !wake_.wait_for(lock, std::chrono::milliseconds(wait_ms), [this] { return done_; }); wait_ms = 100) {
-        const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - began;
-        const double share = share_;
-        print_to_stderr(share < 0 ? fmt::format("\r{}: {:.1f} s\033[K", activity_, spent.count())
-                                  : fmt::format("\r{}: {:.0f}%\033[K", activity_, share * 100));
-        drawn_ = true;
+void ProgressLine::animate() {
+    for (std::unique_lock lock(state_mutex_); !done_;) {
+        const bool was_idle = is_idle();
+        const std::string text = wording();
+        lock.unlock();
+        if (text.empty()) {
+            hide();
+        } else {
+            const std::lock_guard screen(screen_mutex_);
+            // Without wrapping, so that a long line can be erased as one.
+            print_to_stderr(fmt::format("\r\033[?7l{}\033[K\033[?7h", text));
+            drawn_ = true;
+        }
+        lock.lock();
+        if (was_idle)
+            wake_.wait(lock, [this] { return done_ || !is_idle(); });
+        else
+            wake_.wait_for(lock, std::chrono::milliseconds(100), [this] { return done_; });
     }
 }
 

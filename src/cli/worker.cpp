@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cerrno>
 
+#include "cli/commands.hpp"
 #include "cli/front.hpp"
 #include "cli/progress.hpp"
 
@@ -16,19 +17,27 @@ namespace {
 
 /// What the signal handlers share with the worker.
 struct {
+    Pid front;
     bool starts_command = false;
     sigset_t ignored{};  ///< The signals that trapline was told to ignore, as by nohup.
     std::atomic<Watcher*> watcher;
     std::atomic<int> handlers_running;
     std::atomic<int> command;
     std::atomic<int> ending_signal;  ///< The first signal that asked us to end.
+    std::atomic<bool> has_begun;     ///< The watcher has been made.
     std::atomic<bool> must_stop;
+    std::atomic<bool> is_dismissed;  ///< The front has gone without waiting for that.
+    std::atomic<bool> front_is_stopped;
 } signal_state;
 
 void act_on_signal(int signal, const siginfo_t& info, Watcher* watcher) noexcept {
     const bool relayed = signal == relay_signal() && info.si_code == SI_QUEUE;
     const bool orphaned = signal == relay_signal() && !relayed;
     if (relayed) signal = info.si_value.sival_int;
+    if (signal == SIGSTOP || signal == SIGCONT) {
+        signal_state.front_is_stopped = signal == SIGSTOP;
+        return;
+    }
     if (signal == SIGUSR1) {
         if (watcher != nullptr) watcher->flush_last();
         return;
@@ -36,18 +45,22 @@ void act_on_signal(int signal, const siginfo_t& info, Watcher* watcher) noexcept
     // A shell starts background jobs with SIGINT ignored, but whoever sends us one means it.
     if (relayed && signal != SIGINT && sigismember(&signal_state.ignored, signal) == 1) return;
     // Ctrl-C has reached the command too, and what it does about it is worth watching.
-    if (signal_state.starts_command && is_from_keyboard(info) && kill(signal_state.command, 0) == 0) return;
+    if (signal_state.starts_command && signal_state.has_begun && is_from_keyboard(info) &&
+        kill(signal_state.command, 0) == 0)
+        return;
 
     int earlier = 0;
     const bool is_first = signal_state.ending_signal.compare_exchange_strong(earlier, signal);
-    const bool grace_is_over = signal == SIGALRM && info.si_code == SI_KERNEL;
-    if (signal_state.starts_command && !orphaned && !grace_is_over) {
-        // The command may have been sent the same signal, as by timeout(1): let it end by itself.
-        if (is_first && watcher != nullptr) alarm(1);
-        return;
-    }
+    const bool is_tick = signal == SIGALRM && info.si_code == SI_KERNEL;
+    // From now on, once a second. It also interrupts a write to an output that nothing reads.
+    if (is_first || is_tick) alarm(1);
+    // The command may have been sent the same signal, as by timeout(1): give it that second to end by itself.
+    if (signal_state.starts_command && !orphaned && !is_tick) return;
     signal_state.must_stop = true;
     if (watcher != nullptr) watcher->stop();
+    // Setting up cannot be interrupted, and may be waiting for a download. The user need not wait with it.
+    if (is_tick && !signal_state.has_begun && !signal_state.is_dismissed.exchange(true))
+        dismiss_front(signal_state.front, ExitStatus{.signal = signal_state.ending_signal}.shell_status());
 }
 
 void on_ending_signal(int signal, siginfo_t* info, void* /*context*/) noexcept {
@@ -61,7 +74,7 @@ void on_ending_signal(int signal, siginfo_t* info, void* /*context*/) noexcept {
 void catch_ending_signal(int signal) noexcept {
     struct sigaction action {};
     action.sa_sigaction = on_ending_signal;
-    action.sa_flags = SA_SIGINFO | SA_RESTART;
+    action.sa_flags = SA_SIGINFO | (signal == SIGALRM ? 0 : SA_RESTART);
     sigaction(signal, &action, nullptr);
 }
 
@@ -104,11 +117,9 @@ public:
         pthread_sigmask(SIG_UNBLOCK, &needed, nullptr);
 
         signal_state.watcher = &watcher;
+        signal_state.has_begun = true;
         if (getppid() != front.value) raise(relay_signal());
-        if (signal_state.must_stop)
-            watcher.stop();
-        else if (signal_state.ending_signal != 0)
-            alarm(1);
+        if (signal_state.must_stop) watcher.stop();
     }
     SignalRoute(const SignalRoute&) = delete;
 
@@ -149,36 +160,70 @@ struct WakeFrontAtEnd {
     }
 };
 
+/// For a run that the user ended before it began. Its command must not run on as if it had been wanted.
+int abandon(Watcher& watcher) {
+    const auto& start = std::get<Start>(*watcher.next());
+    if (signal_state.starts_command && !start.pids.empty()) kill(start.pids.front().value, SIGKILL);
+    return 0;
+}
+
+/// Gives every record to `outputs`. Returns how the command ended, if it has.
+std::optional<ExitStatus> deliver_records(Watcher& watcher, Fanout& outputs, ProgressLine& progress,
+                                          Pid front) {
+    std::optional<ExitStatus> exit;
+    while (const Record* record = watcher.next()) {
+        if (const auto* start = std::get_if<Start>(record); start && !start->pids.empty())
+            signal_state.command = start->pids.front().value;
+        if (const auto* summary = std::get_if<Summary>(record)) exit = summary->exit;
+        const auto* suspended = std::get_if<Suspended>(record);
+        const bool is_unwanted = std::holds_alternative<Progress>(*record) &&
+                                 (is_in_background(STDOUT_FILENO) || is_in_background(STDERR_FILENO));
+
+        const auto hidden = progress.hide();
+        outputs.set_job_stopped(signal_state.front_is_stopped);
+        if (!is_unwanted) outputs.write(*record);
+        if (suspended != nullptr || !watcher.ready()) outputs.flush();
+        if (suspended != nullptr) suspend_front(front, suspended->signal);
+        if (outputs.failed()) watcher.stop();
+    }
+    return exit;
+}
+
 }  // namespace
 
-int run_watch(const Target& target, const std::vector<std::string>& specs, const WatchOptions& options,
+bool is_asked_to_end() noexcept {
+    return signal_state.must_stop;
+}
+
+int run_watch(const Target& target, const std::vector<std::string>& specs, WatchOptions options,
               Fanout& outputs) {
     signal_state.starts_command = !target.command.empty();
     sigset_t mask;
     const Pid front = fork_worker(signal_state.starts_command, mask);
     const WakeFrontAtEnd wake{front};
+    signal_state.front = front;
     catch_signals_before_launch(mask);
 
-    Watcher watcher = [&] {
-        const ProgressLine progress("reading debug information");
-        return Watcher(target, specs, options);
-    }();
+    ProgressLine progress("reading debug information");
+    options.on_slow_work = [&](std::string_view step) { progress.set_step(step); };
+    Watcher watcher(target, specs, std::move(options));
+    progress.set_activity("");
     const SignalRoute route(watcher, front);
+    if (signal_state.is_dismissed) return abandon(watcher);
 
     std::optional<ExitStatus> exit;
-    while (const Record* record = watcher.next()) {
-        outputs.write(*record);
-        if (const auto* start = std::get_if<Start>(record); start && !start->pids.empty())
-            signal_state.command = start->pids.front().value;
-        if (const auto* summary = std::get_if<Summary>(record)) exit = summary->exit;
-        const auto* suspended = std::get_if<Suspended>(record);
-        if (suspended != nullptr || !watcher.ready()) outputs.flush();
-        if (suspended != nullptr) suspend_front(front, suspended->signal);
-        if (outputs.failed()) watcher.stop();
+    bool has_failed = false;
+    try {
+        exit = deliver_records(watcher, outputs, progress, front);
+        outputs.check();
+    } catch (const Error& error) {
+        print_error(error.what(), error.remedy());
+        has_failed = true;
     }
-    outputs.check();
-    if (!signal_state.starts_command) return 0;
+    if (!signal_state.starts_command) return has_failed ? status_failed : 0;
+    // Also after a failure: the shell would take the terminal back from a command that still runs.
     if (!exit && signal_state.command != 0) exit = await_command(front);
+    if (has_failed) return status_failed;
     return exit.value_or(ExitStatus{.signal = signal_state.ending_signal}).shell_status();
 }
 

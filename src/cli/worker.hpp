@@ -13,9 +13,12 @@
 
 namespace trapline::cli {
 
+/// Has a signal asked trapline to end? For `Output::give_up_if`: a timer then interrupts every write.
+bool is_asked_to_end() noexcept;
+
 /// Watches until the end, gives every record to `outputs`, and returns the exit status. It returns, or
 /// throws, only in the worker; the front exits with the worker's status. Call it before any thread starts.
-int run_watch(const Target& target, const std::vector<std::string>& specs, const WatchOptions& options,
+int run_watch(const Target& target, const std::vector<std::string>& specs, WatchOptions options,
               Fanout& outputs);
 
 }  // namespace trapline::cli

@@ -79,9 +79,10 @@ Bytes DwarfFile::section(std::string_view name, std::uint64_t size) {
         return plain != nullptr && (plain->header.sh_flags & SHF_COMPRESSED) == 0 ? plain->bytes : Bytes();
     }
     CompressedSection& content = *found->second;
+    std::optional<SlowWork> work;
     if (std::min<std::uint64_t>(size, content.bytes().size()) >= slow_size &&
         !std::exchange(announced_, true))
-        notices_.announce(fmt::format("inflating the debug information of {}", printable(path_)));
+        work.emplace(notices_, fmt::format("inflating the debug information of {}", printable(path_)));
     if (content.inflate_to(size)) return content.bytes();
     warn_broken();
     return {};

@@ -24,4 +24,15 @@ struct Notices {
     }
 };
 
+/// Announces work that takes long, and its end.
+class SlowWork {
+public:
+    SlowWork(const Notices& notices, std::string_view what) : notices_(notices) { notices_.announce(what); }
+    SlowWork(const SlowWork&) = delete;
+    ~SlowWork() { notices_.announce(""); }
+
+private:
+    const Notices& notices_;
+};
+
 }  // namespace trapline::debuginfo

@@ -6,6 +6,7 @@
 #include <zstd.h>
 
 #include <cerrno>
+#include <chrono>
 
 #include "base/text.hpp"
 #include "os/descriptor.hpp"
@@ -28,6 +29,7 @@ struct Output::State {
     std::string buffer;
     std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> compressor{nullptr, ZSTD_freeCCtx};
     std::string compressed;
+    std::function<bool()> impatient;
 
     ~State() {
         if (created && !begun) unlink(name.c_str());
@@ -63,17 +65,27 @@ struct Output::State {
     }
 
     void send(std::string_view bytes) {
+        using Clock = std::chrono::steady_clock;
+        auto last_taken = Clock::now();
         for (std::size_t sent = 0; sent < bytes.size();) {
             const ssize_t count = ::write(fd, bytes.data() + sent, bytes.size() - sent);
             if (count >= 0) {
                 sent += count;
-            } else if (errno == EAGAIN) {  // The watched program may have made a shared stream non-blocking.
+                last_taken = Clock::now();
+                continue;
+            }
+            if (errno == EAGAIN) {  // The watched program may have made a shared stream non-blocking.
                 pollfd writable{fd, POLLOUT, 0};
                 poll(&writable, 1, -1);
             } else if (errno != EINTR) {
                 const int error_number = errno;
                 if (regular) take_back(bytes.substr(0, sent));
                 fail(error_number);
+            }
+            if (impatient && Clock::now() - last_taken > std::chrono::seconds(2) && impatient()) {
+                ended = true;
+                throw Error(Error::Kind::system,
+                            "gave up writing to " + printable(name) + ": nothing reads it");
             }
         }
     }
@@ -139,6 +151,10 @@ void Output::close() {
     state_->drain(ZSTD_e_end);
     state_->owned.close();
     state_->fd = -1;
+}
+
+void Output::give_up_if(std::function<bool()> impatient) {
+    state_->impatient = std::move(impatient);
 }
 
 int Output::columns() const noexcept {
