@@ -1,7 +1,11 @@
 trapline_part(arch
     x86/blame.cpp
+    x86/buffer_list.cpp
+    x86/call_table.cpp
     x86/decoder.cpp
     x86/in_handler.cpp
+    x86/displace.cpp
+    x86/footprint.cpp
     x86/instruction.cpp
     x86/listing.cpp
     x86/operands.cpp

@@ -12,6 +12,15 @@ trapline_part(engines
     cpu_rings.cpp
     merger.cpp
     live_memory.cpp
+    page_buffers.cpp
+    page_calls.cpp
+    page_faults.cpp
+    page_memory.cpp
+    page_plan.cpp
+    page_space.cpp
+    page_threads.cpp
+    page_touches.cpp
+    pages.cpp
     perf_engine.cpp
     ptrace_engine.cpp
     ring_engine.cpp

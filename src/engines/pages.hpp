@@ -55,7 +55,8 @@ public:
     /// Traps on that access to `range` from now on, or from when it is mapped. Ranges may overlap and
     /// repeat. Throws `Error` for one that cannot be covered.
     void cover(Pid pid, Range range, Access access);
-    /// Undoes one `cover` with the same arguments.
+    /// Undoes one `cover` with the same arguments. The pages may stay protected until they are next
+    /// touched, so the process needs `release` and `take_care` even when nothing is covered.
     void uncover(Pid pid, Range range, Access access);
 
     /// Takes every stop of the tracer, before anyone else acts on it. A new process has its parent's

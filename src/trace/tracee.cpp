@@ -96,6 +96,12 @@ void Tracee::set_signal_mask(SignalMask mask) const noexcept {
     ptrace(PTRACE_SETSIGMASK, tid_.value, sizeof mask, &mask);
 }
 
+SequenceArea Tracee::sequence_area() const noexcept {
+    __ptrace_rseq_configuration found{};
+    ptrace(PTRACE_GET_RSEQ_CONFIGURATION, tid_.value, sizeof found, &found);
+    return {{found.rseq_abi_pointer, found.rseq_abi_pointer + found.rseq_abi_size}, found.signature};
+}
+
 bool Tracee::has_unreported_trap() const noexcept {
     std::array<siginfo_t, 16> pending;
     __ptrace_peeksiginfo_args window{.off = 0, .flags = 0, .nr = pending.size()};

@@ -23,6 +23,12 @@ constexpr SignalMask mask_of(int signal) noexcept {
 /// A set that /proc/TID/status lists, such as "SigCgt".
 SignalMask status_mask(Tid tid, std::string_view key);
 
+/// What a thread has registered with `rseq`.
+struct SequenceArea {
+    Range range;
+    std::uint32_t signature = 0;
+};
+
 /// The requests for one thread, all from the thread that seized it. A thread can be killed at any moment,
 /// so one that has gone is no error: its request does nothing, and says so where that matters.
 class Tracee {
@@ -55,6 +61,7 @@ public:
     unsigned long event_message() const noexcept;
     std::optional<SignalMask> signal_mask() const noexcept;
     void set_signal_mask(SignalMask mask) const noexcept;
+    SequenceArea sequence_area() const noexcept;
 
     /// Has it raised a trap or fault that it has not reported yet? A stop that we asked for comes first.
     bool has_unreported_trap() const noexcept;

@@ -1,0 +1,70 @@
+// The memory that a system call reads and writes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "arch/thread_state.hpp"
+#include "trapline/memory.hpp"
+
+namespace trapline::arch {
+
+/// Memory that a system call is given a pointer to.
+struct CallBuffer {
+    /// How much of it a call that succeeds has written or, if it only reads it, has read.
+    enum class Extent : std::uint8_t {
+        whole,
+        counted,   ///< As many times `unit` bytes as the result says, less `skip`.
+        measured,  ///< As many bytes as the 32-bit number at `length_at` says afterwards, less `skip`.
+        compared,  ///< Only a comparison tells.
+    };
+
+    Range range;
+    bool read = false;
+    bool written = false;
+    bool fixed = false;   ///< Its address matters, so a copy will not do.
+    bool pinned = false;  ///< The call needs its pages as the program has them, whatever it does there.
+
+    /// The pointer to it is argument `position`, or lies `position` bytes into the earlier buffer `holder`.
+    std::optional<std::size_t> holder;
+    std::size_t position = 0;
+
+    Extent extent = Extent::whole;
+    std::uint64_t unit = 1;
+    std::uint64_t skip = 0;
+    Address length_at = 0;
+    std::int64_t least_result = 0;  ///< With a smaller result, only a comparison tells.
+};
+
+struct Footprint {
+    enum class Kind : std::uint8_t {
+        ordinary,
+        guessed,       ///< The call is not known: the buffers are whatever its arguments seem to point to.
+        futex,         ///< It leaves memory alone once it sleeps, and can be made again after EFAULT.
+        clone,         ///< The new thread or process shares the memory.
+        fork,          ///< The new process gets a copy of the memory.
+        exec,          ///< It returns only if it fails.
+        asynchronous,  ///< The kernel may use any memory at any later time.
+        sealing,       ///< Protections can no longer be changed.
+        confining,     ///< Afterwards only a privileged tracer can make calls through the thread.
+    };
+
+    Kind kind = Kind::ordinary;
+    std::vector<CallBuffer> buffers;
+};
+
+/// `memory` is for the structures that hold further pointers, and `sp` is the thread's stack pointer. Without
+/// `with_texts`, strings are left out: they are only read, and take time to measure.
+Footprint footprint_of(long number, const CallArguments& arguments, Address sp, Memory& memory,
+                       bool with_texts);
+
+/// The most that the kernel puts on a stack to run a signal handler.
+std::uint64_t largest_signal_frame() noexcept;
+
+/// Where the GNU C library keeps a thread's id and its area for restartable sequences.
+constexpr Range thread_control_block(Address thread_pointer) noexcept {
+    return {thread_pointer, thread_pointer + 2368};
+}
+
+}  // namespace trapline::arch

@@ -1,0 +1,247 @@
+// The system calls that no table can describe.
+#include "arch/footprint.hpp"
+
+#include <linux/futex.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/ucontext.h>
+
+#include "arch/x86/buffer_list.hpp"
+
+namespace trapline::arch {
+namespace x86 {
+namespace {
+
+using CallKind = Footprint::Kind;
+
+constexpr long mseal_number = 462;
+constexpr std::uint64_t futex_word_size = 4;
+
+CallKind describe_futex(const CallArguments& arguments, BufferList& list) {
+    const auto operation = static_cast<int>(arguments[1]);
+    // The kernel names a futex that is not private by its page, and refuses an anonymous one that is
+    // read-only.
+    const auto add_word = [&](Address address, std::optional<Access> access) {
+        if ((operation & FUTEX_PRIVATE_FLAG) == 0) list.pin(address, futex_word_size);
+        if (access) list.add_fixed(address, futex_word_size, *access);
+    };
+    const auto add_timeout = [&] { list.add_argument(3, sizeof(timespec), Access::read); };
+    switch (operation & FUTEX_CMD_MASK) {
+    case FUTEX_WAIT_REQUEUE_PI:
+        add_word(arguments[4], Access::read_write);
+        [[fallthrough]];
+    case FUTEX_WAIT:
+    case FUTEX_WAIT_BITSET:
+        add_word(arguments[0], Access::read);
+        add_timeout();
+        break;
+    case FUTEX_REQUEUE:
+        add_word(arguments[4], {});
+        [[fallthrough]];
+    case FUTEX_WAKE:
+    case FUTEX_WAKE_BITSET:
+        add_word(arguments[0], {});
+        break;
+    case FUTEX_CMP_REQUEUE:
+        add_word(arguments[0], Access::read);
+        add_word(arguments[4], {});
+        break;
+    case FUTEX_CMP_REQUEUE_PI:
+        add_word(arguments[0], Access::read);
+        add_word(arguments[4], Access::read_write);
+        break;
+    case FUTEX_WAKE_OP:
+        add_word(arguments[0], {});
+        list.add_fixed(arguments[4], futex_word_size, Access::read_write).extent = CallBuffer::Extent::whole;
+        break;
+    case FUTEX_LOCK_PI:
+    case FUTEX_LOCK_PI2:
+        add_timeout();
+        [[fallthrough]];
+    default:
+        add_word(arguments[0], Access::read_write);
+    }
+    return CallKind::futex;
+}
+
+CallKind describe_futex_vector(const CallArguments& arguments, Memory& memory, BufferList& list) {
+    const std::uint64_t count =
+        std::min<std::uint32_t>(static_cast<std::uint32_t>(arguments[1]), FUTEX_WAITV_MAX);
+    list.add_argument(0, count * sizeof(futex_waitv), Access::read);
+    list.add_argument(3, sizeof(timespec), Access::read);
+    for (std::uint64_t i = 0; i < count; ++i) {
+        const auto waiter = memory.try_read<futex_waitv>(arguments[0] + i * sizeof(futex_waitv));
+        if (waiter) list.add_fixed(waiter->uaddr, futex_word_size, Access::read).pinned = true;
+    }
+    return CallKind::futex;
+}
+
+/// As `struct clone_args` begins.
+struct CloneRequest {
+    std::uint64_t flags = 0;
+    Address pidfd = 0;
+    Address child_tid = 0;
+    Address parent_tid = 0;
+};
+
+CallKind describe_clone(const CloneRequest& request, BufferList& list) {
+    const auto add_id = [&](Address address) {
+        list.add_fixed(address, sizeof(pid_t), Access::write).extent = CallBuffer::Extent::whole;
+    };
+    const bool shares = (request.flags & CLONE_VM) != 0;
+    if ((request.flags & CLONE_PIDFD) != 0) add_id(request.pidfd);
+    if ((request.flags & CLONE_PARENT_SETTID) != 0) add_id(request.parent_tid);
+    if ((request.flags & CLONE_CHILD_SETTID) != 0) {
+        if (shares)
+            add_id(request.child_tid);
+        else
+            list.pin(request.child_tid, sizeof(pid_t));
+    }
+    return shares ? CallKind::clone : CallKind::fork;
+}
+
+CallKind describe_exec(std::size_t path, const CallArguments& arguments, BufferList& list) {
+    list.add({.argument = static_cast<std::uint8_t>(path), .shape = Parameter::Shape::text});
+    for (CallBuffer& buffer : list.buffers) buffer.fixed = true;
+    list.add_texts(arguments[path + 1]);
+    list.add_texts(arguments[path + 2]);
+    return CallKind::exec;
+}
+
+/// Returns false for a call that does not work on pages.
+bool describe_paging(long number, const CallArguments& arguments, BufferList& list) {
+    switch (number) {
+    case SYS_mmap:
+        if ((arguments[3] & MAP_FIXED) != 0) list.pin(arguments[0], arguments[1]);
+        return true;
+    case SYS_mremap:
+        if ((arguments[3] & MREMAP_FIXED) != 0) list.pin(arguments[4], arguments[2]);
+        list.pin(arguments[0], std::max<std::uint64_t>(arguments[1], 1));
+        return true;
+    case SYS_mprotect:
+    case SYS_pkey_mprotect:
+    case SYS_munmap:
+    case SYS_mlock:
+    case SYS_mlock2:
+        list.pin(arguments[0], arguments[1]);
+        return true;
+    case SYS_madvise:
+        if (const auto advice = static_cast<int>(arguments[2]);
+            advice == MADV_DONTNEED || advice == MADV_REMOVE)
+            list.add_fixed(arguments[0], arguments[1], Access::write);
+        else if (advice == MADV_POPULATE_READ || advice == MADV_POPULATE_WRITE)
+            list.pin(arguments[0], arguments[1]);
+        return true;
+    default:
+        return false;
+    }
+}
+
+const std::vector<Parameter>* listed_parameters(long number, const CallArguments& arguments) {
+    if (number == SYS_ioctl || number == SYS_fcntl)
+        return parameters_of(number, static_cast<std::uint32_t>(arguments[1]));
+    if (number == SYS_prctl || number == SYS_arch_prctl)
+        return parameters_of(number, static_cast<std::uint32_t>(arguments[0]));
+    const auto option = static_cast<int>(arguments[2]);
+    const bool attaches_filter = number == SYS_setsockopt && static_cast<int>(arguments[1]) == SOL_SOCKET &&
+                                 (option == SO_ATTACH_FILTER || option == SO_ATTACH_REUSEPORT_CBPF);
+    return attaches_filter ? nullptr : parameters_of(number);
+}
+
+/// MSG_TRUNC makes the result more than was written, and MSG_ZEROCOPY keeps the pages after the call.
+void heed_message_flags(long number, const CallArguments& arguments, BufferList& list) {
+    const std::uint64_t flags = arguments[number == SYS_recvmsg || number == SYS_sendmsg ? 2 : 3];
+    const bool receives = number == SYS_recvfrom || number == SYS_recvmsg || number == SYS_recvmmsg;
+    const bool sends = number == SYS_sendto || number == SYS_sendmsg || number == SYS_sendmmsg;
+    for (CallBuffer& buffer : list.buffers) {
+        if (receives && (flags & MSG_TRUNC) != 0) buffer.extent = CallBuffer::Extent::compared;
+        if (sends && (flags & MSG_ZEROCOPY) != 0) buffer.fixed = true;
+    }
+}
+
+CallKind describe_plain(long number, const CallArguments& arguments, BufferList& list) {
+    if (describe_paging(number, arguments, list)) return CallKind::ordinary;
+    const auto* parameters = listed_parameters(number, arguments);
+    if (parameters == nullptr) {
+        const bool has_one_operand = number == SYS_ioctl || number == SYS_fcntl;
+        for (std::size_t i = 0; i < arguments.size(); ++i)
+            if (!has_one_operand || i == 2) list.guess(i);
+        return CallKind::guessed;
+    }
+    for (const Parameter& parameter : *parameters) list.add(parameter);
+    heed_message_flags(number, arguments, list);
+    if (number == SYS_pselect6 && !list.add_argument(5, 2 * sizeof(Address), Access::read).range.empty())
+        list.add_member(list.buffers.size() - 1, 0, sizeof(std::uint64_t), Access::read);
+    return CallKind::ordinary;
+}
+
+CallKind describe_call(long number, const CallArguments& arguments, Address sp, Memory& memory,
+                       BufferList& list) {
+    if (const auto flags = clone_flags(number, arguments))
+        return describe_clone({*flags, arguments[2], arguments[3], arguments[2]}, list);
+    const auto first = static_cast<int>(arguments[0]);
+    switch (number) {
+    case SYS_clone3:
+        list.add_fixed(arguments[0], arguments[1], Access::read);
+        return describe_clone(memory.try_read<CloneRequest>(arguments[0]).value_or(CloneRequest{}), list);
+    case SYS_futex:
+        return describe_futex(arguments, list);
+    case SYS_futex_waitv:
+        return describe_futex_vector(arguments, memory, list);
+    case SYS_execve:
+        return describe_exec(0, arguments, list);
+    case SYS_execveat:
+        return describe_exec(1, arguments, list);
+    case SYS_rt_sigreturn:
+        list.add_fixed(sp, offsetof(ucontext_t, uc_sigmask) + sizeof(std::uint64_t), Access::read);
+        list.pin(sp, largest_signal_frame());
+        return CallKind::ordinary;
+    case SYS_rseq:
+        list.add_fixed(arguments[0], static_cast<std::uint32_t>(arguments[1]), Access::write);
+        return CallKind::ordinary;
+    case SYS_msgsnd:
+        list.add_argument(1, arguments[2] + sizeof(long), Access::read);
+        return CallKind::ordinary;
+    case SYS_msgrcv:
+        list.add_argument(1, arguments[2] + sizeof(long), Access::write).extent =
+            CallBuffer::Extent::compared;
+        return CallKind::ordinary;
+    case SYS_io_setup:
+    case SYS_io_submit:
+    case SYS_io_uring_setup:
+    case SYS_io_uring_enter:
+    case SYS_io_uring_register:
+        return CallKind::asynchronous;
+    case mseal_number:
+        return CallKind::sealing;
+    default:
+        break;
+    }
+    const CallKind kind = describe_plain(number, arguments, list);
+    const bool confines =
+        (number == SYS_seccomp && (first == SECCOMP_SET_MODE_STRICT || first == SECCOMP_SET_MODE_FILTER)) ||
+        (number == SYS_prctl && (first == PR_SET_SECCOMP || (first == PR_SET_DUMPABLE && arguments[1] == 0)));
+    return confines ? CallKind::confining : kind;
+}
+
+}  // namespace
+}  // namespace x86
+
+Footprint footprint_of(long number, const CallArguments& arguments, Address sp, Memory& memory,
+                       bool with_texts) {
+    x86::BufferList list(arguments, memory, with_texts);
+    const Footprint::Kind kind = x86::describe_call(number, arguments, sp, memory, list);
+    return {kind, std::move(list.buffers)};
+}
+
+std::uint64_t largest_signal_frame() noexcept {
+    constexpr std::uint64_t with_avx512 = 4096;
+    return std::max(getauxval(AT_MINSIGSTKSZ), with_avx512);
+}
+
+}  // namespace trapline::arch

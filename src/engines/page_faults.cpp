@@ -1,0 +1,255 @@
+#include "engines/page_faults.hpp"
+
+#include <bit>
+
+#include "arch/displace.hpp"
+#include "engines/page_touches.hpp"
+
+namespace trapline::engines {
+namespace {
+
+using PreviewKind = arch::Preview::Kind;
+
+/// One instruction that has faulted, with the other threads held. There are three ways to get it done,
+/// the cheapest first: we write for it; it runs on a copy of its operand; it runs with its pages open.
+class Passage {
+public:
+    Passage(GuardedSpace& space, const trace::Stop& fault)
+        : space_(space), fault_(fault), decoder_(space.client.decoder(fault.pid)) {
+        known_ = decoder_.preview(fault.registers, {}, preview_);
+        const bool may_use_vectors = preview_.kind == PreviewKind::other && !preview_.repeats;
+        if (known_ && may_use_vectors)
+            decoder_.preview(fault.registers, arch::read_vectors(fault.tid, vectors_), preview_);
+    }
+
+    /// Would the program's own protection have stopped it at the same place?
+    bool is_forbidden() const {
+        const Range place{*fault_.address, *fault_.address + 1};
+        const bool stores = std::ranges::any_of(operands(), [&](const auto& operand) {
+            return operand.range.overlaps(place) && writes(operand.access);
+        });
+        return !space_.plan.permits(place, stores ? Access::write : Access::read);
+    }
+
+    /// Returns false if it has run into a fault of the program's own.
+    bool go() {
+        if (can_bypass() && (store() || repeat() || run_on_copy())) return true;
+        return run_in_place();
+    }
+
+private:
+    std::span<const arch::Preview::Operand> operands() const {
+        return std::span(preview_.operands).first(known_ ? preview_.operand_count : 0);
+    }
+
+    /// Other processes go on using shared memory, so only the processor can keep an access to it atomic.
+    bool can_bypass() const {
+        const auto is_shared = [](const PageState& state) { return state.shared; };
+        const auto is_plain = [&](const auto& operand) {
+            return space_.plan.permits(operand.range, operand.access) &&
+                   !space_.plan.layout().any(operand.range, is_shared);
+        };
+        const auto has_faulted = [&](const auto& operand) { return operand.range.contains(*fault_.address); };
+        return preview_.complete && std::ranges::any_of(operands(), has_faulted) &&
+               std::ranges::all_of(operands(), is_plain);
+    }
+
+    TouchList look_ahead() const {
+        TouchList touches;
+        for (const auto& operand : operands())
+            touches.add_ahead(space_.memory, operand.range, operand.access, operand.sparse);
+        return touches;
+    }
+
+    void report(const TouchList& touches, bool bypassed) const {
+        touches.report(space_.client, {.pid = fault_.pid,
+                                       .tid = fault_.tid,
+                                       .time_ns = fault_.time_ns,
+                                       .registers = fault_.registers,
+                                       .bypassed_slots = bypassed});
+    }
+
+    bool store() {
+        if (preview_.kind != PreviewKind::store) return false;
+        const TouchList touches = look_ahead();
+        const arch::Patch& stored = preview_.stored;
+        for (std::size_t offset = 0; offset < arch::Patch::capacity;) {
+            const std::size_t count = std::countr_one(stored.known >> offset);
+            if (count != 0 &&
+                !space_.memory.write(stored.address + offset, std::span(stored.bytes).subspan(offset, count)))
+                return false;
+            offset += std::max<std::size_t>(count, 1);
+        }
+        space_.tracer.set_registers(fault_.tid, preview_.registers_after(fault_.registers));
+        report(touches, true);
+        return true;
+    }
+
+    /// A `rep` that fills, or that copies between separate places, so that it can start over if we fail.
+    bool repeat() {
+        const Range target = preview_.operands[0].range;
+        const Range source = preview_.operands[1].range;
+        const bool copies = preview_.kind == PreviewKind::copy;
+        if (copies ? source.overlaps(target) : preview_.kind != PreviewKind::fill) return false;
+        const TouchList touches = look_ahead();
+        std::vector<std::byte> bytes(std::min(target.size(), transfer_size));
+        for (std::size_t i = 0; !copies && i < bytes.size(); ++i)
+            bytes[i] = preview_.stored.bytes[i & (preview_.element_size - 1)];
+        for (std::uint64_t done = 0; done < target.size(); done += bytes.size()) {
+            const auto piece = std::span(bytes).first(std::min(bytes.size(), target.size() - done));
+            if (copies && space_.memory.read_some(source.begin + done, piece) != piece.size()) return false;
+            if (!space_.memory.write(target.begin + done, piece)) return false;
+        }
+        space_.tracer.set_registers(fault_.tid, preview_.registers_after(fault_.registers, preview_.count));
+        report(touches, true);
+        return true;
+    }
+
+    std::vector<std::byte> code() const {
+        return space_.memory.copy({fault_.registers.ip(), fault_.registers.ip() + preview_.length});
+    }
+
+    std::optional<arch::Registers> registers_now() const {
+        const trace::Tracee* tracee = space_.tracer.stopped(fault_.tid);
+        const auto state = tracee != nullptr ? tracee->state() : std::nullopt;
+        return state ? std::optional(state->registers()) : std::nullopt;
+    }
+
+    bool run_on_copy() {
+        const arch::Preview::Operand& operand = preview_.operands[0];
+        if (preview_.operand_count != 1 || operand.sparse || preview_.repeats) return false;
+        const auto bench = space_.bench(fault_.tid);
+        if (!bench) return false;
+        const Address copy = bench->operand + operand.range.begin % arch::strictest_alignment;
+        const arch::Displaced displaced = arch::displace(code(), bench->code, copy);
+        if (displaced.code.empty() || displaced.operand_size != operand.range.size()) return false;
+        std::vector<std::byte> before = space_.memory.copy(operand.range);
+        if (before.empty() || !space_.memory.write(bench->code, displaced.code) ||
+            !space_.memory.write(copy, before))
+            return false;
+
+        arch::Registers moved = fault_.registers;
+        moved.set_ip(bench->code);
+        space_.tracer.set_registers(fault_.tid, moved);
+        space_.tracer.step(fault_.tid);
+        auto after = registers_now();
+        if (!after) return true;
+        if (after->ip() == bench->code) {
+            space_.tracer.set_registers(fault_.tid, fault_.registers);
+            // Only a page fault is the bench's doing; any other signal is the instruction's own.
+            if (!space_.tracer.next_waiting(trace::Stop::Kind::fault, fault_.tid)) return true;
+            space_.tracer.suppress(fault_.tid);
+            return false;
+        }
+        after->set_ip(fault_.registers.ip() + preview_.length);
+        space_.tracer.set_registers(fault_.tid, *after);
+        if (writes(operand.access))
+            space_.put(fault_.tid, operand.range.begin, space_.memory.copy({copy, copy + before.size()}));
+        TouchList touches;
+        touches.add(operand.range, operand.access, std::move(before));
+        report(touches, true);
+        return true;
+    }
+
+    /// Steps, and opens each further page that it faults on. Returns false at a fault that is not ours.
+    bool step(std::vector<Range>& opened) {
+        const bool runs = known_ && (preview_.repeats || arch::reveals_stepping(code()));
+        while (!space_.tracer.step(fault_.tid, runs ? fault_.registers.ip() + preview_.length : 0)) {
+            const auto again = space_.tracer.next_waiting(trace::Stop::Kind::fault, fault_.tid);
+            if (!again) break;
+            const Range page = pages_of({*again->address, *again->address + 1});
+            const bool is_open =
+                std::ranges::any_of(opened, [&](Range range) { return range.overlaps(page); });
+            if (is_open || !space_.plan.layout().at(page.begin).is_restricted()) return false;
+            space_.tracer.suppress(fault_.tid);
+            open(page, opened);
+        }
+        return true;
+    }
+
+    void open(Range range, std::vector<Range>& opened) {
+        const Range pages = opened.emplace_back(pages_of(range));
+        if (!known_ || !preview_.complete) unlocated_.emplace_back(pages, space_.memory.copy(pages));
+        space_.open(fault_.tid, {&pages, 1});
+    }
+
+    /// The part of an operand that the instruction has dealt with, if it has left those registers.
+    Range finished_part(Range range, arch::Registers after) const {
+        if (!preview_.repeats) return after == fault_.registers ? Range{} : range;
+        after.set_ip(fault_.registers.ip());
+        arch::Preview rest;
+        decoder_.preview(after, {}, rest);
+        const std::uint64_t size = (preview_.count - rest.count) * preview_.element_size;
+        return preview_.downwards ? Range{range.end - size, range.end}
+                                  : Range{range.begin, range.begin + size};
+    }
+
+    bool run_in_place() {
+        std::vector<Range> opened;
+        std::array<std::vector<std::byte>, 2> before;
+        for (std::size_t i = 0; const auto& operand : operands()) {
+            // A search may name all of memory, and end at once.
+            if (!(preview_.repeats && operand.sparse) && space_.plan.obstructs(operand.range, operand.access))
+                open(operand.range, opened);
+            if (writes(operand.access) && operand.range.size() <= TouchList::largest_copy)
+                before.at(i) = space_.memory.copy(operand.range);
+            ++i;
+        }
+        open({*fault_.address, *fault_.address + 1}, opened);
+        const bool passed = step(opened);
+        const auto after = registers_now();
+        space_.close(fault_.tid, opened);
+        if (!after) return true;
+
+        TouchList touches;
+        for (std::size_t i = 0; const auto& operand : operands()) {
+            const Range part = finished_part(operand.range, *after);
+            std::vector<std::byte>& old = before.at(i++);
+            if (!old.empty()) {
+                old.resize(part.end > operand.range.begin ? part.end - operand.range.begin : 0);
+                old.erase(old.begin(), old.end() - static_cast<std::ptrdiff_t>(part.size()));
+            }
+            touches.add(part, operand.access, std::move(old), operand.sparse && !preview_.repeats);
+        }
+        for (const auto& [pages, old] : unlocated_)
+            touches.add_changes(pages.begin, old, space_.memory.copy(pages));
+        if (!unlocated_.empty())
+            space_.gap(
+                "an instruction with no single address, such as a gather or scatter, has touched a "
+                "guarded page: only the bytes that it changed are reported");
+        report(touches, false);
+        return passed;
+    }
+
+    GuardedSpace& space_;
+    const trace::Stop& fault_;
+    arch::Decoder& decoder_;
+    arch::Preview preview_;
+    bool known_ = false;
+    std::vector<std::byte> vectors_;
+    /// What the opened pages held, where the registers do not tell which bytes are touched.
+    std::vector<std::pair<Range, std::vector<std::byte>>> unlocated_;
+};
+
+}  // namespace
+
+bool pass_fault(GuardedSpace& space, const trace::Stop& fault) {
+    if (!fault.address || space.tracer.stopped(fault.tid) == nullptr) return true;
+    const Address address = *fault.address;
+    // A stack grows without a system call.
+    if (!space.plan.layout().at(address).mapped) space.reconcile();
+    Passage passage(space, fault);
+    if (passage.is_forbidden()) return true;
+    space.tracer.suppress(fault.tid);
+
+    // A cover that has ended leaves its pages as they are until here, as the next may well want them.
+    const int applied = space.plan.layout().at(address).applied;
+    space.plan.review(space.plan.demands().run_at(address) & space.plan.layout().run_at(address));
+    space.settle(fault.tid);
+    if (space.plan.layout().at(address).applied != applied) return false;
+
+    space.tracer.hold(fault.pid);
+    return !passage.go();
+}
+
+}  // namespace trapline::engines
