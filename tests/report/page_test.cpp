@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "report/runs.hpp"
+#include "support/browser.hpp"
 #include "support/process.hpp"
 
 namespace trapline::testing {
@@ -23,21 +24,14 @@ TEST(Page, FiltersALongRunWithExactCountsInABrowser) {
                    Crash{"SIGSEGV", 0, made_up_start_ns, 42, Tid(42), stack_of({{markup, 1}})});
     summary_in(records).lost = 5;
     summary_in(records).gaps = {markup};
-    const Scratch scratch;
-    save(scratch / "page.html", render(records, Format::html) + "<script>" +
-                                    content_of(REPORT_TEST_FILES "/page_probe.js") + "</script>");
-
-    // The sandbox refuses root. No name resolves, so the browser reaches nothing but this file.
-    const Outcome browser =
-        run({"chromium", "--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking",
-             "--host-resolver-rules=MAP * ~NOTFOUND", "--user-data-dir=" + scratch / "profile", "--dump-dom",
-             "file://" + scratch / "page.html"});
-    ASSERT_LT(browser.out.size(), 100'000) << "the probe did not finish\n" << browser.err;
+    const std::string seen =
+        probe_page(render(records, Format::html), content_of(REPORT_TEST_FILES "/page_probe.js"));
+    ASSERT_LT(seen.size(), 100'000) << "the probe did not finish";
     for (const char* line : {"writers=29,999|often|10,000|seldom|1|rare\n", "5 hits could not be kept",
                              "Not exact: &lt;/script&gt;", "Crash: SIGSEGV", " of 40,000 are listed\n",
                              "zoomed=10,000|seldom\n", "rare=Hit 20,001|rare|main\n", "search=39,999 writes",
                              "halves=true 40000\n", "focus=seldom\n", "end=Hit 40,000\n", "markup=0\n"})
-        EXPECT_THAT(browser.out.substr(browser.out.find("<body") + 1), HasSubstr(line)) << browser.err;
+        EXPECT_THAT(seen, HasSubstr(line));
 }
 
 }  // namespace

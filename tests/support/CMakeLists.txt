@@ -1,4 +1,5 @@
 add_library(test_support STATIC
+    browser.cpp
     build.cpp
     process.cpp
 )
