@@ -23,6 +23,9 @@ struct Displaced {
 /// `operand`, nearby. It changes the registers as the original would, but for the ip.
 Displaced displace(std::span<const std::byte> code, Address at, Address operand);
 
+/// Is it a push, pop, call or return that works the same wherever the stack pointer points?
+bool touches_stack_alone(std::span<const std::byte> code) noexcept;
+
 /// Would the instruction that `code` begins with show the program that it is being stepped?
 bool reveals_stepping(std::span<const std::byte> code) noexcept;
 

@@ -50,6 +50,8 @@ std::optional<CopiedBuffers> CopiedBuffers::make(GuardedSpace& space, Tid tid,
     std::uint64_t size = 0;
     for (auto& [index, copy] : made.copies_) {
         const arch::CallBuffer& buffer = copy.buffer;
+        // It may lie on a stack that has grown.
+        if (!buffer.fixed && !space.plan.is_mapped(buffer.range)) space.reconcile();
         const bool is_compared = buffer.written && buffer.extent != BufferExtent::counted;
         if (buffer.fixed || !space.plan.permits(buffer.range, access_to(buffer)) ||
             (is_compared && buffer.range.size() > TouchList::largest_copy))

@@ -71,6 +71,13 @@ void CallEscort::on_entry(const trace::Stop& stop) {
     const auto obstructed = [&](const auto& buffer) { return is_obstructed(space_.plan, buffer); };
     if (footprint.kind != FootprintKind::fork && std::ranges::none_of(footprint.buffers, obstructed)) return;
 
+    const auto may_be_read = [&](const auto& buffer) {
+        return space_.plan.covers_reads(range_of_byte(buffer.range.begin));
+    };
+    if (footprint.kind == FootprintKind::guessed && std::ranges::any_of(footprint.buffers, may_be_read))
+        space_.gap(fmt::format(
+            "system call {} was given a pointer to a guarded page, and what it reads is not known", number));
+
     state->rewind_call();
     Escorted& call = calls_[tid] = {
         .execution = {.pid = stop.pid, .tid = tid, .registers = state->registers(), .in_kernel = true},

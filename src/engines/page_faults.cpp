@@ -24,7 +24,7 @@ public:
 
     /// Would the program's own protection have stopped it at the same place?
     bool is_forbidden() const {
-        const Range place{*fault_.address, *fault_.address + 1};
+        const Range place = range_of_byte(*fault_.address);
         const bool stores = std::ranges::any_of(operands(), [&](const auto& operand) {
             return operand.range.overlaps(place) && writes(operand.access);
         });
@@ -121,27 +121,36 @@ private:
         const auto bench = space_.bench(fault_.tid);
         if (!bench) return false;
         const Address copy = bench->operand + operand.range.begin % arch::strictest_alignment;
-        const arch::Displaced displaced = arch::displace(code(), bench->code, copy);
-        if (displaced.code.empty() || displaced.operand_size != operand.range.size()) return false;
-        std::vector<std::byte> before = space_.memory.copy(operand.range);
-        if (before.empty() || !space_.memory.write(bench->code, displaced.code) ||
-            !space_.memory.write(copy, before))
-            return false;
-
+        const std::vector<std::byte> original = code();
         arch::Registers moved = fault_.registers;
-        moved.set_ip(bench->code);
+        const bool moves_stack = arch::touches_stack_alone(original);
+        if (moves_stack) {
+            moved.set_sp(moved.sp() + (copy - operand.range.begin));
+        } else {
+            const arch::Displaced displaced = arch::displace(original, bench->code, copy);
+            if (displaced.code.empty() || displaced.operand_size != operand.range.size() ||
+                !space_.memory.write(bench->code, displaced.code))
+                return false;
+            moved.set_ip(bench->code);
+        }
+        std::vector<std::byte> before = space_.memory.copy(operand.range);
+        if (before.empty() || !space_.memory.write(copy, before)) return false;
+
         space_.tracer.set_registers(fault_.tid, moved);
         space_.tracer.step(fault_.tid);
         auto after = registers_now();
         if (!after) return true;
-        if (after->ip() == bench->code) {
+        if (after->ip() == moved.ip() && after->sp() == moved.sp()) {
             space_.tracer.set_registers(fault_.tid, fault_.registers);
             // Only a page fault is the bench's doing; any other signal is the instruction's own.
             if (!space_.tracer.next_waiting(trace::Stop::Kind::fault, fault_.tid)) return true;
             space_.tracer.suppress(fault_.tid);
             return false;
         }
-        after->set_ip(fault_.registers.ip() + preview_.length);
+        if (moves_stack)
+            after->set_sp(after->sp() - (copy - operand.range.begin));
+        else
+            after->set_ip(fault_.registers.ip() + preview_.length);
         space_.tracer.set_registers(fault_.tid, *after);
         if (writes(operand.access))
             space_.put(fault_.tid, operand.range.begin, space_.memory.copy({copy, copy + before.size()}));
@@ -157,7 +166,7 @@ private:
         while (!space_.tracer.step(fault_.tid, runs ? fault_.registers.ip() + preview_.length : 0)) {
             const auto again = space_.tracer.next_waiting(trace::Stop::Kind::fault, fault_.tid);
             if (!again) break;
-            const Range page = pages_of({*again->address, *again->address + 1});
+            const Range page = pages_of(range_of_byte(*again->address));
             const bool is_open =
                 std::ranges::any_of(opened, [&](Range range) { return range.overlaps(page); });
             if (is_open || !space_.plan.layout().at(page.begin).is_restricted()) return false;
@@ -195,7 +204,7 @@ private:
                 before.at(i) = space_.memory.copy(operand.range);
             ++i;
         }
-        open({*fault_.address, *fault_.address + 1}, opened);
+        open(range_of_byte(*fault_.address), opened);
         const bool passed = step(opened);
         const auto after = registers_now();
         space_.close(fault_.tid, opened);
@@ -248,7 +257,7 @@ bool pass_fault(GuardedSpace& space, const trace::Stop& fault) {
     space.settle(fault.tid);
     if (space.plan.layout().at(address).applied != applied) return false;
 
-    space.tracer.hold(fault.pid);
+    if (space.tracer.hold(fault.pid) && space.memory.is_gone()) return false;
     return !passage.go();
 }
 

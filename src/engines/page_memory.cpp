@@ -29,6 +29,11 @@ std::vector<std::byte> PageMemory::copy(Range range) {
     return bytes;
 }
 
+bool PageMemory::is_gone() const {
+    char byte = 0;
+    return pread(file_.get(), &byte, 1, 0) == 0;
+}
+
 bool PageMemory::write(Address address, std::span<const std::byte> bytes) {
     return pwrite(file_.get(), bytes.data(), bytes.size(), static_cast<off_t>(address)) == std::ssize(bytes);
 }

@@ -21,6 +21,9 @@ public:
     /// The kernel refuses this for shared memory that is protected.
     bool write(Address address, std::span<const std::byte> bytes);
 
+    /// Has every process that used it ended, or run another program?
+    bool is_gone() const;
+
 private:
     os::Descriptor file_;
 };

@@ -49,8 +49,7 @@ std::vector<PagePlan::Change> PagePlan::take_changes() {
         const bool restricts = demand.is_covered() && demand.openings == 0 && !given_up_;
         const int wanted = restricts ? restricted_protection(state.own, demand.read_covers > 0) : state.own;
         if (!state.mapped || wanted == state.applied) return;
-        const bool first_split =
-            restricts && !state.shared && !state.is_restricted() && (state.own & PROT_WRITE) != 0;
+        const bool first_split = restricts && !state.shared && !state.split && (state.own & PROT_WRITE) != 0;
         if (!changes.empty() && changes.back().range.end == part.begin &&
             changes.back().protection == wanted && changes.back().first_split == first_split)
             changes.back().range.end = part.end;
@@ -69,7 +68,10 @@ std::vector<PagePlan::Change> PagePlan::take_changes() {
 }
 
 void PagePlan::applied(const Change& change) {
-    layout_.update(change.range, [&](PageState& state) { state.applied = change.protection; });
+    layout_.update(change.range, [&](PageState& state) {
+        state.applied = change.protection;
+        state.split = state.split || change.first_split;
+    });
 }
 
 void PagePlan::replace(Range range, const PageState& state) {
@@ -103,7 +105,8 @@ void PagePlan::reconcile(std::span<const os::Mapping> mappings) {
         layout_.update(mapping.range, [&](PageState& state) {
             const bool is_ours = state.is_restricted() &&
                                  (state.applied == mapping.protection || state.applied == PageState::unknown);
-            state = {true, mapping.shared, is_ours ? state.own : mapping.protection, mapping.protection};
+            state = {true, mapping.shared, is_ours ? state.own : mapping.protection, mapping.protection,
+                     state.split};
         });
         done = mapping.range.end;
     }
@@ -134,6 +137,10 @@ bool PagePlan::obstructs(Range range, Access access) const {
 bool PagePlan::permits(Range range, Access access) const {
     return !layout_.any(pages_of(range),
                         [&](const PageState& state) { return !protection_allows(state.own, access); });
+}
+
+bool PagePlan::is_mapped(Range range) const {
+    return !layout_.any(range, [](const PageState& state) { return !state.mapped; });
 }
 
 bool PagePlan::covers(Range range) const {

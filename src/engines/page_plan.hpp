@@ -13,6 +13,10 @@ namespace trapline::engines {
 
 constexpr Range all_memory{0, ~Address{0xffff}};
 
+constexpr Range range_of_byte(Address address) noexcept {
+    return {address, address + 1};
+}
+
 /// The pages that `range` lies on.
 Range pages_of(Range range) noexcept;
 
@@ -24,6 +28,7 @@ struct PageState {
     bool shared = false;
     int own = PROT_NONE;      ///< The protection that the program gave it.
     int applied = PROT_NONE;  ///< The one that it has, or `unknown`.
+    bool split = false;       ///< We have changed its protection before.
 
     bool is_restricted() const noexcept { return applied != own; }
     bool operator==(const PageState&) const = default;
@@ -47,12 +52,12 @@ public:
     struct Change {
         Range range;
         int protection = PROT_NONE;
-        bool first_split = false;  ///< It takes writing away from private memory.
+        bool first_split = false;  ///< It is the first to take writing away from this private memory.
     };
 
     /// Adds a cover, or with -1 takes one away. That leaves the pages as they are, until `review`.
     void cover(Range range, Access access, int count);
-    /// Likewise for an opening. Ending one leaves the pages to the next `changes`.
+    /// Likewise for an opening. Either way the pages come under review.
     void open(Range range, int count);
     void review(Range range) { to_review_.push_back(pages_of(range)); }
     bool needs_review() const noexcept { return !to_review_.empty(); }
@@ -80,6 +85,7 @@ public:
     bool obstructs(Range range, Access access) const;
     /// Does the program's own protection allow that access to all of `range`?
     bool permits(Range range, Access access) const;
+    bool is_mapped(Range range) const;
     bool covers(Range range) const;
     bool covers_reads(Range range) const;
     /// Is there nothing left to do for a cover of that access?

@@ -28,9 +28,11 @@ std::string why_unprotectable(Range range, std::int64_t result) {
 }  // namespace
 
 std::optional<std::int64_t> GuardedSpace::call(Tid tid, long number, const arch::CallArguments& arguments) {
+    // Another thread's exec leaves the same ids to a program whose pages we know nothing of.
+    if (memory.is_gone()) return {};
     if (const auto result = tracer.call(tid, number, arguments)) return result;
     const auto other = tracer.borrow(pid);
-    return other ? tracer.call(*other, number, arguments) : std::nullopt;
+    return other && !memory.is_gone() ? tracer.call(*other, number, arguments) : std::nullopt;
 }
 
 // The parts of a mapping that is split before its first write never join again, and then the program's

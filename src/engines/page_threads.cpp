@@ -99,12 +99,15 @@ void ThreadAreas::deliver(const trace::Stop& stop, int signal) {
     if (!state) return;
     const Address sp = state->registers().sp();
     std::vector frames{frame_below(sp)};
+    const auto is_caught = [&] {
+        // A fault in another thread may have reset the handler of SIGSEGV for the moment.
+        return signal == SIGSEGV || (trace::status_mask(stop.tid, "SigCgt") & trace::mask_of(signal)) != 0;
+    };
+    if (!threads_[stop.tid].signal_stack && !is_caught()) return;
     const Range other = signal_stack(stop.tid);
     if (!other.empty() && !other.contains(sp)) frames.push_back(frame_below(other.end));
-    if (std::ranges::none_of(frames, [&](const auto& frame) { return is_obstructed(space_.plan, frame); }))
-        return;
-    // A fault in another thread may have reset the handler of SIGSEGV for the moment.
-    if (signal != SIGSEGV && (trace::status_mask(stop.tid, "SigCgt") & trace::mask_of(signal)) == 0) return;
+    const auto obstructed = [&](const auto& frame) { return is_obstructed(space_.plan, frame); };
+    if (std::ranges::none_of(frames, obstructed) || !is_caught()) return;
 
     space_.tracer.hold(stop.pid);
     const OpenedBuffers opened(space_, stop.tid, frames);

@@ -115,7 +115,7 @@ void PageGuard::cover(Pid pid, Range range, Access access) {
     if (is_enforced) return;
 
     space.tracer.hold(pid);
-    if (space.plan.layout().any(range, [](const PageState& state) { return !state.mapped; })) {
+    if (!space.plan.is_mapped(range)) {
         // If it lies below a stack, this makes the stack grow now, rather than unnoticed.
         space.memory.try_read<char>(range.begin);
         space.reconcile();

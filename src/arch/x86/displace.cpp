@@ -76,6 +76,17 @@ Displaced displace(std::span<const std::byte> code, Address at, Address operand)
     return displaced;
 }
 
+bool touches_stack_alone(std::span<const std::byte> code) noexcept {
+    constexpr std::array mnemonics{ZYDIS_MNEMONIC_PUSH, ZYDIS_MNEMONIC_POP, ZYDIS_MNEMONIC_CALL,
+                                   ZYDIS_MNEMONIC_RET};
+    const auto decoded = x86::decode(0, code);
+    if (!decoded || std::ranges::find(mnemonics, decoded->info.mnemonic) == mnemonics.end()) return false;
+    const ZydisDecodedOperand& named = decoded->all_operands[0];
+    return decoded->info.operand_count_visible == 0 || named.type == ZYDIS_OPERAND_TYPE_IMMEDIATE ||
+           (named.type == ZYDIS_OPERAND_TYPE_REGISTER && named.reg.value != ZYDIS_REGISTER_RSP &&
+            named.reg.value != ZYDIS_REGISTER_SP);
+}
+
 bool reveals_stepping(std::span<const std::byte> code) noexcept {
     const auto decoded = x86::decode(0, code);
     return decoded && (decoded->info.mnemonic == ZYDIS_MNEMONIC_PUSHF ||
