@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,9 +13,9 @@
 namespace trapline {
 
 struct Variable {
-    std::string path;  ///< Its full name, such as `table[3].value`.
-    std::string type;  ///< As the source spells it; empty if unknown.
-    Address address = 0;
+    std::string path;                ///< Its full name, such as `table[3].value`.
+    std::string type;                ///< As the source spells it; empty if unknown.
+    std::optional<Address> address;  ///< Nothing for a local that is in registers.
     std::uint64_t size = 0;
     Value value;                    ///< Unknown if it has `members`.
     std::vector<Variable> members;  ///< Of a struct, or the elements of an array.

@@ -87,7 +87,7 @@ private:
                         Dwarf_Die function, Dwarf_Die variable);
     Term return_address(const debuginfo::Name& function);
     Term returned_value();
-    bool lasts_for_each_call() const { return is_spec_ && !scope_.at; }
+    bool lasts_for_each_call() const { return is_spec_ && !scope_.at && !scope_.on_stack; }
 
     std::string text_;
     debuginfo::AddressSpace* space_;

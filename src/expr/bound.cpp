@@ -38,6 +38,10 @@ const Place& Bound::shape() const noexcept {
     return state_->shape;
 }
 
+debuginfo::Storage Bound::storage(const Moment& moment) const {
+    return Evaluator(moment, nullptr).locate(state_->root);
+}
+
 Located Bound::locate(const Moment& moment) const {
     const Term& root = state_->root;
     Located located;

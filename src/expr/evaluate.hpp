@@ -14,8 +14,9 @@
 #include "trapline/records.hpp"
 
 namespace trapline::debuginfo {
+struct Storage;
 struct Type;
-}
+}  // namespace trapline::debuginfo
 
 namespace trapline::expr {
 
@@ -75,6 +76,8 @@ struct Scope {
     /// Evaluated just after `at`'s function has returned: `$return` is its result, and it has no locals.
     bool returned = false;
     bool at_hit = false;  ///< `old`, `new`, `pid`, `tid` and `cpu` are the hit's.
+    /// In a SPEC too, `FUNC::variable` is that of the innermost call on the stack, wherever that stands.
+    bool on_stack = false;
 };
 
 /// What a bound expression reads.
@@ -120,6 +123,8 @@ public:
 
     /// For a SPEC.
     Located locate(const Moment& moment) const;
+    /// For a SPEC whose value may be in registers.
+    debuginfo::Storage storage(const Moment& moment) const;
 
     /// Unknown if something that it needs is optimised out, not on the stack or unreadable.
     Value value(const Moment& moment) const;

@@ -115,8 +115,9 @@ void describe_counter(std::string_view name, EventInfo& event) {
     for (const auto& each : known) nearest.consider(each.name);
     const auto suggestion = nearest.suggestion();
     throw Error(Error::Kind::usage, fmt::format("there is no event '{}'", printable(name)),
-                suggestion.empty() ? "give a name from `perf list`, a raw code such as r01c2, or mem:SPEC"
-                                   : suggestion);
+                suggestion.empty()
+                    ? "give a name such as instructions or page-faults, a raw code such as r01c2, or mem:SPEC"
+                    : suggestion);
 }
 
 Error malformed_list(std::string_view list, std::string_view why) {

@@ -52,6 +52,10 @@ RemoteAlarm::RemoteAlarm(Target target, const Event& event, std::uint64_t count,
     tools::check_target(target);
     tools::check_signal(options.signal);
     tools::check_alarm_count(info, count, options.repeat);
+    if (options.repeat == Repeat::every && info.is(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CONTEXT_SWITCHES))
+        throw Error(Error::Kind::usage,
+                    "a repeating alarm cannot count context switches: each signal would cause another",
+                    "let it go off once");
     const bool steps = options.exact && info.attributes.type != PERF_TYPE_BREAKPOINT;
     if (steps && (!info.is(PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS) ||
                   (info.sides_given && !info.attributes.exclude_kernel) || !target.cpus.empty()))

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
+#include "debuginfo/location.hpp"
 #include "expr/evaluate.hpp"
 #include "tools/inspection.hpp"
 #include "trapline/error.hpp"
@@ -19,10 +21,12 @@ constexpr int deepest_member = 64;
 struct VariableBuilder {
     Address start;
     std::span<const std::byte> bytes;
+    bool in_memory;
     std::size_t members_left = most_members;
 
     Variable build(const expr::Place& place, int depth) {
-        Variable variable{place.path, expr::type_name(place), place.range.begin, place.range.size()};
+        Variable variable{.path = place.path, .type = expr::type_name(place), .size = place.range.size()};
+        if (in_memory) variable.address = place.range.begin;
         const Range all{start, start + bytes.size()};
         // A length may cut a struct or an array short.
         auto members = expr::children_of(place, members_left + 1);
@@ -42,15 +46,26 @@ struct VariableBuilder {
     }
 };
 
-Variable read_place(const expr::Place& place, Memory& memory) {
+std::vector<std::byte> buffer_for(const expr::Place& place) {
     if (place.range.size() > largest_variable)
         throw Error(Error::Kind::usage,
                     fmt::format("{} is {} bytes, and the most that can be read is {}", place.path,
                                 place.range.size(), largest_variable),
                     "give a slice such as [0..100], or a length such as /4096");
-    std::vector<std::byte> bytes(place.range.size());
-    memory.read_all(place.range.begin, bytes);
-    return VariableBuilder{place.range.begin, bytes}.build(place, 0);
+    return std::vector<std::byte>(place.range.size());
+}
+
+/// Nothing if it is nowhere at that moment.
+std::optional<Variable> read_at(const expr::Bound& bound, const expr::Moment& moment) {
+    auto bytes = buffer_for(bound.shape());
+    if (const debuginfo::Storage storage = bound.storage(moment); storage.bytes) {
+        if (!storage.read(moment.memory, bytes)) return {};
+        return VariableBuilder{bound.shape().range.begin, bytes, false}.build(bound.shape(), 0);
+    }
+    const auto place = bound.locate(moment).place;
+    if (!place) return {};
+    moment.memory.read_all(place->range.begin, bytes);
+    return VariableBuilder{place->range.begin, bytes, true}.build(*place, 0);
 }
 
 }  // namespace
@@ -67,8 +82,9 @@ struct VariableReader::State {
         for (const Tid thread : threads) {
             auto copy = process.copy(thread);
             if (!copy) continue;
-            const auto place = bound.locate({*copy, &copy->walk, copy->registers.thread_pointer}).place;
-            if (place) return read_place(*place, *copy);
+            auto variable = read_at(bound, {*copy, &copy->walk, copy->registers.thread_pointer});
+            // Another thread's copy of a thread-local would be no answer.
+            if (variable || !bound.needs().frames) return variable;
         }
         return {};
     }
@@ -85,19 +101,16 @@ Variable VariableReader::read(std::string_view what) {
     process.refresh();
     // Of a process that has gone, say that rather than that the name is unknown.
     process.memory().try_read<char>(0);
-    const expr::Bound bound(spec, process.space());
+    const expr::Bound bound(spec, process.space(), {.on_stack = true});
     const expr::Needs& needs = bound.needs();
-    const bool is_local = needs.frames || !needs.lives_in.empty();
-    if (is_local || needs.thread_pointer) {
-        if (auto variable = state_->read_in_a_thread(bound)) return std::move(*variable);
-    } else if (const auto place = bound.locate({.memory = process.memory()}).place) {
-        return read_place(*place, process.memory());
-    }
-    throw Error(
-        Error::Kind::not_found,
-        fmt::format("'{}' is nowhere now: {}", what,
-                    is_local ? "no thread is in that function, or has it in memory"
-                             : "a pointer on the way is null or unreadable, or an index is past the end"));
+    auto variable = needs.frames || needs.thread_pointer ? state_->read_in_a_thread(bound)
+                                                         : read_at(bound, {.memory = process.memory()});
+    if (variable) return std::move(*variable);
+    throw Error(Error::Kind::not_found,
+                fmt::format("'{}' is nowhere now: {}", printable(what),
+                            needs.frames
+                                ? "no thread is in that function, or it is optimised out there"
+                                : "a pointer on the way is null or unreadable, or an index is past the end"));
 }
 
 }  // namespace trapline
