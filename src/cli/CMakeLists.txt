@@ -10,6 +10,7 @@ add_executable(trapline_cli
     main.cpp
     options.cpp
     outputs.cpp
+    printer.cpp
     progress.cpp
     read.cpp
     report.cpp

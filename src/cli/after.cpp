@@ -69,9 +69,9 @@ std::string expiry_text(const RemoteExpiry& expiry, const Event& event, const Re
         return event.is_clock() ? fmt::format("{:.3f} ms", static_cast<double>(count) / 1e6)
                                 : report::grouped(count);
     };
-    std::string text = fmt::format("{} to {} after {} of {}{}\n", name_of_signal(options.signal),
+    std::string text = fmt::format("{} to {} when {} reached {}{}\n", name_of_signal(options.signal),
                                    report::describe_thread(expiry.comm, expiry.pid, expiry.tid),
-                                   amount(expiry.count), printable(event.name()),
+                                   printable(event.name()), amount(expiry.count),
                                    expiry.late == 0 ? "" : fmt::format(" ({} late)", amount(expiry.late)));
     if (options.signal != SIGSTOP) return text;
     text += to_text(expiry.stack, colour);
@@ -80,13 +80,13 @@ std::string expiry_text(const RemoteExpiry& expiry, const Event& event, const Re
     return text + fmt::format("to continue it:  kill -CONT {}\n", expiry.pid.value);
 }
 
-std::string expiry_json(const RemoteExpiry& expiry, const Event& event, int signal) {
-    return fmt::format(
-        R"({{"type":"alarm","event":{},"signal":"{}","count":{},"late":{},"pid":{},"tid":{},"comm":{},"ip":"{:#x}"{}}})"
-        "\n",
-        to_json(event.name()), name_of_signal(signal), expiry.count, expiry.late, expiry.pid.value,
-        expiry.tid.value, to_json(expiry.comm), expiry.ip,
-        signal == SIGSTOP ? R"(,"stack":)" + to_json(expiry.stack) : "");
+void write_expiry(JsonLines& lines, const RemoteExpiry& expiry, const Event& event, int signal) {
+    auto json = lines.record("alarm");
+    json.key("event").string(event.name()).key("signal").string(name_of_signal(signal));
+    json.key("count").number(expiry.count).key("late").number(expiry.late);
+    json.key("pid").number(expiry.pid.value).key("tid").number(expiry.tid.value);
+    json.key("comm").string(expiry.comm).key("ip").address(expiry.ip);
+    if (signal == SIGSTOP) json.key("stack").stack(expiry.stack);
 }
 
 }  // namespace
@@ -127,7 +127,7 @@ int after_command(CommandLine& line) {
         fired = true;
         if (quiet) return;
         printer.print([&](bool colour) { return expiry_text(expiry, event, options, colour); },
-                      [&] { return expiry_json(expiry, event, options.signal); });
+                      [&](JsonLines& lines) { write_expiry(lines, expiry, event, options.signal); });
     });
     if (!fired) print_error("no signal was sent: no thread completed the count");
     printer.close();

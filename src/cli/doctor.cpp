@@ -43,19 +43,14 @@ std::string diagnosis_text(const Diagnosis& diagnosis, bool colour) {
                        : "\n`trapline watch` cannot work here until one engine does.\n");
 }
 
-std::string diagnosis_json(const Diagnosis& diagnosis) {
-    const auto or_null = [](const std::string& text) { return text.empty() ? "null" : to_json(text); };
-    std::string lines;
+void write_diagnosis(JsonLines& lines, const Diagnosis& diagnosis) {
     for (const auto& [name, value] : diagnosis.settings)
-        lines += fmt::format(R"({{"type":"setting","name":{},"value":{}}})"
-                             "\n",
-                             to_json(name), to_json(value));
-    for (const Check& check : diagnosis.checks)
-        lines += fmt::format(R"({{"type":"check","area":{},"name":{},"works":{},"detail":{},"remedy":{}}})"
-                             "\n",
-                             to_json(check.area), to_json(check.name), check.works, or_null(check.detail),
-                             or_null(check.remedy));
-    return lines;
+        lines.record("setting").key("name").string(name).key("value").string(value);
+    for (const Check& check : diagnosis.checks) {
+        auto json = lines.record("check");
+        json.key("area").string(check.area).key("name").string(check.name).key("works").boolean(check.works);
+        json.key("detail").string_or_null(check.detail).key("remedy").string_or_null(check.remedy);
+    }
 }
 
 }  // namespace
@@ -72,7 +67,7 @@ int doctor_command(CommandLine& line) {
     Printer printer(output, false);
     const Diagnosis diagnosis = diagnose();
     printer.print([&](bool colour) { return diagnosis_text(diagnosis, colour); },
-                  [&] { return diagnosis_json(diagnosis); });
+                  [&](JsonLines& lines) { write_diagnosis(lines, diagnosis); });
     printer.close();
     return first_working_engine(diagnosis) != nullptr ? 0 : status_failed;
 }

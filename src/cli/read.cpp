@@ -6,6 +6,8 @@
 #include "cli/commands.hpp"
 #include "cli/options.hpp"
 #include "cli/printer.hpp"
+#include "report/wording.hpp"
+#include "trapline/memory.hpp"
 #include "trapline/variables.hpp"
 
 namespace trapline::cli {
@@ -39,22 +41,51 @@ std::string_view member_name(const Variable& member) {
                                : path.substr(path.find_last_of(".>") + 1);
 }
 
+/// How many elements from the first on have its value.
+std::size_t length_of_run(std::span<const Variable> members) {
+    const Variable& first = members.front();
+    if (!first.path.ends_with(']') || !is_known(first.value)) return 1;
+    return std::ranges::find_if(members, [&](const Variable& each) { return each.value != first.value; }) -
+           members.begin();
+}
+
+/// For a `char *`, the start of its text, after a space; for anything else, nothing.
+std::string pointed_text(const Variable& variable, Memory& memory) {
+    constexpr std::size_t longest = 200;
+    const auto* pointer = std::get_if<Pointer>(&variable.value);
+    if (pointer == nullptr || (variable.type != "char *" && variable.type != "const char *")) return {};
+    std::string text(longest + 1, '\0');
+    text.resize(memory.read_some(pointer->address, std::as_writable_bytes(std::span(text))));
+    if (text.empty()) return {};
+    const std::size_t end = text.find('\0');
+    return fmt::format(" {}{}", to_string(text.substr(0, std::min(end, longest))),
+                       end == std::string::npos ? "..." : "");
+}
+
 /// What follows a variable's name. `note` ends the first line.
-std::string variable_text(const Variable& variable, std::size_t indent, const std::string& note = {}) {
+std::string variable_text(const Variable& variable, Memory& memory, std::size_t indent,
+                          const std::string& note = {}) {
+    constexpr std::size_t shortest_run = 4;
+    const Address address = variable.address.value_or(0);
     if (const auto* bytes = std::get_if<Bytes>(&variable.value))
-        return fmt::format("{}\n{}", note, hex_dump(variable.address, bytes->data, indent + 2));
+        return fmt::format("{}\n{}", note, hex_dump(address, bytes->data, indent + 2));
     if (variable.members.empty() && !variable.truncated) {
-        std::string text = fmt::format(" = {}{}\n", to_string(variable.value), note);
+        std::string text =
+            fmt::format(" = {}{}{}\n", to_string(variable.value), pointed_text(variable, memory), note);
         const auto* number = std::get_if<std::uint64_t>(&variable.value);
         if (number != nullptr && variable.type.empty() && variable.size <= sizeof *number)
-            text += hex_dump(variable.address, {reinterpret_cast<const char*>(number), variable.size},
-                             indent + 2);
+            text += hex_dump(address, {reinterpret_cast<const char*>(number), variable.size}, indent + 2);
         return text;
     }
     std::string text = fmt::format(" = {{{}\n", note);
-    for (const Variable& member : variable.members)
-        text += fmt::format("{:{}}{}{}", "", indent + 2, printable(member_name(member)),
-                            variable_text(member, indent + 2));
+    for (std::span rest = variable.members; !rest.empty();) {
+        const std::size_t run = length_of_run(rest);
+        const bool folds = run >= shortest_run;
+        text += fmt::format("{:{}}{}{}", "", indent + 2, printable(member_name(rest.front())),
+                            variable_text(rest.front(), memory, indent + 2,
+                                          folds ? fmt::format("   (and the next {})", run - 1) : ""));
+        rest = rest.subspan(folds ? run : 1);
+    }
     if (variable.truncated) text += fmt::format("{:{}}...\n", "", indent + 2);
     return text + fmt::format("{:{}}}}\n", "", indent);
 }
@@ -63,34 +94,33 @@ bool is_truncated(const Variable& variable) {
     return variable.truncated || std::ranges::any_of(variable.members, is_truncated);
 }
 
-std::string variable_json(const Variable& variable) {
-    if (variable.members.empty()) return to_json(variable.value);
+void write_value(report::JsonWriter& json, const Variable& variable) {
+    if (variable.members.empty()) {
+        json.value(variable.value);
+        return;
+    }
     const bool is_array = variable.members.front().path.ends_with(']');
-    std::vector<std::string> members;
-    members.reserve(variable.members.size());
+    json.open(is_array ? '[' : '{');
     for (const Variable& member : variable.members)
-        members.push_back((is_array ? "" : to_json(std::string(member_name(member))) + ":") +
-                          variable_json(member));
-    return is_array ? "[" + join(members, ",") + "]" : "{" + join(members, ",") + "}";
+        write_value(is_array ? json : json.quoted_key(member_name(member)), member);
+    json.close(is_array ? ']' : '}');
 }
 
-void print_variable(Printer& printer, const Variable& variable) {
+void print_variable(Printer& printer, const Variable& variable, Memory& memory) {
     const auto text = [&](bool) {
-        const auto type = variable.type.empty()
-                              ? fmt::format("{} byte{}", variable.size, variable.size == 1 ? "" : "s")
-                              : printable(variable.type);
+        const auto type =
+            variable.type.empty() ? report::counted(variable.size, "byte") : printable(variable.type);
+        const auto where = variable.address ? fmt::format(" at {:#x}", *variable.address) : ", not in memory";
         return printable(variable.path) +
-               variable_text(variable, 0, fmt::format("   ({} at {:#x})", type, variable.address));
+               variable_text(variable, memory, 0, fmt::format("   ({}{})", type, where));
     };
-    const auto json = [&] {
-        return fmt::format(
-            R"({{"type":"value","path":{},"address":"{:#x}","size":{},"type_name":{},"value":{}{}}})"
-            "\n",
-            to_json(variable.path), variable.address, variable.size,
-            variable.type.empty() ? "null" : to_json(variable.type), variable_json(variable),
-            is_truncated(variable) ? R"(,"truncated":true)" : "");
-    };
-    printer.print(text, json);
+    printer.print(text, [&](JsonLines& lines) {
+        auto json = lines.record("value");
+        json.key("path").string(variable.path).key("address").address(variable.address);
+        json.key("size").number(variable.size).key("type_name").string_or_null(variable.type);
+        write_value(json.key("value"), variable);
+        if (is_truncated(variable)) json.key("truncated").boolean(true);
+    });
 }
 
 }  // namespace
@@ -112,10 +142,11 @@ int read_command(CommandLine& line) {
     const Pid pid = parse_id(id);
     Printer printer(output, false);
     VariableReader reader(pid);
+    ProcessMemory memory(pid);
     // All are read before any is printed: close together in time, and with no output if one fails.
     std::vector<Variable> variables;
     for (const auto& what : line.operands()) variables.push_back(reader.read(what));
-    for (const Variable& variable : variables) print_variable(printer, variable);
+    for (const Variable& variable : variables) print_variable(printer, variable, memory);
     printer.close();
     return 0;
 }

@@ -17,12 +17,11 @@ std::string backtrace_text(const Backtrace& thread, bool colour) {
                        to_text(thread.stack, colour), ending);
 }
 
-std::string backtrace_json(const Backtrace& thread) {
-    return fmt::format(R"({{"type":"thread","tid":{},"comm":{},"stack":{}{}{}}})"
-                       "\n",
-                       thread.tid.value, to_json(thread.comm), to_json(thread.stack),
-                       thread.truncated ? R"(,"stack_truncated":true)" : "",
-                       thread.problem.empty() ? "" : R"(,"problem":)" + to_json(thread.problem));
+void write_backtrace(JsonLines& lines, const Backtrace& thread) {
+    auto json = lines.record("thread");
+    json.key("tid").number(thread.tid.value).key("comm").string(thread.comm).key("stack").stack(thread.stack);
+    if (thread.truncated) json.key("stack_truncated").boolean(true);
+    if (!thread.problem.empty()) json.key("problem").string(thread.problem);
 }
 
 }  // namespace
@@ -51,7 +50,7 @@ int stack_command(CommandLine& line) {
     for (const auto id : split(tids, ',')) threads.push_back(Backtracer(parse_id(id)).of(Tid(parse_id(id))));
     for (const Backtrace& thread : threads)
         printer.print([&](bool colour) { return backtrace_text(thread, colour); },
-                      [&] { return backtrace_json(thread); });
+                      [&](JsonLines& lines) { write_backtrace(lines, thread); });
     printer.close();
     return 0;
 }

@@ -42,7 +42,7 @@ struct StatRun {
 };
 
 void print_table(Printer& printer, const StatTable& table) {
-    printer.print([&](bool) { return table.text(); }, [&] { return table.json(); });
+    printer.print([&](bool) { return table.text(); }, [&](JsonLines& lines) { table.write(lines); });
 }
 
 /// Prints the intervals, if there are any.

@@ -8,7 +8,6 @@
 
 #include "base/text.hpp"
 #include "report/wording.hpp"
-#include "trapline/report.hpp"
 
 namespace trapline::cli {
 namespace {
@@ -141,23 +140,20 @@ std::string StatTable::text() const {
     return text;
 }
 
-std::string StatTable::json() const {
-    std::string lines;
+void StatTable::write(JsonLines& lines) const {
     for (const Row& row : rows_) {
         const Count& count = row.mean;
-        lines += fmt::format(
-            R"({{"type":"counter","event":{},"value":{},"enabled_ns":{},"running_ns":{},"elapsed_ns":{})",
-            to_json(count.event), count.value ? std::to_string(*count.value) : "null", count.enabled_ns,
-            count.running_ns, elapsed_.mean.value.value_or(0));
-        if (time_ns_) lines += fmt::format(R"(,"interval_end_ns":{})", *time_ns_);
-        if (row.runs > 1) lines += fmt::format(R"(,"runs":{},"deviation":{})", row.runs, row.deviation);
+        auto json = lines.record("counter");
+        json.key("event").string(count.event).key("value").value(count.value ? Value(*count.value) : Value());
+        json.key("enabled_ns").number(count.enabled_ns).key("running_ns").number(count.running_ns);
+        json.key("elapsed_ns").number(elapsed_.mean.value.value_or(0));
+        if (time_ns_) json.key("interval_end_ns").number(*time_ns_);
+        if (row.runs > 1) json.key("runs").number(row.runs).key("deviation").value(row.deviation);
         if (const auto ratio = ratio_for(row))
-            lines += fmt::format(R"(,"ratio":{},"ratio_unit":{})", ratio->value, to_json(ratio->unit));
-        if (count.user_only) lines += R"(,"user_only":true)";
-        if (!count.problem.empty()) lines += R"(,"problem":)" + to_json(count.problem);
-        lines += "}\n";
+            json.key("ratio").value(ratio->value).key("ratio_unit").string(ratio->unit);
+        if (count.user_only) json.key("user_only").boolean(true);
+        if (!count.problem.empty()) json.key("problem").string(count.problem);
     }
-    return lines;
 }
 
 }  // namespace trapline::cli

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/printer.hpp"
 #include "trapline/counters.hpp"
 
 namespace trapline::cli {
@@ -24,7 +25,7 @@ public:
               std::optional<std::uint64_t> time_ns = {});
 
     std::string text() const;
-    std::string json() const;
+    void write(JsonLines& lines) const;
 
 private:
     struct Row {
