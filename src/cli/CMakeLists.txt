@@ -23,9 +23,3 @@ add_executable(trapline_cli
 trapline_configure(trapline_cli)
 target_link_libraries(trapline_cli PRIVATE trapline)
 set_target_properties(trapline_cli PROPERTIES OUTPUT_NAME trapline RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-
-# Without the Watcher, only the commands that do not use it can run.
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/watch/CMakeLists.txt)
-    set_target_properties(trapline_cli PROPERTIES EXCLUDE_FROM_ALL ON)
-    target_link_options(trapline_cli PRIVATE LINKER:--unresolved-symbols=ignore-all)
-endif()

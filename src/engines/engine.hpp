@@ -118,6 +118,7 @@ std::unique_ptr<Engine> open_bpf(const Settings& settings);
 std::unique_ptr<Engine> open_perf(const Settings& settings);
 
 /// For threads that `tracer` traces with care. Its events come from the stops that it is given.
+/// It covers each thread alone, and leaves births, execs and ends for the tracer to tell.
 std::unique_ptr<Engine> open_ptrace(const Settings& settings, trace::Tracer& tracer);
 
 }  // namespace trapline::engines

@@ -43,8 +43,8 @@ public:
     Abilities abilities() const noexcept override { return {.reads_memory = true, .stops = true}; }
     bool follow(Tid /*thread*/) override { return true; }
 
-    bool cover(Tid thread, std::span<const arch::Slot> slots, Reach reach) override {
-        covered_[thread] = {{slots.begin(), slots.end()}, reach};
+    bool cover(Tid thread, std::span<const arch::Slot> slots, Reach /*reach*/) override {
+        covered_[thread].assign(slots.begin(), slots.end());
         if (!paused_) tracer_.set_slots(thread, slots);
         return true;
     }
@@ -55,8 +55,8 @@ public:
 
     void set_paused(bool paused) override {
         paused_ = paused;
-        for (const auto& [thread, cover] : covered_)
-            tracer_.set_slots(thread, paused ? std::span<const arch::Slot>() : cover.slots);
+        for (const auto& [thread, slots] : covered_)
+            tracer_.set_slots(thread, paused ? std::span<const arch::Slot>() : slots);
     }
 
     bool capture(std::span<const Range> /*extras*/) override { return true; }
@@ -66,16 +66,8 @@ public:
         using enum trace::Stop::Kind;
         if (stop.kind == slots) on_trap(stop);
         if (stop.kind == call_exit) on_call(stop);
-        if (stop.kind == born) {
-            push(stop, Born{stop.parent, stop.creator});
-            const auto creator = covered_.find(stop.creator);
-            if (creator != covered_.end() && creator->second.reach == Reach::descendants)
-                cover(stop.tid, creator->second.slots, Reach::descendants);
-        }
         if (stop.kind == exec || stop.kind == ended) covered_.erase(stop.tid);
         if (stop.kind == exec || (stop.kind == ended && !tracer_.traces(stop.pid))) memories_.erase(stop.pid);
-        if (stop.kind == exec) push(stop, Execed{});
-        if (stop.kind == ended) push(stop, Ended{});
     }
 
     const Event* next() override {
@@ -94,11 +86,6 @@ public:
     }
 
 private:
-    struct Cover {
-        std::vector<arch::Slot> slots;
-        Reach reach = Reach::thread;
-    };
-
     template <typename What>
     void push(const trace::Stop& stop, What what) {
         events_.push_back({stop.time_ns, stop.pid, stop.tid, std::move(what)});
@@ -142,7 +129,7 @@ private:
 
     Settings settings_;
     trace::Tracer& tracer_;
-    std::map<Tid, Cover> covered_;
+    std::map<Tid, std::vector<arch::Slot>> covered_;
     std::map<Pid, LiveMemory> memories_;
     bool paused_ = false;
     std::uint64_t trap_count_ = 0;

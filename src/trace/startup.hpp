@@ -28,6 +28,9 @@ public:
     /// The program's own first instruction, which is the last resort.
     Address entry() const noexcept { return entry_; }
 
+    /// The better of the two.
+    Address stop_address() const noexcept { return hook_ != 0 ? hook_ : entry_; }
+
     /// For a thread at `hook`: has the linker finished its change?
     bool is_consistent(const Tracee& thread) const;
 

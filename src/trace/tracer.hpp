@@ -39,6 +39,7 @@ public:
     void detach(Pid pid, bool leave_stopped = false);
 
     bool traces(Pid pid) const noexcept { return processes_.contains(pid); }
+    bool traces_any() const noexcept { return !processes_.empty(); }
     std::vector<Pid> processes() const;
     std::vector<Tid> threads(Pid pid) const;
     /// The processes that use the memory of `pid`, itself included.
@@ -53,6 +54,8 @@ public:
     /// A stop that is waiting already, of that kind if one is given. Resumes nothing.
     std::optional<Stop> next_waiting(std::optional<Stop::Kind> kind = {});
     std::optional<Stop> next_waiting(Stop::Kind kind, Tid tid);
+
+    bool has_waiting() const noexcept { return !waiting_.empty(); }
 
     void set_tick(std::chrono::nanoseconds period) noexcept { ticker_.set_period(period); }
 
@@ -73,6 +76,7 @@ public:
     void take_care(Pid pid);
     /// Undoes that, for a stopped process with no slots and no breakpoints.
     void relax(Pid pid);
+    bool is_careful(Pid pid) const { return traces(pid) && find(pid)->careful; }
 
     /// Takes effect before the thread's next instruction. Throws `Error` if its registers are in use.
     void set_slots(Tid tid, std::span<const arch::Slot> slots);

@@ -113,7 +113,11 @@ bool Describer::describe(const Moment& moment, const Cell& cell, const Culprit& 
 
 bool Describer::holds(const Moment& moment, const Hit& hit) {
     const auto& expressions = moment.process.names.at_hit;
-    if (!expressions || !expressions->condition) return true;
+    if (!request_.condition) return true;
+    if (!expressions) {
+        ++undecided_;
+        return false;
+    }
     const auto verdict =
         expressions->condition->holds({moment.memory, &walk_, moment.registers.thread_pointer, &hit});
     if (verdict) return *verdict;

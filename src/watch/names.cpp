@@ -37,17 +37,18 @@ Address anchor_of(const expr::Bound& spec) noexcept {
     return needs.globals.empty() ? spec.shape().range.begin : needs.globals.front().begin;
 }
 
+void add_needs(expr::Needs& all, const expr::Needs& more) {
+    for (const Range global : more.globals)
+        if (std::ranges::count(all.globals, global) == 0) all.globals.push_back(global);
+    all.pointers |= more.pointers;
+    all.thread_pointer |= more.thread_pointer;
+    all.frames |= more.frames;
+}
+
 expr::Needs Names::HitExpressions::needs() const {
     expr::Needs all;
-    const auto add = [&](const expr::Bound& expression) {
-        const expr::Needs& needs = expression.needs();
-        all.globals.insert(all.globals.end(), needs.globals.begin(), needs.globals.end());
-        all.pointers |= needs.pointers;
-        all.thread_pointer |= needs.thread_pointer;
-        all.frames |= needs.frames;
-    };
-    if (condition) add(*condition);
-    std::ranges::for_each(show, add);
+    if (condition) add_needs(all, condition->needs());
+    for (const expr::Bound& expression : show) add_needs(all, expression.needs());
     return all;
 }
 
@@ -70,16 +71,34 @@ std::vector<Error> Names::look_up(const Request& request, debuginfo::AddressSpac
     return errors;
 }
 
-bool Names::lies_within(Range range) const {
+bool Names::is_complete(const Request& request) const {
+    const auto is_found = [](const std::optional<expr::Bound>& spec) { return spec.has_value(); };
+    return (request.at ? !arrivals.empty() : std::ranges::all_of(specs, is_found)) &&
+           (!request.until || !releases.empty()) && at_hit;
+}
+
+std::vector<Address> Names::anchors() const {
+    std::vector<Address> found;
+    for (const auto& spec : specs)
+        if (spec) found.push_back(anchor_of(*spec));
+    for (const Arrival& arrival : arrivals) found.push_back(arrival.point.entry);
+    for (const expr::CodePoint& point : releases) found.push_back(point.entry);
+    if (at_hit)
+        for (const Range global : at_hit->needs().globals) found.push_back(global.begin);
+    return found;
+}
+
+bool Names::lies_within(const Request& request, Range range) const {
     const auto reads_within = [&](const expr::Needs& needs) {
         return !needs.thread_pointer &&
                std::ranges::all_of(needs.globals, [&](Range global) { return range.contains(global); });
     };
-    const auto holds_spec = [&](const std::optional<expr::Bound>& spec) {
-        return !spec || (reads_within(spec->needs()) && range.contains(anchor_of(*spec)));
-    };
+    for (std::size_t i = 0; i < specs.size(); ++i) {
+        if (!specs[i] || expr::plain_address(request.specs[i].what)) continue;
+        if (!reads_within(specs[i]->needs()) || !range.contains(anchor_of(*specs[i]))) return false;
+    }
     const auto holds_point = [&](const expr::CodePoint& point) { return range.contains(point.entry); };
-    return std::ranges::all_of(specs, holds_spec) && std::ranges::all_of(releases, holds_point) &&
+    return std::ranges::all_of(releases, holds_point) &&
            std::ranges::all_of(arrivals, holds_point, &Arrival::point) && at_hit &&
            reads_within(at_hit->needs());
 }

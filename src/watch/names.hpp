@@ -13,6 +13,8 @@ namespace trapline::watch {
 /// Does it name the same bytes for as long as its module is loaded, in every thread?
 bool is_fixed(const expr::Bound& spec) noexcept;
 
+void add_needs(expr::Needs& all, const expr::Needs& more);
+
 struct Names {
     /// One place at which `--at` stops, with what is evaluated there.
     struct Arrival {
@@ -33,7 +35,12 @@ struct Names {
     std::vector<Error> look_up(const Request& request, debuginfo::AddressSpace& space);
 
     /// Is all of it in `range`, and known before the dynamic linker has run?
-    bool lies_within(Range range) const;
+    bool lies_within(const Request& request, Range range) const;
+
+    bool looked_up() const noexcept { return !specs.empty(); }
+    bool is_complete(const Request& request) const;
+    /// An address in the module of each name that has been found, or 0.
+    std::vector<Address> anchors() const;
 
     /// The watch's type, path and size; null while it is missing.
     const expr::Place* shape(std::size_t watch) const noexcept;

@@ -54,10 +54,15 @@ Plan Plan::forked(Tid creator, Tid child) const {
     copy.last_id_ = last_id_;
     copy.samples_ = samples_;
     for (const auto& [id, cell] : cells_) {
+        // The kernel's memory is the same for all.
+        if (arch::is_kernel_address(cell->place.range.begin)) {
+            copy.enter(copy.cells_[id] = cell);
+            continue;
+        }
         const auto twin = copy.cells_[id] = std::make_shared<Cell>(*cell);
         twin->history = {.read_late = cell->history.read_late, .read_late_ns = cell->history.read_late_ns};
         if (twin->filtered) twin->seen.known = 0;
-        if (twin->owner == creator) twin->owner = child;
+        if (twin->owner == creator && creator != Tid()) twin->owner = child;
         copy.enter(twin);
     }
     copy.changes_ = {};

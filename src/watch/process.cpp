@@ -1,5 +1,6 @@
 #include "watch/process.hpp"
 
+#include "os/clock.hpp"
 #include "os/proc.hpp"
 
 namespace trapline::watch {
@@ -16,7 +17,9 @@ Process::Process(const Process& parent, Tid creator, Pid id)
       memory(id),
       names(parent.names),
       plan(parent.plan.forked(creator, os::main_thread(id))),
-      supervised(parent.supervised) {}
+      scene(parent.scene),
+      supervised(parent.supervised),
+      family(parent.family) {}
 
 void Process::read_unknown_values() {
     for (const auto& cell : plan.in_registers())
@@ -26,6 +29,29 @@ void Process::read_unknown_values() {
 
 void Process::forget_values() {
     for (const auto& cell : plan.in_registers()) cell->seen.known = 0;
+}
+
+void Process::forget_own_values() {
+    for (const auto& cell : plan.in_registers())
+        if (!arch::is_kernel_address(cell->place.range.begin)) cell->seen.known = 0;
+}
+
+void Process::read_values_late() {
+    forget_own_values();
+    read_unknown_values();
+    for (const auto& cell : plan.in_registers())
+        cell->history = {.read_late = cell->seen.known, .read_late_ns = os::now_ns()};
+}
+
+void Process::list_threads(std::span<const Tid> chosen) {
+    threads.clear();
+    for (const Tid tid : os::threads_of(pid))
+        if (os::is_alive(tid))
+            threads[tid] = {os::comm_of(tid), chosen.empty() || std::ranges::count(chosen, tid) != 0};
+}
+
+Plan::Rules plan_rules(const Request& request, bool engine_stops) noexcept {
+    return {.one_owner = engine_stops, .sample = request.options.budget.has_value()};
 }
 
 bool Process::watches_any_thread() const {
@@ -61,6 +87,11 @@ Process* Processes::on_birth(Pid pid, Tid tid, Pid parent_pid, Tid creator) {
 void Processes::on_end(Process& process, Tid tid) {
     process.threads.erase(tid);
     if (process.supervised ? process.threads.empty() : !process.watches_any_thread()) remove(process.pid);
+}
+
+bool Processes::any_watched() const {
+    return std::ranges::any_of(processes_,
+                               [](const auto& entry) { return entry.second->watches_any_thread(); });
 }
 
 std::vector<Process*> Processes::all() const {

@@ -10,6 +10,7 @@
 #include "engines/live_memory.hpp"
 #include "watch/names.hpp"
 #include "watch/plan.hpp"
+#include "watch/scene.hpp"
 
 namespace trapline::watch {
 
@@ -27,8 +28,15 @@ struct Process {
 
     /// Reads the cells in the registers whose values are not known; the process should not be running.
     void read_unknown_values();
+    /// The same while it runs: a trap from before the reading, or just after, will not rely on it.
+    void read_values_late();
     /// For when writes may have gone by unseen.
     void forget_values();
+    /// Leaves those in the kernel's memory, which all processes share.
+    void forget_own_values();
+
+    /// Makes `threads` those that /proc lists. With `chosen`, only those among them are watched.
+    void list_threads(std::span<const Tid> chosen = {});
     bool watches_any_thread() const;
     bool watches_every_thread() const;
 
@@ -39,10 +47,15 @@ struct Process {
     std::map<Tid, Thread> threads;
     Names names;
     Plan plan;
+    Scene scene;
     /// Does the supervisor cover each of its threads and hear of their ends? If not, the kernel passes the
     /// slots on, and the engine tells.
     bool supervised = false;
+    Pid family;  ///< If it is not supervised: the process whose slots it has, itself or an ancestor.
+    std::uint64_t covered_ns = 0;  ///< Since when those have been in place.
 };
+
+Plan::Rules plan_rules(const Request& request, bool engine_stops) noexcept;
 
 class Processes {
 public:
@@ -56,7 +69,7 @@ public:
     /// Removes the process with its last watched thread.
     void on_end(Process& process, Tid tid);
 
-    bool empty() const noexcept { return processes_.empty(); }
+    bool any_watched() const;
     /// A list that stays valid while processes are added.
     std::vector<Process*> all() const;
 

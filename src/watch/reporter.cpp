@@ -1,5 +1,10 @@
 #include "watch/reporter.hpp"
 
+#include <fmt/core.h>
+
+#include <thread>
+
+#include "base/text.hpp"
 #include "os/clock.hpp"
 
 namespace trapline::watch {
@@ -11,13 +16,34 @@ constexpr std::size_t most_remarks = 100;
 }  // namespace
 
 Reporter::Reporter(const Request& request, Outbox& outbox)
-    : request_(request), outbox_(outbox), digest_(request.options.select) {}
+    : request_(request),
+      outbox_(outbox),
+      digest_(request.options.select),
+      excuses_(request.specs.size(),
+               request.at ? fmt::format("no arrival at {} made it", printable(request.options.at))
+                          : "no library or program had that name") {}
 
 void Reporter::start(Start start) {
-    outbox_.push(std::move(start));
+    roots_ = start.pids;
     started_ = true;
-    for (Notice& notice : std::exchange(early_, {})) outbox_.push(std::move(notice));
+    deliver(std::move(start));
+    for (Record& record : std::exchange(early_, {})) deliver(std::move(record));
     outbox_.publish();
+}
+
+void Reporter::await_reader(const std::atomic<bool>& give_up) {
+    if (is_backlogged()) outbox_.publish();
+    while (is_backlogged() && !give_up) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+void Reporter::excuse(std::size_t watch, std::string_view why) {
+    if (excuses_[watch]) excuses_[watch] = why;
+}
+
+void Reporter::execed(Pid pid, const std::string& comm) {
+    if (is_root(pid))
+        notice(fmt::format("process {} now runs {}, which ends its watches; --pending would follow it",
+                           pid.value, printable(comm)));
 }
 
 void Reporter::hit(const Hit& hit, bool keep) {
@@ -25,7 +51,7 @@ void Reporter::hit(const Hit& hit, bool keep) {
     const bool delivered = !request_.options.summary_only && !request_.options.select.last;
     if (delivered && !keep && outbox_.is_full()) return lost(1);
     digest_.add(hit);
-    if (delivered) outbox_.push(hit);
+    if (delivered) deliver(hit);
     if (request_.options.stop) stopper_ = hit.pid;
 }
 
@@ -35,11 +61,11 @@ bool Reporter::has_enough() const noexcept {
 
 void Reporter::moved(std::size_t watch, Pid pid, std::optional<Address> address) {
     if (started_ && !request_.options.summary_only && !request_.options.select.last && !outbox_.is_full())
-        outbox_.push(Moved{request_.specs[watch].text, address, os::now_ns(), pid});
+        deliver(Moved{request_.specs[watch].text, address, os::now_ns(), pid});
 }
 
 void Reporter::unseen(Unseen change) {
-    if (!has_enough() && !outbox_.is_full()) outbox_.push(std::move(change));
+    if (!has_enough() && !outbox_.is_full()) deliver(std::move(change));
 }
 
 void Reporter::lost(std::uint64_t count) {
@@ -49,23 +75,18 @@ void Reporter::lost(std::uint64_t count) {
 }
 
 void Reporter::crash(Crash crash) {
-    has_crash_ = true;
-    outbox_.push(std::move(crash));
+    deliver(std::move(crash));
     flush_last();
 }
 
 void Reporter::suspended(int signal) {
     if (stopper_) return;
-    outbox_.push(Suspended{signal});
+    deliver(Suspended{signal});
     publish();
 }
 
 void Reporter::notice(const std::string& text, bool warning) {
-    if (said_.size() == most_remarks || !said_.insert(text).second) return;
-    if (started_)
-        outbox_.push(Notice{warning, text});
-    else
-        early_.push_back({warning, text});
+    if (said_.size() < most_remarks && said_.insert(text).second) deliver(Notice{warning, text});
 }
 
 void Reporter::gap(const std::string& reason) {
@@ -74,29 +95,36 @@ void Reporter::gap(const std::string& reason) {
 
 void Reporter::flush_last() {
     for (const Hit& hit : digest_.take_last())
-        if (!request_.options.summary_only) outbox_.push(hit);
+        if (!request_.options.summary_only) deliver(hit);
 }
 
 void Reporter::progress() {
     if (request_.options.progress && !outbox_.is_full())
-        outbox_.push(Progress{os::now_ns(), digest_.hits(), lost_, digest_.sites()});
+        deliver(Progress{os::now_ns(), digest_.hits(), lost_, digest_.sites()});
 }
 
 void Reporter::publish() {
     if (lost_unreported_ != 0 && !outbox_.is_full())
-        outbox_.push(Lost{std::exchange(lost_unreported_, 0), os::now_ns()});
+        deliver(Lost{std::exchange(lost_unreported_, 0), os::now_ns()});
     outbox_.publish();
 }
 
 void Reporter::finish(Summary summary) {
     flush_last();
-    if (lost_unreported_ != 0) outbox_.push(Lost{lost_unreported_, os::now_ns()});
-    for (Notice& warning : digest_.warnings()) outbox_.push(std::move(warning));
+    if (lost_unreported_ != 0) deliver(Lost{lost_unreported_, os::now_ns()});
+    for (Notice& warning : digest_.warnings()) deliver(std::move(warning));
+    for (std::size_t watch = 0; watch < excuses_.size(); ++watch) {
+        if (!excuses_[watch]) continue;
+        const std::string text = fmt::format("'{}' was never watched: {}",
+                                             printable(request_.specs[watch].text), *excuses_[watch]);
+        deliver(Notice{true, text});
+        gaps_.push_back(text);
+    }
     digest_.summarize(summary);
     summary.lost = lost_;
     summary.gaps = gaps_;
     summary.time_ns = os::now_ns();
-    outbox_.push(std::move(summary));
+    deliver(std::move(summary));
     outbox_.publish();
 }
 

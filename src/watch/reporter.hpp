@@ -16,8 +16,18 @@ class Reporter {
 public:
     Reporter(const Request& request, Outbox& outbox);
 
-    /// Notices from before this follow it.
+    const Request& request() const noexcept { return request_; }
+
+    /// Records from before this follow it.
     void start(Start start);
+
+    /// Is it one of the processes that the run began with?
+    bool is_root(Pid pid) const { return std::ranges::count(roots_, pid) != 0; }
+
+    /// Has the reader fallen far behind?
+    bool is_backlogged() const noexcept { return outbox_.is_full(); }
+    /// Returns when that is no longer so, or `give_up` is set.
+    void await_reader(const std::atomic<bool>& give_up = false);
 
     /// Does it pass the filters that need nothing but the hit?
     bool wants(const Hit& hit) { return digest_.wants(hit); }
@@ -29,11 +39,15 @@ public:
     /// With `--stop`: the process that made the hit, once there is one.
     std::optional<Pid> stopper() const noexcept { return stopper_; }
 
+    /// The watch has had memory to cover. One that never has is a gap, for the latest `excuse` given.
+    void placed(std::size_t watch) { excuses_[watch].reset(); }
+    void excuse(std::size_t watch, std::string_view why);
+
+    void execed(Pid pid, const std::string& comm);
     void moved(std::size_t watch, Pid pid, std::optional<Address> address);
     void unseen(Unseen change);
     void lost(std::uint64_t count);
     void crash(Crash crash);
-    bool has_crash() const noexcept { return has_crash_; }
     void suspended(int signal);
 
     /// Each text is given once.
@@ -49,13 +63,22 @@ public:
     void finish(Summary summary);
 
 private:
+    template <typename Kind>
+    void deliver(Kind&& record) {
+        if (started_)
+            outbox_.push(std::forward<Kind>(record));
+        else
+            early_.emplace_back(std::forward<Kind>(record));
+    }
+
     const Request& request_;
     Outbox& outbox_;
     digest::Digest digest_;
     bool started_ = false;
-    bool has_crash_ = false;
+    std::vector<Pid> roots_;
+    std::vector<std::optional<std::string>> excuses_;
     std::optional<Pid> stopper_;
-    std::vector<Notice> early_;
+    std::vector<Record> early_;
     std::set<std::string> said_;
     std::vector<std::string> gaps_;
     std::uint64_t lost_ = 0;

@@ -1,5 +1,7 @@
 #include "watch/touches.hpp"
 
+#include "os/proc.hpp"
+
 namespace trapline::watch {
 namespace {
 
@@ -26,8 +28,9 @@ Contents contents_of(Range range, Memory& memory, std::span<const engines::Touch
 
 }  // namespace
 
-std::vector<Cell::Id> TouchResolver::resolve(Process& process, const engines::Execution& execution) {
-    std::vector<std::shared_ptr<Cell>> cells;
+TouchResolver::Cells TouchResolver::cells_touched(const Process& process,
+                                                  const engines::Execution& execution) {
+    Cells cells;
     for (const engines::Touch& touch : execution.touches) {
         const auto found = process.plan.on_pages(touch.range);
         cells.insert(cells.end(), found.begin(), found.end());
@@ -40,26 +43,28 @@ std::vector<Cell::Id> TouchResolver::resolve(Process& process, const engines::Ex
     std::ranges::sort(cells, {},
                       [](const auto& cell) { return std::pair(cell->place.range.begin, cell->id); });
     cells.erase(std::unique(cells.begin(), cells.end()), cells.end());
+    return cells;
+}
 
+void TouchResolver::resolve(Process& process, const engines::Execution& execution, const Cells& cells) {
     const auto thread = process.threads.find(execution.tid);
     const bool watched = thread == process.threads.end() || thread->second.watched;
-    std::vector<Cell::Id> guards;
+    const std::string comm = os::comm_of(execution.tid);
     std::optional<Moment> moment;
     for (const auto& cell : cells) {
-        if (cell->role == Cell::Role::guard) guards.push_back(cell->id);
         if (cell->role == Cell::Role::guard || cell->outlived || !cell->applies_to(execution.tid) || !watched)
             continue;
         if (!moment)
             moment.emplace(Moment{.process = process,
                                   .tid = execution.tid,
                                   .time_ns = execution.time_ns,
+                                  .comm = comm,
                                   .registers = execution.registers,
                                   .stack = process.memory.copy_stack(execution.registers, stack_),
                                   .memory = process.memory});
         report(*moment, execution, *cell);
         if (cell->cover == Cover::registers) cell->seen = Image::read(process.memory, cell->seen.range);
     }
-    return guards;
 }
 
 void TouchResolver::report(const Moment& moment, const engines::Execution& execution, Cell& cell) {

@@ -17,8 +17,11 @@ public:
 
     TouchResolver(Describer& describer, Reporter& reporter) : describer_(describer), reporter_(reporter) {}
 
-    /// Returns the guards that it wrote.
-    std::vector<Cell::Id> resolve(Process& process, const engines::Execution& execution);
+    using Cells = std::vector<std::shared_ptr<Cell>>;
+
+    /// In the order of their addresses; guards too.
+    static Cells cells_touched(const Process& process, const engines::Execution& execution);
+    void resolve(Process& process, const engines::Execution& execution, const Cells& cells);
 
 private:
     void report(const Moment& moment, const engines::Execution& execution, Cell& cell);

@@ -1,0 +1,29 @@
+trapline_part(watch
+    budget.cpp
+    calls.cpp
+    capture.cpp
+    change.cpp
+    coverage.cpp
+    describer.cpp
+    engine_choice.cpp
+    hazards.cpp
+    libraries.cpp
+    names.cpp
+    outbox.cpp
+    placer.cpp
+    plan.cpp
+    process.cpp
+    reporter.cpp
+    request.cpp
+    resolver.cpp
+    rig.cpp
+    session.cpp
+    start_record.cpp
+    supervisor.cpp
+    targets.cpp
+    throttle.cpp
+    touches.cpp
+    trap_cost.cpp
+    unseen.cpp
+    watcher.cpp
+)

@@ -1,0 +1,274 @@
+#include "watch/calls.hpp"
+
+#include <fmt/core.h>
+
+#include "base/text.hpp"
+
+namespace trapline::watch {
+namespace {
+
+/// These two bound what a deep recursion costs us.
+constexpr std::size_t most_open_calls = 10'000;
+constexpr std::size_t most_callers = 256;
+
+/// The walk of the frame at `first`, and of up to `callers` more.
+debuginfo::Walk part_of(const debuginfo::Walk& walk, std::size_t first, std::size_t callers) {
+    const auto begin = static_cast<std::ptrdiff_t>(first);
+    const auto end = static_cast<std::ptrdiff_t>(std::min(walk.steps.size(), first + 1 + callers));
+    return {{walk.steps.begin() + begin, walk.steps.begin() + end},
+            {walk.registers.begin() + begin, walk.registers.begin() + end},
+            walk.truncated || end < std::ssize(walk.steps)};
+}
+
+OpenCall innermost_call(const debuginfo::Walk& walk, Address hook) {
+    const std::size_t count = std::min(walk.steps.size() - 1, most_callers);
+    const auto callers = std::span(walk.steps).subspan(1, count);
+    return {.hook = hook,
+            .returns_to = callers.empty() ? 0 : callers.front().pc,
+            .call = std::make_shared<Call>(
+                Call{.frame = walk.steps.front().cfa,
+                     .callers = {callers.begin(), callers.end()},
+                     .callers_truncated = walk.truncated || count + 1 < walk.steps.size()})};
+}
+
+/// A thread may run on several stacks, whose addresses say nothing about each other.
+bool is_on_stack_of(const Call& call, const Call& other) {
+    const Address outermost = other.callers.empty() ? 0 : other.callers.back().cfa;
+    return std::ranges::any_of(call.callers, [&](const debuginfo::Step& step) {
+        return step.cfa != 0 && (step.cfa == other.frame || step.cfa == outermost);
+    });
+}
+
+Address stop_for(const expr::CodePoint& point, const Trigger& trigger) {
+    return trigger.on_return ? point.entry : point.address;
+}
+
+}  // namespace
+
+bool CallTracker::awaits_arrival(const Process& process) const noexcept {
+    return context_.request.options.at_every || !process.scene.arrived;
+}
+
+std::set<Address> CallTracker::wanted_entries(const Process& process) const {
+    std::set<Address> entries;
+    const Names& names = process.names;
+    for (const auto& spec : names.specs)
+        if (spec)
+            for (const expr::CodePoint& point : spec->needs().lives_in) entries.insert(point.address);
+    if (awaits_arrival(process))
+        for (const Names::Arrival& arrival : names.arrivals)
+            entries.insert(stop_for(arrival.point, *context_.request.at));
+    if (context_.request.options.at_every || !process.scene.made.empty())
+        for (const expr::CodePoint& point : names.releases) entries.insert(point.entry);
+    if (process.scene.loader) entries.insert(process.scene.loader->stop_address());
+    return entries;
+}
+
+void CallTracker::hook_entries(Process& process) {
+    const std::set<Address> before = std::exchange(process.scene.entries, wanted_entries(process));
+    for (const Address address : process.scene.entries) hook(process, address);
+    for (const Address address : before) unhook(process, address);
+}
+
+void CallTracker::hook(Process& process, Address address) {
+    if (process.scene.hooks[address]++ != 0) return;
+    context_.tracer.take_care(process.pid);
+    if (!context_.tracer.insert_breakpoint(process.pid, address) && context_.tracer.borrow(process.pid))
+        context_.reporter.gap(fmt::format("no breakpoint could be set at {:#x}", address));
+}
+
+void CallTracker::unhook(Process& process, Address address) {
+    const auto found = process.scene.hooks.find(address);
+    if (found == process.scene.hooks.end() || --found->second != 0) return;
+    process.scene.hooks.erase(found);
+    context_.tracer.remove_breakpoint(process.pid, address);
+}
+
+void CallTracker::find_open_calls(Process& process, Tid thread, const arch::Registers& registers) {
+    std::vector<expr::CodePoint> points;
+    for (const auto& spec : process.names.specs)
+        if (spec) points.insert(points.end(), spec->needs().lives_in.begin(), spec->needs().lives_in.end());
+    if (points.empty()) return;
+    std::ranges::sort(points, {}, &expr::CodePoint::address);
+    points.erase(std::ranges::unique(points, {}, &expr::CodePoint::address).begin(), points.end());
+
+    const debuginfo::Walk walk = context_.describer.walk(process, registers);
+    for (std::size_t i = walk.steps.size(); i-- > 0;) {
+        const debuginfo::Step& step = walk.steps[i];
+        const auto function = process.space.function_at(step.pc - (step.returns_here ? 1 : 0));
+        for (const expr::CodePoint& point : points) {
+            // One that has not passed the hook yet will stop there.
+            if (!function || !function->contains(point.entry) || step.pc <= point.address) continue;
+            const debuginfo::Walk from_there = part_of(walk, i, most_callers);
+            OpenCall call = innermost_call(from_there, point.address);
+            add_locals(process, thread, from_there, call);
+            open(process, thread, std::move(call));
+        }
+    }
+}
+
+void CallTracker::on_breakpoint(Process& process, const trace::Stop& stop) {
+    // A forked child may have one that its parent had just given up.
+    if (!process.scene.hooks.contains(*stop.address))
+        return context_.tracer.remove_breakpoint(process.pid, *stop.address);
+    const bool was_waiting = awaits_arrival(process);
+    const bool had_made = !process.scene.made.empty();
+    on_return(process, stop);
+    const auto thread = process.threads.find(stop.tid);
+    if (process.scene.entries.contains(*stop.address) && thread != process.threads.end())
+        on_entry(process, stop);
+    if (!context_.request.options.at_every &&
+        (was_waiting != awaits_arrival(process) || had_made == process.scene.made.empty()))
+        hook_entries(process);
+    coverage_.commit(process);
+}
+
+void CallTracker::on_return(Process& process, const trace::Stop& stop) {
+    const auto found = process.scene.open_calls.find(stop.tid);
+    if (found == process.scene.open_calls.end()) return;
+    std::vector<OpenCall>& calls = found->second;
+    const auto returns_here = [&](const OpenCall& each) {
+        return each.returns_to == stop.address && each.call->frame == stop.registers.sp();
+    };
+    while (true) {
+        const auto latest = std::find_if(calls.rbegin(), calls.rend(), returns_here);
+        if (latest == calls.rend()) return;
+        const OpenCall done = std::move(*latest);
+        calls.erase(std::prev(latest.base()));
+        close_abandoned(process, stop.tid, {.returns_to = done.returns_to, .call = done.call});
+        close(process, done);
+        if (done.releases) release(process, arch::returned_value(stop.registers));
+        if (done.arrival)
+            arrive(process, *done.arrival, context_.describer.walk(process, stop.registers), done.origin);
+    }
+}
+
+void CallTracker::on_entry(Process& process, const trace::Stop& stop) {
+    const Request& request = context_.request;
+    const Names& names = process.names;
+    const Address address = *stop.address;
+    const bool releases = std::ranges::count(names.releases, address, &expr::CodePoint::entry) != 0;
+    if (releases && !request.until->on_return) release(process, arch::first_argument(stop.registers));
+
+    const auto arrival = std::ranges::find(names.arrivals, address, [&](const Names::Arrival& each) {
+        return stop_for(each.point, *request.at);
+    });
+    const bool arrives = arrival != names.arrivals.end() && awaits_arrival(process);
+    const bool has_locals =
+        !request.at && (!process.scene.loader || process.scene.loader->stop_address() != address);
+    if (!arrives && !has_locals && !(releases && request.until->on_return)) return;
+
+    // The unwinder must know of the libraries on this stack.
+    coverage_.hold(process.pid);
+    const debuginfo::Walk walk = context_.describer.walk(process, stop.registers);
+    OpenCall call = innermost_call(walk, address);
+    close_abandoned(process, stop.tid, call);
+    call.releases = releases && request.until->on_return;
+    if (arrives) call.origin = context_.describer.stack(process, walk);
+    if (arrives && request.at->on_return)
+        call.arrival = *arrival;
+    else if (arrives)
+        arrive(process, *arrival, walk, call.origin);
+    add_locals(process, stop.tid, walk, call);
+    open(process, stop.tid, std::move(call));
+}
+
+void CallTracker::add_locals(Process& process, Tid thread, const debuginfo::Walk& walk, OpenCall& open) {
+    if (!process.threads.at(thread).watched) return;
+    for (std::size_t watch = 0; watch < process.names.specs.size(); ++watch) {
+        const auto& spec = process.names.specs[watch];
+        if (!spec) continue;
+        const auto& points = spec->needs().lives_in;
+        const auto point = std::ranges::find(points, open.hook, &expr::CodePoint::address);
+        if (point == points.end()) continue;
+        if (process.scene.open_calls[thread].size() >= most_open_calls) {
+            context_.reporter.gap(
+                fmt::format("calls nested more than {} deep were not watched", most_open_calls));
+            return;
+        }
+        auto call = std::make_shared<Call>(*open.call);
+        call->function = point->function;
+        call->survives_tail_call = spec->needs().return_address;
+        const auto frame = std::make_shared<debuginfo::Walk>(part_of(walk, 0, 1));
+        open.locals.push_back(placer_.add(process, {watch, *spec, thread, std::move(call), frame}));
+    }
+}
+
+void CallTracker::open(Process& process, Tid thread, OpenCall call) {
+    if (call.locals.empty() && !call.arrival && !call.releases) return;
+    if (call.returns_to != 0)
+        hook(process, call.returns_to);
+    else if (call.locals.empty())
+        return context_.reporter.gap(
+            "a return was missed, since the unwind tables did not lead to the caller");
+    process.scene.open_calls[thread].push_back(std::move(call));
+}
+
+void CallTracker::close(Process& process, const OpenCall& open) {
+    if (!open.locals.empty()) coverage_.hold(process.pid);
+    for (const Instance::Id local : open.locals) placer_.drop(process, local);
+    unhook(process, open.returns_to);
+}
+
+/// Exceptions and `longjmp` leave calls without a return. Those cannot be where `current` is, or deeper.
+void CallTracker::close_abandoned(Process& process, Tid thread, const OpenCall& current) {
+    std::vector<OpenCall>& calls = process.scene.open_calls[thread];
+    const Address frame = current.call->frame;
+    for (std::size_t i = calls.size(); i-- > 0;) {
+        const OpenCall& earlier = calls[i];
+        const bool same_stack = earlier.call->frame == frame ||
+                                is_on_stack_of(*earlier.call, *current.call) ||
+                                is_on_stack_of(*current.call, *earlier.call);
+        if (same_stack && earlier.call->frame > frame) return;
+        // One call can pass several hooks, also by a tail call.
+        const bool goes_on = earlier.call->frame == frame && earlier.returns_to == current.returns_to &&
+                             earlier.hook != current.hook;
+        if (goes_on || !same_stack) continue;
+        close(process, earlier);
+        calls.erase(calls.begin() + static_cast<std::ptrdiff_t>(i));
+    }
+}
+
+void CallTracker::close_all(Process& process, Tid thread) {
+    if (const auto node = process.scene.open_calls.extract(thread))
+        for (const OpenCall& open : node.mapped()) close(process, open);
+}
+
+void CallTracker::sweep(Process& process) {
+    std::vector<Instance::Id> over;
+    for (const auto& [id, instance] : process.scene.instances) {
+        const Cell* cell = instance.call ? process.plan.find(instance.data) : nullptr;
+        if (cell != nullptr && cell->outlived) over.push_back(id);
+    }
+    if (over.empty()) return;
+    coverage_.hold(process.pid);
+    for (const Instance::Id id : over) placer_.drop(process, id);
+    coverage_.commit(process);
+}
+
+void CallTracker::arrive(Process& process, const Names::Arrival& arrival, const debuginfo::Walk& walk,
+                         const Stack& origin) {
+    if (!awaits_arrival(process)) return;
+    const expr::Moment now{process.memory, &walk, walk.registers.front().registers.thread_pointer};
+    const std::optional<bool> verdict = arrival.condition ? arrival.condition->holds(now) : true;
+    if (!verdict)
+        context_.reporter.notice("--at-if could not be worked out at an arrival, which was left out", true);
+    if (verdict != true) return;
+    coverage_.hold(process.pid);
+    for (std::size_t watch = 0; watch < arrival.specs.size(); ++watch) {
+        if (placer_.make(process, watch, arrival.specs[watch].locate(now), origin))
+            process.scene.arrived = true;
+        else if (!context_.request.options.at_every)
+            context_.reporter.notice(fmt::format("'{}' led to no memory at {}",
+                                                 printable(context_.request.specs[watch].text),
+                                                 printable(arrival.point.function)));
+    }
+}
+
+void CallTracker::release(Process& process, Address pointer) {
+    if (!Placer::has_made_through(process, pointer)) return;
+    coverage_.hold(process.pid);
+    placer_.release(process, pointer);
+}
+
+}  // namespace trapline::watch

@@ -1,0 +1,122 @@
+#include "watch/capture.hpp"
+
+#include <unistd.h>
+
+#include "os/proc.hpp"
+
+namespace trapline::watch {
+
+Capture::Capture(Context& context, std::unique_ptr<engines::Engine> engine)
+    : context_(context),
+      engine_(std::move(engine)),
+      abilities_(engine_->abilities()),
+      resolver_(context.request, abilities_, context.describer, context.reporter) {}
+
+void Capture::set_pattern(const Process& process) {
+    pattern_ = std::make_unique<Process>(process, Tid(), process.pid);
+}
+
+void Capture::drain() {
+    while (stops() || !(context_.reporter.is_backlogged() || context_.reporter.has_enough())) {
+        const engines::Event* event = engine_->next();
+        if (event == nullptr) return;
+        take(*event);
+    }
+}
+
+void Capture::catch_up() {
+    engine_->sync();
+    while (const engines::Event* event = engine_->next()) take(*event);
+}
+
+void Capture::skip_events_of(Pid pid) {
+    engine_->sync();
+    while (const engines::Event* event = engine_->next()) {
+        const auto* born = std::get_if<engines::Born>(&event->what);
+        const Process* process = context_.processes.find(born != nullptr ? born->parent : event->pid);
+        if (process != nullptr && process->pid != pid) take(*event);
+    }
+}
+
+void Capture::finish() {
+    engine_->finish();
+    // Nothing is armed any more, so we can wait for the reader.
+    resolver_.keep_all();
+    while (!context_.reporter.has_enough()) {
+        context_.reporter.await_reader();
+        const engines::Event* event = engine_->next();
+        if (event == nullptr) break;
+        take(*event);
+    }
+    resolver_.flush();
+    if (engine_->doubtful_skips() != 0)
+        context_.reporter.gap(
+            "threads wrote at the same time, and a write may have been filtered out by another's value");
+}
+
+void Capture::take(const engines::Event& event) {
+    Process* process = context_.processes.find(event.pid);
+    if (const auto* trap = std::get_if<engines::Trap>(&event.what)) {
+        ++traps_;
+        if (process == nullptr) process = adopt_stranger(event);
+        if (process != nullptr) resolver_.on_trap(*process, event, *trap);
+    } else if (std::holds_alternative<engines::Tick>(event.what)) {
+        resolver_.advance(event.time_ns);
+    } else if (const auto* dropped = std::get_if<engines::Dropped>(&event.what)) {
+        on_drop(*dropped);
+    } else if (const auto* born = std::get_if<engines::Born>(&event.what)) {
+        const Process* parent = context_.processes.find(born->parent);
+        // A process that was forked before the cover was complete has none, or turns up by a trap.
+        const bool is_covered =
+            parent != nullptr && (event.pid == born->parent || event.time_ns > parent->covered_ns);
+        if (is_covered && !parent->supervised)
+            context_.processes.on_birth(event.pid, event.tid, born->parent, born->creator);
+    } else if (process != nullptr) {
+        on_life(*process, event);
+    } else if (context_.request.target.whole_machine && !std::holds_alternative<engines::Ended>(event.what)) {
+        if (Process* stranger = adopt_stranger(event)) on_life(*stranger, event);
+    }
+}
+
+void Capture::on_life(Process& process, const engines::Event& event) {
+    if (const auto* mapped = std::get_if<engines::Mapped>(&event.what))
+        return process.space.add(mapped->mapping);
+    if (const auto* renamed = std::get_if<engines::Renamed>(&event.what)) {
+        const auto thread = process.threads.find(event.tid);
+        if (thread != process.threads.end()) thread->second.comm = renamed->comm;
+        return;
+    }
+    if (process.supervised) return;
+    const auto* execed = std::get_if<engines::Execed>(&event.what);
+    if (execed == nullptr) return context_.processes.on_end(process, event.tid);
+    context_.processes.remove(event.pid);
+    context_.reporter.execed(event.pid, execed->comm);
+    Process* successor = context_.request.target.whole_machine ? adopt_stranger(event) : nullptr;
+    if (successor != nullptr) successor->threads[event.tid].comm = execed->comm;
+}
+
+void Capture::on_drop(const engines::Dropped& dropped) {
+    traps_ += dropped.traps;
+    context_.reporter.lost(dropped.traps);
+    for (Process* process : context_.processes.all()) {
+        if (dropped.traps != 0) process->forget_values();
+        if (dropped.others != 0) process->space.refresh();
+    }
+}
+
+Process* Capture::adopt_stranger(const engines::Event& event) {
+    // Our own accesses would never end, since each is work that makes more.
+    if (!pattern_ || event.pid == getpid()) return nullptr;
+    const auto parent_id = os::stat_field(os::main_thread(event.pid), 4);
+    const Process* parent = parent_id ? context_.processes.find(static_cast<int>(*parent_id)) : nullptr;
+    const bool by_parent = parent != nullptr && !parent->supervised;
+    Process& process =
+        context_.processes.add(std::make_unique<Process>(by_parent ? *parent : *pattern_, Tid(), event.pid));
+    process.space.refresh();
+    process.forget_own_values();
+    process.list_threads();
+    process.threads.try_emplace(event.tid);
+    return &process;
+}
+
+}  // namespace trapline::watch

@@ -1,0 +1,52 @@
+// The engine, and what its events do to the processes and the hits.
+#pragma once
+
+#include <memory>
+
+#include "engines/engine.hpp"
+#include "watch/context.hpp"
+#include "watch/resolver.hpp"
+
+namespace trapline::watch {
+
+class Capture {
+public:
+    Capture(Context& context, std::unique_ptr<engines::Engine> engine);
+
+    engines::Engine& engine() noexcept { return *engine_; }
+    Resolver& resolver() noexcept { return resolver_; }
+    /// Do threads wait at each trap, so that the engine's events come from the tracer's stops?
+    bool stops() const noexcept { return abilities_.stops; }
+
+    /// A process that turns up unannounced gets the cells that `process` has now.
+    void set_pattern(const Process& process);
+    const Process* pattern() const noexcept { return pattern_.get(); }
+
+    /// Takes the events that are ready, as long as the reader of our records keeps up.
+    void drain();
+    /// Takes all that has happened so far.
+    void catch_up();
+    /// For a cover that has been given up before the run began: drops what it has caught in that process and
+    /// its children, and keeps the events of the other processes for later.
+    void skip_events_of(Pid pid);
+    /// Disarms, and reports the rest.
+    void finish();
+
+    /// How many traps have been taken or lost.
+    std::uint64_t traps() const noexcept { return traps_; }
+
+private:
+    void take(const engines::Event& event);
+    void on_life(Process& process, const engines::Event& event);
+    void on_drop(const engines::Dropped& dropped);
+    Process* adopt_stranger(const engines::Event& event);
+
+    Context& context_;
+    std::unique_ptr<engines::Engine> engine_;
+    engines::Abilities abilities_;
+    Resolver resolver_;
+    std::unique_ptr<Process> pattern_;
+    std::uint64_t traps_ = 0;
+};
+
+}  // namespace trapline::watch

@@ -1,0 +1,148 @@
+#include "watch/coverage.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "os/clock.hpp"
+
+namespace trapline::watch {
+
+Coverage::Coverage(Context& context, Capture& capture)
+    : context_(context),
+      capture_(capture),
+      touches_(context.describer, context.reporter),
+      pages_(context.tracer,
+             {.decoder = [this](Pid pid) -> arch::Decoder& { return context_.processes.find(pid)->decoder; },
+              .executed = [this](const engines::Execution& execution) { on_execution(execution); },
+              .gap = [this](const std::string& reason) { context_.reporter.gap(reason); }}) {}
+
+bool Coverage::hold(Pid pid) {
+    const bool was_running = context_.tracer.hold(pid);
+    while (const auto stop = context_.tracer.next_waiting(trace::Stop::Kind::slots)) on_stop(*stop);
+    capture_.catch_up();
+    capture_.resolver().flush();
+    return was_running;
+}
+
+void Coverage::commit(Process& process) {
+    apply(process);
+    process.read_unknown_values();
+}
+
+void Coverage::apply(Process& process) {
+    const Plan::Changes changes = process.plan.take_changes();
+    if (changes.left_out_threads)
+        context_.reporter.gap("for lack of debug registers, a local was watched only in its own thread");
+    if (!process.supervised) {
+        if (!changes.all_threads) return;
+        const auto slots = process.plan.slots(Tid(), Cell::Role::data);
+        for (const Tid thread : founders_[process.family])
+            capture_.engine().cover(thread, slots, engines::Reach::descendants);
+        return;
+    }
+    if (changes.all_threads)
+        for (const auto& [thread, state] : process.threads) cover(process, thread);
+    else
+        for (const Tid thread : changes.threads) cover(process, thread);
+    if (!changes.pages.empty()) protect(process, changes.pages);
+}
+
+void Coverage::protect(Process& process, const std::vector<Plan::Changes::Protection>& protections) {
+    context_.tracer.take_care(process.pid);
+    process.scene.used_pages = true;
+    if (!std::exchange(uses_pages_, true) && !context_.request.launches())
+        context_.reporter.notice(
+            fmt::format("the program's pages stay protected until trapline leaves. Any other signal puts "
+                        "them back, but after "
+                        "a SIGKILL of process {} the program would crash at its next access to them",
+                        getpid()));
+    for (const auto& [range, access, added] : protections)
+        added ? pages_.cover(process.pid, range, access) : pages_.uncover(process.pid, range, access);
+}
+
+void Coverage::cover(Process& process, Tid thread) {
+    const auto found = process.threads.find(thread);
+    if (found == process.threads.end()) return;
+    const bool watched = found->second.watched;
+    if (watched)
+        capture_.engine().cover(thread, process.plan.slots(thread, Cell::Role::data), engines::Reach::thread);
+    if (watched && capture_.stops()) return;
+    const auto guards = process.scene.guarded.empty() ? std::vector<arch::Slot>()
+                                                      : process.plan.slots(thread, Cell::Role::guard);
+    if (!guards.empty()) context_.tracer.take_care(process.pid);
+    context_.tracer.set_slots(thread, guards);
+}
+
+void Coverage::cover_for_good(Process& process) {
+    process.supervised = false;
+    process.family = process.pid;
+    process.plan.take_changes();
+    auto& founders = founders_[process.pid] = {};
+    if (context_.request.target.whole_machine) founders.push_back(engines::every_thread);
+    for (const auto& [thread, state] : process.threads)
+        if (state.watched) founders.push_back(thread);
+    const auto slots = process.plan.slots(Tid(), Cell::Role::data);
+    for (const Tid thread : founders)
+        if (!capture_.engine().cover(thread, slots, engines::Reach::descendants))
+            process.threads.erase(thread);
+    process.covered_ns = os::now_ns();
+    capture_.set_pattern(process);
+}
+
+void Coverage::undo_cover_for_good(const Process& process) {
+    for (const Tid thread : std::exchange(founders_[process.pid], {})) forget(thread);
+}
+
+void Coverage::on_stop(const trace::Stop& stop) {
+    pages_.on_stop(stop);
+    if (stop.kind == trace::Stop::Kind::slots) on_slots(stop);
+    if (!capture_.stops()) return;
+    capture_.engine().on_stop(stop);
+    capture_.drain();
+    // The next trap of a string instruction may be a stop away; that of any other is in this one.
+    if (stop.kind == trace::Stop::Kind::slots) capture_.resolver().settle();
+}
+
+void Coverage::on_slots(const trace::Stop& stop) {
+    Process* process = context_.processes.find(stop.pid);
+    if (process == nullptr || process->scene.guarded.empty()) return;
+    process->plan.for_each_in_registers(stop.tid, [&](const auto& cell) {
+        const auto is_on_cell = [&](const arch::Slot& slot) {
+            return slot.range.overlaps(cell->place.range);
+        };
+        if (std::ranges::any_of(stop.fired, is_on_cell)) note_if_guard(*process, *cell);
+    });
+}
+
+void Coverage::on_execution(const engines::Execution& execution) {
+    Process* process = context_.processes.find(execution.pid);
+    if (process == nullptr) return;
+    const auto cells = TouchResolver::cells_touched(*process, execution);
+    if (cells.empty()) return;
+    // Earlier hits come first, and a library may have been loaded since the last look.
+    capture_.catch_up();
+    capture_.resolver().flush();
+    for (const auto& cell : cells) note_if_guard(*process, *cell);
+    touches_.resolve(*process, execution, cells);
+}
+
+void Coverage::note_if_guard(Process& process, const Cell& cell) {
+    const auto found = process.scene.guarded.find(cell.id);
+    if (found != process.scene.guarded.end()) disturb(process, found->second);
+}
+
+void Coverage::disturb(Process& process, Instance::Id instance) {
+    process.scene.disturbed.insert(instance);
+    disturbed_.insert(process.pid);
+}
+
+std::optional<Pid> Coverage::next_disturbed() {
+    if (disturbed_.empty()) return {};
+    return disturbed_.extract(disturbed_.begin()).value();
+}
+
+void Coverage::release(Pid pid) {
+    pages_.release(pid);
+}
+
+}  // namespace trapline::watch

@@ -1,0 +1,123 @@
+#include "watch/engine_choice.hpp"
+
+#include <fmt/core.h>
+
+namespace trapline::watch {
+namespace {
+
+expr::Needs needs_at_hit(const Context& context) {
+    expr::Needs all;
+    for (const Process* process : context.processes.all())
+        if (process->names.at_hit) add_needs(all, process->names.at_hit->needs());
+    return all;
+}
+
+/// Why `kind` cannot serve; empty if it can.
+std::string_view shortcoming(Engine kind, const Context& context) {
+    const Request& request = context.request;
+    if (kind == Engine::ptrace) {
+        if (request.target.whole_machine) return "it traces only processes";
+        return request.options.exclude_user ? "it does not see the kernel's accesses" : "";
+    }
+    if (request.options.stop) return "it never stops the program, as --stop needs";
+    const expr::Needs needs = needs_at_hit(context);
+    if (needs.pointers) return "it cannot follow pointers at the moment of a hit, as --if or --show needs";
+    if (needs.thread_pointer)
+        return "it cannot read thread-local variables at a hit, as --if or --show needs";
+    const auto lacks_names = [](const Process* process) { return !process->names.at_hit; };
+    if (request.pending &&
+        (!needs.globals.empty() || std::ranges::any_of(context.processes.all(), lacks_names)))
+        return "it cannot read the variables of libraries and programs that come later, as --if or --show "
+               "needs";
+    if (kind == Engine::perf && !needs.globals.empty())
+        return "it cannot read variables at the moment of a hit, as --if or --show needs";
+    return {};
+}
+
+std::optional<engines::Filter> filter_for(const Request& request, const Process& process, Cell& cell) {
+    const expr::Place& place = cell.place;
+    if (cell.access != Access::write || cell.slots.size() != 1 || !expr::is_scalar(place)) return {};
+    const auto bits = static_cast<unsigned>(place.bit_size != 0 ? place.bit_size : place.range.size() * 8);
+    engines::Filter filter{
+        .slot = place.range.begin,
+        .shift = static_cast<unsigned>(place.range.begin % arch::slot_width * 8) + place.bit_offset,
+        .mask = ~std::uint64_t{0} >> (64 - bits),
+        .changes_only = request.options.select.changes_only};
+    const auto& condition = process.names.at_hit->condition;
+    const auto intervals = condition ? condition->intervals_of_new(place) : std::nullopt;
+    if (intervals && intervals->size() <= engines::Filter::max_intervals)
+        for (const expr::Interval& interval : *intervals)
+            filter.intervals.push_back({interval.low, interval.high});
+    if (!filter.changes_only && filter.intervals.empty()) return {};
+    cell.filtered = !filter.intervals.empty();
+    return filter;
+}
+
+}  // namespace
+
+std::vector<Engine> suitable_engines(const Context& context) {
+    const Engine asked = context.request.options.engine;
+    std::vector<Engine> suitable{Engine::bpf, Engine::perf, Engine::ptrace};
+    std::erase_if(suitable, [&](Engine kind) { return !shortcoming(kind, context).empty(); });
+    if (asked == Engine::automatic && !suitable.empty()) return suitable;
+    if (std::ranges::count(suitable, asked) != 0) return {asked};
+    const Engine refused = asked == Engine::automatic ? Engine::bpf : asked;
+    throw Error(
+        Error::Kind::usage,
+        fmt::format("the {} engine cannot do this: {}", to_string(refused), shortcoming(refused, context)),
+        suitable.empty()
+            ? "no other engine can either"
+            : fmt::format("leave out --engine, or use --engine {}", to_string(suitable.front())));
+}
+
+std::unique_ptr<engines::Engine> open_engine(Engine kind, Context& context) {
+    const Request& request = context.request;
+    const engines::Settings settings{.user = !request.options.exclude_user,
+                                     .kernel = !request.options.exclude_kernel,
+                                     .cpus = request.target.cpus,
+                                     .ring_size = request.options.ring_size};
+    auto engine = kind == Engine::bpf    ? engines::open_bpf(settings)
+                  : kind == Engine::perf ? engines::open_perf(settings)
+                                         : engines::open_ptrace(settings, context.tracer);
+    const std::vector<Range> globals = needs_at_hit(context).globals;
+    if (!globals.empty() && !engine->capture(globals))
+        throw Error(Error::Kind::unsupported,
+                    fmt::format("--if and --show read more memory than the {} engine copies at a hit",
+                                to_string(kind)),
+                    "read less, or use --engine ptrace");
+    return engine;
+}
+
+void filter_in_engine(const Request& request, Process& process, engines::Engine& engine) {
+    if (request.options.budget || request.options.raw_traps || !engine.abilities().reads_memory) return;
+    const auto cells = process.plan.in_registers();
+    std::vector<engines::Filter> filters;
+    for (const auto& cell : cells) {
+        const auto shares_word = [&](const auto& other) {
+            const Address word = cell->place.range.begin & ~Address{arch::slot_width - 1};
+            return other != cell && other->place.range.overlaps({word, word + arch::slot_width});
+        };
+        if (std::ranges::any_of(cells, shares_word)) continue;
+        if (auto filter = filter_for(request, process, *cell)) filters.push_back(std::move(*filter));
+    }
+    if (!filters.empty()) engine.filter(filters);
+}
+
+Error combine_refusals(const std::vector<Engine>& tried, const std::vector<Error>& errors) {
+    const Error& last = errors.back();
+    const auto says_the_same = [&](const Error& error) {
+        return std::string_view(error.what()) == last.what();
+    };
+    if (std::ranges::all_of(errors, says_the_same)) return last;
+    std::string causes;
+    std::string remedies;
+    for (std::size_t i = 0; i < errors.size(); ++i) {
+        causes += fmt::format("{}{}: {}", i == 0 ? "" : "; ", to_string(tried[i]), errors[i].what());
+        if (!errors[i].remedy().empty())
+            remedies += fmt::format("{}for {}, {}", remedies.empty() ? "" : "; ", to_string(tried[i]),
+                                    errors[i].remedy());
+    }
+    return {last.kind(), "no engine works here. " + causes, remedies, last.error_number()};
+}
+
+}  // namespace trapline::watch

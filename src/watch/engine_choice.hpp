@@ -1,0 +1,24 @@
+// Which engines can serve a request, and setting one up for it.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engines/engine.hpp"
+#include "watch/context.hpp"
+
+namespace trapline::watch {
+
+/// In the order to try them. Throws `Error` if the engine that was asked for cannot do what was asked.
+std::vector<Engine> suitable_engines(const Context& context);
+
+/// Throws `Error` if it cannot work here.
+std::unique_ptr<engines::Engine> open_engine(Engine kind, Context& context);
+
+/// Lets the engine skip the traps that cannot pass `--changes` or `--if`, for a process covered for good.
+void filter_in_engine(const Request& request, Process& process, engines::Engine& engine);
+
+/// One error for those of several engines, in the order of `tried`.
+Error combine_refusals(const std::vector<Engine>& tried, const std::vector<Error>& errors);
+
+}  // namespace trapline::watch

@@ -1,0 +1,24 @@
+// What a program cannot do while it is traced.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "trace/stop.hpp"
+#include "watch/process.hpp"
+
+namespace trapline::watch {
+
+/// For a `call_entry`: what the process is about to do, if that would go otherwise under a tracer.
+std::optional<std::string> needs_to_be_untraced(Process& process, const trace::Stop& stop);
+
+/// Has it a leak checker, which traces the program's own threads as it exits?
+bool has_leak_checker(Process& process);
+
+/// Is the program that `pid` runs built for another word size than trapline?
+bool is_foreign_program(Pid pid);
+
+/// Would running this file give a program privileges that it does not get under our tracing?
+bool loses_privilege_when_traced(const std::string& path);
+
+}  // namespace trapline::watch

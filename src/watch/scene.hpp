@@ -1,0 +1,70 @@
+// Where the watches of one process stand. A forked child starts with a copy.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "trace/startup.hpp"
+#include "watch/cell.hpp"
+#include "watch/names.hpp"
+
+namespace trapline::watch {
+
+/// One watch for one process, thread or call, which follows its SPEC as that moves.
+struct Instance {
+    using Id = std::uint64_t;
+
+    std::size_t watch = 0;
+    expr::Bound spec;
+    Tid thread;  ///< Whose local or thread-local variable it starts from, if any.
+    std::shared_ptr<const Call> call;
+    std::shared_ptr<const debuginfo::Walk> frame;  ///< The call's, as it was when the watch began.
+
+    Cell::Id data = 0;
+    std::vector<Range> pointers;  ///< The way to the data.
+    std::vector<Cell::Id> guards;
+};
+
+/// A call whose return we wait for.
+struct OpenCall {
+    Address hook = 0;  ///< Where we learnt of it.
+    Address returns_to = 0;
+    std::shared_ptr<const Call> call;
+    std::vector<Instance::Id> locals;
+    std::optional<Names::Arrival> arrival;  ///< For `--at FUNC:return`.
+    Stack origin;
+    bool releases = false;  ///< For `--until FUNC:return`.
+};
+
+struct Scene {
+    /// A watch and the bytes that `--at` found for it.
+    using Made = std::pair<std::size_t, Range>;
+
+    std::set<std::size_t> placed;  ///< The watches that have their instances, locals apart.
+    std::map<Instance::Id, Instance> instances;
+    Instance::Id last_instance = 0;
+    std::map<Cell::Id, Instance::Id> guarded;
+    std::set<Instance::Id> disturbed;  ///< Those whose guards have trapped since they were last located.
+    std::uint64_t idle_guard_traps = 0;
+    bool guards_reads = false;
+
+    std::map<Made, Cell::Id> made;
+    std::set<std::pair<Address, Made>> made_through;
+    bool arrived = false;
+
+    std::map<Address, unsigned> hooks;                ///< Our breakpoints, with how many want each.
+    std::set<Address> entries;                        ///< Those that are not for a return.
+    std::map<Tid, std::vector<OpenCall>> open_calls;  ///< Oldest first.
+
+    std::optional<trace::Loader> loader;  ///< While libraries may yet come or go that matter.
+    std::vector<debuginfo::LoadedModule> modules;
+    std::size_t permanent_modules = 0;  ///< So many of the first `modules` are never unloaded.
+
+    bool used_pages = false;
+    bool borrows_memory = false;  ///< It is a child of vfork, and must leave its parent's cover alone.
+};
+
+}  // namespace trapline::watch

@@ -1,0 +1,71 @@
+// One run of watches from start to summary, on one thread.
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "trapline/launch.hpp"
+#include "watch/budget.hpp"
+#include "watch/rig.hpp"
+#include "watch/unseen.hpp"
+
+namespace trapline::watch {
+
+/// What other threads and signal handlers ask of a session.
+struct Controls {
+    std::atomic<bool> stop = false;
+    std::atomic<bool> flush_last = false;
+};
+
+class Session {
+public:
+    /// Arms, and delivers `Start`. Throws `Error`; then `child` has been reaped.
+    Session(const Request& request, Outbox& outbox, Controls& controls, std::optional<SuspendedChild> child);
+
+    /// Delivers the rest. Throws `Error`, after the summary, if the run has failed.
+    void run();
+
+private:
+    /// Says when something that is done at intervals is due.
+    struct Chore {
+        std::uint64_t period_ns = 0;
+        std::uint64_t done_ns = 0;
+
+        bool is_due(std::uint64_t now_ns) noexcept;
+    };
+
+    void arm();
+    void announce();
+
+    bool is_over() const;
+    void wait();
+    void on_stop(const trace::Stop& stop);
+    void do_chores();
+    bool compares_values() const;
+    void check_lives();
+    void hint_at_cost(std::uint64_t passed_ns);
+
+    void stop_everything();
+    void disarm();
+    void await_command();
+    void summarize();
+
+    Context context_;
+    Controls& controls_;
+    std::optional<Rig> rig_;
+    std::optional<Budget> budget_;
+    UnseenFinder unseen_;
+
+    Pid command_;  ///< Until it has ended.
+    Summary summary_;
+    std::optional<std::uint64_t> deadline_ns_;
+    Chore drain_;
+    Chore survey_;
+    std::uint64_t confirm_unseen_ns_ = 0;
+    std::uint64_t traps_at_survey_ = 0;
+    std::optional<std::uint64_t> trap_cost_ns_;
+    bool hinted_ = false;
+    bool disarmed_ = false;
+};
+
+}  // namespace trapline::watch

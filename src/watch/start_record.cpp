@@ -1,0 +1,50 @@
+#include "watch/start_record.hpp"
+
+#include <sys/utsname.h>
+
+#include "os/clock.hpp"
+
+namespace trapline::watch {
+namespace {
+
+WatchInfo describe_watch(const expr::Spec& spec, std::size_t watch, const Process* process) {
+    WatchInfo info{.watch = spec.text, .access = spec.access, .cover = Cover::pending};
+    if (process == nullptr) return info;
+    if (const expr::Place* shape = process->names.shape(watch)) {
+        info.size = shape->range.size();
+        info.type = expr::type_name(*shape);
+    }
+    for (const auto& [id, instance] : process->scene.instances) {
+        const Cell* cell = instance.watch == watch ? process->plan.find(instance.data) : nullptr;
+        if (cell == nullptr) continue;
+        info.cover = cell->cover;
+        info.address = cell->place.range.begin;
+        break;
+    }
+    return info;
+}
+
+}  // namespace
+
+Start describe_start(const Context& context, Rig& rig, Pid command) {
+    const Request& request = context.request;
+    const std::vector<Process*> processes = context.processes.all();
+    utsname system{};
+    uname(&system);
+    Start start{.engine = std::string(to_string(rig.kind())),
+                .sees_kernel = rig.capture().engine().abilities().sees_kernel,
+                .command = request.target.command,
+                .host = system.nodename,
+                .time_ns = os::now_ns(),
+                .wall_time_ns = os::now_ns(CLOCK_REALTIME)};
+    if (request.launches())
+        start.pids = {command};
+    else
+        for (const Process* process : processes) start.pids.push_back(process->pid);
+    const Process* first = processes.empty() ? rig.capture().pattern() : processes.front();
+    for (std::size_t watch = 0; watch < request.specs.size(); ++watch)
+        start.watches.push_back(describe_watch(request.specs[watch], watch, first));
+    return start;
+}
+
+}  // namespace trapline::watch

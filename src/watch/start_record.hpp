@@ -1,0 +1,10 @@
+#pragma once
+
+#include "watch/rig.hpp"
+
+namespace trapline::watch {
+
+/// How the watches stand in the first process, once `rig` has armed them.
+Start describe_start(const Context& context, Rig& rig, Pid command);
+
+}  // namespace trapline::watch

@@ -1,0 +1,131 @@
+#include "watch/targets.hpp"
+
+#include <fmt/core.h>
+#include <sys/personality.h>
+#include <unistd.h>
+
+#include "base/text.hpp"
+#include "os/descriptor.hpp"
+#include "os/permissions.hpp"
+#include "os/proc.hpp"
+#include "watch/hazards.hpp"
+#include "watch/libraries.hpp"
+
+namespace trapline::watch {
+namespace {
+
+constexpr unsigned long current_personality = 0xffffffff;
+
+void look_up_or_refuse(const Request& request, Process& process) {
+    for (const Error& error : process.names.look_up(request, process.space))
+        if (!request.pending || error.kind() != Error::Kind::not_found) throw Error(error);
+}
+
+void refuse_foreign(Pid pid) {
+    if (is_foreign_program(pid))
+        throw Error(Error::Kind::unsupported, "this is a 32-bit program, and only 64-bit ones can be watched",
+                    "build it for 64 bits, or use gdb");
+}
+
+bool is_randomised(Pid pid) {
+    const auto text = os::read_file(os::proc_path(pid, "personality")).value_or("");
+    const auto flags = parse_unsigned(text.substr(0, text.find('\n')), 16).value_or(0);
+    return (flags & ADDR_NO_RANDOMIZE) == 0 && os::kernel_setting("randomize_va_space") != 0;
+}
+
+void warn_of_random_addresses(Context& context, Process& process) {
+    const auto modules = process.space.modules();
+    for (const expr::Spec& spec : context.request.specs) {
+        const auto address = expr::plain_address(spec.what);
+        const bool is_fixed_in_program = address && !modules.empty() && modules.front().bias == 0 &&
+                                         modules.front().range.contains(*address);
+        if (!address || is_fixed_in_program || arch::is_kernel_address(*address) ||
+            !is_randomised(process.pid))
+            continue;
+        context.reporter.notice(
+            fmt::format(
+                "addresses such as {:#x} mean something else in each run; take the address from a run with "
+                "--no-aslr, and use --no-aslr here too",
+                *address),
+            true);
+    }
+}
+
+Error no_such(std::string_view what, int id) {
+    return {Error::Kind::not_found, fmt::format("there is no {} {}", what, id), "look for its id with ps",
+            ESRCH};
+}
+
+void add_running(Context& context, Pid pid) {
+    if (context.processes.find(pid) != nullptr) return;
+    if (pid == getpid())
+        throw Error(Error::Kind::usage, "a Watcher cannot watch its own process", "use a Watchpoint");
+    const auto thread = os::live_thread_of(pid);
+    if (!thread) throw no_such("process", pid.value);
+    if (os::mappings_of(pid).empty()) {
+        if (os::read_file(os::proc_path(pid, "maps")))
+            throw Error(Error::Kind::unsupported,
+                        fmt::format("process {} has no memory of its own", pid.value),
+                        "to see what a kernel thread does, watch with -a");
+        throw os::explain_read_refusal(EACCES, *thread);
+    }
+    refuse_foreign(pid);
+    Process& process = context.processes.add(std::make_unique<Process>(context.store, pid));
+    look_up_or_refuse(context.request, process);
+    if (context.request.pending) process.scene.loader = trace::Loader::find(process.space);
+}
+
+}  // namespace
+
+SuspendedChild fork_command(const Request& request) {
+    if (!request.options.no_aslr) return launch(request.target.command);
+    return launch(request.target.command, [] {
+        personality(static_cast<unsigned>(personality(current_personality)) | ADDR_NO_RANDOMIZE);
+    });
+}
+
+void begin_command(Context& context, SuspendedChild child) {
+    const Request& request = context.request;
+    const Pid pid = trace::run_to_exec(context.tracer, std::move(child)).pid();
+    refuse_foreign(pid);
+    if (request.options.no_aslr && is_randomised(pid))
+        throw Error(
+            Error::Kind::permission, "address randomisation could not be turned off",
+            "allow the personality system call in this sandbox; a set-user-id program always has it on");
+    if (loses_privilege_when_traced(os::proc_path(pid, "exe")))
+        context.reporter.notice("this program runs without the privileges of its file, since it is traced",
+                                true);
+
+    Process& process = context.processes.add(std::make_unique<Process>(context.store, pid));
+    process.list_threads();
+    if (!look_up_in_program(request, process)) {
+        trace::run_to_libraries(context.tracer, process.space);
+        if (request.pending) process.scene.loader = trace::Loader::find(process.space);
+    }
+    look_up_or_refuse(request, process);
+    warn_of_random_addresses(context, process);
+}
+
+void find_running(Context& context) {
+    const Target& target = context.request.target;
+    for (const Pid pid : target.processes) {
+        const auto owner = pid.value > 0 ? os::process_of(os::main_thread(pid)) : std::nullopt;
+        if (!owner) throw no_such("process", pid.value);
+        if (*owner != pid)
+            throw Error(
+                Error::Kind::usage, fmt::format("{} is a thread of process {}", pid.value, owner->value),
+                fmt::format("use -p {} for the process, or -t {} for the thread", owner->value, pid.value));
+        add_running(context, pid);
+    }
+    for (const Tid tid : target.threads) {
+        const auto owner = tid.value > 0 && os::is_alive(tid) ? os::process_of(tid) : std::nullopt;
+        if (!owner) throw no_such("thread", tid.value);
+        add_running(context, *owner);
+    }
+    // The whole machine has only addresses, which mean the same in any process. Ours serves as the pattern.
+    if (target.whole_machine)
+        look_up_or_refuse(context.request,
+                          context.processes.add(std::make_unique<Process>(context.store, getpid())));
+}
+
+}  // namespace trapline::watch

@@ -1,0 +1,40 @@
+// When a watch may be on, for its traps to cost no more than a share of the time. It reads no clock.
+#pragma once
+
+#include <cstdint>
+#include <random>
+
+namespace trapline::watch {
+
+/// While traps are affordable the watch stays on. When they are not, it is on for short windows at random
+/// distances. The distance follows a slow average, so that a busy phase of the program does not put the
+/// phase after it in the shade.
+class Throttle {
+public:
+    Throttle(double budget, std::uint64_t trap_cost_ns, std::uint64_t now_ns);
+
+    bool is_on() const noexcept { return on_; }
+    /// Is it on, and far from having to go off? Then slow work does no harm.
+    bool is_at_ease() const noexcept { return on_ && at_ease_; }
+    /// When `account` is due if it is on, or else `turn_on`.
+    std::uint64_t due_ns() const noexcept { return due_ns_; }
+
+    /// There have been `traps` since the last call. It may turn off.
+    void account(std::uint64_t traps, std::uint64_t now_ns);
+    void turn_on(std::uint64_t now_ns);
+
+private:
+    double jittered(double ns);
+
+    double share_;
+    double trap_cost_ns_;
+    double credit_ns_;
+    double window_cost_ns_ = 0;  ///< The average, while it is rationed; else 0.
+    bool on_ = true;
+    bool at_ease_ = false;
+    std::uint64_t accounted_ns_;
+    std::uint64_t due_ns_;
+    std::minstd_rand random_;
+};
+
+}  // namespace trapline::watch
