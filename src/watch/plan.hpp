@@ -34,7 +34,8 @@ public:
         bool left_out_threads = false;  ///< A local is no longer covered in threads other than its own.
     };
 
-    explicit Plan(Rules rules = {}) noexcept : rules_(rules) {}
+    Plan() = default;
+    explicit Plan(Rules rules) noexcept : rules_(rules) {}
 
     /// The plan of a process that `creator` has forked: copies of the cells, with the same ids.
     Plan forked(Tid creator, Tid child) const;
