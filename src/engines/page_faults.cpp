@@ -109,7 +109,9 @@ private:
         return space_.memory.copy({fault_.registers.ip(), fault_.registers.ip() + preview_.length});
     }
 
+    /// Nothing if the thread has ended. After another thread's exec, its id may live on.
     std::optional<arch::Registers> registers_now() const {
+        if (space_.memory.is_gone()) return {};
         const trace::Tracee* tracee = space_.tracer.stopped(fault_.tid);
         const auto state = tracee != nullptr ? tracee->state() : std::nullopt;
         return state ? std::optional(state->registers()) : std::nullopt;
@@ -119,7 +121,7 @@ private:
         const arch::Preview::Operand& operand = preview_.operands[0];
         if (preview_.operand_count != 1 || operand.sparse || preview_.repeats) return false;
         const auto bench = space_.bench(fault_.tid);
-        if (!bench) return false;
+        if (!bench || space_.memory.is_gone()) return false;
         const Address copy = bench->operand + operand.range.begin % arch::strictest_alignment;
         const std::vector<std::byte> original = code();
         arch::Registers moved = fault_.registers;
@@ -205,7 +207,7 @@ private:
             ++i;
         }
         open(range_of_byte(*fault_.address), opened);
-        const bool passed = step(opened);
+        const bool passed = space_.memory.is_gone() || step(opened);
         const auto after = registers_now();
         space_.close(fault_.tid, opened);
         if (!after) return true;

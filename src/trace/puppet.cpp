@@ -63,7 +63,12 @@ const Tracee* Tracer::stopped(Tid tid) {
 
 std::optional<int> Tracer::await(Thread& thread) {
     for (const Tid tid = thread.tracee.tid();;) {
-        if (const auto found = ticker_.wait(tid.value)) return found->status;
+        if (const auto found = ticker_.wait(tid.value)) {
+            if (found->status >> 16 != PTRACE_EVENT_EXEC) return found->status;
+            // Another thread's exec has ended this one, and has taken its id.
+            classify(*found);
+            return {};
+        }
         // The death of a main thread is not reported while others live.
         if (errno == ECHILD || !os::is_alive(tid)) break;
     }
@@ -166,6 +171,7 @@ std::optional<std::int64_t> Tracer::call(Tid tid, long number, const arch::CallA
     } else if (made && signal != 0) {
         return_to_signal(*thread, signal);
     }
+    if (thread->state == Thread::State::gone) return {};
     saved->store(tid);
     thread->tracee.set_signal_mask(*mask);
     thread->needs_signal_check = !at_entry && saved->call_number() >= 0;
@@ -251,7 +257,8 @@ bool Tracer::step(Tid tid, Address next) {
         const auto after = lifted ? thread->tracee.state() : std::nullopt;
         if (after && after->registers().ip() == ip) thread->at_breakpoint = ip;
     }
-    if (lifted) insert_breakpoint(pid, ip);
+    if (const auto process = lifted ? find(pid) : nullptr; process && process->space == space)
+        insert_breakpoint(pid, ip);
     return done;
 }
 
