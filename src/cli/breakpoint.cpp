@@ -16,8 +16,8 @@ namespace {
 constexpr std::size_t most_breakpoints = 4;
 
 constexpr std::string_view breakpoint_epilogue =
-    R"(ADDR is decimal or hex; up to four may be given. LEN is 1 (the default), 2, 4 or 8. The access is w by
-default; r means reads and writes; x overrides both.
+    R"(ADDR is decimal or hex; up to four may be given. LEN is 1 (the default), 2, 4 or 8. The access is w
+by default; r means reads and writes; x overrides both.
 
 Examples:
   trapline breakpoint 0x7ffd8c7dae28/8:w -p 4242 -g

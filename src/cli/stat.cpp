@@ -10,8 +10,8 @@ namespace trapline::cli {
 namespace {
 
 constexpr std::string_view stat_epilogue =
-    R"(An event is a perf name (instructions, page-faults, L1-dcache-loads), a raw code (r01c2), a name that
-libpfm4 knows, or mem:SPEC. :u or :k after it counts only in user code or in the kernel.
+    R"(An event is a perf name (instructions, page-faults, L1-dcache-loads), a raw code (r01c2), a name
+that libpfm4 knows, or mem:SPEC. :u or :k after it counts only in user code or in the kernel.
 
 Examples:
   trapline stat -- gzip big.txt

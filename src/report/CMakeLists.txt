@@ -13,6 +13,7 @@ trapline_part(report
     sink.cpp
     text_sink.cpp
     text_summary.cpp
+    thinning.cpp
     timeline.cpp
     trace_sink.cpp
     wording.cpp

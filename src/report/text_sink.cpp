@@ -2,38 +2,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <unordered_map>
 #include <utility>
 
 #include "base/text.hpp"
-#include "digest/stack_table.hpp"
 #include "report/sinks.hpp"
 #include "report/text_summary.hpp"
+#include "report/thinning.hpp"
 
 namespace trapline::report {
 namespace {
-
-/// Lets a burst of lines through, and after that ten lines every half second. It goes by the records' own
-/// times, so a replay reads like the live run.
-class Throttle {
-public:
-    bool admits(std::uint64_t time_ns) {
-        if (time_ns > time_ns_)
-            credit_ns_ = std::min(credit_ns_ + std::min(time_ns - time_ns_, burst_ns), burst_ns);
-        time_ns_ = std::max(time_ns_, time_ns);
-        closed_ = credit_ns_ < (closed_ ? 10 * line_ns : line_ns);
-        if (!closed_) credit_ns_ -= line_ns;
-        return !closed_;
-    }
-
-private:
-    static constexpr std::uint64_t line_ns = 50'000'000;
-    static constexpr std::uint64_t burst_ns = 200 * line_ns;
-
-    std::uint64_t credit_ns_ = burst_ns;
-    std::uint64_t time_ns_ = 0;
-    bool closed_ = false;
-};
 
 class TextSink final : public Sink {
 public:
@@ -56,11 +33,8 @@ private:
     void put(const Hit& hit) {
         if (options_.summary_only) return;
         ++hits_;
-        const std::size_t stack = stacks_.index_of(hit.stack);
-        const std::size_t origin = hit.origin.empty() ? 0 : origins_.index_of(hit.origin) + 1;
-        const auto [first, is_new] = first_hits_.try_emplace(stack << 32 | origin, hits_);
-        const bool show_all = options_.every_stack || options_.last_hits;
-        if (!is_new && !show_all && !throttle_.admits(hit.time_ns)) {
+        const auto detail = thinning_.judge(hit, hits_, options_.every_stack || options_.last_hits);
+        if (detail == Thinning::Detail::nothing) {
             ++skipped_hits_;
             return;
         }
@@ -68,10 +42,10 @@ private:
             print_paragraph(
                 paint_(Ink::bold, fmt::format("the last {}s, oldest first:", noun_for_hits(start_))) + '\n');
         const std::string line = paint_(Ink::faint, fmt::format("#{}", hits_)) + "  " + headline(hit);
-        if (is_new || options_.every_stack)
+        if (detail == Thinning::Detail::stack || options_.every_stack)
             print_paragraph(line + '\n' + registers(hit) + details(hit));
         else
-            print(line + reference(hit, first->second) + '\n' + registers(hit));
+            print(line + reference(hit) + '\n' + registers(hit));
     }
 
     void put(const Moved& moved) {
@@ -91,14 +65,13 @@ private:
 
     void put(const Lost& lost) {
         unreported_loss_ += lost.count;
-        if (throttle_.admits(lost.time_ns)) print("");
+        if (thinning_.admits_line(lost.time_ns)) print("");
     }
 
     void put(const Crash& crash) {
         const std::string fault = crash.address ? fmt::format(" at address {:#x}", *crash.address) : "";
         print_paragraph(paint_(Ink::alarm, "crash: " + printable(crash.signal) + fault) + "  in " +
-                        describe_thread("thread", crash.pid, crash.tid) + '\n' +
-                        to_text(crash.stack, paint_.colour));
+                        describe_thread("thread", crash.pid, crash.tid) + '\n' + frames(crash.stack));
     }
 
     void put(const Notice& notice) {
@@ -126,13 +99,12 @@ private:
         for (const Hit& hit : summary.final_writes) {
             // In a short report, the stack is still in sight.
             constexpr std::uint64_t short_report = 20;
-            const std::size_t origin = hit.origin.empty() ? 0 : origins_.index_of(hit.origin) + 1;
-            const auto first = first_hits_.find(stacks_.index_of(hit.stack) << 32 | origin);
-            const bool in_sight = first != first_hits_.end() && hits_ <= short_report;
+            const bool in_sight = thinning_.shown_with(hit) != 0 && hits_ <= short_report;
             print_paragraph("final write:  " + headline(hit) +
-                            (in_sight ? reference(hit, first->second) + '\n' : '\n' + details(hit)));
+                            (in_sight ? reference(hit) + '\n' : '\n' + details(hit)));
         }
-        print_paragraph(describe_groups(start_, summary, paint_));
+        print_paragraph(
+            describe_groups(start_, summary, paint_, options_.summary_only || options_.every_stack));
         print_paragraph(describe_ending(summary, paint_));
         output_.close();
     }
@@ -149,19 +121,27 @@ private:
                       fmt::format("{:.6f} s", static_cast<double>(hit.time_ns - start_.time_ns) / 1e9));
     }
 
-    std::string reference(const Hit& hit, std::uint64_t first_hit) const {
+    /// What stands for the stack on a hit's own line.
+    std::string reference(const Hit& hit) {
         if (hit.stack.empty()) return "";
-        return fmt::format("   {} {}{}", paint_(Ink::name, function_of(hit.stack.front())),
-                           location_of(hit.stack.front()),
-                           paint_(Ink::faint, fmt::format(", as in #{}", first_hit)));
+        const std::string text = "   " + describe_frame(hit.stack.front(), paint_);
+        if (const std::uint64_t number = thinning_.shown_with(hit); number != 0)
+            return text + paint_(Ink::faint, fmt::format(", as in #{}", number));
+        const Frame* caller = telling_caller(hit.stack, hit.stack.begin());
+        return caller != nullptr ? text + ", via " + describe_frame(*caller, paint_) : text;
+    }
+
+    std::string frames(const Stack& stack) const {
+        constexpr std::size_t most_rows = 30;
+        return describe_stack(without_startup(stack), paint_, options_.every_stack ? SIZE_MAX : most_rows);
     }
 
     std::string details(const Hit& hit) const {
         const auto note = [&](std::string_view text) { return "      " + paint_(Ink::faint, text) + '\n'; };
         std::string text = hit.instruction.empty() ? "" : note(printable(hit.instruction));
-        text += hit.stack.empty() ? note("(stack unknown)") : to_text(hit.stack, paint_.colour);
+        text += hit.stack.empty() ? note("(stack unknown)") : frames(hit.stack);
         if (hit.stack_truncated) text += note("... the outer frames are missing");
-        if (!hit.origin.empty()) text += "    watched since:\n" + to_text(hit.origin, paint_.colour);
+        if (!hit.origin.empty()) text += "    watched since:\n" + frames(hit.origin);
         return text;
     }
 
@@ -180,7 +160,7 @@ private:
     }
 
     bool admit_other(std::uint64_t time_ns) {
-        const bool admitted = options_.every_stack || throttle_.admits(time_ns);
+        const bool admitted = options_.every_stack || thinning_.admits_line(time_ns);
         skipped_others_ += !admitted;
         return admitted;
     }
@@ -190,16 +170,16 @@ private:
         std::vector<std::string> skipped;
         if (skipped_hits_ != 0)
             skipped.push_back(counted(std::exchange(skipped_hits_, 0), noun_for_hits(start_)) +
-                              " with stacks shown above");
+                              " from places shown above");
         if (skipped_others_ != 0)
             skipped.push_back(counted(std::exchange(skipped_others_, 0), "other event"));
         std::string text;
         if (!skipped.empty())
-            text = paint_(Ink::faint, "... not shown: " + join(skipped, " and ") +
-                                          (std::exchange(thinned_, true)
-                                               ? ""
-                                               : " (the counts stay exact; -o FILE.jsonl keeps all)")) +
-                   '\n';
+            text =
+                paint_(Ink::faint,
+                       "... not shown: " + join(skipped, " and ") +
+                           (std::exchange(thinned_, true) ? "" : " (the counts stay exact; -g shows all)")) +
+                '\n';
         if (unreported_loss_ != 0)
             text +=
                 paint_(Ink::alarm, "... lost: " + counted(std::exchange(unreported_loss_, 0), "hit")) + '\n';
@@ -228,10 +208,7 @@ private:
     Painter paint_;
     Start start_;
     Progress progress_;
-    digest::StackTable stacks_;
-    digest::StackTable origins_;
-    std::unordered_map<std::uint64_t, std::uint64_t> first_hits_;  ///< By stack and origin.
-    Throttle throttle_;
+    Thinning thinning_;
     std::uint64_t hits_ = 0;
     std::uint64_t skipped_hits_ = 0;
     std::uint64_t skipped_others_ = 0;

@@ -8,7 +8,6 @@
 
 #include "base/text.hpp"
 #include "digest/groups.hpp"
-#include "trapline/report.hpp"
 
 namespace trapline::report {
 namespace {
@@ -33,17 +32,11 @@ std::string describe_share(std::uint64_t part, std::uint64_t whole) {
     return part < whole && percent > 99 ? ">99%" : fmt::format("{:.0f}%", percent);
 }
 
-/// The caller that says most about a site: for `memset`, the nearest one in the program's own code.
 std::string describe_route(const Site& site, GroupBy by) {
-    const Frame* named = by == GroupBy::caller ? digest::caller_in(site.stack) : site.stack.begin();
-    if (named == nullptr || named == site.stack.end()) return "";
-    const auto is_other = [&](const Frame& frame) {
-        return frame.function.empty() || frame.function != named->function;
-    };
-    const Frame* next = std::find_if(named + 1, site.stack.end(), is_other);
-    const Frame* own = std::find_if_not(next, site.stack.end(), is_in_the_system);
-    if (is_in_the_system(*named) && own != site.stack.end()) next = own;
-    return next == site.stack.end() ? "" : function_of(*next) + ' ' + location_of(*next);
+    if (site.stack.empty()) return "";
+    const Frame* caller = telling_caller(
+        site.stack, by == GroupBy::caller ? digest::caller_in(site.stack) : site.stack.begin());
+    return caller != nullptr ? describe_frame(*caller, {}) : "";
 }
 
 std::string describe_net(const Site& site) {
@@ -61,19 +54,30 @@ void add_identity(std::vector<Table::Cell>& row, const Start& start, const Site&
     row.push_back({location_of(site.frame)});
 }
 
-std::string describe_ranking(const Start& start, const Summary& summary, Painter paint) {
+std::string describe_ranking(const Start& start, const Summary& summary, Painter paint, bool in_full) {
+    constexpr std::size_t top = 30;
+    constexpr std::size_t bottom = 10;
+    const std::size_t size = summary.sites.size();
+    const bool is_cut = !in_full && summary.by == GroupBy::site && size > 2 * top;
     const bool only_reads = noun_for_hits(start) == "read";
     const bool by_thread = summary.by == GroupBy::thread;
     Table table({"count", "share", "watch", "thread", by_thread ? "mostly in" : "function", "place",
                  "mostly via", "net"});
-    for (const Site& site : summary.sites) {
+    for (std::size_t i = 0; i < size; ++i) {
+        if (is_cut && i == top) {
+            table.add_text(paint(Ink::faint, fmt::format("  ... {} more; --summary-only or -g lists them all",
+                                                         grouped(size - top - bottom))) +
+                           '\n');
+            i = size - bottom;
+        }
+        const Site& site = summary.sites[i];
         std::vector<Table::Cell> row{{grouped(site.count), Ink::bold, true},
                                      {describe_share(site.count, summary.hits), Ink::plain, true}};
         add_identity(row, start, site);
         row.push_back({summary.by == GroupBy::stack ? "" : describe_route(site, summary.by)});
         row.push_back({only_reads ? "" : describe_net(site), Ink::plain, true});
         table.add(std::move(row));
-        if (summary.by == GroupBy::stack) table.add_text(to_text(site.stack, paint.colour));
+        if (summary.by == GroupBy::stack) table.add_text(describe_stack(without_startup(site.stack), paint));
     }
     return table.render(paint, 2);
 }
@@ -111,12 +115,13 @@ std::string_view noun_for_hits(const Start& start) {
     return all_are(Access::write) ? "write" : all_are(Access::read) ? "read" : "hit";
 }
 
-std::string describe_groups(const Start& start, const Summary& summary, Painter paint) {
+std::string describe_groups(const Start& start, const Summary& summary, Painter paint, bool in_full) {
     constexpr std::array group_nouns{"place", "caller", "stack", "thread"};
     std::string text = paint(Ink::bold, counted(summary.hits, noun_for_hits(start)));
     if (!summary.sites.empty())
         text += " from " + counted(summary.sites.size(), group_nouns[static_cast<std::size_t>(summary.by)]);
-    text += ", " + describe_loss(summary.lost, paint) + '\n' + describe_ranking(start, summary, paint);
+    text +=
+        ", " + describe_loss(summary.lost, paint) + '\n' + describe_ranking(start, summary, paint, in_full);
     if (summary.members.empty()) return text;
 
     Table members;

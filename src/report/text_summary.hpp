@@ -13,8 +13,9 @@ std::string describe_start(const Start& start, Painter paint);
 /// "write", "read" or "hit": what the hits of this run are called.
 std::string_view noun_for_hits(const Start& start);
 
-/// The count of hits, the ranked groups, and the members touched most.
-std::string describe_groups(const Start& start, const Summary& summary, Painter paint);
+/// The count of hits, the ranked groups, and the members touched most. Unless `in_full`, a long
+/// ranking of sites keeps only its top and its bottom.
+std::string describe_groups(const Start& start, const Summary& summary, Painter paint, bool in_full);
 
 /// Why the counts may be short, and how the command ended.
 std::string describe_ending(const Summary& summary, Painter paint);

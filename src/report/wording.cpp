@@ -119,6 +119,60 @@ bool is_in_the_system(const Frame& frame) {
     return frame.kernel || frame.module.starts_with("/usr/lib") || frame.module.starts_with("/lib");
 }
 
+const Frame* telling_caller(const Stack& stack, const Frame* frame) {
+    const Frame* next = std::find_if(frame + 1, stack.end(), [&](const Frame& other) {
+        return other.function.empty() || other.function != frame->function;
+    });
+    const Frame* own = std::find_if_not(next, stack.end(), is_in_the_system);
+    if (is_in_the_system(*frame) && own != stack.end() && own->function != "_start") return own;
+    return next != stack.end() ? next : nullptr;
+}
+
+std::span<const Frame> without_startup(const Stack& stack) {
+    const auto is_startup = [](const Frame& frame) {
+        for (const char* name :
+             {"_start", "__libc_start_main", "__libc_start_main_impl", "__libc_start_call_main",
+              "start_thread", "clone", "clone3", "__clone", "__clone3"})
+            if (frame.function == name) return true;
+        return frame.function.empty() && base_name(frame.module).starts_with("libc.so");
+    };
+    const Frame* end = stack.end();
+    while (end != stack.begin() && is_startup(end[-1])) --end;
+    // If the start-up code itself made the access, it is all that there is to show.
+    return {stack.begin(), std::all_of(stack.begin(), end, is_in_the_system) ? stack.end() : end};
+}
+
+std::string describe_frame(const Frame& frame, Painter paint) {
+    const std::string location = location_of(frame);
+    return paint(Ink::name, function_of(frame)) + (location.empty() ? "" : " ") + location;
+}
+
+std::string describe_stack(std::span<const Frame> frames, Painter paint, std::size_t most_rows) {
+    constexpr std::size_t outermost_kept = 5;
+    Table table;
+    const auto add_omission = [&](const std::string& text) {
+        table.add_text("      " + paint(Ink::faint, text) + '\n');
+    };
+    for (std::size_t i = 0, rows = 0; i < frames.size(); ++i) {
+        if (rows++ == most_rows - outermost_kept && frames.size() - i > outermost_kept + 1) {
+            add_omission(
+                fmt::format("... {} more; -g shows all", grouped(frames.size() - i - outermost_kept)));
+            i = frames.size() - outermost_kept;
+        }
+        const Frame& frame = frames[i];
+        table.add({{function_of(frame), is_in_the_system(frame) ? Ink::plain : Ink::name},
+                   {location_of(frame)},
+                   {std::string(mark_of(frame)), Ink::faint},
+                   {source_of(frame)}});
+        std::size_t repeats = 0;
+        while (i + repeats + 1 < frames.size() && frames[i + repeats + 1] == frame) ++repeats;
+        if (repeats < 3) continue;
+        add_omission(fmt::format("... {} more of the same", grouped(repeats)));
+        i += repeats;
+    }
+    return table.render(paint, 6);
+}
+
 std::string describe_change(const Hit& hit, Painter paint) {
     if (hit.access == Access::execute) return "executed";
     std::string text = hit.access == Access::read ? "read " : brief(hit.old_value) + " -> ";
@@ -145,20 +199,7 @@ std::string describe_exit(ExitStatus exit) {
 namespace trapline {
 
 std::string to_text(const Stack& stack, bool colour) {
-    using report::Ink;
-    report::Table table;
-    for (const Frame* frame = stack.begin(); frame != stack.end(); ++frame) {
-        table.add({{report::function_of(*frame), Ink::name},
-                   {report::location_of(*frame)},
-                   {std::string(report::mark_of(*frame)), Ink::faint},
-                   {report::source_of(*frame)}});
-        std::size_t repeats = 0;
-        while (frame + repeats + 1 != stack.end() && frame[repeats + 1] == *frame) ++repeats;
-        if (repeats < 3) continue;
-        table.add({{fmt::format("... {} more", report::grouped(repeats)), Ink::faint}});
-        frame += repeats;
-    }
-    return table.render({colour}, 6);
+    return report::describe_stack({stack.begin(), stack.end()}, {colour});
 }
 
 }  // namespace trapline

@@ -1,6 +1,7 @@
 // How frames, counts and tables read to people. All that these return is safe for a terminal.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -65,6 +66,19 @@ std::string_view mark_of(const Frame& frame);
 
 /// Is it in the kernel or an installed library, as opposed to the user's own code?
 bool is_in_the_system(const Frame& frame);
+
+/// The caller that says most about `frame`: for `memset`, the nearest one in the program's own code. Null if
+/// it has none.
+const Frame* telling_caller(const Stack& stack, const Frame* frame);
+
+/// Without the C library's frames that call `main` or a thread's function.
+std::span<const Frame> without_startup(const Stack& stack);
+
+/// "apply bank.c:7".
+std::string describe_frame(const Frame& frame, Painter paint);
+
+/// One indented line for each frame. Recursion is folded, and past `most_rows` the middle is left out.
+std::string describe_stack(std::span<const Frame> frames, Painter paint, std::size_t most_rows = SIZE_MAX);
 
 /// "100 -> 150" or "read 150", with what is approximate, unknown or unchanged marked.
 std::string describe_change(const Hit& hit, Painter paint);

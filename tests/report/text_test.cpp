@@ -111,7 +111,31 @@ TEST(Text, FoldsDeepRecursion) {
     std::vector<std::pair<std::string, int>> places(500, {"descend", 3});
     places.emplace_back("main", 9);
     EXPECT_EQ(to_text(stack_of(places)),
-              "      descend       bank.c:3\n      ... 499 more\n      main          bank.c:9\n");
+              "      descend  bank.c:3\n      ... 499 more of the same\n      main     bank.c:9\n");
+}
+
+TEST(Text, ThinsAFloodOfStacksYetNamesEveryWriter) {
+    Records hits;
+    for (int i = 1; i <= 500; ++i)
+        hits.emplace_back(write_by(stack_of({{"push", 1}, {"parse", 2}, {"outer", i}}), 0, i));
+    for (int i = 1; i <= 300; ++i) hits.emplace_back(write_by(stack_of({{"writer", i}, {"main", 9}}), 0, i));
+    const std::string text = render(run_of(hits), Format::text);
+    EXPECT_EQ(occurrences(text, "      outer "), 31);
+    EXPECT_EQ(occurrences(text, "\n#"), 331);
+    EXPECT_THAT(text, AllOf(HasSubstr("not shown: 469 writes"),
+                            HasSubstr("writer bank.c:300, via main bank.c:9"), HasSubstr("... 261 more;")));
+    EXPECT_EQ(occurrences(render(run_of(hits), Format::text, {.summary_only = true}), "%  writer"), 300);
+}
+
+TEST(Text, LeavesOutStartUpCodeAndTheMiddleOfALongStack) {
+    std::vector<std::pair<std::string, int>> places;
+    for (int i = 1; i <= 100; ++i) places.emplace_back("step", i);
+    places.insert(places.end(), {{"main", 9}, {"__libc_start_main", 1}, {"_start", 1}});
+    const Records run = run_of({write_by(stack_of(places), 0, 1)});
+    EXPECT_THAT(render(run, Format::text),
+                AllOf(ContainsRegex("c:25\n +... 71 more; -g shows all\n +step +bank.c:97\n"),
+                      Not(HasSubstr("_start"))));
+    EXPECT_EQ(occurrences(render(run, Format::text, {.every_stack = true}), "      step "), 100);
 }
 
 TEST(Text, HasNoEscapeCodesButItsOwnColours) {

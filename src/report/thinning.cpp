@@ -1,0 +1,45 @@
+#include "report/thinning.hpp"
+
+#include <algorithm>
+
+#include "digest/groups.hpp"
+#include "report/wording.hpp"
+
+namespace trapline::report {
+namespace {
+
+/// The place that made the access, and the one that called it.
+std::string writer_key(const Stack& stack) {
+    if (stack.empty()) return "";
+    const Frame* caller = telling_caller(stack, stack.begin());
+    return digest::place_key(stack.front()) + (caller != nullptr ? digest::place_key(*caller) : "");
+}
+
+}  // namespace
+
+bool RateLimit::admits(std::uint64_t time_ns) noexcept {
+    if (time_ns > time_ns_)
+        credit_ns_ = std::min(credit_ns_ + std::min(time_ns - time_ns_, burst_ns_), burst_ns_);
+    time_ns_ = std::max(time_ns_, time_ns);
+    closed_ = credit_ns_ < (closed_ ? batch_ns_ : period_ns_);
+    if (!closed_) credit_ns_ -= period_ns_;
+    return !closed_;
+}
+
+Thinning::Detail Thinning::judge(const Hit& hit, std::uint64_t number, bool keep) {
+    const auto [entry, is_new_stack] = shown_with_.try_emplace(key_of(hit));
+    if (entry->second != 0) return keep || lines_.admits(hit.time_ns) ? Detail::line : Detail::nothing;
+
+    const bool is_new_writer = is_new_stack && writers_.insert(writer_key(hit.stack)).second;
+    if (!keep && !(is_new_writer ? stacks_of_new_writers_ : stacks_of_known_writers_).admits(hit.time_ns))
+        return is_new_writer ? Detail::line : Detail::nothing;
+    entry->second = number;
+    return Detail::stack;
+}
+
+std::uint64_t Thinning::key_of(const Hit& hit) {
+    const std::uint64_t origin = hit.origin.empty() ? 0 : origins_.index_of(hit.origin) + 1;
+    return stacks_.index_of(hit.stack) << 32 | origin;
+}
+
+}  // namespace trapline::report
