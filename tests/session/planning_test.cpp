@@ -1,0 +1,162 @@
+// The parts of a session that decide, and touch no process.
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "trapline/error.hpp"
+#include "watch/change.hpp"
+#include "watch/plan.hpp"
+#include "watch/throttle.hpp"
+
+namespace trapline::watch {
+namespace {
+
+constexpr Address page = 0x1000;
+
+Cell cell_at(Address address, std::uint64_t size, Access access = Access::write) {
+    return {.place = {{address, address + size}, "x"}, .access = access};
+}
+
+TEST(Planning, ReadsAndCodeGetTheRegistersFirst) {
+    Plan plan;
+    std::vector<Cell> cells;
+    for (Address i = 1; i <= 4; ++i) cells.push_back(cell_at(i * page, 8));
+    cells.push_back(cell_at(5 * page, 8, Access::read));
+    cells.push_back(cell_at(6 * page, 1, Access::execute));
+    std::vector<Cover> covers;
+    for (const Cell::Id id : plan.add_all(cells)) covers.push_back(plan.find(id)->cover);
+    using enum Cover;
+    EXPECT_EQ(covers, (std::vector{registers, registers, pages, pages, registers, registers}));
+}
+
+TEST(Planning, AWordOnAProtectedPageGivesUpItsRegister) {
+    Plan plan;
+    const Cell::Id word = plan.add(cell_at(page, 8)).id;
+    plan.add(cell_at(page + 64, 1000));
+    EXPECT_EQ(plan.find(word)->cover, Cover::pages);
+    EXPECT_THAT(plan.slots(Tid(1), Cell::Role::data), ::testing::IsEmpty());
+}
+
+TEST(Planning, AFifthInstructionIsRefused) {
+    Plan plan;
+    for (Address i = 1; i <= 4; ++i) plan.add(cell_at(i * page, 1, Access::execute));
+    EXPECT_THROW(plan.add(cell_at(5 * page, 1, Access::execute)), Error);
+}
+
+TEST(Planning, WhateverComesAndGoesEveryCellIsCoveredAndNoThreadNeedsAFifthRegister) {
+    std::mt19937 random(7);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+    for (const bool one_owner : {false, true}) {
+        Plan plan({.one_owner = one_owner});
+        std::vector<Cell::Id> live;
+        for (int step = 0; step < 3000; ++step) {
+            if (live.size() > random() % 12) {
+                std::swap(live[random() % live.size()], live.back());
+                plan.remove(live.back());
+                live.pop_back();
+                continue;
+            }
+            Cell cell = cell_at((1 + random() % 40) * page + random() % 32, 1 + random() % 16);
+            cell.role = random() % 4 == 0 ? Cell::Role::guard : Cell::Role::data;
+            cell.owner = Tid(static_cast<int>(random() % 3));
+            cell.owner_only = cell.owner != Tid() && random() % 2 == 0;
+            live.push_back(plan.add(cell).id);
+
+            for (const Tid thread : {Tid(1), Tid(2), Tid(3)}) {
+                const auto guards = plan.slots(thread, Cell::Role::guard);
+                ASSERT_LE(plan.slots(thread, Cell::Role::data).size() + (one_owner ? 0 : guards.size()), 4U);
+                for (const Cell::Id id : live) {
+                    const Cell& each = *plan.find(id);
+                    const auto slots = plan.slots(thread, each.role);
+                    const auto is_covered = [&](Address byte) {
+                        return std::ranges::any_of(slots,
+                                                   [&](auto& slot) { return slot.range.contains(byte); }) ||
+                               !plan.on_pages({byte, byte + 1}).empty();
+                    };
+                    for (Address byte = each.place.range.begin; byte < each.place.range.end; ++byte)
+                        ASSERT_TRUE(!each.applies_to(thread) || is_covered(byte)) << step;
+                }
+            }
+        }
+    }
+}
+
+TEST(Planning, RotationFavoursNoWord) {
+    Plan plan({.sample = true});
+    plan.add(cell_at(page, 800));
+    std::map<Address, int> counts;
+    for (std::uint64_t seed = 0; seed < 5000; ++seed) {
+        ASSERT_DOUBLE_EQ(plan.rotate(std::mt19937_64(seed)), 0.04);
+        for (const arch::Slot& slot : plan.slots(Tid(1), Cell::Role::data)) ++counts[slot.range.begin];
+    }
+    ASSERT_EQ(counts.size(), 100U);
+    for (const auto& [address, count] : counts) EXPECT_NEAR(count, 200, 60);
+}
+
+Image word_of(std::uint64_t value) {
+    Image image{{page, page + 8}};
+    image.set(page, std::as_bytes(std::span(&value, 1)));
+    return image;
+}
+
+TEST(Changes, AValueFromTheRegistersBeatsOneFromMemory) {
+    arch::Effect store{.touched = Range{page, page + 8}, .after = {page, 0xff, {std::byte{5}}}};
+    Change change;
+    change.start(word_of(1));
+    change.add({{{page, page + 8}}, &store, 9});
+    EXPECT_EQ(change.after().differences(word_of(5)), 0U);
+    EXPECT_EQ(change.trust(), Trust::certain);
+}
+
+TEST(Changes, AValueThatWasReadLateIsDoubtful) {
+    Change change;
+    change.start(word_of(1));
+    change.add({{{page, page + 8}}, nullptr, std::nullopt});
+    EXPECT_EQ(change.missing(), 0xffU);
+    change.complete_from(word_of(9));
+    EXPECT_EQ(change.after().differences(word_of(9)), 0U);
+    EXPECT_EQ(change.trust(), Trust::doubtful);
+}
+
+struct Throttled {
+    double slowdown = 0;
+    double share_on = 0;
+};
+
+/// Ten simulated seconds of a program that, unwatched, would trap every `gap_ns`.
+Throttled simulate(double budget, double gap_ns) {
+    constexpr std::uint64_t cost_ns = 10'000;
+    constexpr double length_ns = 10e9;
+    Throttle throttle(budget, cost_ns, 0);
+    double traps = 0;
+    double on_ns = 0;
+    for (std::uint64_t now = 0; static_cast<double>(now) < length_ns;) {
+        const auto passed = static_cast<double>(throttle.due_ns() - now);
+        now = throttle.due_ns();
+        if (!throttle.is_on()) {
+            throttle.turn_on(now);
+            continue;
+        }
+        on_ns += passed;
+        const auto before =
+            static_cast<std::uint64_t>(std::exchange(traps, traps + passed / (gap_ns + cost_ns)));
+        throttle.account(static_cast<std::uint64_t>(traps) - before, now);
+    }
+    return {traps * cost_ns / (length_ns - traps * cost_ns), on_ns / length_ns};
+}
+
+TEST(Throttling, SpendsMostOfTheBudgetAndNoMore) {
+    for (const double budget : {0.005, 0.02, 0.25}) {
+        for (const double gap_ns : {1.0, 1e3, 2e4}) {
+            const double slowdown = simulate(budget, gap_ns).slowdown;
+            EXPECT_LE(slowdown, budget) << gap_ns;
+            EXPECT_GE(slowdown, budget / 3) << gap_ns;
+        }
+    }
+}
+
+TEST(Throttling, LeavesAnAffordableWatchOn) {
+    EXPECT_GE(simulate(0.02, 2e6).share_on, 1);
+}
+
+}  // namespace
+}  // namespace trapline::watch
