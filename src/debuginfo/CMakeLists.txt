@@ -33,6 +33,8 @@ trapline_part(debuginfo
     target_files.cpp
     type.cpp
     type_reader.cpp
+    unit_index.cpp
+    unit_search.cpp
     unwinder.cpp
     variable_global.cpp
     variable_local.cpp

@@ -4,6 +4,7 @@
 
 #include "debuginfo/elf_file.hpp"
 #include "debuginfo/linkage.hpp"
+#include "debuginfo/lookup_elf.hpp"
 #include "debuginfo/symbol_table.hpp"
 
 namespace trapline::debuginfo {
@@ -42,7 +43,7 @@ NamedFunction FunctionNames::at(Module& module, Address address, std::string_vie
         symbols.push_back(variant->second);
 
     // Go's names are not mangled, and what follows a dot in them is part of the name.
-    const bool is_go = module.file().section(".go.buildinfo") != nullptr;
+    const bool is_go = is_go_program(module);
     std::vector<std::pair<std::string, const Symbol*>> named;
     for (const Symbol* symbol : symbols) {
         const auto name = symbol->name;

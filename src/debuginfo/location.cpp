@@ -14,6 +14,11 @@ constexpr int max_location_steps = 1000;
 constexpr int max_location_depth = 8;
 constexpr std::uint64_t max_piece_size = 4096;
 
+/// Go writes expressions as blocks, which libdw refuses since DWARF 4. A short block is encoded as they are.
+void accept_block(Dwarf_Attribute& attribute) {
+    if (attribute.form == DW_FORM_block1 && *attribute.valp < 0x80) attribute.form = DW_FORM_exprloc;
+}
+
 Storage storage_of_block(const Dwarf_Block& block) {
     const auto* bytes = reinterpret_cast<const std::byte*>(block.data);
     return {.bytes = {{bytes, bytes + std::min<std::uint64_t>(block.length, max_piece_size)}}};
@@ -288,6 +293,7 @@ std::optional<Address> locate_virtual_base(Dwarf_Attribute location, Address obj
 }
 
 Operations sole_expression(Dwarf_Attribute attribute) {
+    accept_block(attribute);
     Dwarf_Op* operations = nullptr;
     std::size_t count = 0;
     return dwarf_getlocation(&attribute, &operations, &count) == 0 ? Operations(operations, count)
@@ -295,6 +301,7 @@ Operations sole_expression(Dwarf_Attribute attribute) {
 }
 
 Operations expression_at(Dwarf_Attribute attribute, Address pc) {
+    accept_block(attribute);
     Dwarf_Op* operations = nullptr;
     std::size_t count = 0;
     return dwarf_getlocation_addr(&attribute, pc, &operations, &count, 1) == 1 ? Operations(operations, count)

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "arch/abi.hpp"
+#include "debuginfo/unit_search.hpp"
 #include "trapline/error.hpp"
 #include "trapline/memory.hpp"
 
@@ -44,9 +45,7 @@ std::vector<LineRow> line_rows_of(Dwarf_Die unit) {
 
 /// gcc lists its options in each unit, and the last -O counts.
 bool is_optimised_unit(Dwarf_Die unit) {
-    auto attribute = entry_attribute(unit, DW_AT_producer);
-    const char* text = attribute ? dwarf_formstring(&*attribute) : nullptr;
-    const std::string_view producer = text != nullptr ? text : "";
+    const std::string_view producer = entry_text(unit, DW_AT_producer);
     const std::size_t level = producer.rfind(" -O");
     return level != std::string_view::npos && !producer.substr(level).starts_with(" -O0");
 }
@@ -77,14 +76,14 @@ struct LineSearch {
     int best_line = std::numeric_limits<int>::max();
     std::vector<std::pair<LoadedModule, Address>> statements = {};
 
-    void look_in(const LoadedModule& loaded, const UnitEntry& unit) {
+    void look_in(const LoadedModule& loaded, const Dwarf_Die& unit) {
         std::string_view last_file;
         bool in_file = false;
-        for (const LineRow& row : line_rows_of(unit.top)) {
+        for (const LineRow& row : line_rows_of(unit)) {
             if (row.file.data() != last_file.data()) {
                 last_file = row.file;
                 in_file = path_ends_with(row.file, file) ||
-                          (path_ends_with(unit_path(unit.top), file) && path_ends_with(file, row.file));
+                          (path_ends_with(unit_path(unit), file) && path_ends_with(file, row.file));
                 nearest.consider(base_name(row.file));
             }
             file_seen = file_seen || in_file;
@@ -101,10 +100,10 @@ struct LineSearch {
     void look_in(const LoadedModule& loaded) {
         const auto units = units_of(*loaded.module);
         // Any unit may hold lines of a header, but a source file is usually a unit of its own.
-        for (const UnitEntry& unit : units)
-            if (path_ends_with(unit_path(unit.top), file)) look_in(loaded, unit);
+        for (const Dwarf_Die& unit : units)
+            if (path_ends_with(unit_path(unit), file)) look_in(loaded, unit);
         if (file_seen && !file.ends_with(".rs")) return;
-        for (const UnitEntry& unit : units) look_in(loaded, unit);
+        for (const Dwarf_Die& unit : units) look_in(loaded, unit);
     }
 };
 
@@ -148,8 +147,9 @@ std::optional<InlinedFunction> find_inlined_function(AddressSpace& space, const 
     const auto modules = modules_named(space, name.module);
     for (const LoadedModule& loaded : modules) {
         if (&loaded != modules.data() && !has_own_dwarf(*loaded.module)) continue;
-        for (const UnitEntry& unit : units_of(*loaded.module))
-            if (visit_entries(unit.contents(), visit) && found) return InlinedFunction{loaded, *found};
+        visit_units_naming(*loaded.module, name.path,
+                           [&](Dwarf_Die unit) { return visit_entries(unit, visit); });
+        if (found) return InlinedFunction{loaded, *found};
     }
     return {};
 }
@@ -171,6 +171,12 @@ std::optional<Address> end_of_prologue(Module& module, Range function) {
     if (end == rows.end() || arch::jumps_to(bytes_at(module, function), function.begin, end->address))
         return {};
     return end->address;
+}
+
+std::optional<Address> end_of_realignment(Module& module, Range function) {
+    const auto code = bytes_at(module, function);
+    const auto end = arch::end_of_realignment(code, function.begin);
+    return end && !arch::jumps_to(code, function.begin, *end) ? end : std::nullopt;
 }
 
 std::optional<Range> code_range_of(Dwarf_Die function, Address address) {

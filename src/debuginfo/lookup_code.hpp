@@ -19,7 +19,7 @@ struct InlinedFunction {
     Dwarf_Die entry;
 };
 
-/// Reads all the DWARF that lies in mapped files if there is none: for when the symbols have failed.
+/// Searches the DWARF of the program, and that in its libraries' own files: for when the symbols have failed.
 std::optional<InlinedFunction> find_inlined_function(AddressSpace& space, const Name& name);
 
 /// Was the function inlined anywhere?
@@ -27,6 +27,9 @@ bool is_inlined_somewhere(Dwarf_Die function);
 
 /// The first instruction after the prologue, if the line table tells and no loop leads back to it.
 std::optional<Address> end_of_prologue(Module& module, Range function);
+
+/// The first instruction after a function has aligned its stack and made its frame, if it does so at once.
+std::optional<Address> end_of_realignment(Module& module, Range function);
 
 /// All the code of a real function that is of a piece with `address`.
 std::optional<Range> code_range_of(Dwarf_Die function, Address address);

@@ -1,44 +1,26 @@
 #include "debuginfo/lookup_definition.hpp"
 
-#include <algorithm>
-
-#include "base/text.hpp"
+#include "debuginfo/elf_file.hpp"
 #include "debuginfo/location.hpp"
+#include "debuginfo/unit_search.hpp"
 
 namespace trapline::debuginfo {
 namespace {
 
-/// Tells without opening a split unit, whose file is named for its source.
-bool is_compiled_from(const UnitEntry& unit, std::string_view file) {
-    if (const std::string_view name = entry_name(unit.top); !name.empty())
-        return base_name(name) == base_name(file);
-    auto attribute = entry_attribute(unit.top, DW_AT_dwo_name);
-    if (!attribute) attribute = entry_attribute(unit.top, DW_AT_GNU_dwo_name);
-    const char* split_file = attribute ? dwarf_formstring(&*attribute) : nullptr;
-    const std::string_view stem = base_name(file).substr(0, base_name(file).rfind('.') + 1);
-    return split_file != nullptr && base_name(split_file).find(stem) != std::string_view::npos;
-}
-
-/// The linker lays data out in the order of its inputs, and the symbol table names the source files of
-/// private symbols. So the nearest private variable is from the same file, or one linked close to it.
-std::string_view file_near(Module& module, const Symbol& symbol) {
-    std::string_view file;
-    Address least = ~Address{0};
-    for (const Symbol& other : module.symbols()) {
-        const Address distance =
-            std::max(other.address, symbol.address) - std::min(other.address, symbol.address);
-        if (other.kind != symbol.kind || distance >= least || other.file == "crtstuff.c" ||
-            !is_source_name(other.file))
-            continue;
-        least = distance;
-        file = other.file;
-    }
-    return file;
+/// In split DWARF, gcc gives a thread-local variable's address in the file instead of its offset in the
+/// block.
+Address offset_in_block(const Module& module, Dwarf_Die variable, const Dwarf_Op& operation, Address given) {
+    const Elf64_Phdr* segment = module.file().segment(PT_TLS);
+    const auto unit = unit_of(variable);
+    const bool is_address = (operation.atom == DW_OP_constx || operation.atom == DW_OP_GNU_const_index) &&
+                            segment != nullptr && given - segment->p_vaddr < segment->p_memsz && unit &&
+                            entry_text(*unit, DW_AT_producer).starts_with("GNU");
+    return is_address ? given - segment->p_vaddr : given;
 }
 
 }  // namespace
 
-std::optional<StaticLocation> static_location_of(Dwarf_Die variable) {
+std::optional<StaticLocation> static_location_of(const Module& module, Dwarf_Die variable) {
     Dwarf_Attribute attribute;
     if (dwarf_attr(&variable, DW_AT_location, &attribute) == nullptr) return {};
     const auto operations = sole_expression(attribute);
@@ -47,25 +29,10 @@ std::optional<StaticLocation> static_location_of(Dwarf_Die variable) {
     if (!address) return {};
     const std::uint8_t last = operations.back().atom;
     if (last == DW_OP_form_tls_address || last == DW_OP_GNU_push_tls_address)
-        return StaticLocation{*address, true};
+        return StaticLocation{offset_in_block(module, variable, operations.front(), *address), true};
     if (operations.size() == 1) return StaticLocation{*address};
     if (last == DW_OP_plus_uconst) return StaticLocation{*address + operations.back().number};
     return {};
-}
-
-std::vector<UnitEntry> units_near(Module& module, const Symbol& symbol) {
-    auto units = units_of(module);
-    const std::string_view file = units.size() > 1 ? file_near(module, symbol) : "";
-    if (file.empty()) return units;
-    const auto centre =
-        std::ranges::find_if(units, [&](const auto& unit) { return is_compiled_from(unit, file); });
-    if (centre == units.end()) return units;
-    std::vector<UnitEntry> ordered;
-    for (auto after = centre, before = centre; ordered.size() < units.size();) {
-        if (after != units.end()) ordered.push_back(*after++);
-        if (before != units.begin()) ordered.push_back(*--before);
-    }
-    return ordered;
 }
 
 std::optional<Dwarf_Die> entry_of(Module& module, const Symbol& symbol) {
@@ -80,7 +47,7 @@ std::optional<Dwarf_Die> entry_of(Module& module, const Symbol& symbol) {
     const auto visit = [&](Dwarf_Die& entry, const NamePath&) {
         const int tag = dwarf_tag(&entry);
         if (tag == DW_TAG_variable) {
-            const auto location = static_location_of(entry);
+            const auto location = static_location_of(module, entry);
             if (!location || location->address != symbol.address ||
                 location->is_thread_local != is_thread_local)
                 return Visit::skip;
@@ -91,8 +58,7 @@ std::optional<Dwarf_Die> entry_of(Module& module, const Symbol& symbol) {
         const bool holds_code = tag == DW_TAG_subprogram || tag == DW_TAG_lexical_block || is_record_tag(tag);
         return tag == DW_TAG_namespace || (in_function && holds_code) ? Visit::enter : Visit::skip;
     };
-    for (const UnitEntry& unit : units_near(module, symbol))
-        if (visit_entries(unit.contents(), visit) || found) break;
+    visit_units_defining(module, symbol, [&](Dwarf_Die unit) { return visit_entries(unit, visit) || found; });
     return found;
 }
 
@@ -107,8 +73,7 @@ std::optional<Dwarf_Die> declaration_of(Module& module, const NamePath& name) {
         found = entry;
         return Visit::stop;
     };
-    for (const UnitEntry& unit : units_of(module))
-        if (visit_entries(unit.contents(), visit)) break;
+    visit_units_naming(module, name, [&](Dwarf_Die unit) { return visit_entries(unit, visit); });
     return found;
 }
 

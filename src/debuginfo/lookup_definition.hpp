@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "debuginfo/lookup_entry.hpp"
 
@@ -14,15 +13,12 @@ struct StaticLocation {
     bool is_thread_local = false;
 };
 
-std::optional<StaticLocation> static_location_of(Dwarf_Die variable);
+std::optional<StaticLocation> static_location_of(const Module& module, Dwarf_Die variable);
 
 /// The entry that defines a function or a variable.
 std::optional<Dwarf_Die> entry_of(Module& module, const Symbol& symbol);
 
 /// An `extern` declaration of the variable `name`, for one that another module defines.
 std::optional<Dwarf_Die> declaration_of(Module& module, const NamePath& name);
-
-/// The module's units in the order in which they are likely to define the variable `symbol`.
-std::vector<UnitEntry> units_near(Module& module, const Symbol& symbol);
 
 }  // namespace trapline::debuginfo

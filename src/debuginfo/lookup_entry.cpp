@@ -41,6 +41,12 @@ std::string_view entry_name(Dwarf_Die entry) {
     return name != nullptr ? name : "";
 }
 
+std::string_view entry_text(Dwarf_Die entry, unsigned attribute) {
+    auto found = entry_attribute(entry, attribute);
+    const char* text = found ? dwarf_formstring(&*found) : nullptr;
+    return text != nullptr ? text : "";
+}
+
 std::optional<Dwarf_Die> entry_reference(Dwarf_Die entry, unsigned attribute) {
     auto found = entry_attribute(entry, attribute);
     Dwarf_Die target;
@@ -74,12 +80,17 @@ Dwarf_Die entry_origin(Dwarf_Die entry) {
     return entry;
 }
 
+std::optional<Dwarf_Die> unit_of(Dwarf_Die entry) {
+    Dwarf_Die unit;
+    if (dwarf_diecu(&entry, &unit, nullptr, nullptr) == nullptr) return {};
+    return unit;
+}
+
 std::string unit_path(Dwarf_Die unit) {
     std::string name(entry_name(unit));
-    auto attribute = entry_attribute(unit, DW_AT_comp_dir);
-    const char* folder = attribute ? dwarf_formstring(&*attribute) : nullptr;
+    const std::string folder(entry_text(unit, DW_AT_comp_dir));
     if (name.starts_with("./")) name.erase(0, 2);
-    return name.starts_with('/') || folder == nullptr ? name : folder + ("/" + name);
+    return name.starts_with('/') || folder.empty() ? name : folder + "/" + name;
 }
 
 bool is_in_file(Dwarf_Die entry, std::string_view file) {
@@ -93,27 +104,6 @@ bool is_in_file(Dwarf_Die entry, std::string_view file) {
     if (!index || dwarf_getsrcfiles(&unit, &files, nullptr) != 0) return false;
     const char* path = dwarf_filesrc(files, *index, nullptr, nullptr);
     return path != nullptr && path_ends_with(path, file);
-}
-
-Dwarf_Die UnitEntry::contents() const {
-    std::uint8_t type = 0;
-    Dwarf_Die split{};
-    dwarf_cu_info(top.cu, nullptr, &type, nullptr, &split, nullptr, nullptr, nullptr);
-    return type == DW_UT_skeleton && split.addr != nullptr ? split : top;
-}
-
-std::vector<UnitEntry> units_of(Module& module) {
-    std::vector<UnitEntry> units;
-    Dwarf* own = module.dwarf();
-    if (own == nullptr) return units;
-    // dwz moves what several files share, mostly types, to a file of its own.
-    for (Dwarf* dwarf : {own, dwarf_getalt(own)}) {
-        Dwarf_CU* unit = nullptr;
-        Dwarf_Die top;
-        while (dwarf != nullptr && dwarf_get_units(dwarf, unit, &unit, nullptr, nullptr, &top, nullptr) == 0)
-            if (top.addr != nullptr) units.push_back({top});
-    }
-    return units;
 }
 
 bool visit_entries(Dwarf_Die parent, const EntryVisitor& visit) {

@@ -21,6 +21,7 @@ constexpr int max_entry_depth = 100;
 
 /// These look through to the declaration or the abstract instance that the entry completes.
 std::string_view entry_name(Dwarf_Die entry);
+std::string_view entry_text(Dwarf_Die entry, unsigned attribute);
 std::optional<Dwarf_Die> entry_reference(Dwarf_Die entry, unsigned attribute);
 std::optional<std::uint64_t> entry_number(Dwarf_Die entry, unsigned attribute);
 std::optional<Dwarf_Attribute> entry_attribute(Dwarf_Die entry, unsigned attribute);
@@ -42,22 +43,14 @@ std::vector<Dwarf_Die> entry_children(Dwarf_Die entry);
 /// The first declaration of what `entry` defines or is a copy of.
 Dwarf_Die entry_origin(Dwarf_Die entry);
 
+/// The top entry of the unit that holds `entry`.
+std::optional<Dwarf_Die> unit_of(Dwarf_Die entry);
+
 /// The path of the unit's main source file.
 std::string unit_path(Dwarf_Die unit);
 
 /// Is the entry declared in, or compiled as part of, a file whose path ends in `file`?
 bool is_in_file(Dwarf_Die entry, std::string_view file);
-
-/// The top entry of a unit.
-struct UnitEntry {
-    Dwarf_Die top;  ///< With split DWARF, the skeleton, which has the line table.
-
-    /// The unit with the entries. With split DWARF, this opens its file.
-    Dwarf_Die contents() const;
-};
-
-/// All units, without reading what is in them.
-std::vector<UnitEntry> units_of(Module& module);
 
 enum class Visit : std::uint8_t { skip, enter, stop };
 

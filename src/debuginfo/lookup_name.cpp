@@ -5,6 +5,7 @@
 #include <cctype>
 
 #include "base/text.hpp"
+#include "debuginfo/module.hpp"
 
 namespace trapline::debuginfo {
 namespace {
@@ -88,6 +89,21 @@ NamePath split_name(std::string_view qualified) {
     }
     add(qualified.substr(start));
     return path;
+}
+
+NamePath source_path_of(std::string_view name) {
+    static constexpr std::array copies{".constprop.", ".isra.",   ".lto_priv.",
+                                       ".llvm.",      ".__uniq.", ".specialized."};
+    static constexpr std::array fragments{".cold", ".part.", ".localalias", ".resolver"};
+    if (name.starts_with("_ZT") || name.starts_with("_ZG")) return {};
+    for (const char* suffix : fragments)
+        if (name.find(suffix) != std::string_view::npos) return {};
+    for (const char* suffix : copies) name = name.substr(0, name.find(suffix));
+    if (name.starts_with("_Z") || name.starts_with("_R")) return split_name(demangle(name));
+    const auto pieces = split(name, '.');
+    if (pieces.size() < 2) return {std::string(name)};
+    if (parse_unsigned(pieces[1])) return {"", std::string(pieces[0])};
+    return {std::string(pieces[0]), std::string(pieces[1])};
 }
 
 Match match_name(const Name& wanted, const NamePath& actual) {

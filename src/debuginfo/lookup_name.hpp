@@ -30,6 +30,10 @@ enum class Match : std::uint8_t { whole, tail, none };
 /// Splits at each `::` outside brackets. Drops anonymous namespaces and parameter lists.
 NamePath split_name(std::string_view qualified);
 
+/// The name in the source of the symbol `name`. gcc does not say which function a static is in: its scope is
+/// left empty. Nothing for what only the compiler knows of, such as a thunk or a function's cold part.
+NamePath source_path_of(std::string_view name);
+
 /// Does `wanted` name `actual`, perhaps leaving out its outer scopes? A part written without template
 /// arguments matches every instance, and `Box<long>` matches `Box<long int>`.
 Match match_name(const Name& wanted, const NamePath& actual);

@@ -21,23 +21,6 @@ bool is_wanted(const Symbol& symbol, Wanted wanted) {
     return wanted == Wanted::either || is_function_symbol(symbol) == (wanted == Wanted::function);
 }
 
-/// The name in the source. gcc does not say which function a static is in: its scope is left empty.
-/// Nothing for what only the compiler knows of, such as a thunk or a function's cold part.
-NamePath source_path_of(std::string_view name) {
-    static constexpr std::array copies{".constprop.", ".isra.",   ".lto_priv.",
-                                       ".llvm.",      ".__uniq.", ".specialized."};
-    static constexpr std::array fragments{".cold", ".part.", ".localalias", ".resolver"};
-    if (name.starts_with("_ZT") || name.starts_with("_ZG")) return {};
-    for (const char* suffix : fragments)
-        if (name.find(suffix) != std::string_view::npos) return {};
-    for (const char* suffix : copies) name = name.substr(0, name.find(suffix));
-    if (name.starts_with("_Z") || name.starts_with("_R")) return split_name(demangle(name));
-    const auto pieces = split(name, '.');
-    if (pieces.size() < 2) return {std::string(name)};
-    if (parse_unsigned(pieces[1])) return {"", std::string(pieces[0])};
-    return {std::string(pieces[0]), std::string(pieces[1])};
-}
-
 /// What the mangled form of a name must hold, to spare demangling the others.
 std::string_view mangled_fragment(const Name& name) {
     const std::string_view last = name.identifier();
@@ -58,7 +41,7 @@ Match match_symbol(const Name& name, Definition& definition) {
     const Symbol& symbol = definition.symbol;
     definition.path = source_path_of(symbol.name);
     if (name.path.size() == 1 && name.path.front() == symbol.name) {
-        if (definition.path.empty() || definition.path.front().empty()) definition.path = name.path;
+        if (definition.path.empty() || !symbol.name.starts_with('_')) definition.path = name.path;
         return Match::whole;
     }
     if (definition.path.size() == 2 && definition.path.front().empty()) {
@@ -106,6 +89,33 @@ struct SymbolSearch {
     }
 };
 
+/// Of variables that their symbols do not tell apart, those that have debug information are the program's
+/// own, and the others come from a static library. Link-time optimisation leaves only DWARF to tell what is
+/// `extern`.
+void keep_likeliest(const Name& name, std::vector<Definition>& found) {
+    constexpr std::size_t most_compared = 8;
+    if (found.size() > most_compared) return;
+    std::vector<Definition> best;
+    int highest = 0;
+    for (const Definition& definition : found) {
+        const auto entry = entry_of(*definition.loaded.module, definition.symbol);
+        const int rank = !entry ? 0 : (name.rooted && entry_attribute(*entry, DW_AT_external) ? 2 : 1);
+        if (rank > highest) best.clear();
+        highest = std::max(highest, rank);
+        if (rank == highest) best.push_back(definition);
+    }
+    found = std::move(best);
+}
+
+/// Spares demangling all of a large program: a name a few edits away keeps one of its thirds, as a rule.
+bool may_be_near(std::string_view mangled, std::string_view identifier) {
+    const std::size_t third = identifier.size() / 3;
+    const auto has = [&](std::size_t start) {
+        return mangled.find(identifier.substr(start, third)) != std::string_view::npos;
+    };
+    return has(0) || has(third) || has(identifier.size() - third);
+}
+
 bool module_is_named(const Module& module, std::string_view name) {
     const std::string_view base = base_name(module.path());
     return path_ends_with(module.path(), name) || soname_of(module) == name ||
@@ -117,10 +127,8 @@ std::string distinct_spelling(AddressSpace& space, const Name& asked, const Defi
     const Name full{.module = asked.module, .path = definition.path};
     std::vector<Name> spellings{full};
     const auto entry = entry_of(*definition.loaded.module, definition.symbol);
-    Dwarf_Die origin = entry ? entry_origin(*entry) : Dwarf_Die{};
-    Dwarf_Die unit;
-    const bool has_unit = entry && dwarf_diecu(&origin, &unit, nullptr, nullptr) != nullptr;
-    const std::string file = has_unit ? unit_path(unit) : std::string(definition.symbol.file);
+    const auto unit = entry ? unit_of(entry_origin(*entry)) : std::nullopt;
+    const std::string file = unit ? unit_path(*unit) : std::string(definition.symbol.file);
     for (std::size_t start = file.size(); is_source_name(file) && start > 1 && start != std::string::npos;) {
         start = file.rfind('/', start - 1);
         spellings.push_back(
@@ -175,6 +183,7 @@ std::vector<Definition> find_symbols(AddressSpace& space, const Name& name, Want
     for (const LoadedModule& loaded : libraries)
         if (reach == Reach::debug_files && search.best.empty())
             search.look_in(loaded, loaded.module->symbols(), false);
+    if (search.best.size() > 1 && !search.best.front().is_function()) keep_likeliest(name, search.best);
     return std::move(search.best);
 }
 
@@ -217,9 +226,11 @@ void throw_unknown_name(AddressSpace& space, const Name& name, std::string_view 
     for (const LoadedModule& loaded : modules) {
         const bool is_first = &loaded == modules.data();
         for (const Symbol& symbol : is_first ? loaded.module->symbols() : loaded.module->own_symbols()) {
-            if (!is_wanted(symbol, wanted) ||
-                (!is_first && symbol.name.starts_with("_Z") && name.path.size() < 2))
+            if (!is_wanted(symbol, wanted)) continue;
+            if (symbol.name.starts_with("_Z") &&
+                ((!is_first && name.path.size() < 2) || !may_be_near(symbol.name, name.identifier())))
                 continue;
+            if (name.identifier().find('.') != std::string_view::npos) nearest.consider(symbol.name);
             NamePath path = source_path_of(symbol.name);
             std::erase(path, "");
             if (!path.empty() && path.back() == name.identifier() && elsewhere.size() < 3)

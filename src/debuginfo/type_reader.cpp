@@ -4,6 +4,7 @@
 #include <array>
 
 #include "debuginfo/lookup_symbol.hpp"
+#include "debuginfo/unit_search.hpp"
 
 namespace trapline::debuginfo {
 namespace {
@@ -79,11 +80,24 @@ std::optional<Dwarf_Die> type_named(Dwarf_Die unit, const Name& name, bool tagge
         if (without_arguments(entry_name(entry)) == name.identifier() && !is_declaration(entry)) {
             NamePath path = scopes;
             path.emplace_back(entry_name(entry));
+            // In a type unit, the definition lies outside its scopes, and refers to a declaration inside
+            // them.
+            if (dwarf_hasattr(&entry, DW_AT_specification) != 0) path = Ancestry().qualified_name(entry);
             const Match match = match_name(name, path);
             if (match == Match::whole || (match == Match::tail && !found)) found = entry;
             if (match == Match::whole) return Visit::stop;
         }
         return is_record_tag(tag) && name.path.size() > 1 ? Visit::enter : Visit::skip;
+    });
+    return found;
+}
+
+std::optional<Dwarf_Die> type_named(Module& module, const Name& name, bool tagged) {
+    std::optional<Dwarf_Die> found;
+    visit_units_naming(module, name.path, [&](Dwarf_Die unit) {
+        if (name.file.empty() || path_ends_with(unit_path(unit), name.file))
+            found = type_named(unit, name, tagged, nullptr);
+        return found.has_value();
     });
     return found;
 }
@@ -235,9 +249,7 @@ TypePtr TypeReader::definition_of(Module& module, const std::string& name) {
     for (const LoadedModule& loaded : space_.modules())
         if (loaded.module != &module && has_own_dwarf(*loaded.module)) modules.push_back(loaded.module);
     for (Module* each : modules)
-        for (const UnitEntry& unit : units_of(*each))
-            if (const auto entry = type_named(unit.contents(), wanted, true, nullptr))
-                return read(*each, *entry);
+        if (const auto entry = type_named(*each, wanted, true)) return read(*each, *entry);
     return nullptr;
 }
 
@@ -263,11 +275,11 @@ TypePtr TypeReader::find(const Name& name, bool tagged, Module* preferred, Neare
     std::ranges::stable_partition(modules,
                                   [&](const LoadedModule& each) { return each.module == preferred; });
     for (const LoadedModule& loaded : modules)
-        for (const UnitEntry& unit : units_of(*loaded.module)) {
-            if (!name.file.empty() && !path_ends_with(unit_path(unit.contents()), name.file)) continue;
-            if (const auto entry = type_named(unit.contents(), name, tagged, nearest))
-                return read(*loaded.module, *entry);
-        }
+        if (const auto entry = type_named(*loaded.module, name, tagged)) return read(*loaded.module, *entry);
+    if (nearest != nullptr && !modules.empty())
+        visit_first_units(*modules.front().module, [&](Dwarf_Die unit) {
+            return type_named(unit, name, tagged, nearest).has_value();
+        });
     return nullptr;
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "debuginfo/lookup_definition.hpp"
+#include "debuginfo/unit_search.hpp"
 
 namespace trapline::debuginfo {
 namespace {
@@ -13,7 +14,7 @@ TypePtr standard_variable_type(const Definition& definition) {
     static constexpr std::array integers{"errno",  "__h_errno", "optind", "opterr",
                                          "optopt", "daylight",  "signgam"};
     const Symbol& symbol = definition.symbol;
-    if (!symbol.exported) return nullptr;
+    if (!symbol.exported && symbol.name != "errno") return nullptr;
     if (symbol.size == sizeof(int) && std::ranges::find(integers, symbol.name) != integers.end())
         return builtin_type("int");
     if (symbol.size != sizeof(Address)) return nullptr;
@@ -52,7 +53,12 @@ TypePtr described_type(AddressSpace& space, TypeReader& types, const Definition&
     return entry ? types.type_of(program, *entry) : nullptr;
 }
 
-void add_constants(TypeReader& types, Module& module, Dwarf_Die unit, const Name& name, NearestNames& nearest,
+Visit towards_constants(int tag) {
+    return tag == DW_TAG_namespace || tag == DW_TAG_enumeration_type || is_record_tag(tag) ? Visit::enter
+                                                                                           : Visit::skip;
+}
+
+void add_constants(TypeReader& types, Module& module, Dwarf_Die unit, const Name& name,
                    std::vector<Constant>& found) {
     Dwarf_Die enumeration{};
     Match best = Match::tail;
@@ -60,10 +66,7 @@ void add_constants(TypeReader& types, Module& module, Dwarf_Die unit, const Name
         const int tag = dwarf_tag(&entry);
         if (tag == DW_TAG_enumeration_type) enumeration = entry;
         if (tag != DW_TAG_enumerator && tag != DW_TAG_variable && tag != DW_TAG_member)
-            return tag == DW_TAG_namespace || tag == DW_TAG_enumeration_type || is_record_tag(tag)
-                       ? Visit::enter
-                       : Visit::skip;
-        if (tag == DW_TAG_enumerator) nearest.consider(entry_name(entry));
+            return towards_constants(tag);
         if (entry_name(entry) != name.identifier() || dwarf_hasattr(&entry, DW_AT_location) != 0)
             return Visit::skip;
         Constant constant{.value = entry_number(entry, DW_AT_const_value), .path = scopes};
@@ -98,19 +101,27 @@ TypePtr type_of_global(AddressSpace& space, TypeReader& types, const Definition&
     return type;
 }
 
-std::vector<Constant> find_constants(AddressSpace& space, TypeReader& types, const Name& name,
-                                     NearestNames& nearest) {
+std::vector<Constant> find_constants(AddressSpace& space, TypeReader& types, const Name& name) {
     std::vector<Constant> found;
     const auto modules = modules_named(space, name.module);
     for (const LoadedModule& loaded : modules) {
-        if (&loaded != modules.data() && !has_own_dwarf(*loaded.module)) continue;
-        for (const UnitEntry& unit : units_of(*loaded.module)) {
-            if (!name.file.empty() && !path_ends_with(unit_path(unit.contents()), name.file)) continue;
-            add_constants(types, *loaded.module, unit.contents(), name, nearest, found);
-            if (!found.empty()) return found;
-        }
+        if (!found.empty() || (&loaded != modules.data() && !has_own_dwarf(*loaded.module))) continue;
+        visit_units_naming(*loaded.module, name.path, [&](Dwarf_Die unit) {
+            if (name.file.empty() || path_ends_with(unit_path(unit), name.file))
+                add_constants(types, *loaded.module, unit, name, found);
+            return !found.empty();
+        });
     }
     return found;
+}
+
+void consider_enumerators(Module& module, NearestNames& nearest) {
+    visit_first_units(module, [&](Dwarf_Die unit) {
+        return visit_entries(unit, [&](Dwarf_Die& entry, const NamePath&) {
+            if (dwarf_tag(&entry) == DW_TAG_enumerator) nearest.consider(entry_name(entry));
+            return towards_constants(dwarf_tag(&entry));
+        });
+    });
 }
 
 }  // namespace trapline::debuginfo

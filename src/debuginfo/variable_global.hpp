@@ -21,7 +21,8 @@ struct Constant {
 };
 
 /// Those of the first unit that has any, in the program or a library with DWARF in its own file.
-std::vector<Constant> find_constants(AddressSpace& space, TypeReader& types, const Name& name,
-                                     NearestNames& nearest);
+std::vector<Constant> find_constants(AddressSpace& space, TypeReader& types, const Name& name);
+
+void consider_enumerators(Module& module, NearestNames& nearest);
 
 }  // namespace trapline::debuginfo

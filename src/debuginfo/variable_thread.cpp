@@ -42,8 +42,8 @@ Range word_at(Address address) {
 }  // namespace
 
 ThreadLocalBlock::ThreadLocalBlock(AddressSpace& space, const LoadedModule& loaded) : bias_(loaded.bias) {
-    const auto segment = tls_segment_of(*loaded.module);
-    if (segment && space.modules().front() == loaded) {
+    const Elf64_Phdr* segment = loaded.module->file().segment(PT_TLS);
+    if (segment != nullptr && space.modules().front() == loaded) {
         distance_ = arch::program_tls_offset({segment->p_vaddr, segment->p_vaddr + segment->p_memsz},
                                              segment->p_align);
         return;
@@ -54,7 +54,7 @@ ThreadLocalBlock::ThreadLocalBlock(AddressSpace& space, const LoadedModule& load
             if (symbol.exported && symbol.name == "_r_debug") debug_state_ = each.bias + symbol.address;
     const auto id_field = described_offset(space, "_thread_db_link_map_l_tls_modid");
     const auto offset_field = described_offset(space, "_thread_db_link_map_l_tls_offset");
-    if (!segment || debug_state_ == 0 || !id_field || !offset_field)
+    if (segment == nullptr || debug_state_ == 0 || !id_field || !offset_field)
         throw Error(
             Error::Kind::unsupported,
             fmt::format("cannot find the thread-local variables of {}: that takes glibc 2.34 or later",
@@ -62,7 +62,7 @@ ThreadLocalBlock::ThreadLocalBlock(AddressSpace& space, const LoadedModule& load
             "watch one thread's copy by its address");
     id_field_ = *id_field;
     offset_field_ = *offset_field;
-    needs_static_block_ = (dynamic_value(*loaded.module, DT_FLAGS).value_or(0) & DF_STATIC_TLS) != 0;
+    needs_static_block_ = (loaded.module->file().dynamic_value(DT_FLAGS).value_or(0) & DF_STATIC_TLS) != 0;
     const auto linker_state = linker_symbol(space, "_rtld_global");
     const auto slots_field = described_offset(space, "_thread_db_rtld_global__dl_tls_dtv_slotinfo_list");
     if (linker_state && slots_field) slots_ = linker_state->address() + *slots_field;

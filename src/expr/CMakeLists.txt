@@ -1,6 +1,7 @@
 trapline_part(expr
     arithmetic.cpp
     bind_frames.cpp
+    bind_library.cpp
     bind_names.cpp
     bind_objects.cpp
     bind_spec.cpp

@@ -77,7 +77,7 @@ std::vector<Dwarf_Die> Binder::scopes_here(debuginfo::LoadedModule& loaded) {
 
 std::optional<Term> Binder::static_local(const debuginfo::LoadedModule& loaded, Dwarf_Die variable,
                                          const std::string& path) {
-    const auto location = debuginfo::static_location_of(variable);
+    const auto location = debuginfo::static_location_of(*loaded.module, variable);
     if (!location) return {};
     Term term = in_module(loaded, location->address, location->is_thread_local);
     term.shape = object_term(term.kind, types().type_of(*loaded.module, variable), path).shape;
@@ -146,6 +146,8 @@ Term Binder::local_for_each_call(const debuginfo::Name& name, const std::vector<
         const auto variables =
             entry ? debuginfo::variables_of(*entry, name.path.back()) : std::vector<Dwarf_Die>();
         if (!entry || variables.empty()) continue;
+        if (debuginfo::is_go_program(module))
+            refuse("Go moves its stacks, so a local has no lasting address", {}, Error::Kind::unsupported);
         if (variables.size() > 1)
             refuse(fmt::format("{} blocks of {} each have a variable {}", variables.size(),
                                name.outer().text(), quote(name.path.back())),
@@ -160,11 +162,13 @@ Term Binder::local_for_each_call(const debuginfo::Name& name, const std::vector<
         if (local.slot() && !local.is_parameter()) point.address = point.entry;
         if (!local.slot() && local.is_ever_in_memory()) {
             const Range code{function.symbol.address, function.symbol.address + function.symbol.size};
-            point.address =
-                function.loaded.bias + debuginfo::end_of_prologue(module, code).value_or(code.begin);
+            auto made = debuginfo::end_of_prologue(module, code);
+            if (!made) made = debuginfo::end_of_realignment(module, code);
+            point.address = function.loaded.bias + made.value_or(code.begin);
         }
         const Address pc = point.address - function.loaded.bias;
-        if (!local.slot() && !local.is_in_memory_at(pc))
+        const bool is_sized_later = type->kind == debuginfo::Type::Kind::array && !type->count;
+        if (!local.slot() && (is_sized_later || !local.is_in_memory_at(pc)))
             term.no_address = local.is_ever_in_memory() ? fmt::format(
                                                               "where {} will be is not known when the call "
                                                               "starts; name a line with --at FILE:LINE",

@@ -62,6 +62,25 @@ std::optional<Term> Binder::builtin_name(const debuginfo::Name& name) {
                 .word = word.substr(1)};
 }
 
+/// In Go, `main.counter` is one name.
+std::optional<debuginfo::Name> Binder::go_name(const Node& member) {
+    const auto modules = space_->modules();
+    const Node& package = member.operands[0];
+    if (package.kind != Node::Kind::name || !is_plain_word(package.name) || modules.empty() ||
+        !debuginfo::is_go_program(*modules.front().module))
+        return {};
+    debuginfo::Name name = member.name;
+    const std::string prefix = package.name.path.front() + ".";
+    name.path.front().insert(0, prefix);
+    const auto is_in_package = [&](const debuginfo::Symbol& symbol) {
+        return symbol.name.starts_with(prefix);
+    };
+    const bool is_package = std::ranges::any_of(modules.front().module->symbols(), is_in_package);
+    Misses unwanted{NearestNames("")};
+    return is_package && !local_here(package.name.path.front(), unwanted) ? std::optional(name)
+                                                                          : std::nullopt;
+}
+
 Term Binder::module_start(const std::string& name) {
     const debuginfo::LoadedModule loaded = debuginfo::modules_named(*space_, name).front();
     Term start = object_term(Term::Kind::fixed, nullptr, debuginfo::quoted_if_odd(name));
@@ -99,8 +118,8 @@ Term Binder::global(const debuginfo::Name& name, const debuginfo::Definition& de
     return term;
 }
 
-std::optional<Term> Binder::named_constant(const debuginfo::Name& name, Misses& misses) {
-    const auto found = find_constants(*space_, types(), name, misses.nearest);
+std::optional<Term> Binder::named_constant(const debuginfo::Name& name) {
+    const auto found = find_constants(*space_, types(), name);
     if (found.empty()) return {};
     const debuginfo::Constant& first = found.front();
     if (!first.value || !first.type->is_scalar() || first.type->kind == debuginfo::Type::Kind::floating)
@@ -112,6 +131,8 @@ std::optional<Term> Binder::named_constant(const debuginfo::Name& name, Misses& 
         spellings.push_back(join(each.path, "::"));
         differ = differ || each.value != first.value;
     }
+    if (differ && equals_hit_value_ && first.is_enumerator)
+        return constant_term({std::string(name.identifier())});
     if (differ)
         refuse(fmt::format("{} is ambiguous", quote(name.text())), "write one of: " + join(spellings, "  "));
     if (!wants_types_) refuse(fmt::format("{} is a constant, and is in no memory", quote(name.text())));
@@ -130,7 +151,7 @@ std::optional<Term> Binder::look_up(const debuginfo::Name& name, debuginfo::Reac
     const debuginfo::Definition& first = found.front();
     const bool is_remote = first.path.size() > name.path.size() && first.loaded != space_->modules().front();
     if (!is_spec_ && (first.is_function() || is_remote))
-        if (auto constant = named_constant(name, misses)) return constant;
+        if (auto constant = named_constant(name)) return constant;
     return global(name, only_definition(*space_, name, found));
 }
 
@@ -153,15 +174,18 @@ Term Binder::bind_name(const debuginfo::Name& name) {
         if (!scoped->path.empty() || text_.find('+') != std::string::npos) return bind_name(*scoped);
     }
     // A condition more likely names an enumerator than a library's private variable, and a SPEC the reverse.
-    if (!is_spec_) term = named_constant(name, misses);
-    if (!term) term = look_up(name, debuginfo::Reach::debug_files, misses);
+    if (!is_spec_) term = named_constant(name);
+    if (!term && (!scope_.pending || !name.module.empty()))
+        term = look_up(name, debuginfo::Reach::debug_files, misses);
     if (!term && name.path.size() > 1 && !misses.in_function) term = local_of_inlined(name, misses);
-    if (!term && is_spec_) term = named_constant(name, misses);
+    if (!term && is_spec_) term = named_constant(name);
     if (term) return std::move(*term);
     if (misses.in_function) throw Error(*misses.in_function);
     if (wants_code_ && !wants_types_) functions_named(*space_, name);
     if (scope_.at_hit)
         for (const auto& [word, field] : hit_fields) misses.nearest.consider(word);
+    if (const auto modules = space_->modules(); wants_types_ && !modules.empty())
+        consider_enumerators(*modules.front().module, misses.nearest);
     throw_unknown_name(*space_, name, "variable", debuginfo::Wanted::either, std::move(misses.nearest));
 }
 

@@ -1,4 +1,4 @@
-// Members, elements and what pointers point to, in the program's own types and the standard library's.
+// Members, elements and what pointers point to.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -52,34 +52,6 @@ struct MemberSearch {
         found.back().push_back(&member);
     }
 };
-
-/// Is it an instance of that template of libstdc++ or libc++?
-bool is_standard(const Term& object, std::string_view wanted) {
-    if (!object.is_object() || !object.has_type(Type::Kind::record)) return false;
-    const std::string& name = object.shape.type->own_name;
-    return name.starts_with("std::") && debuginfo::match_name({.path = {"std", std::string(wanted)}},
-                                                   debuginfo::split_name(name)) == debuginfo::Match::whole;
-}
-
-/// The first pointer, at any depth in `record`, that has one of the names that the libraries give it.
-std::optional<Member> inner_pointer(const Type& record, std::initializer_list<std::string_view> names) {
-    // A unique_ptr's deleter, which may be a pointer too, is the second element of a tuple.
-    if (record.own_name.starts_with("std::_Head_base<1")) return {};
-    for (const Member& member : record.members) {
-        if (member.type->is_pointer() && std::ranges::find(names, member.name) != names.end()) return member;
-        if (auto inner = inner_pointer(*member.type, names)) {
-            inner->offset += member.offset;
-            return inner;
-        }
-    }
-    return {};
-}
-
-std::optional<Term> inner_pointer_term(const Term& object, std::initializer_list<std::string_view> names) {
-    const auto pointer = inner_pointer(*object.shape.type, names);
-    if (!pointer) return {};
-    return part_term(object, pointer->offset, pointer->type, object.shape.path);
-}
 
 Term derived_object(Term::Kind kind, Term object, debuginfo::TypePtr type, std::string path) {
     Term derived = object_term(kind, std::move(type), std::move(path));
@@ -139,18 +111,8 @@ void Binder::complete(Term& object) {
     if (object.shape.type->size != 0) object.shape.range.end = object.shape.type->size;
 }
 
-std::optional<Term> Binder::smart_pointer(const Term& object) {
-    if (is_standard(object, "unique_ptr"))
-        return inner_pointer_term(object, {"_M_head_impl", "__value_", "__ptr_"});
-    if (is_standard(object, "shared_ptr")) return inner_pointer_term(object, {"_M_ptr", "__ptr_"});
-    return {};
-}
-
-std::optional<Term> Binder::characters_of(const Term& object) {
-    return is_standard(object, "basic_string") ? inner_pointer_term(object, {"_M_p"}) : std::nullopt;
-}
-
 Term Binder::dereference(Term pointer) {
+    if (is_hit_value(pointer)) pointer.shape.type = scope_.hit_type;
     std::string path = pointer.shape.path;
     path =
         path.find('+') == std::string::npos && !path.ends_with(' ') && path.find(" - ") == std::string::npos
@@ -189,7 +151,7 @@ Term Binder::through_reference(Term object) {
 }
 
 Term Binder::member(Term object, const debuginfo::Name& name) {
-    if (object.has_type(Type::Kind::pointer)) object = dereference(std::move(object));
+    if (object.has_type(Type::Kind::pointer) || is_hit_value(object)) object = dereference(std::move(object));
     if (!object.has_type(Type::Kind::record)) refuse_type(object, "a struct");
     std::optional<MemberSearch> search;
     for (const bool last_try : {false, true}) {
@@ -236,16 +198,12 @@ Term Binder::member(Term object, const debuginfo::Name& name) {
 
 /// Element 0 of whatever can be indexed. Sets `count` if there is a bound.
 Term Binder::first_element(Term array, std::optional<Term>& count) {
-    if (is_standard(array, "vector")) {
-        auto begin = inner_pointer_term(array, {"_M_start", "__begin_"});
-        auto end = inner_pointer_term(array, {"_M_finish", "__end_"});
-        if (!begin || !end)
-            refuse(fmt::format("the elements of {} have no addresses", array.shape.type->name));
-        count = pointer_arithmetic(Operator::subtract, value(std::move(*end)), value(*begin));
-        array = std::move(*begin);
+    if (auto sequence = sequence_in(array)) {
+        count = std::move(sequence->count);
+        array = std::move(sequence->first);
     } else if (array.has_type(Type::Kind::array)) {
         if (const auto known = array.shape.type->count) count = constant_term({*known});
-    } else if (!array.has_type(Type::Kind::pointer) && !smart_pointer(array)) {
+    } else if (!array.has_type(Type::Kind::pointer) && !is_hit_value(array) && !smart_pointer(array)) {
         refuse_type(array, "an array");
     }
     Term first = dereference(std::move(array));

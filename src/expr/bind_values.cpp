@@ -24,13 +24,16 @@ void allow_enumerator_name(Term& term, const Node& node, const Term& other) {
 }
 
 /// `Open` in `store.state == Open`.
-std::optional<Term> enumerator_beside(const Term& other, const Node& node) {
-    if (node.kind != Node::Kind::name || node.name.path.size() != 1 || !other.has_type(TypeKind::enumeration))
-        return {};
-    for (const Enumerator& enumerator : other.shape.type->enumerators)
+std::optional<Term> enumerator_of(const debuginfo::TypePtr& type, const Node& node) {
+    if (node.kind != Node::Kind::name || node.name.path.size() != 1 || !type) return {};
+    for (const Enumerator& enumerator : type->enumerators)
         if (enumerator.name == node.name.path.front())
-            return constant_term(convert({enumerator.number}, *other.shape.type), other.shape.type);
+            return constant_term(convert({enumerator.number}, *type), type);
     return {};
+}
+
+bool names_hit_value(const Node& node) {
+    return node.kind == Node::Kind::name && (node.text == "old" || node.text == "new");
 }
 
 }  // namespace
@@ -98,7 +101,7 @@ Term Binder::bind_recorded(const Node& node) {
     if (node.kind == Node::Kind::unary || node.kind == Node::Kind::binary ||
         node.kind == Node::Kind::conditional ||
         (node.kind == Node::Kind::cast && debuginfo::builtin_type(node.type.name.text())))
-        shown.operands.push_back(bind_live(node));
+        shown.shape.type = shown.operands.emplace_back(bind_live(node)).shape.type;
     return shown;
 }
 
@@ -109,6 +112,7 @@ Term Binder::bind_live(const Node& node) {
     case Node::Kind::name:
         return through_reference(bind_name(node.name));
     case Node::Kind::member:
+        if (const auto name = go_name(node)) return bind_name(*name);
         return through_reference(member(bind(node.operands[0]), node.name));
     case Node::Kind::arrow:
         return through_reference(member(dereference(bind(node.operands[0])), node.name));
@@ -140,6 +144,14 @@ Term Binder::value(Term term) {
     if (!term.is_object()) return term;
     if (term.has_type(TypeKind::function)) return address_of(std::move(term));
     if (auto pointer = smart_pointer(term)) term = std::move(*pointer);
+    if (auto sequence = sequence_in(term); sequence && sequence->is_text) {
+        needs_.pointers = true;
+        return {.kind = Term::Kind::text,
+                .shape = {.path = term.shape.path,
+                          .type = debuginfo::array_of(debuginfo::builtin_type("char"), {})},
+                .operands = terms(value(std::move(sequence->first)), std::move(sequence->count)),
+                .number = max_value_size};
+    }
     if (!term.no_value.empty())
         refuse(term.no_value, "name a place where it has a value, with --at FILE:LINE");
     if (term.size() == 0)
@@ -199,7 +211,8 @@ Term Binder::compare_text(Operator op, Term left, Term right) {
     const Term& literal = is_string_literal(left) ? left : right;
     Term& other = is_string_literal(left) ? right : left;
     const std::size_t length = std::get<std::string>(literal.constant.value).size();
-    if (auto characters = characters_of(other)) other = std::move(*characters);
+    if (is_hit_value(other) && scope_.hit_type && scope_.hit_type->is_pointer())
+        other.shape.type = scope_.hit_type;
     other = value(std::move(other));
     if (other.has_type(TypeKind::pointer) && types().pointee(*other.shape.type)->size <= 1) {
         needs_.pointers = true;
@@ -226,10 +239,22 @@ Term Binder::pointer_arithmetic(Operator op, Term left, Term right) {
     return operation_term(Term::Kind::binary, op, terms(std::move(left), std::move(bytes)), type);
 }
 
+/// `other` is the operand on the other side, if that has been bound.
+Term Binder::bind_operand(const Node& binary, std::size_t side, const Term* other) {
+    const Node& node = binary.operands[side];
+    const bool beside_hit_value = scope_.at_hit && names_hit_value(binary.operands[1 - side]);
+    const auto type = beside_hit_value ? scope_.hit_type : (other != nullptr ? other->shape.type : nullptr);
+    if (auto enumerator = enumerator_of(type, node)) return std::move(*enumerator);
+    equals_hit_value_ = beside_hit_value && node.kind == Node::Kind::name &&
+                        (binary.op == Operator::equal || binary.op == Operator::not_equal);
+    Term term = bind(node);
+    equals_hit_value_ = false;
+    return term;
+}
+
 Term Binder::bind_binary(const Node& node) {
-    Term left = bind(node.operands[0]);
-    auto enumerator = enumerator_beside(left, node.operands[1]);
-    Term right = enumerator ? std::move(*enumerator) : bind(node.operands[1]);
+    Term left = bind_operand(node, 0, nullptr);
+    Term right = bind_operand(node, 1, &left);
     if (is_comparison(node.op) && (is_string_literal(left) || is_string_literal(right)))
         return compare_text(node.op, std::move(left), std::move(right));
     if (node.op == Operator::equal || node.op == Operator::not_equal) {

@@ -30,6 +30,13 @@ private:
         std::optional<Error> in_function = {};
     };
 
+    /// Elements that lie one after another, somewhere else than the object that has them.
+    struct Sequence {
+        Term first;  ///< The object that points to them.
+        Term count;
+        bool is_text = false;
+    };
+
     [[noreturn]] void refuse(const std::string& problem, const std::string& remedy = {},
                              Error::Kind kind = Error::Kind::usage) const;
     [[noreturn]] void refuse_type(const Term& term, std::string_view wanted) const;
@@ -43,6 +50,7 @@ private:
     Term number(Term term);
     Term integer(const Node& node);
     Term address_of(Term object);
+    Term bind_operand(const Node& binary, std::size_t side, const Term* other);
     Term bind_binary(const Node& node);
     Term compare_text(Operator op, Term left, Term right);
     Term pointer_arithmetic(Operator op, Term left, Term right);
@@ -56,9 +64,10 @@ private:
     Term member(Term object, const debuginfo::Name& name);
     Term subscript(const Node& node);
     Term first_element(Term array, std::optional<Term>& count);
-    std::optional<Term> smart_pointer(const Term& object);
-    std::optional<Term> characters_of(const Term& object);
     void complete(Term& object);
+
+    // bind_library.cpp
+    std::optional<Sequence> sequence_in(const Term& object);
 
     // bind_spec.cpp
     Term spec_object(const Node& node);
@@ -68,8 +77,9 @@ private:
     // bind_names.cpp
     Term bind_name(const debuginfo::Name& name);
     std::optional<Term> builtin_name(const debuginfo::Name& name);
+    std::optional<debuginfo::Name> go_name(const Node& member);
     std::optional<Term> look_up(const debuginfo::Name& name, debuginfo::Reach reach, Misses& misses);
-    std::optional<Term> named_constant(const debuginfo::Name& name, Misses& misses);
+    std::optional<Term> named_constant(const debuginfo::Name& name);
     Term global(const debuginfo::Name& name, const debuginfo::Definition& definition);
     Term in_module(const debuginfo::LoadedModule& loaded, Address address, bool is_thread_local);
     Term module_start(const std::string& name);
@@ -97,6 +107,8 @@ private:
     bool is_spec_ = false;
     bool wants_code_ = false;  ///< A name is a function before it is a variable.
     bool wants_types_ = true;  ///< The expression is more than a name, so a type is worth a search.
+    /// A name is being tested for equality with `old` or `new`, so an enumerator can be compared by its name.
+    bool equals_hit_value_ = false;
 };
 
 /// An object of `type`, which may be null.
@@ -104,6 +116,9 @@ Term object_term(Term::Kind kind, debuginfo::TypePtr type, std::string path);
 
 /// The part of `object` that starts `offset` bytes in.
 Term part_term(Term object, std::uint64_t offset, debuginfo::TypePtr type, std::string path);
+
+/// The pointer inside a `std::unique_ptr` or a `std::shared_ptr`.
+std::optional<Term> smart_pointer(const Term& object);
 
 Term constant_term(Datum datum, debuginfo::TypePtr type = nullptr);
 

@@ -44,6 +44,10 @@ debuginfo::Name function_name_in(std::string_view where) {
     if (at != std::string_view::npos && !where.starts_with('\'') &&
         where.find_first_of(" +-*/%^&|~!=<>,([", at) == at + 8)
         return {.path = debuginfo::split_name(where)};
+    // Nor is one of Go, such as main.(*Store).sell.
+    if (where.find('.') != std::string_view::npos && where.find_first_of(":' ") == std::string_view::npos &&
+        !debuginfo::is_source_name(where))
+        return {.path = {std::string(where)}};
     Scanner in(where);
     auto name = in.name();
     if (!name || name->path.empty() || !in.at_end()) in.fail("expected a function, or FILE:LINE");

@@ -78,6 +78,11 @@ struct Scope {
     bool at_hit = false;  ///< `old`, `new`, `pid`, `tid` and `cpu` are the hit's.
     /// In a SPEC too, `FUNC::variable` is that of the innermost call on the stack, wherever that stands.
     bool on_stack = false;
+    /// The type of `old` and `new`, if all hits have the same. With it, `new->key` needs no cast.
+    std::shared_ptr<const debuginfo::Type> hit_type = nullptr;
+    /// The name may belong to a program that has yet to start. It is then not sought among the private names
+    /// in libraries' separate debug files, which every process would have.
+    bool pending = false;
 };
 
 /// What a bound expression reads.

@@ -119,10 +119,13 @@ Datum Evaluator::load(const Term& object) {
 Datum Evaluator::text_at(const Term& term) {
     const auto pointer = integer_of(value(term.operands[0]).value);
     if (pointer.value_or(0) == 0) return {};
-    std::string text(term.number, '\0');
+    const bool counted = term.operands.size() > 1;
+    const auto count = counted ? integer_of(value(term.operands[1]).value) : term.number;
+    const std::uint64_t wanted = std::min(count.value_or(0), term.number);
+    std::string text(wanted, '\0');
     text.resize(moment_.memory.read_some(pointer.value_or(0), std::as_writable_bytes(std::span(text))));
-    const std::size_t end = text.find('\0');
-    if (end == std::string::npos && text.size() < term.number) return {};
+    const std::size_t end = counted ? std::string::npos : text.find('\0');
+    if (!count || (end == std::string::npos && text.size() < wanted)) return {};
     return {text.substr(0, end)};
 }
 

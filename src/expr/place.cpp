@@ -75,6 +75,16 @@ struct Touch {
     }
 };
 
+/// Is there a scalar in `type` that starts at `offset` and has that size?
+bool has_scalar_at(const Type& type, std::uint64_t offset, std::uint64_t size) {
+    if (type.kind == Type::Kind::array)
+        return type.element->size > 0 && has_scalar_at(*type.element, offset % type.element->size, size);
+    const auto holder = std::ranges::find_if(
+        type.members, [&](const Member& member) { return offset - member.offset < member.size; });
+    if (holder != type.members.end()) return has_scalar_at(*holder->type, offset - holder->offset, size);
+    return type.is_scalar() && offset == 0 && type.size == size;
+}
+
 const Member* member_touched(const Place& record, const Touch& touch) {
     const Member* best = nullptr;
     const Member* field = nullptr;
@@ -91,9 +101,11 @@ const Member* member_touched(const Place& record, const Touch& touch) {
                    (member.type->kind != Type::Kind::record || member.type->only_declared ||
                     !member.type->members.empty())) {
             // Of a union's members, the first that fits the access exactly says most.
-            const bool exact = range == touch.range && member.type->is_scalar();
-            if (best == nullptr || (exact && (best->size != member.size || !best->type->is_scalar())))
-                best = &member;
+            const auto fits = [&](const Member& each) {
+                return has_scalar_at(*each.type, touch.range.begin - record.range.begin - each.offset,
+                                     touch.range.size());
+            };
+            if (best == nullptr || (fits(member) && !fits(*best))) best = &member;
         }
     }
     if (best == nullptr && fields_touched == 1 && range_of(*field, record.range).contains(touch.range))

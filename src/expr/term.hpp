@@ -27,7 +27,8 @@ struct Term {
         constant,      ///< `constant`. This and the rest are values.
         load,          ///< What the object `operands[0]` holds.
         address,       ///< Where it is.
-        text,          ///< The C string that `operands[0]` points to, up to `number` bytes.
+        text,  ///< Up to `number` characters at the pointer `operands[0]`; `operands[1]`, if any, counts
+               ///< them.
         register_value,  ///< The register `word`, which is `number` bits wide.
         returned,        ///< `$return`
         hit_field,       ///< `field`
@@ -69,6 +70,11 @@ struct Term {
         return shape.type && shape.type->kind == wanted;
     }
 };
+
+/// Is it `old` or `new`?
+inline bool is_hit_value(const Term& term) noexcept {
+    return term.kind == Term::Kind::hit_field && term.field <= Term::Field::new_value;
+}
 
 /// One evaluation.
 class Evaluator {

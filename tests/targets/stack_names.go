@@ -5,6 +5,8 @@ import "runtime"
 
 type Store struct{ count int }
 
+var shop = Store{count: 7}
+
 func add(store *Store) {
 	runtime.Breakpoint() // @add
 	store.count++
@@ -15,6 +17,8 @@ func (store *Store) cold() {
 	add(store)
 }
 
+func init() { runtime.LockOSThread() }
+
 func main() {
-	new(Store).cold()
+	shop.cold()
 }

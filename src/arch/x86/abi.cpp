@@ -30,6 +30,32 @@ bool jumps_to(std::span<const std::byte> code, Address address, Address target) 
     return false;
 }
 
+std::optional<Address> end_of_realignment(std::span<const std::byte> code, Address address) {
+    ZydisDecoder decoder;
+    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    ZydisDecodedInstruction instruction;
+    std::array<ZydisDecodedOperand, ZYDIS_MAX_OPERAND_COUNT> operands{};
+    std::optional<Address> end;
+    while (ZYAN_SUCCESS(
+        ZydisDecoderDecodeFull(&decoder, code.data(), code.size(), &instruction, operands.data()))) {
+        code = code.subspan(instruction.length);
+        address += instruction.length;
+        // A large frame is probed in a loop, which is part of making it.
+        const bool loops =
+            instruction.meta.category == ZYDIS_CATEGORY_COND_BR && instruction.raw.imm[0].value.s < 0;
+        if (instruction.meta.branch_type != ZYDIS_BRANCH_TYPE_NONE && !loops) break;
+        const bool on_stack_pointer =
+            operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER && operands[0].reg.value == ZYDIS_REGISTER_RSP;
+        const ZydisMnemonic mnemonic = instruction.mnemonic;
+        const bool lowers =
+            mnemonic == ZYDIS_MNEMONIC_PUSH ||
+            (on_stack_pointer && (mnemonic == ZYDIS_MNEMONIC_SUB ||
+                                  (mnemonic == ZYDIS_MNEMONIC_ADD && operands[1].imm.value.s < 0)));
+        if ((on_stack_pointer && mnemonic == ZYDIS_MNEMONIC_AND) || (end && lowers)) end = address;
+    }
+    return end;
+}
+
 std::int64_t program_tls_offset(Range segment, std::uint64_t alignment) noexcept {
     // The block ends below the thread pointer, and keeps the alignment that it has in the file.
     const std::uint64_t padding = alignment > 1 ? (0 - segment.end) % alignment : 0;

@@ -1,0 +1,10 @@
+trapline_test(expr
+    condition_test.cpp
+    debuggee.cpp
+    frame_test.cpp
+    name_test.cpp
+    parser_test.cpp
+    place_test.cpp
+    search_test.cpp
+    thread_test.cpp
+)

@@ -1,0 +1,184 @@
+#include "expr/debuggee.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/ptrace.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <bit>
+#include <csignal>
+
+#include "base/text.hpp"
+#include "os/descriptor.hpp"
+
+namespace trapline::testing {
+namespace {
+
+user_regs_struct raw_registers(Pid pid) {
+    user_regs_struct registers{};
+    ptrace(PTRACE_GETREGS, pid.value, nullptr, &registers);
+    return registers;
+}
+
+}  // namespace
+
+std::string Toolchain::build(const std::string& source, const std::string& other) const {
+    auto all = flags;
+    if (!other.empty()) all.push_back(target_source(other));
+    return testing::build(source, all, clang ? (source.ends_with(".cpp") ? "clang++" : "clang") : "");
+}
+
+void PrintTo(const Toolchain& toolchain, std::ostream* out) {  // NOLINT(readability-identifier-naming)
+    *out << toolchain.name;
+}
+
+Debuggee::Debuggee(const std::vector<std::string>& command)
+    : pid_(start(command)), memory_(pid_), space_(store_, pid_) {
+    run_to_stop();
+}
+
+Pid Debuggee::start(const std::vector<std::string>& command) {
+    std::vector<char*> arguments(command.size() + 1);
+    std::ranges::transform(command, arguments.begin(),
+                           [](const auto& word) { return const_cast<char*>(word.c_str()); });
+    const std::string output = scratch_ / "output";
+    const pid_t child = fork();
+    if (child == 0) {
+        dup2(open(output.c_str(), O_WRONLY | O_CREAT, 0600), STDOUT_FILENO);
+        ptrace(PTRACE_TRACEME, 0, nullptr, nullptr);
+        execv(arguments.front(), arguments.data());
+        _exit(127);
+    }
+    int status = 0;
+    if (waitpid(child, &status, 0) != child || !WIFSTOPPED(status))
+        throw std::runtime_error("cannot start " + command.front());
+    ptrace(PTRACE_SETOPTIONS, child, nullptr, PTRACE_O_EXITKILL);
+    return child;
+}
+
+Debuggee::~Debuggee() {
+    kill(pid_.value, SIGKILL);
+    waitpid(pid_.value, nullptr, 0);
+}
+
+void Debuggee::wait_for_trap() {
+    siginfo_t info{};
+    // Go interrupts its own threads with SIGURG.
+    while (waitid(P_PID, pid_.value, &info, WEXITED | WSTOPPED | WNOWAIT) == 0 && info.si_status == SIGURG)
+        ptrace(PTRACE_CONT, pid_.value, nullptr, SIGURG);
+    if (info.si_code != CLD_TRAPPED || info.si_status != SIGTRAP)
+        throw std::runtime_error("the program did not stop");
+    waitpid(pid_.value, nullptr, 0);
+}
+
+void Debuggee::run_to_stop() {
+    ptrace(PTRACE_CONT, pid_.value, nullptr, nullptr);
+    wait_for_trap();
+    space_.refresh();
+}
+
+bool Debuggee::run_to(Address address) {
+    constexpr long int3 = 0xcc;
+    if (raw_registers(pid_).rip == address) {
+        ptrace(PTRACE_SINGLESTEP, pid_.value, nullptr, nullptr);
+        wait_for_trap();
+    }
+    const long code = ptrace(PTRACE_PEEKTEXT, pid_.value, address, nullptr);
+    ptrace(PTRACE_POKETEXT, pid_.value, address, (code & ~0xffL) | int3);
+    run_to_stop();
+    ptrace(PTRACE_POKETEXT, pid_.value, address, code);
+    user_regs_struct registers = raw_registers(pid_);
+    if (--registers.rip != address) return false;
+    ptrace(PTRACE_SETREGS, pid_.value, nullptr, &registers);
+    return true;
+}
+
+void Debuggee::run_to_return() {
+    if (!run_to(memory_.read<Address>(raw_registers(pid_).rsp)))
+        throw std::runtime_error("the function did not return");
+}
+
+std::vector<Claim> Debuggee::claims() {
+    const std::string text = os::read_file(scratch_ / "output").value_or("");
+    std::vector<Claim> claims;
+    for (const std::string_view line : split(std::string_view(text).substr(claims_taken_), '\n')) {
+        const auto fields = split(line, '\t');
+        const Address address = parse_unsigned(fields.at(1)).value_or(0);
+        claims.push_back(
+            {std::string(fields.at(0)), {address, address + parse_unsigned(fields.at(2)).value_or(0)}});
+    }
+    claims_taken_ = text.size();
+    return claims;
+}
+
+void Debuggee::expect_claims(std::size_t count) {
+    const auto all = claims();
+    EXPECT_GE(all.size(), count);
+    for (const Claim& claim : all) {
+        Range found;
+        EXPECT_EQ(refusal([&] { found = place(claim.spec).range; }), "no error");
+        EXPECT_EQ(found.begin, claim.range.begin) << claim.spec;
+        EXPECT_EQ(found.size(), claim.range.size()) << claim.spec;
+    }
+}
+
+expr::Moment Debuggee::moment(const Hit* hit) {
+    const user_regs_struct raw = raw_registers(pid_);
+    const arch::Registers registers =
+        arch::from_pt_regs(std::bit_cast<std::array<std::uint64_t, sizeof raw / 8>>(raw));
+    std::vector<std::byte> stack(65536);
+    stack.resize(memory_.read_some(registers.sp(), stack));
+    debuginfo::Unwinder().unwind(space_, registers, {registers.sp(), stack}, walk_, true);
+    return {memory_, &walk_, raw.fs_base, hit};
+}
+
+expr::Bound Debuggee::bind(const std::string& spec, const expr::Scope& scope) {
+    return {expr::parse_spec(spec), space_, scope};
+}
+
+expr::Bound Debuggee::bind_expression(const std::string& expression, const expr::Scope& scope) {
+    return {expr::parse_expression(expression), space_, scope};
+}
+
+expr::Place Debuggee::place(const std::string& spec, const expr::Scope& scope) {
+    const auto found = bind(spec, scope).locate(moment()).place;
+    if (!found) throw Error(Error::Kind::system, spec + " has no place");
+    return *found;
+}
+
+std::string Debuggee::read(const expr::Place& place) {
+    std::vector<std::byte> bytes(place.range.size());
+    memory_.read_all(place.range.begin, bytes);
+    return to_string(value_of(place, bytes));
+}
+
+std::string Debuggee::show(const std::string& expression, const expr::Scope& scope) {
+    return to_string(bind_expression(expression, scope).value(moment()));
+}
+
+expr::CodePoint Debuggee::code(const std::string& where) {
+    const auto points = expr::find_code(space_, where);
+    if (points.size() != 1) throw std::runtime_error(fmt::format("{} is in {} places", where, points.size()));
+    return points.front();
+}
+
+std::string refusal(const std::function<void()>& action) {
+    static constexpr std::array kinds{"usage",     "not_found", "permission", "unsupported",
+                                      "exhausted", "exec",      "system"};
+    try {
+        action();
+    } catch (const Error& error) {
+        return fmt::format("{}: {}; {}", kinds.at(static_cast<std::size_t>(error.kind())), error.what(),
+                           error.remedy());
+    }
+    return "no error";
+}
+
+std::string data_program() {
+    return Toolchain().build("names_data.c", "names_data_other.c");
+}
+
+}  // namespace trapline::testing

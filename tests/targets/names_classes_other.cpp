@@ -1,0 +1,3 @@
+#include "names_classes.hpp"
+
+void Widget::draw() {}
