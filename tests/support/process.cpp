@@ -107,7 +107,7 @@ void Process::signal(int number) const {
 }
 
 Outcome Process::finish() {
-    in_.close();
+    close_input();
     int status = 0;
     wait_for(
         [&] {

@@ -31,6 +31,7 @@ public:
     std::string answer();
     std::string ask(const std::string& text);
     void signal(int number) const;
+    void close_input() { in_.close(); }
     /// Closes its input and waits for it to end. The output is what `answer` has not taken.
     Outcome finish();
 
