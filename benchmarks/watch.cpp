@@ -1,0 +1,253 @@
+// `trapline watch` side by side with gdb and perf record. docs/performance.md has the method.
+//
+// watch_bench [--quick] [NAME...]
+#include <algorithm>
+#include <array>
+
+#include "os/descriptor.hpp"
+#include "os/proc.hpp"
+#include "watching/contenders.hpp"
+#include "watching/table.hpp"
+
+namespace trapline::benchmarks {
+namespace {
+
+/// How much two medians may differ and still count as the same.
+constexpr double same_time = 1.05;
+constexpr double same_memory = 1.1;
+
+std::string microseconds(double ns, double other_ns) {
+    return fmt::format("{:.1f} µs against {:.1f} µs", ns / 1000, other_ns / 1000);
+}
+
+std::string on_every_core() {
+    return fmt::format("threads={}", os::online_cpus().size());
+}
+
+Command summary_by(const std::string& engine) {
+    return {"--engine", engine, "--summary-only"};
+}
+
+class Benchmarks : Contenders {
+public:
+    explicit Benchmarks(bool quick) : quick_(quick) {}
+
+    void cost() const {
+        const long count = sized(20'000), stopped = sized(4'000), debugged = sized(300);
+        const auto ns =
+            medians(rounds(5), {[&] { return floor(count).number(each_ns); },
+                                [&] { return hit_ns(count, summary_by("bpf")); },
+                                [&] { return hit_ns(count, summary_by("perf")); },
+                                [&] { return hit_ns(stopped, summary_by("ptrace")); },
+                                [&] { return perf_record(count).each_ns; },
+                                [&] { return gdb(debugged, "", stores(debugged)).number(each_ns); }});
+        // AMD's processors make the copying dearer.
+        const bool is_amd =
+            os::read_file("/proc/cpuinfo").value_or("").find("AuthenticAMD") != std::string::npos;
+        print_cost("A hit with values and stack, `bpf`", ns[1], ns[0],
+                   {.must = is_amd ? 1.5 : 1.25, .aim = 1.1});
+        print_cost("The same, `perf`", ns[2], ns[0], {.must = 1.7, .aim = 1.3});
+        print_cost("The same, `ptrace`", ns[3], ns[0]);
+        print_cost("The same without values, `perf record`", ns[4], ns[0]);
+        print_cost("The same with values, gdb", ns[5], ns[0]);
+    }
+
+    void filter() const {
+        const long count = sized(40'000), debugged = sized(1'000);
+        double waits = 0;
+        const auto rejected_ns = [&](const Command& test, const Command& program) {
+            const Run run = watch_exactly(1, summary_by("bpf") + test, program);
+            waits = std::max(waits, run.number("waits="));
+            return run.number(each_ns);
+        };
+        const auto ns = medians(
+            rounds(5),
+            {[&] { return floor(count).number(each_ns); }, [&] { return hit_ns(count, summary_by("bpf")); },
+             [&] {
+                 return rejected_ns({"--if", fmt::format("new == {}", count)}, stores(count));
+             },
+             [&] { return rejected_ns({"--changes"}, stores(count, {"same"})); },
+             [&] { return gdb(1, fmt::format("total == {}", debugged), stores(debugged)).number(each_ns); }});
+        print_cost("A hit that `--if 'new == N'` rejects, `bpf`", ns[2], ns[0], {.aim = 1.05});
+        print_cost("A hit that `--changes` rejects, `bpf`", ns[3], ns[0], {.aim = 1.05});
+        const double dearer = std::max(ns[2], ns[3]);
+        print_row("The dearer of those two", dearer / ns[1], "× a reported hit", microseconds(dearer, ns[1]),
+                  {.must = 1});
+        print_row("Stops of the target meanwhile", waits, "stops", fmt::format("{} hits", count),
+                  {.must = 0});
+        print_cost("A hit that `watch if` rejects, gdb", ns[4], ns[0]);
+    }
+
+    void runs() const {
+        whole_run(10, rounds(9), {Target::at_least, 2, 10});
+        whole_run(sized(3'000), rounds(3), {Target::at_least, 30, 100});
+    }
+
+    void flood() const {
+        const long count = sized(500'000);
+        for (const std::string engine : {"bpf", "perf"}) {
+            const Run brief = watch_exactly(10, summary_by(engine), stores(10));
+            const Run alone = flooded(count, summary_by(engine), {});
+            const Run together = flooded(count, summary_by(engine), {on_every_core()});
+            const std::string total = fmt::format("{} hits", count);
+            print_row(fmt::format("Lost in a tight loop, `{}`", engine), alone.number(summary_lost), "hits",
+                      total, {.must = 0});
+            print_row("The same with every core writing", together.number(summary_lost), "hits", total,
+                      {.aim = 0});
+            const double seconds = alone.own_cpu_seconds - brief.own_cpu_seconds;
+            print_row(fmt::format("trapline's CPU time for a repeated hit, `{}`", engine),
+                      seconds * 1e6 / alone.number(summary_hits), "µs",
+                      fmt::format("{:.0f} ms for {}", seconds * 1000, total), {.must = 1, .aim = 0.3});
+        }
+        // Each sample takes 8 KiB of disk.
+        print_row("Lost in a tight loop, `perf record`", perf_record(count / 10).lost_percent, "%",
+                  fmt::format("{} hits", count / 10));
+    }
+
+    void memory() const { growth("`--summary-only`", {"--summary-only"}, sized(500'000)); }
+
+    void last() const {
+        const long count = sized(20'000);
+        const auto ns = medians(rounds(7), {[&] { return hit_ns(count, {}); },
+                                            [&] {
+                                                return hit_ns(count, {"--last", "20"});
+                                            }});
+        print_row("A hit with `--last 20`", ns[1] / ns[0], "× a plain watch", microseconds(ns[1], ns[0]),
+                  {.must = same_time});
+        growth("`--last 20`", {"--last", "20"}, sized(50'000));
+    }
+
+    void budget() const {
+        const Command program = stores(sized(1'500'000), {"work=500"});
+        const auto slowed_ns = [&](const std::string& percent, double& share) {
+            const Run run = watch({"--budget", percent, "--summary-only"}, program);
+            run.expect(run.number(summary_hits) > 0, "it saw no hit");
+            run.expect_number(summary_lost, 0);
+            run.expect_occurrences(R"("exact":false)", 1);
+            share = run.number(summary_hits) / std::stod(program[1]);
+            return run.number(each_ns);
+        };
+        std::array<double, 2> shares{};
+        const auto ns = medians(rounds(5), {[&] { return slowed_ns("2%", shares[0]); },
+                                            [&] { return slowed_ns("10%", shares[1]); },
+                                            [&] { return Run(program).number(each_ns); }});
+        for (std::size_t i = 0; const double percent : {2, 10}) {
+            print_row(fmt::format("Slowdown with `--budget {}%`", percent), 100 * (ns[i] / ns[2] - 1), "%",
+                      fmt::format("{:.2f}% of the stores seen", 100 * shares[i]), {.must = percent});
+            ++i;
+        }
+    }
+
+    void objects() const {
+        constexpr long few = 3;
+        const std::array live{few, 100L, sized(10'000)};
+        const auto turn_ns = [&](long count) { return watch_objects(count, sized(2'000)).number(each_ns); };
+        const auto ns =
+            medians(rounds(3), {[&] { return turn_ns(live[0]); }, [&] { return turn_ns(live[1]); },
+                                [&] { return turn_ns(live[2]); },
+                                [&] { return gdb_objects(few, sized(500)).number(each_ns); }});
+        for (std::size_t i = 0; i < live.size(); ++i) {
+            print_row(fmt::format("Making and releasing a watch with `--at-every`, {} live", live[i]),
+                      ns[3] / ns[i], fmt::format("× as fast as gdb with {}", few), microseconds(ns[i], ns[3]),
+                      {Target::at_least, 5});
+        }
+        print_row(fmt::format("The same, {} live", live[2]), ns[2] / ns[1],
+                  fmt::format("× the time with {}", live[1]), microseconds(ns[2], ns[1]),
+                  {.must = same_time});
+    }
+
+private:
+    long sized(long count) const { return quick_ ? count / 50 : count; }
+    int rounds(int count) const { return quick_ ? 1 : count; }
+
+    double hit_ns(long count, const Command& options) const {
+        return watch_exactly(count, options, stores(count)).number(each_ns);
+    }
+
+    /// A run that may lose hits, if it counts them.
+    Run flooded(long count, const Command& options, const Command& program_options) const {
+        Run run = watch(options, stores(count, program_options));
+        run.expect_number(summary_hits, count - static_cast<long>(run.number(summary_lost)));
+        return run;
+    }
+
+    static void print_cost(const std::string& what, double ns, double floor_ns, const Target& target = {}) {
+        print_row(what, ns / floor_ns, "× floor", microseconds(ns, floor_ns), target);
+    }
+
+    void whole_run(long hits, int times, const Target& target) const {
+        const auto seconds_with = [&](const char* engine) {
+            const Run run = watch_exactly(hits, {"--engine", engine}, stores(hits));
+            // The summary has the stack twice more: for the site, and for the final write.
+            run.expect_occurrences(R"("function":"main")", hits + 2);
+            return run.seconds;
+        };
+        const std::array engines{"bpf", "perf", "ptrace"};
+        const auto seconds = medians(
+            times,
+            {[&] { return seconds_with(engines[0]); }, [&] { return seconds_with(engines[1]); },
+             [&] { return seconds_with(engines[2]); }, [&] { return gdb(hits, "", stores(hits)).seconds; }});
+        for (std::size_t i = 0; i < engines.size(); ++i) {
+            print_row(fmt::format("Whole run, {} hits with stacks, `{}`", hits, engines[i]),
+                      seconds[3] / seconds[i], "× as fast as gdb",
+                      fmt::format("{:.0f} ms against {:.0f} ms", seconds[i] * 1000, seconds[3] * 1000),
+                      i == 0 ? target : Target{});
+        }
+    }
+
+    void growth(const std::string& what, const Command& options, long few) const {
+        const long many = sized(5'000'000);
+        const double before = flooded(few, options, {on_every_core()}).peak_megabytes;
+        const Run after = flooded(many, options, {on_every_core()});
+        print_row(fmt::format("Peak memory with {}", what), after.peak_megabytes, "MB",
+                  fmt::format("{} hits, {} lost", many, after.number(summary_lost)), {.must = 150});
+        print_row("The same", after.peak_megabytes / before, fmt::format("× that after {} hits", few),
+                  fmt::format("{:.1f} MB against {:.1f} MB", after.peak_megabytes, before),
+                  {.must = same_memory});
+    }
+
+    bool quick_;
+};
+
+struct Named {
+    std::string_view name;
+    void (Benchmarks::*measure)() const;
+};
+
+constexpr std::array all{
+    Named{"cost", &Benchmarks::cost},     Named{"filter", &Benchmarks::filter},
+    Named{"runs", &Benchmarks::runs},     Named{"flood", &Benchmarks::flood},
+    Named{"memory", &Benchmarks::memory}, Named{"last", &Benchmarks::last},
+    Named{"budget", &Benchmarks::budget}, Named{"objects", &Benchmarks::objects},
+};
+
+int run_named(std::vector<std::string_view> names) {
+    const bool quick = std::erase(names, "--quick") != 0;
+    for (const std::string_view name : names) {
+        if (std::ranges::count(all, name, &Named::name) != 0) continue;
+        fmt::print(stderr, "there is no benchmark '{}'; there are:", name);
+        for (const Named& each : all) fmt::print(stderr, " {}", each.name);
+        fmt::print(stderr, "\n");
+        return 2;
+    }
+    const Benchmarks benchmarks(quick);
+    print_heading();
+    int status = 0;
+    for (const auto& [name, measure] : all) {
+        if (!names.empty() && std::ranges::count(names, name) == 0) continue;
+        try {
+            (benchmarks.*measure)();
+        } catch (const std::exception& error) {
+            fmt::print(stderr, "{} went wrong: {}\n", name, error.what());
+            status = 1;
+        }
+    }
+    return status;
+}
+
+}  // namespace
+}  // namespace trapline::benchmarks
+
+int main(int argc, char** argv) {
+    return trapline::benchmarks::run_named({argv + 1, argv + argc});
+}

@@ -1,0 +1,104 @@
+#include "watching/contenders.hpp"
+
+#include <fmt/core.h>
+
+#include <fstream>
+
+namespace trapline::benchmarks {
+namespace {
+
+Run run_trapline(const Command& arguments, const Command& program) {
+    return Run(Command{TRAPLINE_COMMAND, "watch", "--format", "json"} + arguments + Command{"--"} + program);
+}
+
+void expect_exactly(const Run& run, long hits) {
+    run.expect_number(summary_hits, hits);
+    run.expect_number(summary_lost, 0);
+    run.expect_occurrences(R"("exact":true)", 1);
+}
+
+}  // namespace
+
+Command Contenders::stores(long count, const Command& options) const {
+    return Command{stores_, std::to_string(count)} + options;
+}
+
+Run Contenders::floor(long count) const {
+    Run run(stores(count, {"floor"}));
+    run.expect_number("traps=", count);
+    return run;
+}
+
+Run Contenders::watch(const Command& options, const Command& program) {
+    return run_trapline(Command{"total"} + options, program);
+}
+
+Run Contenders::watch_exactly(long hits, const Command& options, const Command& program) {
+    Run run = watch(options, program);
+    expect_exactly(run, hits);
+    return run;
+}
+
+Run Contenders::run_gdb(const std::string& script, const Command& program) const {
+    const std::string path = scratch_ / "commands.gdb";
+    std::ofstream(path) << script;
+    return Run(Command{"gdb", "-q", "-nx", "-batch", "-x", path, "--args"} + program);
+}
+
+Run Contenders::gdb(long hits, const std::string& condition, const Command& program) const {
+    Run run =
+        run_gdb(fmt::format("break main\nrun\nwatch total{}\ncommands\nbacktrace\ncontinue\nend\ncontinue\n",
+                            condition.empty() ? "" : " if " + condition),
+                program);
+    run.expect_occurrences(" in main (", hits);
+    return run;
+}
+
+Contenders::Sampled Contenders::perf_record(long count, const Command& options) const {
+    const std::string event = fmt::format("mem:{:#x}/8:w", testing::address_of(stores_, "total"));
+    const std::string samples = scratch_ / "perf.data";
+    const Run run(Command{"perf", "record", "-e", event + "u", "-c", "1", "--call-graph", "dwarf", "-N", "-o",
+                          samples, "--"} +
+                  stores(count, options));
+    std::filesystem::remove(samples);
+    const double kept = run.number(samples + " (") / static_cast<double>(count);
+    run.expect(kept > 0 && kept <= 1, "its samples are not the stores");
+    return {run.number(each_ns), 100 * (1 - kept)};
+}
+
+Run Contenders::watch_objects(long live, long turns) const {
+    Run run = run_trapline(
+        {"object->key", "--at", "object_open", "--at-every", "--until", "object_close", "--summary-only"},
+        {objects_, std::to_string(live), std::to_string(turns)});
+    expect_exactly(run, live);
+    return run;
+}
+
+Run Contenders::gdb_objects(long live, long turns) const {
+    // Watchpoints are numbered from 3, after the two breakpoints.
+    const std::string script = R"(
+        set $oldest = 3
+        break object_open
+        commands
+            silent
+            watch -location object->key
+            commands
+                continue
+            end
+            continue
+        end
+        break object_close
+        commands
+            silent
+            delete $oldest
+            set $oldest = $oldest + 1
+            continue
+        end
+        run
+    )";
+    Run run = run_gdb(script, {objects_, std::to_string(live), std::to_string(turns)});
+    run.expect_occurrences("New value = 1", live);
+    return run;
+}
+
+}  // namespace trapline::benchmarks

@@ -1,0 +1,51 @@
+// The tools that are compared, each set to watch tests/targets/timed_stores.c or timed_objects.c.
+#pragma once
+
+#include "support/build.hpp"
+#include "watching/run.hpp"
+
+namespace trapline::benchmarks {
+
+/// The labels of numbers in the output of the two programs, and in trapline's summary.
+constexpr std::string_view each_ns = "each_ns=";
+constexpr std::string_view summary_hits = R"("type":"summary","hits":)";
+constexpr std::string_view summary_lost = R"("lost":)";
+
+/// Each function makes one run, and throws if the tool's account of it is wrong.
+class Contenders {
+public:
+    /// The command line of timed_stores.
+    Command stores(long count, const Command& options = {}) const;
+
+    /// Under a watchpoint that only counts.
+    Run floor(long count) const;
+
+    /// `trapline watch total OPTIONS -- PROGRAM`, with JSON output. The caller checks it.
+    static Run watch(const Command& options, const Command& program);
+
+    /// The same, where exactly `hits` must be reported and none lost.
+    static Run watch_exactly(long hits, const Command& options, const Command& program);
+
+    /// With a backtrace at each of the `hits` that pass `condition`.
+    Run gdb(long hits, const std::string& condition, const Command& program) const;
+
+    struct Sampled {
+        double each_ns;
+        double lost_percent;
+    };
+    Sampled perf_record(long count, const Command& options = {}) const;
+
+    /// Both watch each object of timed_objects while it is open. gdb can hold only four.
+    Run watch_objects(long live, long turns) const;
+    Run gdb_objects(long live, long turns) const;
+
+private:
+    Run run_gdb(const std::string& script, const Command& program) const;
+
+    testing::Scratch scratch_;
+    // perf record needs an address that is known beforehand.
+    std::string stores_ = testing::build("timed_stores.c", {"-no-pie", "-pthread"});
+    std::string objects_ = testing::build("timed_objects.c");
+};
+
+}  // namespace trapline::benchmarks
