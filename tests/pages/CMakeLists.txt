@@ -1,0 +1,5 @@
+trapline_test(pages
+    guard_test.cpp
+    plan_test.cpp
+)
+target_link_libraries(pages_tests PRIVATE watch_fixture)
