@@ -12,9 +12,11 @@ include(cmake/Dependencies.cmake)
 include(cmake/Parts.cmake)
 
 add_subdirectory(src)
+include(cmake/Install.cmake)
 
 if(TRAPLINE_TESTS)
     enable_testing()
+    add_subdirectory(examples)
     add_subdirectory(tests)
     add_subdirectory(benchmarks EXCLUDE_FROM_ALL)
 endif()
