@@ -6,7 +6,5 @@ target_link_libraries(trapline PRIVATE ${TRAPLINE_LINK_LIBRARIES} Threads::Threa
 
 # Each folder may use only those before it.
 foreach(folder base os arch debuginfo expr digest report trace engines watch tools cli)
-    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-        add_subdirectory(${folder})
-    endif()
+    add_subdirectory(${folder})
 endforeach()
