@@ -15,8 +15,20 @@ std::vector<Names::Arrival> look_up_arrivals(const Request& request, debuginfo::
     return arrivals;
 }
 
-Names::HitExpressions look_up_hit_expressions(const Request& request, debuginfo::AddressSpace& space) {
-    const expr::Scope scope{.at_hit = true};
+/// The type of `old` and `new`, if all watches are on scalars of the same one.
+std::shared_ptr<const debuginfo::Type> type_of_hits(const Names& names) {
+    const expr::Place* first = names.shape(0);
+    for (std::size_t watch = 0; watch < names.specs.size(); ++watch) {
+        const expr::Place* shape = names.shape(watch);
+        if (shape == nullptr || !expr::is_scalar(*shape) || type_name(*shape) != type_name(*first)) return {};
+    }
+    return first->type;
+}
+
+Names::HitExpressions look_up_hit_expressions(const Request& request, debuginfo::AddressSpace& space,
+                                              const Names& names) {
+    const expr::Scope scope{
+        .at_hit = true, .hit_type = type_of_hits(names), .pending = request.options.pending};
     Names::HitExpressions found;
     if (request.condition) found.condition.emplace(*request.condition, space, scope);
     for (const expr::Expression& expression : request.show) found.show.emplace_back(expression, space, scope);
@@ -62,12 +74,13 @@ std::vector<Error> Names::look_up(const Request& request, debuginfo::AddressSpac
         }
     };
     specs.resize(request.specs.size());
+    const expr::Scope global{.pending = request.options.pending};
     for (std::size_t i = 0; i < specs.size(); ++i)
-        attempt(!request.at && !specs[i], [&] { specs[i].emplace(request.specs[i], space); });
+        attempt(!request.at && !specs[i], [&] { specs[i].emplace(request.specs[i], space, global); });
     attempt(request.at && arrivals.empty(), [&] { arrivals = look_up_arrivals(request, space); });
     attempt(request.until && releases.empty(),
             [&] { releases = expr::find_code(space, request.until->where); });
-    attempt(!at_hit, [&] { at_hit = look_up_hit_expressions(request, space); });
+    attempt(!at_hit, [&] { at_hit = look_up_hit_expressions(request, space, *this); });
     return errors;
 }
 
