@@ -25,7 +25,7 @@ constexpr std::string_view arm_register_rows =
 std::optional<std::uint64_t> find_register(const Hit& hit, std::string_view label) {
     std::string name;
     for (const char letter : label) name += static_cast<char>(std::tolower(letter));
-    if (name[1] == '0') name.erase(1, 1);
+    if (name.starts_with("r0") || name.starts_with("x0")) name.erase(1, 1);
     for (const auto& [own_name, content] : hit.registers)
         if (own_name == name || (name == "lr" && own_name == "x30")) return content;
     return {};
