@@ -6,16 +6,16 @@ namespace trapline::watch {
 namespace {
 
 /// Libraries that come later are listed after the dynamic linker, and some of the first ones may be too.
-std::size_t count_up_to_linker(const std::vector<debuginfo::LoadedModule>& modules) {
+std::vector<debuginfo::LoadedModule> up_to_linker(const std::vector<debuginfo::LoadedModule>& modules) {
     const auto linker = std::ranges::find_if(modules, [](const debuginfo::LoadedModule& each) {
         return debuginfo::is_dynamic_linker(*each.module);
     });
-    return linker == modules.end() ? modules.size() : linker - modules.begin() + 1;
+    return {modules.begin(), linker == modules.end() ? linker : linker + 1};
 }
 
 bool is_settled(const Request& request, const Process& process) {
     const Scene& scene = process.scene;
-    const auto permanent = std::span(scene.modules).first(scene.permanent_modules);
+    const auto& permanent = scene.permanent_modules;
     const auto stays = [&](Address address) {
         // Nothing tells which module a thread-local variable is of.
         if (address == 0) return permanent.size() == scene.modules.size();
@@ -59,9 +59,7 @@ void follow_libraries(Context& context, Placer& placer, Process& process) {
     const auto before = std::exchange(scene.modules, process.space.modules());
     const auto has_gone = [&](const auto& each) { return std::ranges::count(scene.modules, each) == 0; };
     if (before.empty())
-        scene.permanent_modules =
-            context.request.launches() ? scene.modules.size() : count_up_to_linker(scene.modules);
-    scene.permanent_modules = std::min(scene.permanent_modules, scene.modules.size());
+        scene.permanent_modules = context.request.launches() ? scene.modules : up_to_linker(scene.modules);
     if (std::ranges::any_of(before, has_gone)) look_up_afresh(context.request, placer, process);
     for (const Error& error : process.names.look_up(context.request, process.space))
         if (error.kind() != Error::Kind::not_found) context.reporter.notice(error.what(), true);

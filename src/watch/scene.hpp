@@ -61,7 +61,7 @@ struct Scene {
 
     std::optional<trace::Loader> loader;  ///< While libraries may yet come or go that matter.
     std::vector<debuginfo::LoadedModule> modules;
-    std::size_t permanent_modules = 0;  ///< So many of the first `modules` are never unloaded.
+    std::vector<debuginfo::LoadedModule> permanent_modules;  ///< Those that are never unloaded.
 
     bool used_pages = false;
     bool borrows_memory = false;  ///< It is a child of vfork, and must leave its parent's cover alone.

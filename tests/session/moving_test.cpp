@@ -195,8 +195,8 @@ TEST_P(Supervision, ReportsTheCrashOfARunningProgramBeforeTheLastHits) {
 class Budgets : public OnEachEngine {
 protected:
     static WatchRun watch_busy(const Words& arguments, std::size_t hits) {
-        RunningWatch watch(on_engine(arguments) + Words{"--", build("busy.c")});
-        watch.await("hit", hits);
+        RunningWatch watch(on_engine(arguments) + Words{"-n", std::to_string(hits), "--", build("busy.c")});
+        watch.await("summary");
         return watch.finish();
     }
 };

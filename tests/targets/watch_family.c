@@ -15,7 +15,9 @@ __attribute__((constructor)) static void before_main(void) {
 static void* race(void* id) {
     for (long i = 0; i < 300; i++) {
         last_id = (long)id * 1000 + i;
-        __atomic_fetch_add(&serial, 1, __ATOMIC_SEQ_CST);
+        // With its result unused, it would be a plain `add`.
+        volatile long ticket = __atomic_fetch_add(&serial, 1, __ATOMIC_SEQ_CST);
+        (void)ticket;
     }
     return NULL;
 }
