@@ -62,7 +62,8 @@ void first_hit(benchmark::State& state, const std::string& compiler) {
     const auto add = [&](const char* name, const std::vector<std::string>& command) {
         race.add(name, 1, [command] {
             const std::string output = must_run(command);
-            if (output.find("large_part.cpp:") == std::string::npos || output.find("main.cpp:2") == std::string::npos)
+            if (output.find("large_part.cpp:") == std::string::npos ||
+                output.find("main.cpp:2") == std::string::npos)
                 throw std::runtime_error(command.front() + " showed no stack: " + output);
         });
     };

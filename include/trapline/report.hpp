@@ -81,8 +81,9 @@ public:
     Replay& operator=(Replay&&) noexcept;
     ~Replay();
 
-    /// `Start` first, `Summary` last, then null. The record is valid until the next call. Throws `Error`, with
-    /// the file and the line, for a broken record; a recording that was cut short gives a warning `Notice`.
+    /// `Start` first, `Summary` last, then null. The record is valid until the next call. Throws `Error`,
+    /// with the file and the line, for a broken record; a recording that was cut short gives a warning
+    /// `Notice`.
     const Record* next();
 
     /// What a sink should know about these records: `summary_only`, `last_hits` and `by`.

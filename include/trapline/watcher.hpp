@@ -61,8 +61,8 @@ class Watcher {
 public:
     /// Returns once the watches are in place or pending. Throws `Error`; then no command has run any
     /// code of its own, and nothing is left armed.
-    Watcher(Target target, std::vector<std::string> specs, WatchOptions options = {});
-    Watcher(Pid pid, std::vector<std::string> specs, WatchOptions options = {});
+    Watcher(Target target, const std::vector<std::string>& specs, WatchOptions options = {});
+    Watcher(Pid pid, const std::vector<std::string>& specs, WatchOptions options = {});
     Watcher(Watcher&&) noexcept;
     Watcher& operator=(Watcher&&) noexcept;
     /// Disarms and detaches. The program runs on.

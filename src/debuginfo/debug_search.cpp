@@ -80,7 +80,8 @@ DebugFile DebugSearch::first_match(const std::vector<std::string>& paths,
 DebugFile DebugSearch::download(const std::string& build_id, const std::string& for_path) {
     const char* servers = std::getenv("DEBUGINFOD_URLS");
     if (build_id.empty() || servers == nullptr || split(servers, ' ').empty()) return {};
-    const SlowWork work(notices_, fmt::format("asking debuginfod for the debug information of {}", printable(for_path)));
+    const SlowWork work(
+        notices_, fmt::format("asking debuginfod for the debug information of {}", printable(for_path)));
     auto path = ask_debuginfod(build_id);
     auto file = ElfFile::open(open_regular(path));
     if (!file || file->build_id() != build_id) return {};

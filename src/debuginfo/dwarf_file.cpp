@@ -142,9 +142,8 @@ Dwarf_Die DwarfFile::full_unit(Dwarf_Die unit) {
     // libdw opens these places without a look at what is there, and would wait for ever on a pipe.
     const auto beside = folder_of(real_path(file_.descriptor()));
     const auto built_in = attribute_text(unit, DW_AT_comp_dir) + "/";
-    bool safe = true;
-    for (const auto& place : {name, beside + name, built_in + name, beside + built_in + name})
-        safe = safe && !is_special_file(place);
+    const std::array places{name, beside + name, built_in + name, beside + built_in + name};
+    const bool safe = std::ranges::none_of(places, is_special_file);
     Dwarf_Die split{};
     if (safe && dwarf_cu_info(unit.cu, nullptr, nullptr, nullptr, &split, nullptr, nullptr, nullptr) == 0 &&
         split.addr != nullptr)

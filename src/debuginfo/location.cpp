@@ -217,9 +217,9 @@ struct LocationMachine {
             const int tag = dwarf_tag(&entry);
             if (tag != DW_TAG_call_site && tag != DW_TAG_GNU_call_site) return Visit::enter;
             const bool standard = tag == DW_TAG_call_site;
-            Dwarf_Attribute attribute;
+            Dwarf_Attribute found_pc;
             Address returns_to = 0;
-            dwarf_formaddr(dwarf_attr(&entry, standard ? DW_AT_call_return_pc : DW_AT_low_pc, &attribute),
+            dwarf_formaddr(dwarf_attr(&entry, standard ? DW_AT_call_return_pc : DW_AT_low_pc, &found_pc),
                            &returns_to);
             if (returns_to != pc) return Visit::skip;
             const auto called = entry_reference(entry, standard ? DW_AT_call_origin : DW_AT_abstract_origin);

@@ -272,8 +272,8 @@ TypePtr TypeReader::completed(const TypePtr& type) {
 
 TypePtr TypeReader::find(const Name& name, bool tagged, Module* preferred, NearestNames* nearest) {
     auto modules = modules_named(space_, name.module);
-    std::ranges::stable_partition(modules,
-                                  [&](const LoadedModule& each) { return each.module == preferred; });
+    std::stable_partition(modules.begin(), modules.end(),
+                          [&](const LoadedModule& each) { return each.module == preferred; });
     for (const LoadedModule& loaded : modules)
         if (const auto entry = type_named(*loaded.module, name, tagged)) return read(*loaded.module, *entry);
     if (nearest != nullptr && !modules.empty())
@@ -298,7 +298,7 @@ std::string TypeReader::spelling(std::optional<Dwarf_Die> entry, int depth) {
     if (!name.empty())
         return is_c_entry(*entry) ? std::string(name) : join(ancestry_.qualified_name(*entry), "::");
     const auto target = entry_reference(*entry, DW_AT_type);
-    const std::string inner = spelling(target, depth + 1);
+    std::string inner = spelling(target, depth + 1);
     const bool of_pointer = inner.ends_with('*');
     switch (tag) {
     case DW_TAG_pointer_type:

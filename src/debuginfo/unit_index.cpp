@@ -74,7 +74,8 @@ void add_units_of_entries(IndexReader entries, IndexReader abbreviations, Bytes 
          layout != layouts.end() && found.size() < most_indexed_units;
          layout = layouts.find(entries.leb128())) {
         std::uint64_t unit = 0;  // An index of one unit need not say.
-        for (IndexReader fields = layout->second; const std::uint64_t field = fields.leb128();)
+        IndexReader fields = layout->second;
+        for (std::uint64_t field = fields.leb128(); field != 0; field = fields.leb128())
             if (const auto value = entries.in_form(fields.leb128()); field == unit_field) unit = value;
         found.push_back(index_word(units, unit));
     }

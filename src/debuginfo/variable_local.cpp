@@ -112,7 +112,7 @@ Passed how_passed(Dwarf_Die entry) {
         return Passed::as_integer;
     if ((tag != DW_TAG_base_type && tag != DW_TAG_enumeration_type) || dwarf_bytesize(&*type) > 8)
         return Passed::otherwise;
-    const auto encoding = entry_number(*type, DW_AT_encoding);
+    const auto encoding = entry_number(*type, DW_AT_encoding).value_or(0);
     return encoding == DW_ATE_float || encoding == DW_ATE_complex_float ? Passed::as_real
                                                                         : Passed::as_integer;
 }

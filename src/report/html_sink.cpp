@@ -39,7 +39,7 @@ public:
     explicit HtmlSink(Output output) : output_(std::move(output)) {}
 
     void write(const Record& record) override {
-        std::visit([this](const auto& each) { put(each); }, record);
+        std::visit([this](const auto& each) { this->put(each); }, record);
     }
 
     void flush() override {}

@@ -12,7 +12,7 @@ public:
 
     void write(const Record& record) override {
         line_.clear();
-        std::visit([this](const auto& each) { put(each); }, record);
+        std::visit([this](const auto& each) { this->put(each); }, record);
         if (line_.empty()) return;
         output_.write(line_ += "}\n");
         if (std::holds_alternative<Start>(record)) output_.flush();

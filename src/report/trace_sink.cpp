@@ -20,7 +20,7 @@ public:
 
     void write(const Record& record) override {
         text_.clear();
-        std::visit([this](const auto& each) { put(each); }, record);
+        std::visit([this](const auto& each) { this->put(each); }, record);
         output_.write(text_);
         if (std::holds_alternative<Summary>(record)) output_.close();
     }

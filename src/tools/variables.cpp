@@ -78,7 +78,7 @@ struct VariableReader::State {
 
     std::optional<Variable> read_in_a_thread(const expr::Bound& bound) {
         auto threads = os::threads_of(process.pid());
-        std::ranges::stable_partition(threads, [&](Tid each) { return each == first_thread; });
+        std::stable_partition(threads.begin(), threads.end(), [&](Tid each) { return each == first_thread; });
         for (const Tid thread : threads) {
             auto copy = process.copy(thread);
             if (!copy) continue;

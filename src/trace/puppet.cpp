@@ -38,15 +38,16 @@ Address find_call_instruction(Pid pid) {
     std::erase_if(mappings, [](const os::Mapping& mapping) {
         return mapping.protection != (PROT_READ | PROT_EXEC) || mapping.path.empty();
     });
-    std::ranges::stable_partition(mappings,
-                                  [](const os::Mapping& mapping) { return mapping.path == "[vdso]"; });
+    std::stable_partition(mappings.begin(), mappings.end(),
+                          [](const os::Mapping& mapping) { return mapping.path == "[vdso]"; });
     try {
         ProcessMemory memory(pid);
         for (const os::Mapping& mapping : mappings) {
             std::vector<std::byte> code(std::min<std::size_t>(mapping.range.size(), 4 << 20));
             code.resize(memory.read_some(mapping.range.begin, code));
-            const auto found = std::ranges::search(code, arch::system_call_instruction);
-            if (!found.empty()) return mapping.range.begin + (found.begin() - code.begin());
+            const auto found = std::search(code.begin(), code.end(), arch::system_call_instruction.begin(),
+                                           arch::system_call_instruction.end());
+            if (found != code.end()) return mapping.range.begin + (found - code.begin());
         }
     } catch (const Error&) {
         // It has gone.

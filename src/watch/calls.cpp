@@ -85,22 +85,21 @@ void CallTracker::unhook(Process& process, Address address) {
 }
 
 void CallTracker::find_open_calls(Process& process, Tid thread, const arch::Registers& registers) {
-    std::vector<expr::CodePoint> points;
+    std::map<Address, expr::CodePoint> points;
     for (const auto& spec : process.names.specs)
-        if (spec) points.insert(points.end(), spec->needs().lives_in.begin(), spec->needs().lives_in.end());
+        if (spec)
+            for (const expr::CodePoint& point : spec->needs().lives_in) points.emplace(point.address, point);
     if (points.empty()) return;
-    std::ranges::sort(points, {}, &expr::CodePoint::address);
-    points.erase(std::ranges::unique(points, {}, &expr::CodePoint::address).begin(), points.end());
 
     const debuginfo::Walk walk = context_.describer.walk(process, registers);
     for (std::size_t i = walk.steps.size(); i-- > 0;) {
         const debuginfo::Step& step = walk.steps[i];
         const auto function = process.space.function_at(step.pc - (step.returns_here ? 1 : 0));
-        for (const expr::CodePoint& point : points) {
+        for (const auto& [hook, point] : points) {
             // One that has not passed the hook yet will stop there.
-            if (!function || !function->contains(point.entry) || step.pc <= point.address) continue;
+            if (!function || !function->contains(point.entry) || step.pc <= hook) continue;
             const debuginfo::Walk from_there = part_of(walk, i, most_callers);
-            OpenCall call = innermost_call(from_there, point.address);
+            OpenCall call = innermost_call(from_there, hook);
             add_locals(process, thread, from_there, call);
             open(process, thread, std::move(call));
         }

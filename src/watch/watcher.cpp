@@ -70,11 +70,11 @@ private:
     std::jthread thread_;
 };
 
-Watcher::Watcher(Target target, std::vector<std::string> specs, WatchOptions options)
+Watcher::Watcher(Target target, const std::vector<std::string>& specs, WatchOptions options)
     : run_(std::make_unique<Run>(watch::Request(std::move(target), specs, std::move(options)))) {}
 
-Watcher::Watcher(Pid pid, std::vector<std::string> specs, WatchOptions options)
-    : Watcher(Target{.processes = {pid}}, std::move(specs), std::move(options)) {}
+Watcher::Watcher(Pid pid, const std::vector<std::string>& specs, WatchOptions options)
+    : Watcher(Target{.processes = {pid}}, specs, std::move(options)) {}
 
 Watcher::Watcher(Watcher&&) noexcept = default;
 Watcher& Watcher::operator=(Watcher&&) noexcept = default;

@@ -25,7 +25,7 @@ TEST(Planning, ReadsAndCodeGetTheRegistersFirst) {
     cells.push_back(cell_at(6 * page, 1, Access::execute));
     std::vector<Cover> covers;
     for (const Cell::Id id : plan.add_all(cells)) covers.push_back(plan.find(id)->cover);
-    using enum Cover;
+    using enum WatchInfo::Cover;
     EXPECT_EQ(covers, (std::vector{registers, registers, pages, pages, registers, registers}));
 }
 

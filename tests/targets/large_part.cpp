@@ -11,11 +11,21 @@
 
 namespace part0000 {
 
-struct Order { std::string customer; long amount; };
-struct Ledger { long orders; long total; } ledger;
+struct Order {
+    std::string customer;
+    long amount;
+};
+struct Ledger {
+    long orders;
+    long total;
+} ledger;
 
-template <int N> struct Book {
-    struct Key { int id; auto operator<=>(const Key&) const = default; };
+template <int N>
+struct Book {
+    struct Key {
+        int id;
+        auto operator<=>(const Key&) const = default;
+    };
     std::map<Key, std::vector<Order>> by_key;
     std::unordered_map<long, std::shared_ptr<Key>> by_amount;
     std::function<long(const Key&)> price = [](const Key& key) { return key.id + N; };
@@ -29,8 +39,12 @@ template <int N> struct Book {
     }
 };
 
-__attribute__((noinline)) void record(long amount) { ledger.total += amount; }
+__attribute__((noinline)) void record(long amount) {
+    ledger.total += amount;
+}
 
-void trade(int id) { record(Book<1>().enter(id) + Book<2>().enter(id) + Book<3>().enter(id)); }
+void trade(int id) {
+    record(Book<1>().enter(id) + Book<2>().enter(id) + Book<3>().enter(id));
+}
 
 }  // namespace part0000

@@ -6,7 +6,8 @@
 #include "target.h"
 
 // One line for a SPEC: the address and size that it must come to.
-#define PLACE_AS(spec, address, size) printf("%s\t%lu\t%lu\n", spec, (unsigned long)(address), (unsigned long)(size))
+#define PLACE_AS(spec, address, size) \
+    printf("%s\t%lu\t%lu\n", spec, (unsigned long)(address), (unsigned long)(size))
 #define PLACE(object) PLACE_AS(#object, &(object), sizeof(object))
 
 // Hands over to the test, which traces this program.

@@ -1,11 +1,14 @@
 // A second source file, with names that clash with the first's and a type that the first only declares.
 #include "names.h"
 
-struct hidden { long pad; int secret; };
+struct hidden {
+    long pad;
+    int secret;
+};
 static struct hidden instance = {0, 99};
 static long size = 2;
 static short twice = 2;
-extern struct hidden *opaque;
+extern struct hidden* opaque;
 
 void print_other(void) {
     opaque = &instance;

@@ -1,11 +1,16 @@
 // Parameters and locals. Each function says where its variables are once the test has looked.
 #include "names.h"
 
-struct node { long key; struct node *next; };
+struct node {
+    long key;
+    struct node* next;
+};
 struct node root = {42, NULL};
 int level, turns = 3;
 
-OUTLINED void sink(long value) { ESCAPE(value); }
+OUTLINED void sink(long value) {
+    ESCAPE(value);
+}
 
 OUTLINED int parse(int rounds) {
     int errors = 0;
@@ -24,22 +29,30 @@ OUTLINED void aligned(void) {
     PLACE_AS("aligned::block", block, sizeof block);
 }
 
-OUTLINED void publish(double weight, struct node *node, int flags) {
+OUTLINED void publish(double weight, struct node* node, int flags) {
     ESCAPE(&node);
     sink(node->key + flags + (long)weight);
     BARRIER();
 }
 
 // The body starts with the head of a loop.
-OUTLINED void spin(int *left) {
+OUTLINED void spin(int* left) {
     do sink(--*left);
     while (*left > 0);
 }
 
-OUTLINED struct node *make_node(void) { BARRIER(); return &root; }
-OUTLINED signed char minus_one(void) { BARRIER(); return -1; }
+OUTLINED struct node* make_node(void) {
+    BARRIER();
+    return &root;
+}
+OUTLINED signed char minus_one(void) {
+    BARRIER();
+    return -1;
+}
 
-OUTLINED void leaf(void) { level++; }
+OUTLINED void leaf(void) {
+    level++;
+}
 
 INLINED void helper(int step) {
     leaf();
@@ -50,11 +63,11 @@ OUTLINED void outer(long length, long unused) {
     for (int i = 0; i < turns; i++) {
         helper(i + 100);
         // @blank
-        sink(length + i); // @loop
+        sink(length + i);  // @loop
     }
 }
 
-int main(int argc, char **argv) {
+int main(int argc, char** argv) {
     STOP();
     parse(1);
     aligned();

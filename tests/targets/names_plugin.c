@@ -2,7 +2,9 @@
 
 __thread long plugin_pad = 1;
 __thread int plugin_depth;
-struct { int retries, limit; } plugin_config = {1, 2};
+struct {
+    int retries, limit;
+} plugin_config = {1, 2};
 
 void plugin_report(void) {
     PLACE(plugin_depth);

@@ -7,9 +7,12 @@
 #include "names.h"
 
 __thread char mark = 1;
-__thread struct { long pad; _Alignas(64) int depth; } state;
+__thread struct {
+    long pad;
+    _Alignas(64) int depth;
+} state;
 
-static void *report(void *unused) {
+static void* report(void* unused) {
     PLACE_AS("thread pointer", __builtin_thread_pointer(), 0);
     PLACE(mark);
     PLACE(state.depth);
@@ -17,7 +20,7 @@ static void *report(void *unused) {
     return unused;
 }
 
-int main(int argc, char **argv) {
+int main(int argc, char** argv) {
     pthread_t thread;
     report(NULL);
     STOP();
@@ -27,7 +30,7 @@ int main(int argc, char **argv) {
 #ifndef STATIC
     // Loaded twice, so that the second time this thread still has the block of the first.
     for (int round = 0; round < 2 && argc > 1; round++) {
-        void *library = dlopen(argv[1], RTLD_NOW);
+        void* library = dlopen(argv[1], RTLD_NOW);
         STOP();
         ((void (*)(void))dlsym(library, "plugin_report"))();
         STOP();

@@ -1,6 +1,7 @@
 // Keeps starting threads, forking and taking signals, and adds one to `laps` each time round. Every signal
 // carries a number into a checksum, which is wrong if one is lost, doubled, altered or taken out of turn.
-// Answers each byte of input with `laps`, once another lap is complete. At the end of input it checks the sum.
+// Answers each byte of input with `laps`, once another lap is complete. At the end of input it checks the
+// sum.
 #include "target.h"
 
 #include <signal.h>

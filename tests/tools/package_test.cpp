@@ -58,8 +58,9 @@ TEST_F(Installed, IsFoundByCMake) {
         target_link_libraries(user PRIVATE trapline::trapline)
     )";
     output_of({TRAPLINE_CMAKE, "-GNinja", "-S", scratch / "", "-B", scratch / "build",
-               "-DCMAKE_PREFIX_PATH=" + scratch / "prefix", "-DCMAKE_CXX_COMPILER=" TRAPLINE_COMPILER,
-               "-DCMAKE_CXX_FLAGS=" TRAPLINE_COMPILER_FLAGS});
+               "-DCMAKE_PREFIX_PATH=" + scratch / "prefix",
+               std::string("-DCMAKE_CXX_COMPILER=") + TRAPLINE_COMPILER,
+               std::string("-DCMAKE_CXX_FLAGS=") + TRAPLINE_COMPILER_FLAGS});
     output_of({TRAPLINE_CMAKE, "--build", scratch / "build"});
     EXPECT_EQ("trapline " + output_of({scratch / "build/user"}),
               output_of({scratch / "prefix/bin/trapline", "--version"}));

@@ -76,8 +76,11 @@ void BufferList::add_texts(Address array) {
     constexpr std::uint64_t longest_argument = 128 << 10;
     if (!with_texts_) return;
     Address next = array;
-    for (; const Address text = memory_.try_read<Address>(next).value_or(0); next += sizeof text)
+    for (;; next += sizeof next) {
+        const Address text = memory_.try_read<Address>(next).value_or(0);
+        if (text == 0) break;
         add_fixed(text, text_size(text, longest_argument), Access::read);
+    }
     add_fixed(array, next + sizeof next - array, Access::read);
 }
 
