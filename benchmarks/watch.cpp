@@ -94,7 +94,8 @@ public:
                       total, {.must = 0});
             print_row("The same with every core writing", together.number(summary_lost), "hits", total,
                       {.aim = 0});
-            const double seconds = alone.own_cpu_seconds - brief.own_cpu_seconds;
+            const auto own_seconds = [](const Run& run) { return run.cpu_seconds - run.number("cpu_s="); };
+            const double seconds = own_seconds(alone) - own_seconds(brief);
             print_row(fmt::format("trapline's CPU time for a repeated hit, `{}`", engine),
                       seconds * 1e6 / alone.number(summary_hits), "µs",
                       fmt::format("{:.0f} ms for {}", seconds * 1000, total), {.must = 1, .aim = 0.3});

@@ -46,17 +46,12 @@ Run::Run(Command command) : command_(std::move(command)) {
     const pid_t child = start(command_, file.get());
     expect(child > 0, "it could not be started");
 
-    // Until it is reaped, its own CPU time can be told from its children's.
-    siginfo_t ending{};
-    waitid(P_PID, child, &ending, WEXITED | WNOWAIT);
-    seconds = static_cast<double>(os::now_ns() - began_ns) / 1e9;
-    clockid_t clock{};
-    expect(clock_getcpuclockid(child, &clock) == 0, "its CPU time is unknown");
-    own_cpu_seconds = static_cast<double>(os::now_ns(clock)) / 1e9;
-
     int status = 0;
     rusage usage{};
     wait4(child, &status, 0, &usage);
+    seconds = static_cast<double>(os::now_ns() - began_ns) / 1e9;
+    for (const timeval& time : {usage.ru_utime, usage.ru_stime})
+        cpu_seconds += static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_usec) / 1e6;
     peak_megabytes = static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
     output_ = os::read_file(fmt::format("/proc/self/fd/{}", file.get())).value_or("");
     expect(status == 0, "it failed");

@@ -19,7 +19,7 @@ public:
     explicit Run(Command command);
 
     double seconds = 0;
-    double own_cpu_seconds = 0;  ///< Of the process's threads, without its children.
+    double cpu_seconds = 0;  ///< Of the process and its descendants.
     double peak_megabytes = 0;
 
     /// The number after the first `label`, in either stream.

@@ -104,6 +104,7 @@ struct Crash {
     std::uint64_t time_ns = 0;
     Pid pid;
     Tid tid;
+    std::string comm;
     Stack stack;
 };
 

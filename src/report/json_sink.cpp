@@ -67,12 +67,8 @@ private:
 
     void put(const Crash& crash) {
         begin("crash").key("signal").string(crash.signal).key("address").address(crash.address);
-        json_.key("time_ns")
-            .number(crash.time_ns)
-            .key("pid")
-            .number(crash.pid.value)
-            .key("tid")
-            .number(crash.tid.value);
+        json_.key("time_ns").number(crash.time_ns).key("pid").number(crash.pid.value);
+        json_.key("tid").number(crash.tid.value).key("comm").string(crash.comm);
         put_stack("stack", crash.stack);
     }
 

@@ -259,8 +259,13 @@ private:
         else if (type == "lost")
             record = Lost{object["count"].count(), time_ns()};
         else if (type == "crash")
-            record = Crash{object["signal"].text(),      object["address"].address(), time_ns(), pid(),
-                           Tid(object["tid"].integer()), stack_from(object["stack"])};
+            record = Crash{object["signal"].text(),
+                           object["address"].address(),
+                           time_ns(),
+                           pid(),
+                           Tid(object["tid"].integer()),
+                           object["comm"].text(),
+                           stack_from(object["stack"])};
         else if (type == "notice")
             record = Notice{object["warning"].truth(), object["text"].text()};
         else if (type == "summary")

@@ -71,7 +71,7 @@ private:
     void put(const Crash& crash) {
         const std::string fault = crash.address ? fmt::format(" at address {:#x}", *crash.address) : "";
         print_paragraph(paint_(Ink::alarm, "crash: " + printable(crash.signal) + fault) + "  in " +
-                        describe_thread("thread", crash.pid, crash.tid) + '\n' + frames(crash.stack));
+                        describe_thread(crash.comm, crash.pid, crash.tid) + '\n' + frames(crash.stack));
     }
 
     void put(const Notice& notice) {

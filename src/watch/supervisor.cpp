@@ -223,6 +223,7 @@ void Supervisor::on_crash(const trace::Stop& stop) {
          .time_ns = stop.time_ns,
          .pid = stop.pid,
          .tid = stop.tid,
+         .comm = os::comm_of(stop.tid),
          .stack = context_.describer.stack(*process, context_.describer.walk(*process, stop.registers))});
 }
 

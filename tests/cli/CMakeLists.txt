@@ -1,6 +1,7 @@
 trapline_test(cli
     breakpoint_test.cpp
     ending_test.cpp
+    recipe_test.cpp
     recording_test.cpp
     terminal.cpp
     terminal_test.cpp

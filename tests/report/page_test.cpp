@@ -21,7 +21,7 @@ TEST(Page, FiltersALongRunWithExactCountsInABrowser) {
     const std::string markup = "</script><b id=injected>";
     Records records = flood_run(40'000);
     records.insert(records.end() - 1,
-                   Crash{"SIGSEGV", 0, made_up_start_ns, 42, Tid(42), stack_of({{markup, 1}})});
+                   Crash{"SIGSEGV", 0, made_up_start_ns, 42, Tid(42), markup, stack_of({{markup, 1}})});
     summary_in(records).lost = 5;
     summary_in(records).gaps = {markup};
     const std::string seen =

@@ -97,7 +97,7 @@ TEST(Replays, GiveTheSameReportInEveryFormat) {
     records.insert(records.end(),
                    {odd, odd, Lost{2, odd.time_ns}, Moved{"balance", 0x10, odd.time_ns, 42},
                     Notice{true, "beware"}, Unseen{"balance", "balance", Pointer{1}, true, odd.time_ns, 42},
-                    Crash{"SIGBUS", 8, odd.time_ns, 42, Tid(43), odd.stack}});
+                    Crash{"SIGBUS", 8, odd.time_ns, 42, Tid(43), "worker", odd.stack}});
     Records live = run_of(records, {.by = GroupBy::caller});
     summary_in(live).gaps = {"a reason"};
     summary_in(live).watched_share = 0.5;

@@ -99,12 +99,14 @@ TEST(Text, PutsTheCrashBeforeTheLastWritesAndTheirOrigin) {
     hit.origin = stack_of({{"conn_new", 8}});
     hit.show = {{"length", std::int64_t{32}}};
     hit.registers = {{"rdi", 0xbeef}};
-    Records run = run_of({hit, Crash{"SIGSEGV", 0, 0, 42, Tid(42), stack_of({{"victim", 4}})}}, {.last = 5});
+    Records run =
+        run_of({hit, Crash{"SIGSEGV", 0, 0, 42, Tid(42), "shop", stack_of({{"victim", 4}})}}, {.last = 5});
     summary_in(run).exit = ExitStatus{.signal = SIGSEGV};
-    EXPECT_THAT(render(run, Format::text, {.registers = true, .last_hits = true}),
-                ContainsRegex("crash: SIGSEGV at address 0x0.*victim.*the last writes.*length = 32.*rdi  "
-                              "000000000000beef.*overflow.*"
-                              "watched since:.*conn_new.*killed by SIGSEGV"));
+    EXPECT_THAT(
+        render(run, Format::text, {.registers = true, .last_hits = true}),
+        ContainsRegex("crash: SIGSEGV at address 0x0  in shop.42.*victim.*the last writes.*length = 32.*rdi  "
+                      "000000000000beef.*overflow.*"
+                      "watched since:.*conn_new.*killed by SIGSEGV"));
 }
 
 TEST(Text, FoldsDeepRecursion) {

@@ -194,8 +194,10 @@ TEST_P(Supervision, ReportsTheCrashOfARunningProgramBeforeTheLastHits) {
 
 class Budgets : public OnEachEngine {
 protected:
-    static WatchRun watch_busy(const Words& arguments, std::size_t hits) {
-        RunningWatch watch(on_engine(arguments) + Words{"-n", std::to_string(hits), "--", build("busy.c")});
+    /// Until there have been more hits than the budget allows in one burst.
+    static WatchRun watch_busy(const Words& arguments) {
+        const std::string hits = engine() == "ptrace" ? "600" : "4000";
+        RunningWatch watch(on_engine(arguments) + Words{"-n", hits, "--", build("busy.c")});
         watch.await("summary");
         return watch.finish();
     }
@@ -203,7 +205,7 @@ protected:
 ON_EACH_ENGINE(Budgets);
 
 TEST_P(Budgets, WatchPartOfTheTimeAndFavourNoWriter) {
-    const WatchRun run = watch_busy({"counter", "--budget", "20%"}, 1000);
+    const WatchRun run = watch_busy({"counter", "--budget", "10%"});
     const Words culprits = run.culprits();
     const auto share =
         static_cast<double>(std::ranges::count(culprits, "often")) / static_cast<double>(culprits.size());
@@ -219,7 +221,7 @@ TEST_P(Budgets, WatchPartOfTheTimeAndFavourNoWriter) {
 }
 
 TEST_P(Budgets, RotateTheRegistersOverALargeWatch) {
-    const WatchRun run = watch_busy({"table", "--budget", "20%"}, 2000);
+    const WatchRun run = watch_busy({"table", "--budget", "20%"});
     EXPECT_EQ(run.start()["watches"][0]["cover"], "sampled");
     std::set<std::string> paths;
     for (const Json& hit : run.hits) {

@@ -40,9 +40,9 @@ static void* store_all(void* count) {
     return NULL;
 }
 
-static double now_ns(void) {
+static double now_ns(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return now.tv_sec * 1e9 + now.tv_nsec;
 }
 
@@ -78,11 +78,12 @@ int main(int argc, char** argv) {
     pthread_t others[threads];
     for (long i = 1; i < threads; ++i) pthread_create(&others[i], NULL, store_all, (void*)share);
     const long waits_before = waits();
-    const double began = now_ns();
+    const double began = now_ns(CLOCK_MONOTONIC);
     store_all((void*)own_share);
-    const double each_ns = (now_ns() - began) / own_share;
+    const double each_ns = (now_ns(CLOCK_MONOTONIC) - began) / own_share;
     printf("each_ns=%f waits=%ld\n", each_ns, waits() - waits_before);
     for (long i = 1; i < threads; ++i) pthread_join(others[i], NULL);
+    printf("cpu_s=%f\n", now_ns(CLOCK_PROCESS_CPUTIME_ID) / 1e9);
 
     long traps = 0;
     if (read(counter, &traps, sizeof traps) > 0) printf("traps=%ld\n", traps);

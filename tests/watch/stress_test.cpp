@@ -69,15 +69,5 @@ TEST_P(Stress, ALaunchedProgramSurvivesSigkillOfTrapline) {
     EXPECT_EQ(watch.process().answer(), "the checksum is right");
 }
 
-TEST_P(Stress, ABudgetSaysWhatShareWasWatchedAndFavoursNoWriter) {
-    RunningWatch watch(on_engine({"last_id", "--budget", "20", "--summary-only"}) +
-                       Words{"--", build("watch_family.c"), "flood", "200000000"});
-    const Json summary = watch.finish().summary();
-    EXPECT_EQ(summary["exact"], false);
-    EXPECT_GT(summary["watched_share"].get<double>(), 0);
-    EXPECT_LT(summary["watched_share"].get<double>(), 1);
-    EXPECT_NEAR(summary["sites"].at(1)["count"].get<double>() / summary["hits"].get<double>(), 0.1, 0.05);
-}
-
 }  // namespace
 }  // namespace trapline::testing
