@@ -62,7 +62,7 @@ private:
 /// Each megabyte takes the kernel about a millisecond to set up, so the ring only bridges the time until
 /// the merger's thread runs.
 std::size_t bpf_ring_size(const Settings& settings) {
-    const std::size_t usual = std::clamp<std::size_t>(os::online_cpus().size() << 20, 8 << 20, 32 << 20);
+    const std::size_t usual = std::clamp<std::size_t>(os::online_cpus().size() << 20, 16 << 20, 32 << 20);
     const std::size_t size = settings.ring_size != 0 ? settings.ring_size : usual;
     return std::bit_floor(std::clamp<std::size_t>(size, 4 * os::page_size(), 1 << 30));
 }

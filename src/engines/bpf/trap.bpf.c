@@ -90,10 +90,7 @@ __noinline int visible_id(__u64 task) {
     return (__u32)kernel_word(upid);
 }
 
-__noinline int identify(void) {
-    struct Scratch* own = own_scratch();
-    if (!own) return 0;
-    const __u64 task = bpf_get_current_task();
+static __always_inline void identify(struct Scratch* own, __u64 task) {
     own->mm = kernel_word(task + control.layout.task_mm);
     if (control.pid_namespace && control.pid_level == 0) {
         const __u64 ids = bpf_get_current_pid_tgid();
@@ -103,7 +100,6 @@ __noinline int identify(void) {
         own->trap.tid = visible_id(task);
         own->trap.pid = visible_id(kernel_word(task + control.layout.task_group_leader));
     }
-    return 0;
 }
 
 // The process's place in the filter's histories, which it takes if it has none; -1 if there is no room.
@@ -184,6 +180,13 @@ __noinline int may_skip(__u32 index, __u64 ip) {
     // Either another thread's trap sees this skip, or this one sees that thread.
     __sync_lock_test_and_set(&history->skipped_ns, now);
     return *(volatile __u64*)&history->thread == trap->tid;
+}
+
+static __always_inline int has_filters(void) {
+    __u64 slots = 0;
+#pragma unroll
+    for (int i = 0; i < trapline_max_filters; ++i) slots |= control.filters[i].slot;
+    return slots != 0;
 }
 
 __noinline int is_filtered_out(__u64 slot, __u64 ip) {
@@ -281,48 +284,38 @@ __noinline int copy_stack(__u64 size, int is_cut_short) {
 }
 
 // A wake-up costs more than the rest of this program, so there is one for each eighth of the ring.
-__noinline int wake_flag(__u64 used, __u64 size) {
+static __always_inline int wake_flag(__u64 used, __u64 size) {
     const __u64 eighth = control.ring_size / 8;
     const int crosses = ((used + size + BPF_RINGBUF_HDR_SZ) ^ used) >= eighth;
     return crosses ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
 }
 
-__noinline int copy_trap(struct TraplineTrap* to) {
-    const struct Scratch* own = own_scratch();
-    if (own && to) *to = own->trap;
-    return 0;
+// The verifier must know the `room` that is reserved.
+static __always_inline int deliver_with_room(const struct Scratch* own, __u64 used, const __u64 room) {
+    const __u64 wake = wake_flag(used, sizeof own->trap + room);
+    struct TraplineTrap* record = bpf_ringbuf_reserve(&ring, sizeof *record + room, 0);
+    if (!record) return 0;
+    const void* stack = (const void*)own->trap.stack_address;
+    if (bpf_probe_read_user(record + 1, at_most(own->trap.stack_size, room), stack) != 0) {
+        bpf_ringbuf_discard(record, wake);
+        return 0;
+    }
+    *record = own->trap;
+    bpf_ringbuf_submit(record, wake);
+    return 1;
 }
 
-// The verifier must know the size that is reserved, so each of a few sizes has a function.
-#define DELIVER_WITH_ROOM(room)                                                               \
-    static __noinline int deliver_with_##room(const void* stack, __u64 size, __u64 used) {    \
-        const __u64 wake = wake_flag(used, sizeof(struct TraplineTrap) + (room));             \
-        struct TraplineTrap* record = bpf_ringbuf_reserve(&ring, sizeof *record + (room), 0); \
-        if (!record) return 0;                                                                \
-        if (bpf_probe_read_user(record + 1, at_most(size, room), stack) != 0) {               \
-            bpf_ringbuf_discard(record, wake);                                                \
-            return 0;                                                                         \
-        }                                                                                     \
-        copy_trap(record);                                                                    \
-        bpf_ringbuf_submit(record, wake);                                                     \
-        return 1;                                                                             \
-    }
-
-DELIVER_WITH_ROOM(1024)
-DELIVER_WITH_ROOM(4096)
-DELIVER_WITH_ROOM(12288)
-DELIVER_WITH_ROOM(32768)
-DELIVER_WITH_ROOM(65536)
-
 // Delivers the usual record, of a TraplineTrap and a stack without holes, with one copy of the stack and
-// not two. While a debug register is on, the kernel's `rep movsb` copies only a byte at a time.
-__noinline int deliver_in_place(__u64 address, __u64 size, __u64 used) {
-    const void* stack = (const void*)address;
-    if (size <= 1024) return deliver_with_1024(stack, size, used);
-    if (size <= 4096) return deliver_with_4096(stack, size, used);
-    if (size <= 12288) return deliver_with_12288(stack, size, used);
-    if (size <= 32768) return deliver_with_32768(stack, size, used);
-    return deliver_with_65536(stack, size, used);
+// not two. While a debug register is on, the kernel's `rep movsb` is slow.
+__noinline int deliver_in_place(__u64 used) {
+    const struct Scratch* own = own_scratch();
+    if (!own) return 0;
+    const __u64 size = own->trap.stack_size;
+    if (size <= 1024) return deliver_with_room(own, used, 1024);
+    if (size <= 4096) return deliver_with_room(own, used, 4096);
+    if (size <= 12288) return deliver_with_room(own, used, 12288);
+    if (size <= 32768) return deliver_with_room(own, used, 32768);
+    return deliver_with_room(own, used, 65536);
 }
 
 __noinline int deliver(void) {
@@ -337,7 +330,7 @@ __noinline int deliver(void) {
     own->trap.stack_offset = own->size;
     own->trap.dropped = control.dropped;
     const int is_usual = own->size == sizeof own->trap && used < 4 * eighth;
-    if (is_usual && deliver_in_place(own->trap.stack_address, own->trap.stack_size, used)) return 0;
+    if (is_usual && deliver_in_place(used)) return 0;
 
     own->trap.stack_size = copy_stack(own->trap.stack_size, live > limit);
     const __u64 size = at_most(own->size + own->trap.stack_size, sizeof own->bytes);
@@ -388,8 +381,9 @@ int trapline_trap(struct bpf_perf_event_data* context) {
     trap->word = word;
     trap->flags = (failed ? 0 : trapline_has_word) | (ip >> 63) * trapline_in_kernel;
     __sync_fetch_and_add(&control.runs, 1);
-    identify();
-    if (slot && is_filtered_out(slot, ip)) {
+    const __u64 task = bpf_get_current_task();
+    identify(own, task);
+    if (slot && has_filters() && is_filtered_out(slot, ip)) {
         __sync_fetch_and_add(&control.skipped, 1);
         return 0;
     }
@@ -404,7 +398,7 @@ int trapline_trap(struct bpf_perf_event_data* context) {
 #pragma nounroll
     for (__u32 i = 0; i < trapline_max_extras && i < control.extra_count; ++i) add_extra(i);
     trap->cpu = bpf_get_smp_processor_id();
-    trap->thread_pointer = kernel_word(bpf_get_current_task() + control.layout.task_thread_pointer);
+    trap->thread_pointer = kernel_word(task + control.layout.task_thread_pointer);
     bpf_get_current_comm(trap->comm, sizeof trap->comm);
     deliver();
     return 0;  // No perf sample.
