@@ -53,6 +53,8 @@ std::size_t utf8_length(std::string_view text) noexcept {
 }
 
 std::string printable(std::string_view text) {
+    if (std::ranges::all_of(text, [](char each) { return each >= ' ' && each <= '~'; }))
+        return std::string(text);
     std::string safe;
     while (!text.empty()) {
         const std::size_t length = utf8_length(text);

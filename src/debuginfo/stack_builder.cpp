@@ -66,7 +66,8 @@ const CallPath& StackBuilder::path_between(AddressSpace& space, Address return_a
     static const CallPath none;
     if (space.is_volatile(pc)) return none;
     // The path is the same for all of a function.
-    const Address function = space.function_at(pc).value_or(Range{pc}).begin;
+    const Address function = remembered(function_starts_, {space.layout(), pc},
+                                        [&] { return space.function_at(pc).value_or(Range{pc}).begin; });
     return remembered(paths_, {space.layout(), return_address, function},
                       [&] { return call_path(space, names_, return_address, pc); });
 }
@@ -105,8 +106,9 @@ void StackBuilder::append_tail_calls(AddressSpace& space, const CallPath& path, 
 
 void StackBuilder::add_source_text(AddressSpace& space, std::vector<Frame>& frames) {
     constexpr int most_texts = 4;
+    constexpr std::size_t most_tried = 32;
     int texts = 0;
-    for (Frame& frame : frames) {
+    for (Frame& frame : std::span(frames).first(std::min(frames.size(), most_tried))) {
         const auto loaded = space.module_at(frame.address.value_or(0));
         if (!loaded || frame.line == 0 || !frame.file.starts_with('/')) continue;
         frame.source = remembered(source_lines_, {loaded->module, frame.file, frame.line}, [&] {
@@ -118,6 +120,7 @@ void StackBuilder::add_source_text(AddressSpace& space, std::vector<Frame>& fram
 
 std::vector<Frame> StackBuilder::frames_of(AddressSpace& space, std::span<const Step> steps) {
     std::vector<Frame> frames;
+    frames.reserve(steps.size());
     for (std::size_t i = 0; i < steps.size(); ++i) {
         if (steps[i].pc == 0) {
             frames.emplace_back();
@@ -130,6 +133,7 @@ std::vector<Frame> StackBuilder::frames_of(AddressSpace& space, std::span<const 
         append_tail_calls(space, path, frames);
     }
     add_source_text(space, frames);
+    frames.shrink_to_fit();
     return frames;
 }
 

@@ -30,6 +30,7 @@ private:
     KernelSymbols kernel_;
     std::map<Address, Frame> kernel_frames_;
     std::map<std::pair<const Module*, Address>, std::vector<Frame>> module_frames_;
+    std::map<std::pair<std::uint64_t, Address>, Address> function_starts_;
     std::map<std::tuple<std::uint64_t, Address, Address>, CallPath> paths_;
     std::map<std::tuple<const Module*, std::string, int>, std::string> source_lines_;
 };

@@ -83,7 +83,8 @@ private:
     void put(const Crash& crash) {
         const std::string fault = crash.address ? fmt::format(" at address {:#x}", *crash.address) : "";
         add_event({"crash", since_start(crash.time_ns),
-                   fmt::format("{}{} in thread {}", printable(crash.signal), fault, crash.tid.value),
+                   fmt::format("{}{} in {}", printable(crash.signal), fault,
+                               describe_thread(crash.comm, crash.pid, crash.tid)),
                    crash.stack});
     }
 
@@ -241,10 +242,19 @@ private:
     /// Last, as all that comes before adds to them.
     void put_tables() {
         Numbering<std::string> frames;
+        // Most frames recur in many stacks.
+        std::multimap<std::optional<Address>, std::pair<const Frame*, std::size_t>> known;
+        const auto number_of = [&](const Frame& frame) {
+            for (auto [same, end] = known.equal_range(frame.address); same != end; ++same)
+                if (*same->second.first == frame) return same->second.second;
+            const std::size_t number = frames(frame_json(frame));
+            if (frame.address) known.emplace(frame.address, std::pair(&frame, number));
+            return number;
+        };
         json_.key("stacks").open('[');
         for (std::size_t i = 0; i < stacks_.size(); ++i) {
             json_.open('[');
-            for (const Frame& frame : stacks_[i]) json_.number(frames(frame_json(frame)));
+            for (const Frame& frame : stacks_[i]) json_.number(number_of(frame));
             json_.close(']');
         }
         json_.close(']').key("frames").open('[');

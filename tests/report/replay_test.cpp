@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <csignal>
+#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "base/text.hpp"
@@ -107,6 +108,30 @@ TEST(Replays, GiveTheSameReportInEveryFormat) {
         for (const Format format :
              {Format::text, Format::json, Format::folded, Format::html, Format::pprof, Format::trace})
             EXPECT_EQ(render(replayed({content}), format), render(live, format));
+}
+
+/// Is all of `part` in `whole`, which may have further keys?
+bool holds_all_of(const nlohmann::json& whole, const nlohmann::json& part) {
+    const nlohmann::json values = whole.flatten();
+    const nlohmann::json wanted = part.flatten();
+    for (const auto& [place, value] : wanted.items())
+        if (!values.contains(place) || values[place] != value) return false;
+    return true;
+}
+
+// The file is as the first release wrote it, and must never change.
+TEST(Replays, OfFormatOneAreWhole) {
+    const std::string original = content_of(REPORT_TEST_FILES "/format-1.jsonl");
+    const Records run = replayed({original});
+    const std::string again = recording_of(run);
+    const auto lines = split(original, '\n');
+    const auto lines_again = split(again, '\n');
+    ASSERT_EQ(lines.size(), 6);
+    ASSERT_EQ(lines_again.size(), lines.size());
+    for (std::size_t i = 0; i < lines.size(); ++i)
+        EXPECT_PRED2(holds_all_of, nlohmann::json::parse(lines_again[i]), nlohmann::json::parse(lines[i]));
+    EXPECT_THAT(render(run, Format::text), AllOf(HasSubstr("demo.c:39"), HasSubstr("crash: SIGSEGV"),
+                                                 HasSubstr("2 writes from 2 places")));
 }
 
 TEST(Replays, KeepAnyValueAndAnyName) {

@@ -11,7 +11,7 @@ function drawHeader() {
   const isExact = run.lost === 0 && run.gaps.length === 0;
   const facts = [
     {label: `${run.noun}s`, value: grouped(run.hits)},
-    {label: "threads", value: run.threads.length > 0 ? grouped(run.threads.length) : ""},
+    {label: run.threads.length === 1 ? "thread" : "threads", value: run.threads.length > 0 ? grouped(run.threads.length) : ""},
     {label: "duration", value: run.durationNs > 0 ? duration(run.durationNs) : ""},
     {label: "lost", value: grouped(run.lost), isBad: run.lost > 0},
     {label: "cover", value: isExact ? "exact" : "not exact", isBad: !isExact},
