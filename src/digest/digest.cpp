@@ -40,18 +40,17 @@ struct Digest::State {
     Groups groups;
     std::vector<StackFilter> filters;
     StackTable stacks;
-    std::vector<bool> stack_passes;
+    StackCache<bool> verdicts;
     std::vector<WatchHistory> watches;
     Members members;
     std::uint64_t hits = 0;
 
     bool passes(const Stack& stack) {
-        const std::size_t index = stacks.index_of(stack);
-        while (stack_passes.size() <= index) stack_passes.push_back(judge(stacks[stack_passes.size()]));
-        return stack_passes[index];
+        return verdicts.result_for(stack, [this](const Stack& unjudged) { return judge(unjudged); });
     }
 
     bool judge(const Stack& stack) {
+        stacks.index_of(stack);  // A pattern that never matches is compared with these names.
         bool chosen = selection.from.empty();
         bool barred = false;
         for (StackFilter& filter : filters) {
@@ -143,8 +142,7 @@ std::vector<Notice> Digest::warnings() const {
     for (const StackFilter& filter : state_->filters) {
         if (filter.matched) continue;
         NearestNames nearest(filter.pattern);
-        for (std::size_t i = 0; i < state_->stacks.size(); ++i)
-            for (const Frame& frame : state_->stacks[i]) nearest.consider(frame.function);
+        for (const Frame& frame : state_->stacks.frames()) nearest.consider(frame.function);
         const std::string suggestion = nearest.suggestion();
         notices.push_back({true, fmt::format("{} '{}' matched no function on any hit's stack{}{}",
                                              filter.wanted ? "--from" : "--not-from", filter.pattern,

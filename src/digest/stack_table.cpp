@@ -3,30 +3,29 @@
 namespace trapline::digest {
 
 std::size_t StackTable::index_of(const Stack& stack) {
-    if (stack.identity() == latest_identity_) return latest_index_;
-    auto known = by_identity_.find(stack.identity());
-    if (known == by_identity_.end()) {
-        // A source may make an equal stack afresh for every hit, and memory must not grow with hits.
-        constexpr std::size_t spare_identities = 1024;
-        if (by_identity_.size() >= 2 * stacks_.size() + spare_identities) by_identity_.clear();
-        known = by_identity_.emplace(stack.identity(), Known{stack, index_by_content(stack)}).first;
-    }
-    latest_identity_ = stack.identity();
-    return latest_index_ = known->second.index;
+    return recent_.result_for(stack, [this](const Stack& unknown) {
+        std::vector<FrameNumber> numbers;
+        numbers.reserve(unknown.size());
+        for (const Frame& frame : unknown) numbers.push_back(number_of(frame));
+        const auto [entry, is_new] = indexes_.try_emplace(std::move(numbers), stacks_.size());
+        if (is_new) stacks_.push_back(&entry->first);
+        return entry->second;
+    });
 }
 
-std::size_t StackTable::index_by_content(const Stack& stack) {
-    std::size_t hash = 0;
-    for (const Frame& frame : stack)
-        hash = hash * 1'000'003 + std::hash<std::string>{}(frame.function) + frame.address.value_or(0) * 31 +
-               frame.line;
-    for (auto [same, end] = by_hash_.equal_range(hash); same != end; ++same) {
-        const Stack& other = stacks_[same->second];
-        if (std::equal(stack.begin(), stack.end(), other.begin(), other.end())) return same->second;
-    }
-    by_hash_.emplace(hash, stacks_.size());
-    stacks_.push_back(stack);
-    return stacks_.size() - 1;
+Stack StackTable::stack(std::size_t index) const {
+    std::vector<Frame> frames;
+    for (const FrameNumber number : numbers(index)) frames.push_back(frames_[number]);
+    return Stack(std::move(frames));
+}
+
+StackTable::FrameNumber StackTable::number_of(const Frame& frame) {
+    const std::size_t hash =
+        std::hash<std::string>{}(frame.function) + frame.address.value_or(0) * 31 + frame.line;
+    for (auto [same, end] = frames_by_hash_.equal_range(hash); same != end; ++same)
+        if (frames_[same->second] == frame) return same->second;
+    frames_.push_back(frame);
+    return frames_by_hash_.emplace(hash, static_cast<FrameNumber>(frames_.size() - 1))->second;
 }
 
 }  // namespace trapline::digest

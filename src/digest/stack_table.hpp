@@ -1,36 +1,38 @@
 #pragma once
 
-#include <cstddef>
-#include <optional>
-#include <unordered_map>
+#include <cstdint>
+#include <map>
+#include <span>
 #include <vector>
 
-#include "trapline/stack.hpp"
+#include "digest/stack_cache.hpp"
 
 namespace trapline::digest {
 
-/// Numbers distinct stacks from 0, in the order in which they first come. A stack that it has just seen, or
-/// a copy of one, is found without a look at its frames.
+/// Numbers distinct stacks from 0, in the order in which they first come. It keeps each distinct frame once,
+/// so a stack takes four bytes for each of its frames.
 class StackTable {
 public:
-    std::size_t index_of(const Stack& stack);
+    using FrameNumber = std::uint32_t;
 
-    const Stack& operator[](std::size_t index) const noexcept { return stacks_[index]; }
+    std::size_t index_of(const Stack& stack);
     std::size_t size() const noexcept { return stacks_.size(); }
 
+    /// Makes it afresh.
+    Stack stack(std::size_t index) const;
+
+    /// Its frames' places in `frames`.
+    std::span<const FrameNumber> numbers(std::size_t index) const noexcept { return *stacks_[index]; }
+    const std::vector<Frame>& frames() const noexcept { return frames_; }
+
 private:
-    struct Known {
-        Stack stack;  ///< Keeps its identity from being reused.
-        std::size_t index;
-    };
+    FrameNumber number_of(const Frame& frame);
 
-    std::size_t index_by_content(const Stack& stack);
-
-    std::vector<Stack> stacks_;
-    std::unordered_multimap<std::size_t, std::size_t> by_hash_;
-    std::unordered_map<const void*, Known> by_identity_;
-    std::optional<const void*> latest_identity_;
-    std::size_t latest_index_ = 0;
+    std::vector<Frame> frames_;
+    std::unordered_multimap<std::size_t, FrameNumber> frames_by_hash_;
+    std::map<std::vector<FrameNumber>, std::size_t> indexes_;
+    std::vector<const std::vector<FrameNumber>*> stacks_;  ///< The keys of `indexes_`.
+    StackCache<std::size_t> recent_;
 };
 
 }  // namespace trapline::digest

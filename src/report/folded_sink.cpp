@@ -26,9 +26,8 @@ public:
 private:
     void finish(const Summary& summary) {
         std::map<std::string, std::uint64_t> counts;
-        const std::vector<Sample> samples = profile_.finish(summary);
-        for (const Sample& sample : samples) names_watches_ |= sample.watch != samples.front().watch;
-        for (const Sample& sample : samples) {
+        for (const Site& site : summary.sites) names_watches_ |= site.watch != summary.sites.front().watch;
+        profile_.for_each_sample(summary, [&](const Sample& sample) {
             std::vector<std::string> names;
             for (const Frame& frame : sample.stack) names.push_back(function_of(frame));
             if (names.empty()) names.emplace_back("?");
@@ -36,7 +35,7 @@ private:
             std::reverse(names.begin(), names.end());
             for (std::string& name : names) std::replace(name.begin(), name.end(), ';', ':');
             counts[join(names, ";")] += sample.count;
-        }
+        });
         for (const auto& [stack, count] : counts) output_.write(fmt::format("{} {}\n", stack, count));
         output_.close();
     }

@@ -241,20 +241,14 @@ private:
 
     /// Last, as all that comes before adds to them.
     void put_tables() {
+        // Frames that differ only in their addresses are one on the page.
         Numbering<std::string> frames;
-        // Most frames recur in many stacks.
-        std::multimap<std::optional<Address>, std::pair<const Frame*, std::size_t>> known;
-        const auto number_of = [&](const Frame& frame) {
-            for (auto [same, end] = known.equal_range(frame.address); same != end; ++same)
-                if (*same->second.first == frame) return same->second.second;
-            const std::size_t number = frames(frame_json(frame));
-            if (frame.address) known.emplace(frame.address, std::pair(&frame, number));
-            return number;
-        };
+        std::vector<std::size_t> on_page;
+        for (const Frame& frame : stacks_.frames()) on_page.push_back(frames(frame_json(frame)));
         json_.key("stacks").open('[');
         for (std::size_t i = 0; i < stacks_.size(); ++i) {
             json_.open('[');
-            for (const Frame& frame : stacks_[i]) json_.number(number_of(frame));
+            for (const auto number : stacks_.numbers(i)) json_.number(on_page[number]);
             json_.close(']');
         }
         json_.close(']').key("frames").open('[');

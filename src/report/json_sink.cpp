@@ -1,5 +1,5 @@
 // The recording: one JSON object a line. docs/records.md describes the keys.
-#include "digest/stack_table.hpp"
+#include "digest/stack_cache.hpp"
 #include "report/json.hpp"
 #include "report/sinks.hpp"
 
@@ -166,17 +166,14 @@ private:
     }
 
     void put_stack(std::string_view name, const Stack& stack) {
-        const std::size_t index = stacks_.index_of(stack);
-        if (index == stack_json_.size()) stack_json_.push_back(to_json(stack));
-        json_.key(name).raw(stack_json_[index]);
+        json_.key(name).raw(stack_json_.result_for(stack, [](const Stack& each) { return to_json(each); }));
     }
 
     Output output_;
     SinkOptions options_;
     std::string line_;
     JsonWriter json_{line_};
-    digest::StackTable stacks_;
-    std::vector<std::string> stack_json_;
+    digest::StackCache<std::string> stack_json_;
 };
 
 }  // namespace

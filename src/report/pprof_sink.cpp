@@ -67,11 +67,11 @@ std::string gzip(std::string& bytes) {
 /// Locations carry no addresses: those differ from run to run, and would keep profiles from merging.
 class PprofEncoder {
 public:
-    std::string encode(const Start& start, const Summary& summary, const std::vector<Sample>& samples) {
+    std::string encode(const Start& start, const Summary& summary, const Profile& profile) {
         string_id("");
         add_message(field::profile::sample_type, {{field::value_type::type, string_id("hits")},
                                                   {field::value_type::unit, string_id("count")}});
-        for (const Sample& sample : samples) add_sample(sample);
+        profile.for_each_sample(summary, [this](const Sample& sample) { add_sample(sample); });
         writer_.add_uint64(field::profile::time_nanos, start.wall_time_ns);
         if (summary.time_ns > start.time_ns)
             writer_.add_uint64(field::profile::duration_nanos, summary.time_ns - start.time_ns);
@@ -177,7 +177,7 @@ public:
         if (const auto* hit = std::get_if<Hit>(&record)) profile_.add(*hit);
         if (const auto* start = std::get_if<Start>(&record)) start_ = *start;
         if (const auto* summary = std::get_if<Summary>(&record)) {
-            output_.write(PprofEncoder().encode(start_, *summary, profile_.finish(*summary)));
+            output_.write(PprofEncoder().encode(start_, *summary, profile_));
             output_.close();
         }
     }

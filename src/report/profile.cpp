@@ -15,15 +15,18 @@ std::vector<Sample> samples_of(const Summary& summary) {
 }
 
 void Profile::add(const Hit& hit) {
-    const auto [place, is_new] =
-        places_.try_emplace({hit.watch_index, stacks_.index_of(hit.stack)}, samples_.size());
-    if (is_new) samples_.push_back({hit.watch, hit.stack});
-    ++samples_[place->second].count;
+    const std::size_t stack = stacks_.index_of(hit.stack);
+    const auto [place, is_new] = places_.try_emplace({hit.watch_index, stack}, tallies_.size());
+    if (is_new) tallies_.push_back({hit.watch, stack});
+    ++tallies_[place->second].count;
     ++hits_;
 }
 
-std::vector<Sample> Profile::finish(const Summary& summary) {
-    return hits_ < summary.hits ? samples_of(summary) : std::move(samples_);
+void Profile::for_each_sample(const Summary& summary, const std::function<void(const Sample&)>& visit) const {
+    if (hits_ < summary.hits)
+        for (const Sample& sample : samples_of(summary)) visit(sample);
+    else
+        for (const Tally& tally : tallies_) visit({tally.watch, stacks_.stack(tally.stack), tally.count});
 }
 
 }  // namespace trapline::report

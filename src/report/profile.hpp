@@ -1,6 +1,7 @@
 // Hits counted by stack: what the folded and pprof formats, and the flame graph, are made of.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -24,12 +25,18 @@ public:
     void add(const Hit& hit);
 
     /// In the order in which they came. If not every hit was delivered, they come from `summary`.
-    std::vector<Sample> finish(const Summary& summary);
+    void for_each_sample(const Summary& summary, const std::function<void(const Sample&)>& visit) const;
 
 private:
+    struct Tally {
+        std::string watch;
+        std::size_t stack = 0;
+        std::uint64_t count = 0;
+    };
+
     digest::StackTable stacks_;
     std::map<std::pair<std::size_t, std::size_t>, std::size_t> places_;  ///< By watch and stack.
-    std::vector<Sample> samples_;
+    std::vector<Tally> tallies_;
     std::uint64_t hits_ = 0;
 };
 

@@ -230,7 +230,7 @@ private:
                 field.name() == "stack" || field.name() == "stack_truncated" || field.name() == "origin";
         });
         if (!has_only_stacks) return;
-        if (tails_.size() > 4 * stacks_.size()) tails_.clear();
+        if (tails_.size() > 4 * shared_.size()) tails_.clear();
         tails_.emplace(line.substr(split), Stacks{hit.stack, tail["origin"].is_given() ? hit.origin : Stack(),
                                                   tail["stack_truncated"].truth()});
     }
@@ -275,8 +275,19 @@ private:
         return true;
     }
 
+    /// Equal stacks share their frames, so that whoever gets them need not look at each.
     Stack stack_from(const Field& array) {
-        return array.is_given() ? stacks_[stacks_.index_of(Stack(array.list(frame_from)))] : Stack();
+        constexpr std::size_t most_frames = 1 << 15;
+        if (!array.is_given()) return {};
+        if (frames_shared_ > most_frames) {
+            shared_.clear();
+            tails_.clear();
+            frames_shared_ = 0;
+        }
+        const Stack fresh(array.list(frame_from));
+        const auto [entry, is_new] = shared_.try_emplace(stacks_.index_of(fresh), fresh);
+        if (is_new) frames_shared_ += fresh.size();
+        return entry->second;
     }
 
     Start start_from(const Field& object) {
@@ -367,6 +378,8 @@ private:
     std::string padded_;
     dom::element root_;
     digest::StackTable stacks_;
+    std::unordered_map<std::size_t, Stack> shared_;
+    std::size_t frames_shared_ = 0;
     std::unordered_map<std::string, Stacks, TextHash, std::equal_to<>> tails_;
 };
 

@@ -77,6 +77,7 @@ void HitSample::add(const Hit& hit, std::size_t series, std::uint64_t rank) {
     const auto is_spare = [this](const Entry& each) { return !each.is_pinned && each.number % stride_ != 0; };
     if (is_spare(entry)) return;
     kept_.push_back(entry);
+    kept_.back().hit.stack = {};
     pinned_ += entry.is_pinned;
     if (kept_.size() - pinned_ <= most_spaced) return;
     stride_ *= 3;

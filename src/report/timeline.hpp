@@ -43,7 +43,7 @@ public:
         std::uint64_t number = 0;  ///< From 1.
         std::size_t series = 0;
         bool is_pinned = false;
-        Hit hit;
+        Hit hit;  ///< It may lack its stack, which `series` tells.
     };
 
     /// `rank` counts from 0 among the hits with this watch and stack.

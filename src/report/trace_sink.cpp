@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/text.hpp"
-#include "digest/stack_table.hpp"
+#include "digest/stack_cache.hpp"
 #include "digest/values.hpp"
 #include "report/json.hpp"
 #include "report/sinks.hpp"
@@ -118,13 +118,11 @@ private:
 
     /// As an argument: Perfetto does not show the format's own `stackFrames`.
     void put_stack(const Stack& stack) {
-        const std::size_t index = stacks_.index_of(stack);
-        if (index == stack_json_.size()) {
+        json_.key("stack").raw(stack_json_.result_for(stack, [](const Stack& each) {
             std::vector<std::string> lines;
-            for (const Frame& frame : stack) lines.push_back(function_of(frame) + ' ' + location_of(frame));
-            stack_json_.push_back(to_json(join(lines, "\n")));
-        }
-        json_.key("stack").raw(stack_json_[index]);
+            for (const Frame& frame : each) lines.push_back(function_of(frame) + ' ' + location_of(frame));
+            return to_json(join(lines, "\n"));
+        }));
     }
 
     Output output_;
@@ -132,8 +130,7 @@ private:
     JsonWriter json_{text_};
     bool has_events_ = false;
     std::unordered_map<int, std::string> thread_names_;
-    digest::StackTable stacks_;
-    std::vector<std::string> stack_json_;
+    digest::StackCache<std::string> stack_json_;
 };
 
 }  // namespace

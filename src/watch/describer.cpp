@@ -68,16 +68,14 @@ bool Describer::restore_callers(const Moment& moment, const Cell& cell) {
 }
 
 const Stack& Describer::without_address(const Stack& stack) {
-    const auto [entry, is_new] = without_address_.try_emplace(stack.identity(), stack, Stack());
-    if (is_new) {
-        std::vector<Frame> frames(stack.begin(), stack.end());
+    return without_address_.result_for(stack, [](const Stack& whole) {
+        std::vector<Frame> frames(whole.begin(), whole.end());
         for (Frame& frame : frames) {
             frame.address.reset();
             if (!frame.inlined) break;
         }
-        entry->second.second = Stack(std::move(frames));
-    }
-    return entry->second.second;
+        return Stack(std::move(frames));
+    });
 }
 
 bool Describer::describe(const Moment& moment, const Cell& cell, const Culprit& culprit, Hit& hit) {

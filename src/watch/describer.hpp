@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "debuginfo/symbolizer.hpp"
+#include "digest/stack_cache.hpp"
 #include "engines/events.hpp"
 #include "watch/process.hpp"
 #include "watch/request.hpp"
@@ -66,7 +67,7 @@ private:
     debuginfo::Symbolizer symbolizer_;
     debuginfo::Walk walk_;                ///< True to the registers, for variables.
     std::vector<debuginfo::Step> steps_;  ///< From the instruction that made the access.
-    std::map<const void*, std::pair<Stack, Stack>> without_address_;
+    digest::StackCache<Stack> without_address_;
     std::vector<std::byte> stack_buffer_;
     std::uint64_t undecided_ = 0;
 };

@@ -6,6 +6,7 @@
 
 #include "digest/made_up.hpp"
 #include "digest/pattern.hpp"
+#include "digest/stack_table.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::testing {
@@ -197,6 +198,21 @@ TEST(Patterns, SeeThroughTemplatesScopesAndClones) {
     EXPECT_TRUE(digest::matches("parse", {.function = "parse.constprop.0"}));
     EXPECT_TRUE(digest::matches("operator[]", {.function = "Table<int>::operator[]"}));
     EXPECT_FALSE(digest::matches("main", {.function = "main.worker"}));
+}
+
+TEST(StackTables, KeepEachFrameOnceAndKnowAStackAgainAfterManyOthers) {
+    constexpr int depth = 12;
+    const auto numbered = [](int number) {
+        std::vector<std::pair<std::string, int>> places;
+        places.reserve(depth);
+        for (int bit = 0; bit < depth; ++bit) places.emplace_back("eval", 1 + (number >> bit & 1));
+        return stack_of(places);
+    };
+    digest::StackTable table;
+    for (int number = 0; number < 1 << depth; ++number) ASSERT_EQ(table.index_of(numbered(number)), number);
+    EXPECT_EQ(table.frames().size(), 2);
+    EXPECT_EQ(table.index_of(numbered(5)), 5);
+    EXPECT_TRUE(std::ranges::equal(table.stack(5), numbered(5)));
 }
 
 }  // namespace
