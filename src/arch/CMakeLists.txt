@@ -14,6 +14,7 @@ trapline_part(arch
     x86/calls.cpp
     x86/abi.cpp
     x86/registers.cpp
+    x86/saved_state.cpp
     x86/slots.cpp
     x86/thread_state.cpp
     x86/update.cpp

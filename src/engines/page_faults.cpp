@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "arch/displace.hpp"
+#include "arch/saved_state.hpp"
 #include "engines/page_touches.hpp"
 
 namespace trapline::engines {
@@ -20,6 +21,9 @@ public:
         const bool may_use_vectors = preview_.kind == PreviewKind::other && !preview_.repeats;
         if (known_ && may_use_vectors)
             decoder_.preview(fault.registers, arch::read_vectors(fault.tid, vectors_), preview_);
+        if (arch::Preview::Operand& first = preview_.operands[0]; known_ && may_use_vectors && first.sparse)
+            first.range = arch::saved_state_extent(code(), fault.registers, first.range.begin, space.memory)
+                              .value_or(first.range);
     }
 
     /// Would the program's own protection have stopped it at the same place?
@@ -56,9 +60,24 @@ private:
 
     TouchList look_ahead() const {
         TouchList touches;
-        for (const auto& operand : operands())
-            touches.add_ahead(space_.memory, operand.range, operand.access, operand.sparse);
+        if (preview_.kind == PreviewKind::store)
+            for (const Range run : stored_runs()) touches.add_ahead(space_.memory, run, Access::write);
+        else
+            for (const auto& operand : operands())
+                touches.add_ahead(space_.memory, operand.range, operand.access);
         return touches;
+    }
+
+    /// What a `store` writes: a masked one may leave holes.
+    std::vector<Range> stored_runs() const {
+        const arch::Patch& stored = preview_.stored;
+        std::vector<Range> runs;
+        for (std::size_t offset = 0; offset < arch::Patch::capacity;) {
+            const std::size_t count = std::countr_one(stored.known >> offset);
+            if (count != 0) runs.push_back({stored.address + offset, stored.address + offset + count});
+            offset += std::max<std::size_t>(count, 1);
+        }
+        return runs;
     }
 
     void report(const TouchList& touches, bool bypassed) const {
@@ -73,12 +92,9 @@ private:
         if (preview_.kind != PreviewKind::store) return false;
         const TouchList touches = look_ahead();
         const arch::Patch& stored = preview_.stored;
-        for (std::size_t offset = 0; offset < arch::Patch::capacity;) {
-            const std::size_t count = std::countr_one(stored.known >> offset);
-            if (count != 0 &&
-                !space_.memory.write(stored.address + offset, std::span(stored.bytes).subspan(offset, count)))
-                return false;
-            offset += std::max<std::size_t>(count, 1);
+        for (const Range run : stored_runs()) {
+            const auto bytes = std::span(stored.bytes).subspan(run.begin - stored.address, run.size());
+            if (!space_.memory.write(run.begin, bytes)) return false;
         }
         space_.tracer.set_registers(fault_.tid, preview_.registers_after(fault_.registers));
         report(touches, true);
@@ -220,7 +236,7 @@ private:
                 old.resize(part.end > operand.range.begin ? part.end - operand.range.begin : 0);
                 old.erase(old.begin(), old.end() - static_cast<std::ptrdiff_t>(part.size()));
             }
-            touches.add(part, operand.access, std::move(old), operand.sparse && !preview_.repeats);
+            touches.add(part, operand.access, std::move(old));
         }
         for (const auto& [pages, old] : unlocated_)
             touches.add_changes(pages.begin, old, space_.memory.copy(pages));

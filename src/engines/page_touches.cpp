@@ -12,14 +12,14 @@ std::vector<Range> differences(std::span<const std::byte> before, std::span<cons
     return runs;
 }
 
-void TouchList::add(Range range, Access access, std::vector<std::byte> before, bool sparse) {
+void TouchList::add(Range range, Access access, std::vector<std::byte> before) {
     if (!range.empty())
-        touches_.push_back({range, access, contents_.emplace_back(std::move(before)), sparse});
+        touches_.push_back({range, access, contents_.emplace_back(std::move(before))});
 }
 
-void TouchList::add_ahead(PageMemory& memory, Range range, Access access, bool sparse) {
+void TouchList::add_ahead(PageMemory& memory, Range range, Access access) {
     const bool keeps = writes(access) && range.size() <= largest_copy;
-    add(range, access, keeps ? memory.copy(range) : std::vector<std::byte>(), sparse);
+    add(range, access, keeps ? memory.copy(range) : std::vector<std::byte>());
 }
 
 void TouchList::add_changes(Address address, std::span<const std::byte> before,

@@ -13,9 +13,9 @@ public:
     /// What more memory than this held before a write is not kept.
     static constexpr std::uint64_t largest_copy = 64 << 20;
 
-    void add(Range range, Access access, std::vector<std::byte> before = {}, bool sparse = false);
+    void add(Range range, Access access, std::vector<std::byte> before = {});
     /// Before the access: notes also what a write will replace.
-    void add_ahead(PageMemory& memory, Range range, Access access, bool sparse = false);
+    void add_ahead(PageMemory& memory, Range range, Access access);
     /// After it: a write for each run of bytes that differs.
     void add_changes(Address address, std::span<const std::byte> before, std::span<const std::byte> after);
 

@@ -18,7 +18,6 @@ struct Touch {
     Range range;
     Access access = Access::write;
     std::span<const std::byte> before;  ///< For a write, what all of `range` held; empty if that is unknown.
-    bool sparse = false;  ///< It may have left some of these bytes alone, as a masked store does.
 };
 
 /// One execution of one instruction, a whole `rep` included, or one system call. It is reported once it is

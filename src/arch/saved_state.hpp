@@ -1,0 +1,18 @@
+// The instructions that save and restore many registers at once.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+
+#include "arch/registers.hpp"
+#include "trapline/memory.hpp"
+
+namespace trapline::arch {
+
+/// If `code` begins with one, whose operand is at `area`: how far it reaches with these registers. The
+/// instruction alone does not tell, so a `Preview` gives the most that any could.
+std::optional<Range> saved_state_extent(std::span<const std::byte> code, const Registers& registers,
+                                        Address area, Memory& memory);
+
+}  // namespace trapline::arch
