@@ -7,6 +7,7 @@ trapline_part(arch
     x86/displace.cpp
     x86/footprint.cpp
     x86/instruction.cpp
+    x86/keys.cpp
     x86/listing.cpp
     x86/operands.cpp
     x86/origins.cpp

@@ -15,6 +15,7 @@ trapline_part(engines
     page_buffers.cpp
     page_calls.cpp
     page_faults.cpp
+    page_keys.cpp
     page_memory.cpp
     page_plan.cpp
     page_space.cpp

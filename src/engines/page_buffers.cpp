@@ -118,7 +118,8 @@ void CopiedBuffers::copy_back(GuardedSpace& space, Tid tid, std::int64_t result,
     }
 }
 
-OpenedBuffers::OpenedBuffers(GuardedSpace& space, Tid tid, std::span<const arch::CallBuffer> buffers) {
+OpenedBuffers::OpenedBuffers(GuardedSpace& space, Tid tid, std::span<const arch::CallBuffer> buffers, Way way)
+    : way_(way) {
     std::uint64_t kept = 0;
     for (const arch::CallBuffer& buffer : buffers) {
         if (!is_obstructed(space.plan, buffer)) continue;
@@ -134,7 +135,33 @@ OpenedBuffers::OpenedBuffers(GuardedSpace& space, Tid tid, std::span<const arch:
             });
         });
     }
-    space.open(tid, opened_);
+    if (way == Way::keys)
+        space.tracer.grant_keys(tid, true);
+    else
+        space.open(tid, opened_);
+}
+
+void OpenedBuffers::open_to_all(GuardedSpace& space) {
+    way_ = Way::pages;
+    for (const Range range : opened_) space.plan.open(range, 1);
+}
+
+bool OpenedBuffers::discount(PageMemory& memory, const Execution& other) {
+    // Such a call's writes may be known only from a comparison, which sees ours too.
+    const bool is_in_place = other.in_kernel && !other.bypassed_slots;
+    bool is_clear = true;
+    for (Part& part : parts_) {
+        for (const Touch& touch : other.touches) {
+            const Range common = touch.range & part.range;
+            if (common.empty() || part.before.empty() || !writes(touch.access)) continue;
+            const auto ours = std::span(part.before).subspan(common.begin - part.range.begin, common.size());
+            is_clear = is_clear && !is_in_place && !touch.before.empty() &&
+                       std::ranges::equal(
+                           ours, touch.before.subspan(common.begin - touch.range.begin, common.size()));
+            memory.read_some(common.begin, ours);
+        }
+    }
+    return is_clear;
 }
 
 void OpenedBuffers::close(GuardedSpace& space, Tid tid, std::optional<std::int64_t> result,
@@ -152,7 +179,8 @@ void OpenedBuffers::close(GuardedSpace& space, Tid tid, std::optional<std::int64
         else
             space.gap("a system call may have changed more guarded memory than can be compared");
     }
-    space.close(tid, opened_);
+    space.tracer.grant_keys(tid, false);
+    if (way_ == Way::pages) space.close(tid, opened_);
 }
 
 }  // namespace trapline::engines

@@ -37,10 +37,23 @@ private:
     std::map<std::size_t, Copy> copies_;  ///< By the index of the buffer.
 };
 
-/// The pages have the program's own protection until `close`. No other thread should run meanwhile.
+/// The kernel gets at the program's own buffers until `close`.
 class OpenedBuffers {
 public:
-    OpenedBuffers(GuardedSpace& space, Tid tid, std::span<const arch::CallBuffer> buffers);
+    enum class Way {
+        pages,  ///< They have the program's own protection, so no other thread should run meanwhile.
+        keys,   ///< This thread alone has the rights to them. Others may run, if their writes are discounted.
+    };
+
+    OpenedBuffers(GuardedSpace& space, Tid tid, std::span<const arch::CallBuffer> buffers, Way way);
+
+    Way way() const noexcept { return way_; }
+    /// Goes over to the way of `pages`, at the next `settle`.
+    void open_to_all(GuardedSpace& space);
+
+    /// Keeps what another thread has just written from being taken for this call's work. Returns false if
+    /// the two may have got mixed up.
+    bool discount(PageMemory& memory, const Execution& other);
 
     /// Without a result, only a comparison tells what was written.
     void close(GuardedSpace& space, Tid tid, std::optional<std::int64_t> result, TouchList& touches) const;
@@ -53,6 +66,7 @@ private:
         std::vector<std::byte> before;
     };
 
+    Way way_;
     std::vector<Range> opened_;
     std::vector<Part> parts_;
 };

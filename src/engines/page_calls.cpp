@@ -1,6 +1,7 @@
 #include "engines/page_calls.hpp"
 
 #include <fmt/core.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 
 #include <thread>
@@ -27,6 +28,24 @@ std::optional<arch::ThreadState> state_of(trace::Tracer& tracer, Tid tid) {
     return tracee != nullptr ? tracee->state() : std::nullopt;
 }
 
+/// The program is to have every key for itself. And the last two replace a mapping, with its key, in a way
+/// that the kernel's list of mappings does not show.
+bool rules_out_keys(const trace::SystemCall& call) {
+    return call.number == SYS_pkey_alloc || call.number == SYS_pkey_free ||
+           call.number == SYS_pkey_mprotect || call.number == SYS_remap_file_pages ||
+           (call.number == SYS_shmat && (call.arguments[2] & SHM_REMAP) != 0);
+}
+
+/// Rights would pass to a new thread, and cannot be taken back while a futex sleeps or after a thread's end.
+bool can_go_by_keys(long number, const arch::Footprint& footprint) {
+    return (footprint.kind == FootprintKind::ordinary || footprint.kind == FootprintKind::guessed) &&
+           number != SYS_exit && std::ranges::none_of(footprint.buffers, &arch::CallBuffer::pinned);
+}
+
+std::string slept_in_the_open(long number) {
+    return fmt::format("other threads ran while system call {} slept with guarded pages open", number);
+}
+
 /// The kernel writes a thread's last words after its tracer has let it go.
 void await_death(Tid tid) {
     const auto deadline = std::chrono::steady_clock::now() + longest_wait;
@@ -44,11 +63,43 @@ bool CallEscort::forbids_guard(Tid tid, const trace::SystemCall& call, Footprint
                        "so they are guarded no longer");
     else if (kind == FootprintKind::sealing && space_.plan.obstructs(sealed, Access::read_write))
         space_.give_up(tid, "the program has sealed guarded pages, so they are guarded no longer");
-    else if (kind == FootprintKind::confining && !space_.tracer.outranks_seccomp(tid))
+    if (kind == FootprintKind::confining && !space_.tracer.outranks_seccomp(tid)) {
         space_.give_up(tid,
                        "the program has confined itself, so its pages are guarded no longer; as root they "
                        "would be");
+        // This is the last chance to make calls.
+        space_.drop_keys(tid);
+        areas_.restore();
+        space_.abandon_annex();
+    }
     return space_.plan.has_given_up();
+}
+
+void CallEscort::do_without_keys(Tid tid) {
+    for (auto& [sleeper, call] : calls_) {
+        if (!call.opened || call.opened->way() != OpenedBuffers::Way::keys) continue;
+        call.opened->open_to_all(space_);
+        space_.gap(slept_in_the_open(call.number));
+    }
+    space_.drop_keys(tid);
+}
+
+void CallEscort::check_rights(Tid tid) {
+    if (!space_.tracer.has_changed_rights(tid)) return;
+    space_.gap(
+        "the program has changed its rights to the protection keys that guarded its pages; set "
+        "TRAPLINE_PROTECTION_KEYS=0 to do without them");
+    space_.tracer.leave_rights(tid);
+    do_without_keys(tid);
+}
+
+void CallEscort::discount(const Execution& execution) {
+    for (auto& [tid, call] : calls_)
+        if (call.opened && !call.opened->discount(space_.memory, execution))
+            space_.gap(
+                fmt::format("guarded bytes were written while system call {} had access to them too, "
+                            "so one of the writes may be missed or misplaced",
+                            call.number));
 }
 
 void CallEscort::on_entry(const trace::Stop& stop) {
@@ -59,6 +110,7 @@ void CallEscort::on_entry(const trace::Stop& stop) {
         if (found->second.resumable && stop.call.number == SYS_restart_syscall) return;
         drop(tid);
     }
+    if (rules_out_keys(stop.call)) do_without_keys(tid);
     const long number = meant_number(stop.call);
     arch::Footprint footprint = arch::footprint_of(number, stop.call.arguments, state->registers().sp(),
                                                    space_.memory, space_.plan.has_ever_covered_reads());
@@ -100,13 +152,15 @@ void CallEscort::run_with_pages_open(Escorted& call, trace::SystemCall made,
                                      const arch::Footprint& footprint) {
     const Tid tid = call.execution.tid;
     space_.tracer.hold(space_.pid);
-    call.opened.emplace(space_, tid, footprint.buffers);
+    const bool by_keys = space_.has_keys() && can_go_by_keys(call.number, footprint);
+    call.opened.emplace(space_, tid, footprint.buffers,
+                        by_keys ? OpenedBuffers::Way::keys : OpenedBuffers::Way::pages);
     if (call.kind == FootprintKind::fork) legacies_[tid] = {space_.plan.layout(), space_.annex()};
     if (call.kind != FootprintKind::fork && call.kind != FootprintKind::clone && space_.is_alone()) return;
 
     const bool is_done_once_asleep = call.kind == FootprintKind::futex || call.kind == FootprintKind::clone;
     const auto result = space_.tracer.run_call(
-        tid, call.kind == FootprintKind::futex ? std::chrono::milliseconds(0) : longest_hold);
+        tid, by_keys || call.kind == FootprintKind::futex ? std::chrono::milliseconds(0) : longest_hold);
     if (result) {
         // The stops of other threads may be reported before this one's.
         made.result = *result;
@@ -116,9 +170,8 @@ void CallEscort::run_with_pages_open(Escorted& call, trace::SystemCall made,
     if (call.number == SYS_exit) await_death(tid);
     if (result || is_done_once_asleep || call.number == SYS_exit)
         conclude(call, result);
-    else if (call.kind != FootprintKind::exec && os::is_alive(tid))
-        space_.gap(
-            fmt::format("other threads ran while system call {} slept with guarded pages open", call.number));
+    else if (!by_keys && call.kind != FootprintKind::exec && os::is_alive(tid))
+        space_.gap(slept_in_the_open(call.number));
 }
 
 void CallEscort::follow(Tid tid, const trace::SystemCall& call) {

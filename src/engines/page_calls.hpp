@@ -24,6 +24,12 @@ public:
     /// The same for every thread of a process.
     void on_end(Pid pid);
 
+    /// Takes every execution, for the sake of the calls that sleep with access to guarded pages.
+    void discount(const Execution& execution);
+
+    /// Does without keys from now on if this stopped thread has set its own rights to them.
+    void check_rights(Tid tid);
+
     /// Before `range` is protected: has each call that is using it start over, to be escorted.
     void clear_way(Range range);
 
@@ -46,6 +52,7 @@ private:
     };
 
     bool forbids_guard(Tid tid, const trace::SystemCall& call, arch::Footprint::Kind kind);
+    void do_without_keys(Tid tid);
     bool try_copies(Escorted& call, const trace::SystemCall& made, const arch::Footprint& footprint);
     void run_with_pages_open(Escorted& call, trace::SystemCall made, const arch::Footprint& footprint);
     void follow(Tid tid, const trace::SystemCall& call);

@@ -11,8 +11,9 @@ namespace {
 
 using PreviewKind = arch::Preview::Kind;
 
-/// One instruction that has faulted, with the other threads held. There are three ways to get it done,
-/// the cheapest first: we write for it; it runs on a copy of its operand; it runs with its pages open.
+/// One instruction that has faulted. There are four ways to get it done, the cheapest first: we write for
+/// it; it runs with the rights to our keys; it runs on a copy of its operand; it runs with its pages open.
+/// All but the second need the other threads held, which costs more than that one does.
 class Passage {
 public:
     Passage(GuardedSpace& space, const trace::Stop& fault)
@@ -37,8 +38,15 @@ public:
 
     /// Returns false if it has run into a fault of the program's own.
     bool go() {
-        if (can_bypass() && (store() || repeat() || run_on_copy())) return true;
-        return run_in_place();
+        trace::Tracer& tracer = space_.tracer;
+        if (tracer.is_running(fault_.pid)) {
+            if (!space_.client.needs_stillness(fault_.pid) && run_with_keys()) return true;
+            tracer.hold(fault_.pid);
+            if (space_.memory.is_gone()) return true;
+        }
+        const bool bypasses = can_bypass();
+        return (bypasses && (store() || repeat())) || run_with_keys() || (bypasses && run_on_copy()) ||
+               run_in_place();
     }
 
 private:
@@ -46,16 +54,22 @@ private:
         return std::span(preview_.operands).first(known_ ? preview_.operand_count : 0);
     }
 
-    /// Other processes go on using shared memory, so only the processor can keep an access to it atomic.
-    bool can_bypass() const {
-        const auto is_shared = [](const PageState& state) { return state.shared; };
-        const auto is_plain = [&](const auto& operand) {
-            return space_.plan.permits(operand.range, operand.access) &&
-                   !space_.plan.layout().any(operand.range, is_shared);
+    /// Do we know all that it touches, and does the program's own protection allow it?
+    bool is_foreseen() const {
+        const auto is_allowed = [&](const auto& operand) {
+            return space_.plan.permits(operand.range, operand.access);
         };
         const auto has_faulted = [&](const auto& operand) { return operand.range.contains(*fault_.address); };
         return preview_.complete && std::ranges::any_of(operands(), has_faulted) &&
-               std::ranges::all_of(operands(), is_plain);
+               std::ranges::all_of(operands(), is_allowed);
+    }
+
+    /// Other processes go on using shared memory, so only the processor can keep an access to it atomic.
+    bool can_bypass() const {
+        const auto is_shared = [](const PageState& state) { return state.shared; };
+        return is_foreseen() && std::ranges::none_of(operands(), [&](const auto& operand) {
+                   return space_.plan.layout().any(operand.range, is_shared);
+               });
     }
 
     TouchList look_ahead() const {
@@ -133,6 +147,26 @@ private:
         return state ? std::optional(state->registers()) : std::nullopt;
     }
 
+    /// Where a step must run to, or 0 for a plain one.
+    Address end_of_step() const {
+        const bool runs = known_ && (preview_.repeats || arch::reveals_stepping(code()));
+        return runs ? fault_.registers.ip() + preview_.length : 0;
+    }
+
+    /// The rights open every guarded page to the thread, so no fault would tell of a further operand.
+    bool run_with_keys() {
+        trace::Tracer& tracer = space_.tracer;
+        if (!space_.has_keys() || preview_.repeats || !is_foreseen() || tracer.has_changed_rights(fault_.tid))
+            return false;
+        const TouchList touches = look_ahead();
+        if (space_.memory.is_gone()) return true;
+        tracer.grant_keys(fault_.tid, true);
+        tracer.step(fault_.tid, end_of_step());
+        tracer.grant_keys(fault_.tid, false);
+        if (const auto after = registers_now(); after && after != fault_.registers) report(touches, false);
+        return true;
+    }
+
     bool run_on_copy() {
         const arch::Preview::Operand& operand = preview_.operands[0];
         if (preview_.operand_count != 1 || operand.sparse || preview_.repeats) return false;
@@ -180,8 +214,7 @@ private:
 
     /// Steps, and opens each further page that it faults on. Returns false at a fault that is not ours.
     bool step(std::vector<Range>& opened) {
-        const bool runs = known_ && (preview_.repeats || arch::reveals_stepping(code()));
-        while (!space_.tracer.step(fault_.tid, runs ? fault_.registers.ip() + preview_.length : 0)) {
+        for (const Address end = end_of_step(); !space_.tracer.step(fault_.tid, end);) {
             const auto again = space_.tracer.next_waiting(trace::Stop::Kind::fault, fault_.tid);
             if (!again) break;
             const Range page = pages_of(range_of_byte(*again->address));
@@ -275,7 +308,6 @@ bool pass_fault(GuardedSpace& space, const trace::Stop& fault) {
     space.settle(fault.tid);
     if (space.plan.layout().at(address).applied != applied) return false;
 
-    if (space.tracer.hold(fault.pid) && space.memory.is_gone()) return false;
     return !passage.go();
 }
 

@@ -38,6 +38,11 @@ void PagePlan::open(Range range, int count) {
     review(range);
 }
 
+void PagePlan::use_keys(bool in_use) {
+    uses_keys_ = in_use;
+    review(all_memory);
+}
+
 void PagePlan::give_up() {
     given_up_ = true;
     review(all_memory);
@@ -48,13 +53,16 @@ std::vector<PagePlan::Change> PagePlan::take_changes() {
     const auto consider = [&](Range part, const PageState& state, const PageDemand& demand) {
         const bool restricts = demand.is_covered() && demand.openings == 0 && !given_up_;
         const int wanted = restricts ? restricted_protection(state.own, demand.read_covers > 0) : state.own;
-        if (!state.mapped || wanted == state.applied) return;
+        const bool keyed = uses_keys_ && wanted != state.own;
+        if (!state.mapped || (wanted == state.applied && keyed == state.keyed)) return;
+        const auto keyed_over = keyed ? std::optional(state.own) : std::nullopt;
         const bool first_split = restricts && !state.shared && !state.split && (state.own & PROT_WRITE) != 0;
         if (!changes.empty() && changes.back().range.end == part.begin &&
-            changes.back().protection == wanted && changes.back().first_split == first_split)
+            changes.back().protection == wanted && changes.back().keyed_over == keyed_over &&
+            changes.back().first_split == first_split)
             changes.back().range.end = part.end;
         else
-            changes.push_back({part, wanted, first_split});
+            changes.push_back({part, wanted, keyed_over, first_split});
     };
     std::ranges::sort(to_review_);
     Address done = 0;
@@ -70,8 +78,17 @@ std::vector<PagePlan::Change> PagePlan::take_changes() {
 void PagePlan::applied(const Change& change) {
     layout_.update(change.range, [&](PageState& state) {
         state.applied = change.protection;
+        state.keyed = change.keyed_over.has_value();
         state.split = state.split || change.first_split;
     });
+}
+
+void PagePlan::failed(const Change& change) {
+    layout_.update(change.range, [&](PageState& state) {
+        state.applied = PageState::unknown;
+        state.keyed = state.keyed || change.keyed_over;
+    });
+    review(change.range);
 }
 
 void PagePlan::replace(Range range, const PageState& state) {
@@ -103,10 +120,17 @@ void PagePlan::reconcile(std::span<const os::Mapping> mappings) {
             review(grown);
         }
         layout_.update(mapping.range, [&](PageState& state) {
+            // The kernel's list does not show keys.
+            if (state.keyed) {
+                if (state.applied == PageState::unknown || state.own == mapping.protection) return;
+                state.own = mapping.protection;
+                state.applied = PageState::unknown;
+                return;
+            }
             const bool is_ours = state.is_restricted() &&
                                  (state.applied == mapping.protection || state.applied == PageState::unknown);
-            state = {true, mapping.shared, is_ours ? state.own : mapping.protection, mapping.protection,
-                     state.split};
+            state = {true,  mapping.shared, is_ours ? state.own : mapping.protection, mapping.protection,
+                     false, state.split};
         });
         done = mapping.range.end;
     }

@@ -3,6 +3,7 @@
 
 #include <sys/mman.h>
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -28,6 +29,7 @@ struct PageState {
     bool shared = false;
     int own = PROT_NONE;      ///< The protection that the program gave it.
     int applied = PROT_NONE;  ///< The one that it has, or `unknown`.
+    bool keyed = false;       ///< A key of ours makes it `applied`; the page tables have `own`.
     bool split = false;       ///< We have changed its protection before.
 
     bool is_restricted() const noexcept { return applied != own; }
@@ -52,6 +54,8 @@ public:
     struct Change {
         Range range;
         int protection = PROT_NONE;
+        /// If a key is to bring `protection` about: the program's own, which the pages keep.
+        std::optional<int> keyed_over;
         bool first_split = false;  ///< It is the first to take writing away from this private memory.
     };
 
@@ -61,6 +65,8 @@ public:
     void open(Range range, int count);
     void review(Range range) { to_review_.push_back(pages_of(range)); }
     bool needs_review() const noexcept { return !to_review_.empty(); }
+    /// Whether to restrict pages by keys from now on. Every page comes under review.
+    void use_keys(bool in_use);
     /// From now on every page should have its own protection, whatever covers it.
     void give_up();
     bool has_given_up() const noexcept { return given_up_; }
@@ -68,6 +74,8 @@ public:
     /// What must be done to the pages under review. Call `applied` for each that has been.
     std::vector<Change> take_changes();
     void applied(const Change& change);
+    /// It may have got part of the way, so its pages come under review again.
+    void failed(const Change& change);
 
     /// The program has mapped or unmapped `range`.
     void replace(Range range, const PageState& state);
@@ -96,6 +104,7 @@ private:
     Layout layout_;
     RunMap<PageDemand> demands_;
     std::vector<Range> to_review_;
+    bool uses_keys_ = false;
     bool given_up_ = false;
     bool ever_reads_ = false;
 };

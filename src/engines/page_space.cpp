@@ -6,6 +6,8 @@
 
 #include <cstring>
 
+#include "arch/keys.hpp"
+
 namespace trapline::engines {
 namespace {
 
@@ -29,7 +31,7 @@ std::string why_unprotectable(Range range, std::int64_t result) {
 
 std::optional<std::int64_t> GuardedSpace::call(Tid tid, long number, const arch::CallArguments& arguments) {
     // Another thread's exec leaves the same ids to a program whose pages we know nothing of.
-    if (memory.is_gone()) return {};
+    if (memory.is_gone() || annex_.out_of_reach) return {};
     if (const auto result = tracer.call(tid, number, arguments)) return result;
     const auto other = tracer.borrow(pid);
     return other && !memory.is_gone() ? tracer.call(*other, number, arguments) : std::nullopt;
@@ -44,9 +46,13 @@ void GuardedSpace::keep_mergeable(Range range) {
 
 std::int64_t GuardedSpace::apply(Tid tid, const PagePlan::Change& change) {
     if (change.first_split) keep_mergeable(change.range);
-    const auto result =
-        call(tid, SYS_mprotect,
-             {change.range.begin, change.range.size(), static_cast<std::uint64_t>(change.protection)});
+    const auto protection = static_cast<std::uint64_t>(change.keyed_over.value_or(change.protection));
+    const std::uint64_t key = !change.keyed_over               ? 0
+                              : change.protection == PROT_NONE ? arch::key_against_reads
+                                                               : arch::key_against_writes;
+    // `mprotect` leaves a page its key, which may be the program's.
+    const auto result = call(tid, has_keys() ? SYS_pkey_mprotect : SYS_mprotect,
+                             {change.range.begin, change.range.size(), protection, key});
     if (result == 0) plan.applied(change);
     // With no thread to work through, none runs either: the next stop tries again.
     if (!result) plan.review(change.range);
@@ -63,11 +69,10 @@ void GuardedSpace::settle(Tid tid) {
             const std::int64_t result = apply(tid, change);
             if (result == 0) continue;
             failure = why_unprotectable(change.range, result);
-            // It may have got part of the way, or another thread may have just unmapped some.
-            plan.applied({change.range, PageState::unknown});
-            plan.review(change.range);
+            plan.failed(change);
         }
         if (failure.empty()) return;
+        // Another thread may have just unmapped some.
         reconcile();
         if (attempt == 0) continue;
         if (plan.has_given_up()) return static_cast<void>(plan.take_changes());
@@ -227,14 +232,17 @@ void GuardedSpace::vacate(Tid tid, Range room) {
 
 void GuardedSpace::inherit(const Annex& annex) {
     annex_ = annex;
+    plan.use_keys(has_keys());
+    tracer.use_keys(pid, has_keys());
     if (!annex_.bench.empty()) tracer.lend_memory(pid, annex_.bench.end - os::page_size() / 4);
 }
 
 void GuardedSpace::remove_annex() {
+    drop_keys({});
     tracer.lend_memory(pid, 0);
     if (!annex_.bench.empty()) annex_.rooms.push_back(annex_.bench);
-    for (const Range range : std::exchange(annex_, {}).rooms)
-        call({}, SYS_munmap, {range.begin, range.size()});
+    for (const Range range : annex_.rooms) call({}, SYS_munmap, {range.begin, range.size()});
+    annex_ = {};
 }
 
 }  // namespace trapline::engines

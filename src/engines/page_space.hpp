@@ -9,11 +9,13 @@
 
 namespace trapline::engines {
 
-/// The mappings that we have added to an address space.
+/// What we have added to an address space.
 struct Annex {
     Range bench;               ///< A page of code and a page of data.
     std::vector<Range> rooms;  ///< For copies of system calls' buffers.
     Address next_hint = 0;
+    bool has_keys = false;
+    bool out_of_reach = false;  ///< A seccomp filter might kill the program for any further call of ours.
 };
 
 /// Wherever it takes a thread, it works through that one if it can, and otherwise borrows another.
@@ -55,6 +57,14 @@ public:
     /// Ends the cover for good, because it would harm the program.
     void give_up(Tid tid, const std::string& reason);
 
+    // Protection keys (page_keys.cpp)
+
+    /// Guards by keys from now on, if that is safe. Every thread must be stopped, and no page guarded yet.
+    void take_keys();
+    /// Goes over to plain protection, and frees the keys.
+    void drop_keys(Tid tid);
+    bool has_keys() const noexcept { return annex_.has_keys; }
+
     /// Nothing if it cannot be mapped.
     std::optional<Bench> bench(Tid tid);
     /// Memory of at least `size` bytes, until it is vacated; empty if it cannot be mapped.
@@ -63,6 +73,8 @@ public:
     const Annex& annex() const noexcept { return annex_; }
     void inherit(const Annex& annex);
     void remove_annex();
+    /// Leaves it where it is, and makes no more calls. Give up first.
+    void abandon_annex() noexcept { annex_.out_of_reach = true; }
 
 private:
     std::optional<std::int64_t> call(Tid tid, long number, const arch::CallArguments& arguments);

@@ -80,7 +80,8 @@ void ThreadAreas::withdraw_sequences() {
 void ThreadAreas::restore() {
     for (const auto& [tid, areas] : std::exchange(threads_, {})) {
         const auto& [range, signature] = areas.sequence;
-        if (areas.withdrawn) space_.tracer.call(tid, SYS_rseq, {range.begin, range.size(), 0, signature});
+        if (areas.withdrawn && space_.tracer.interrupt(tid, std::chrono::seconds(2)))
+            space_.tracer.call(tid, SYS_rseq, {range.begin, range.size(), 0, signature});
     }
 }
 
@@ -96,7 +97,7 @@ Range ThreadAreas::signal_stack(Tid tid) {
 void ThreadAreas::deliver(const trace::Stop& stop, int signal) {
     const trace::Tracee* tracee = space_.tracer.stopped(stop.tid);
     const auto state = tracee != nullptr ? tracee->state() : std::nullopt;
-    if (!state) return;
+    if (!state || space_.plan.has_given_up()) return;
     const Address sp = state->registers().sp();
     std::vector frames{frame_below(sp)};
     const auto is_caught = [&] {
@@ -110,7 +111,7 @@ void ThreadAreas::deliver(const trace::Stop& stop, int signal) {
     if (std::ranges::none_of(frames, obstructed) || !is_caught()) return;
 
     space_.tracer.hold(stop.pid);
-    const OpenedBuffers opened(space_, stop.tid, frames);
+    const OpenedBuffers opened(space_, stop.tid, frames, OpenedBuffers::Way::pages);
     space_.tracer.deliver(stop.tid);
     TouchList touches;
     opened.close(space_, stop.tid, {}, touches);

@@ -13,8 +13,7 @@ std::vector<Range> differences(std::span<const std::byte> before, std::span<cons
 }
 
 void TouchList::add(Range range, Access access, std::vector<std::byte> before) {
-    if (!range.empty())
-        touches_.push_back({range, access, contents_.emplace_back(std::move(before))});
+    if (!range.empty()) touches_.push_back({range, access, contents_.emplace_back(std::move(before))});
 }
 
 void TouchList::add_ahead(PageMemory& memory, Range range, Access access) {

@@ -19,7 +19,7 @@ public:
     /// After it: a write for each run of bytes that differs.
     void add_changes(Address address, std::span<const std::byte> before, std::span<const std::byte> after);
 
-    /// Tells the client, unless there are none. The threads must be held.
+    /// Tells the client, unless there are none.
     void report(const PageGuard::Client& client, Execution execution) const;
 
 private:

@@ -12,8 +12,15 @@ namespace {
 
 /// All that we keep about one address space.
 struct Ward {
-    Ward(trace::Tracer& tracer, const PageGuard::Client& client, Pid pid) : space(tracer, client, pid) {}
+    Ward(trace::Tracer& tracer, const PageGuard::Client& outer, Pid pid)
+        : client(outer), space(tracer, client, pid) {
+        client.executed = [this, &outer](const Execution& execution) {
+            escort.discount(execution);
+            outer.executed(execution);
+        };
+    }
 
+    PageGuard::Client client;
     GuardedSpace space;
     ThreadAreas areas{space};
     CallEscort escort{space, areas};
@@ -64,6 +71,7 @@ struct PageGuard::State {
         auto ward = std::make_shared<Ward>(tracer, client, pid);
         ward->space.plan.reconcile(mappings);
         ward->areas.learn();
+        ward->space.take_keys();
         for (const Pid sharer : tracer.sharers(pid)) wards[sharer] = ward;
         return ward;
     }
@@ -141,10 +149,10 @@ void PageGuard::on_stop(const trace::Stop& stop) {
     if (!ward) return;
     if (stop.kind == exec || (stop.kind == ended && !state_->tracer.traces(stop.pid)))
         return state_->on_departure(stop.pid, ward);
-    if (stop.kind == fault && pass_fault(ward->space, stop))
-        ward->areas.deliver(stop, SIGSEGV);
-    else if (stop.kind == signal)
-        ward->areas.deliver(stop, stop.signal);
+    const bool delivers = stop.kind == signal || (stop.kind == fault && pass_fault(ward->space, stop));
+    if (delivers || stop.kind == call_entry) ward->escort.check_rights(stop.tid);
+    if (delivers)
+        ward->areas.deliver(stop, stop.kind == fault ? SIGSEGV : stop.signal);
     else if (stop.kind == call_entry)
         ward->escort.on_entry(stop);
     else if (stop.kind == call_exit)
@@ -158,6 +166,7 @@ void PageGuard::release(Pid pid) {
     const auto ward = state_->find(pid);
     if (!ward) return;
     std::erase_if(state_->wards, [&](const auto& entry) { return entry.second == ward; });
+    for (const Tid tid : state_->tracer.threads(pid)) ward->escort.check_rights(tid);
     ward->space.plan.give_up();
     ward->escort.release();
     ward->space.settle();

@@ -42,8 +42,10 @@ public:
 
     struct Client {
         std::function<arch::Decoder&(Pid)> decoder;
-        /// Called with the other threads held. It must not call the guard.
+        /// No other thread can write the guarded bytes meanwhile. It must not call the guard.
         std::function<void(const Execution&)> executed;
+        /// Must they not even read what an execution has left, until threads are next resumed?
+        std::function<bool(Pid)> needs_stillness;
         /// Accesses may have been missed, for this reason.
         std::function<void(const std::string&)> gap;
     };

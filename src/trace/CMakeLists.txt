@@ -2,6 +2,7 @@ trapline_part(trace
     breakpoints.cpp
     calls.cpp
     classify.cpp
+    keys.cpp
     puppet.cpp
     startup.cpp
     ticker.cpp

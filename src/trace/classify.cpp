@@ -180,6 +180,7 @@ void Tracer::on_birth(Thread& parent, bool vfork) {
         }
     }
     Thread& child = add(tid, process);
+    child.rights = parent.rights;
     const auto early = unclaimed_.extract(tid);
     const auto status = early ? std::optional(early.mapped()) : await(child);
     if (!status) return;
@@ -230,7 +231,8 @@ void Tracer::on_signal(Thread& thread, int signal) {
     }
     // A traced thread is woken even for a signal that it ignores.
     if (!thread.process->careful) thread.tracee.hide_interruption();
-    if (signal == SIGSEGV && thread.last_signal.si_code == SEGV_ACCERR && thread.process->careful) {
+    if (signal == SIGSEGV && thread.process->careful &&
+        (thread.last_signal.si_code == SEGV_ACCERR || claim_key_fault(thread))) {
         Stop& stop = report(thread, Stop::Kind::fault);
         stop.registers = registers_of(thread);
         stop.address = fault_address(thread.last_signal);

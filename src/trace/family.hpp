@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "arch/keys.hpp"
 #include "trace/breakpoints.hpp"
 #include "trace/stop.hpp"
 #include "trace/tracee.hpp"
@@ -23,6 +24,7 @@ struct Space {
     Breakpoints breakpoints;
     Address call_instruction = 0;  ///< One that we can send a thread to; 0 until it is needed.
     Address spare = 0;             ///< Memory of ours there, if any, for a `SignalAction`.
+    bool has_keys = false;         ///< Our two protection keys are allocated there.
     std::vector<Thread*> threads;  ///< Of more than one process, after vfork.
 };
 
@@ -99,7 +101,15 @@ struct Thread {
     std::vector<arch::Slot> wanted_slots;
     Address at_breakpoint = 0;  ///< The one that it has reported and has yet to pass.
 
+    /// Those that it has to our keys; nothing once the kernel has replaced them.
+    std::optional<arch::KeyRights> rights = arch::KeyRights::initial;
+    bool granted_keys = false;
+
     Space& space() const noexcept { return *process->space; }
+    /// For the start and the end of a signal handler.
+    void forget_rights() noexcept {
+        if (space().has_keys) rights.reset();
+    }
     /// Can it be made to run a system call or an instruction for us?
     bool is_usable() const noexcept {
         const bool enters_foreign_call = place == Place::call_entry && call && call->number < 0;

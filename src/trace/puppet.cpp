@@ -159,6 +159,7 @@ std::optional<std::int64_t> Tracer::call(Tid tid, long number, const arch::CallA
     else
         state.aim_at_call(instruction, number);
     thread->tracee.set_signal_mask(~SignalMask{0});
+    apply_rights(*thread);
     // Only a privileged tracer may do this; it keeps a sandbox from taking our call for the program's.
     const bool unconfined = thread->tracee.set_options(trace_options | PTRACE_O_SUSPEND_SECCOMP);
     const bool made =
@@ -227,9 +228,11 @@ bool Tracer::step(Tid tid, Address next) {
     const std::shared_ptr<Space> space = thread->process->space;
     const Pid pid = thread->process->pid;
     const bool lifted = space->breakpoints.is_set(ip);
+    if ((lifted || next != 0) && hold(pid) && !thread->is_usable()) return false;
     if (lifted) space->breakpoints.remove(thread->tracee, ip);
     thread->at_breakpoint = 0;
     apply_slots(*thread);
+    apply_rights(*thread);
 
     // A system call may block, so it only gets as far as its entry.
     const bool is_call = lifted && is_call_instruction(*thread, ip);

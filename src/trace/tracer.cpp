@@ -79,6 +79,7 @@ void Tracer::detach(Pid pid, bool leave_stopped) {
 void Tracer::release(Thread& thread) {
     thread.wanted_slots.clear();
     apply_slots(thread);
+    apply_rights(thread);
     // Detaching leaves the thread as if a signal were pending, which would cut its call short.
     if (thread.place == Thread::Place::call_entry) rewind_call(thread);
     if (thread.state == Thread::State::gone) return;
@@ -137,6 +138,12 @@ std::optional<Stop> Tracer::next_waiting(Stop::Kind kind, Tid tid) {
 bool Tracer::hold(Pid pid) {
     const auto process = find(pid);
     return process && bring_to_stop(std::shared_ptr(process->space), false);
+}
+
+bool Tracer::is_running(Pid pid) const {
+    const auto process = find(pid);
+    return process &&
+           std::ranges::count(process->space->threads, Thread::State::running, &Thread::state) != 0;
 }
 
 void Tracer::stop_all(Pid pid) {
@@ -273,6 +280,8 @@ void Tracer::resume(Thread& thread) {
         return;
     }
     apply_slots(thread);
+    apply_rights(thread);
+    if (thread.signal != 0) thread.forget_rights();
     thread.at_breakpoint = 0;
     if (thread.group_stopped && thread.place == interrupt) {
         thread.state = Thread::State::listening;
@@ -280,7 +289,7 @@ void Tracer::resume(Thread& thread) {
         return;
     }
     const bool careful = thread.process->careful;
-    // A handler runs with another mask, which we read at the stop that follows.
+    // A handler runs with another mask and other rights, which we see to at the stop that follows.
     if (thread.needs_signal_check || thread.group_stopped || (careful && thread.signal != 0)) {
         thread.tracee.interrupt();
         thread.interrupted = true;

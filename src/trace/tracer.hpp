@@ -63,6 +63,9 @@ public:
     /// calls go on undisturbed. Returns whether any thread was running.
     bool hold(Pid pid);
 
+    /// Would `hold` have any thread to stop?
+    bool is_running(Pid pid) const;
+
     /// Stops those in system calls too, as far as they can be stopped.
     void stop_all(Pid pid);
 
@@ -88,6 +91,18 @@ public:
     /// The `fault` at which the thread stands is ours: the program never learns of it.
     void suppress(Tid tid);
 
+    // Protection keys (keys.cpp). They need `take_care` first, and count from a thread's next instruction.
+
+    /// Whether the two of arch/keys.hpp are ours in this memory. While they are, every thread has the
+    /// `guarded` rights, and what they refuse is a `fault`.
+    void use_keys(Pid pid, bool in_use);
+    /// Gives one thread the `open` rights, or takes them back.
+    void grant_keys(Tid tid, bool granted);
+    /// Has this stopped thread set its rights to our keys itself?
+    bool has_changed_rights(Tid tid);
+    /// Just before the keys cease to be ours: that thread is to keep the rights that it has.
+    void leave_rights(Tid tid);
+
     // Acting through a stopped thread (puppet.cpp)
 
     /// Null unless the thread is stopped.
@@ -97,8 +112,9 @@ public:
     /// then stands where it stood: at its own `call_entry`, or about to get its `signal`.
     std::optional<std::int64_t> call(Tid tid, long number, const arch::CallArguments& arguments = {});
 
-    /// Has it run one instruction, with asynchronous signals held back; hold the others first. Returns
-    /// false if it faulted or ended instead. That, and any slot that fires, is reported as usual.
+    /// Has it run one instruction, with asynchronous signals held back. Returns false if it faulted or
+    /// ended instead. That, and any slot that fires, is reported as usual. The other threads are held only
+    /// if it needs a breakpoint set or lifted.
     /// Given the address of the `next` instruction, it runs a repeated one to its end or to a slot.
     bool step(Tid tid, Address next = 0);
 
@@ -167,6 +183,10 @@ private:
     void undo_forced_signal(Thread& thread, int signal);
     void restore_actions(Process& process);
     void apply_slots(Thread& thread);
+
+    // keys.cpp
+    static void apply_rights(Thread& thread);
+    static bool claim_key_fault(Thread& thread);
 
     // puppet.cpp
     std::optional<int> await(Thread& thread);

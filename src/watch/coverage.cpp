@@ -14,6 +14,9 @@ Coverage::Coverage(Context& context, Capture& capture)
       pages_(context.tracer,
              {.decoder = [this](Pid pid) -> arch::Decoder& { return context_.processes.find(pid)->decoder; },
               .executed = [this](const engines::Execution& execution) { on_execution(execution); },
+              // A watch must move before anyone can use the pointer that it follows.
+              .needs_stillness =
+                  [this](Pid pid) { return !context_.processes.find(pid)->scene.guarded.empty(); },
               .gap = [this](const std::string& reason) { context_.reporter.gap(reason); }}) {}
 
 bool Coverage::hold(Pid pid) {

@@ -25,7 +25,8 @@ std::vector<StatePart> enabled_state_parts() {
         unsigned size = 0;
         unsigned offset = 0;
         unsigned flags = 0;
-        if ((enabled >> number & 1) != 0 && __get_cpuid_count(0xd, number, &size, &offset, &flags, &unused) != 0)
+        if ((enabled >> number & 1) != 0 &&
+            __get_cpuid_count(0xd, number, &size, &offset, &flags, &unused) != 0)
             parts.push_back({std::uint64_t{1} << number, size, offset, (flags & 2) != 0});
     }
     return parts;

@@ -1,0 +1,60 @@
+// Getting protection keys in an address space, and giving them back.
+#include <sys/syscall.h>
+
+#include <cstdlib>
+
+#include "arch/keys.hpp"
+#include "engines/page_space.hpp"
+
+namespace trapline::engines {
+namespace {
+
+bool are_keys_turned_off() {
+    const char* setting = std::getenv("TRAPLINE_PROTECTION_KEYS");
+    return setting != nullptr && std::string_view(setting) == "0";
+}
+
+bool can_take_keys(trace::Tracer& tracer, Tid tid) {
+    // One that stays in the kernel would go on with its initial rights, and fail to read a guarded page.
+    if (tracer.stopped(tid) == nullptr || arch::key_rights(tid) != arch::KeyRights::initial) return false;
+    // Even a filter that we share with it says nothing about calls that we never make ourselves.
+    if (os::status_field(tid, "Seccomp").value_or("0") != "0" && !tracer.outranks_seccomp(tid)) return false;
+    arch::set_key_rights(tid, arch::KeyRights::guarded);
+    const bool obeyed = arch::key_rights(tid) == arch::KeyRights::guarded;
+    arch::set_key_rights(tid, arch::KeyRights::initial);
+    return obeyed;
+}
+
+}  // namespace
+
+void GuardedSpace::take_keys() {
+    if (are_keys_turned_off()) return;
+    for (const Pid sharer : tracer.sharers(pid))
+        for (const Tid tid : tracer.threads(sharer))
+            if (!can_take_keys(tracer, tid)) return;
+
+    const auto allocate = [&] { return call({}, SYS_pkey_alloc, {0, PKEY_DISABLE_ACCESS}).value_or(-1); };
+    const std::array keys{allocate(), allocate()};
+    if (keys[0] != arch::key_against_writes || keys[1] != arch::key_against_reads) {
+        for (const std::int64_t key : keys)
+            if (key > 0) call({}, SYS_pkey_free, {static_cast<std::uint64_t>(key)});
+        return;
+    }
+    annex_.has_keys = true;
+    plan.use_keys(true);
+    tracer.use_keys(pid, true);
+}
+
+void GuardedSpace::drop_keys(Tid tid) {
+    if (!has_keys()) return;
+    // Faults that are under way must be reported while the keys are still known to be ours.
+    tracer.hold(pid);
+    tracer.use_keys(pid, false);
+    plan.use_keys(false);
+    settle(tid);
+    annex_.has_keys = false;
+    for (const std::uint64_t key : {arch::key_against_writes, arch::key_against_reads})
+        call(tid, SYS_pkey_free, {key});
+}
+
+}  // namespace trapline::engines
