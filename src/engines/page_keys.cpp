@@ -14,11 +14,16 @@ bool are_keys_turned_off() {
     return setting != nullptr && std::string_view(setting) == "0";
 }
 
-bool can_take_keys(trace::Tracer& tracer, Tid tid) {
+bool is_within_reach(trace::Tracer& tracer, Tid tid) {
     // One that stays in the kernel would go on with its initial rights, and fail to read a guarded page.
-    if (tracer.stopped(tid) == nullptr || arch::key_rights(tid) != arch::KeyRights::initial) return false;
+    if (tracer.stopped(tid) == nullptr) return false;
     // Even a filter that we share with it says nothing about calls that we never make ourselves.
-    if (os::status_field(tid, "Seccomp").value_or("0") != "0" && !tracer.outranks_seccomp(tid)) return false;
+    return os::status_field(tid, "Seccomp").value_or("0") == "0" || tracer.outranks_seccomp(tid);
+}
+
+/// Has the thread left its rights alone, and does the kernel let us set them?
+bool are_rights_ours_to_set(Tid tid) {
+    if (arch::key_rights(tid) != arch::KeyRights::initial) return false;
     arch::set_key_rights(tid, arch::KeyRights::guarded);
     const bool obeyed = arch::key_rights(tid) == arch::KeyRights::guarded;
     arch::set_key_rights(tid, arch::KeyRights::initial);
@@ -29,9 +34,13 @@ bool can_take_keys(trace::Tracer& tracer, Tid tid) {
 
 void GuardedSpace::take_keys() {
     if (are_keys_turned_off()) return;
+    std::vector<Tid> tids;
     for (const Pid sharer : tracer.sharers(pid))
-        for (const Tid tid : tracer.threads(sharer))
-            if (!can_take_keys(tracer, tid)) return;
+        std::ranges::copy(tracer.threads(sharer), std::back_inserter(tids));
+    if (!std::ranges::all_of(tids, [&](Tid tid) { return is_within_reach(tracer, tid); })) return;
+    // Until a new program has run an instruction, ptrace shows all its rights as open.
+    call({}, SYS_getpid, {});
+    if (!std::ranges::all_of(tids, are_rights_ours_to_set)) return;
 
     const auto allocate = [&] { return call({}, SYS_pkey_alloc, {0, PKEY_DISABLE_ACCESS}).value_or(-1); };
     const std::array keys{allocate(), allocate()};

@@ -1,8 +1,10 @@
 // Watches too large for the debug registers, end to end. The target checks its own behaviour.
+#include <linux/capability.h>
+#include <sys/prctl.h>
+
 #include <set>
 
-#include "os/proc.hpp"
-#include "watch/run.hpp"
+#include "pages/fixture.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -11,20 +13,6 @@ using ::testing::Contains;
 using ::testing::Each;
 using ::testing::HasSubstr;
 
-std::string ledger() {
-    return build("pages_ledger.c");
-}
-
-WatchRun exactly(WatchRun run) {
-    EXPECT_EQ(run.status, 0) << run.err;
-    EXPECT_EQ(run.summary()["exact"], true) << run.err;
-    return run;
-}
-
-WatchRun guard(const Words& arguments, const std::string& scenario) {
-    return exactly(watch_launched(arguments, {ledger(), scenario}));
-}
-
 /// Without the stack, which grows as it likes.
 std::vector<os::Mapping> layout_of(Pid pid) {
     auto mappings = os::mappings_of(pid);
@@ -32,8 +20,22 @@ std::vector<os::Mapping> layout_of(Pid pid) {
     return mappings;
 }
 
-class PagesOnEachEngine : public OnEachEngine {};
-ON_EACH_ENGINE(PagesOnEachEngine);
+class Pages : public EachWay {};
+IN_THESE_WAYS(Pages, "keys", "mprotect");
+
+class PagesOnEachEngine : public EachWay {
+protected:
+    void SetUp() override {
+        if (const auto obstacle = obstacle_to(engine()); !obstacle.empty()) GTEST_SKIP() << obstacle;
+        EachWay::SetUp();
+    }
+
+    static WatchRun launch(const Words& arguments, const Words& program) {
+        return watch_launched(arguments + Words{"--engine", engine()}, program);
+    }
+};
+IN_THESE_WAYS(PagesOnEachEngine, "keys_bpf", "keys_perf", "keys_ptrace", "mprotect_bpf", "mprotect_perf",
+              "mprotect_ptrace");
 
 TEST_P(PagesOnEachEngine, EveryKindOfInstructionIsOneHitWithItsValues) {
     const WatchRun run = exactly(launch({"cells"}, {ledger(), "instructions"}));
@@ -62,110 +64,128 @@ TEST_P(PagesOnEachEngine, ChildrenAreCoveredUntilTheyExec) {
     EXPECT_EQ(run.changes(), "[[0,1], [1,2], [1,3], [3,4]]"_json);
 }
 
-TEST(Pages, OtherBytesOfThePageAreNotReported) {
+TEST_P(Pages, OtherBytesOfThePageAreNotReported) {
     EXPECT_EQ(guard({"cells[2..300]"}, "instructions").hits.size(), 0);
 }
 
-TEST(Pages, AStoreAcrossTwoPagesIsOneHit) {
+TEST_P(Pages, AStoreAcrossTwoPagesIsOneHit) {
     EXPECT_EQ(guard({"cells"}, "straddle").hits.size(), 1);
 }
 
-TEST(Pages, ARepeatedInstructionIsOneHitWithItsSpan) {
+TEST_P(Pages, AMaskedStoreDoesNotTouchWhatItSkips) {
+    const WatchRun run = guard({"cells[0..100]", "cells+801/14", "cells+815/1"}, "masked");
+    EXPECT_EQ(run.column("watch"), R"(["cells+815/1"])"_json);
+}
+
+TEST_P(Pages, ARepeatedInstructionIsOneHitWithItsSpan) {
     EXPECT_EQ(guard({"cells"}, "repeats").column("size"), "[1048576, 1048576, 16000, 8000]"_json);
 }
 
-TEST(Pages, ReadsAreReportedAlsoFromTheKernel) {
+TEST_P(Pages, ReadsAreReportedAlsoFromTheKernel) {
     const WatchRun run = guard({"cells:r"}, "reads");
     EXPECT_EQ(run.column("new"), "[30, 30, 30]"_json);
     EXPECT_EQ(run.column("kernel"), "[false, true, false]"_json);
 }
 
-TEST(Pages, SystemCallsWorkAndTheirWritesAreReported) {
+TEST_P(Pages, SystemCallsWorkAndTheirWritesAreReported) {
     const WatchRun run = guard({"cells"}, "calls");
     EXPECT_EQ(run.column("path"), R"(["cells[10]", "cells[5000]", "cells[20]"])"_json);
     EXPECT_EQ(run.changes(), "[[0,11], [0,12], [0,9]]"_json);
     EXPECT_THAT(run.column("kernel"), Each(true));
 }
 
-TEST(Pages, APageStaysGuardedWhileACallSleepsOnIt) {
+TEST_P(Pages, APageStaysGuardedWhileACallSleepsOnIt) {
     EXPECT_EQ(guard({"cells"}, "sleeping_read").column("path"), R"(["cells[1]", "cells[2]"])"_json);
 }
 
-TEST(Pages, LocksAndConditionsWork) {
+TEST_P(Pages, LocksAndConditionsWork) {
     for (const char* spec : {"meeting", "meeting:rw"})
         EXPECT_EQ(guard({spec, "--from", "put"}, "futexes").hits.size(), 20) << spec;
 }
 
-TEST(Pages, TheKernelCanMarkALockWhoseOwnerHasDied) {
+TEST_P(Pages, TheKernelCanMarkALockWhoseOwnerHasDied) {
     EXPECT_THAT(guard({"meeting"}, "robust").column("kernel"), Contains(true));
 }
 
-TEST(Pages, AnExecAmidFaultsLeavesTheNewProgramAlone) {
+TEST_P(Pages, AnExecAmidFaultsLeavesTheNewProgramAlone) {
     EXPECT_GE(guard({"cells"}, "busy_exec").hits.size(), 20);
 }
 
-TEST(Pages, AsynchronousInputEndsTheCoverAndSaysSo) {
+TEST_P(Pages, AsynchronousInputEndsTheCoverAndSaysSo) {
     const WatchRun run = watch_launched({"cells"}, {ledger(), "ring"});
     EXPECT_EQ(run.status, 0) << run.err;
     EXPECT_EQ(run.summary()["exact"], false);
     EXPECT_THAT(Json(run.records).dump(), HasSubstr("io_uring"));
 }
 
-TEST(Pages, ASandboxDoesNotKillTheProgramForOurCalls) {
+TEST_P(Pages, ASandboxDoesNotKillTheProgramForOurCalls) {
     const WatchRun run = watch_launched({"cells"}, {ledger(), "confined"});
     EXPECT_EQ(run.status, 0) << run.err;
     EXPECT_EQ(run.summary()["exact"], run.hits.size() == 2);
 }
 
-TEST(Pages, TheProgramsOwnProtectionHolds) {
-    EXPECT_EQ(guard({"cells"}, "own_protection").changes(), "[[0,1], [1,3]]"_json);
+TEST_P(Pages, LeavingAProgramThatHasConfinedItselfDoesNotKillIt) {
+    // Neither has the privilege that lets a tracer bypass the filter.
+    const auto without_privilege = [] { prctl(PR_CAPBSET_DROP, CAP_SYS_ADMIN); };
+    Process server({ledger(), "serve_confined"}, without_privilege);
+    ASSERT_EQ(server.answer(), "ready");
+    RunningWatch watch({"cells", "-p", std::to_string(server.pid().value)}, without_privilege);
+    watch.await("start");
+    EXPECT_EQ(server.ask("a"), "1");
+    EXPECT_THAT(watch.finish(SIGINT).summary().dump(), HasSubstr("confined itself"));
+    EXPECT_EQ(server.ask("b"), "2");
 }
 
-TEST(Pages, BlockedSignalsKeepTheirMaskAndHandler) {
+TEST_P(Pages, TheProgramsOwnProtectionHolds) {
+    EXPECT_EQ(guard({"cells"}, "own_protection").changes(), "[[0,1], [1,3]]"_json);
+    EXPECT_EQ(guard({"cells:rw", "--from", "put"}, "own_protection").changes(), "[[0,1], [1,3]]"_json);
+}
+
+TEST_P(Pages, BlockedSignalsKeepTheirMaskAndHandler) {
     EXPECT_EQ(guard({"cells"}, "blocked").changes(), "[[0,1], [1,2]]"_json);
 }
 
-TEST(Pages, ARealFaultOnAGuardedPageIsACrash) {
+TEST_P(Pages, ARealFaultOnAGuardedPageIsACrash) {
     const WatchRun run = watch_launched({"cells"}, {ledger(), "crash"});
     EXPECT_EQ(run.status, 128 + SIGSEGV);
     ASSERT_EQ(run.hits.size(), 1);
     EXPECT_EQ(run.only("crash")["address"], run.hits[0]["address"]);
 }
 
-TEST(Pages, SignalsNeitherRepeatNorHideAHit) {
+TEST_P(Pages, SignalsNeitherRepeatNorHideAHit) {
     const WatchRun run = guard({"cells", "--summary-only"}, "timer");
     EXPECT_EQ(run.summary()["hits"].dump(), run.out);
 }
 
-TEST(Pages, ASignalFrameIsTheKernelsWrite) {
+TEST_P(Pages, ASignalFrameIsTheKernelsWrite) {
     for (const char* spec : {"stack", "stack:rw"})
         EXPECT_THAT(guard({spec}, "signal_stack").column("kernel"), Contains(true)) << spec;
 }
 
-TEST(Pages, AThreadLivesAndEndsOnAGuardedStack) {
+TEST_P(Pages, AThreadLivesAndEndsOnAGuardedStack) {
     for (const char* spec : {"stack", "stack:rw"})
         EXPECT_THAT(guard({spec}, "thread_stack").culprits(), Contains("put")) << spec;
 }
 
-TEST(Pages, TheMainStackCanBeGuarded) {
+TEST_P(Pages, TheMainStackCanBeGuarded) {
     EXPECT_EQ(guard({"main_stack::frame"}, "main_stack").column("new"), "[70, 71]"_json);
 }
 
-TEST(Pages, ThreadLocalsCanBeGuarded) {
+TEST_P(Pages, ThreadLocalsCanBeGuarded) {
     const Json values = guard({"own", "--from", "put"}, "thread_locals").column("new");
     EXPECT_EQ(std::multiset<int>(values.begin(), values.end()), std::multiset({1, 2, 3, 4, 5}));
 }
 
-TEST(Pages, TheCoverStaysWithTheAddressWhateverIsMappedThere) {
+TEST_P(Pages, TheCoverStaysWithTheAddressWhateverIsMappedThere) {
     EXPECT_EQ(guard({"cells"}, "remap").changes(), "[[0,1], [2,3], [0,4], [4,5]]"_json);
 }
 
-TEST(Pages, ABlockGuardedInPartCanBeReallocated) {
+TEST_P(Pages, ABlockGuardedInPartCanBeReallocated) {
     const WatchRun run = guard({"$return[1000..3000]", "--at", "obtain:return", "--from", "put"}, "heap");
     EXPECT_EQ(run.changes(), "[[0,1]]"_json);
 }
 
-TEST(Pages, ComingAndGoingLeavesASleepingCallAndTheMappingsAsTheyWere) {
+TEST_P(Pages, ComingAndGoingLeavesASleepingCallAndTheMappingsAsTheyWere) {
     for (const char* scenario : {"serve", "serve_by_poll"}) {
         SCOPED_TRACE(scenario);
         Process server({ledger(), scenario});
@@ -182,7 +202,7 @@ TEST(Pages, ComingAndGoingLeavesASleepingCallAndTheMappingsAsTheyWere) {
     }
 }
 
-TEST(Pages, TheProgramRunsOnAfterTheLastHit) {
+TEST_P(Pages, TheProgramRunsOnAfterTheLastHit) {
     for (const char* scenario : {"threads", "sleeping_read", "blocked", "family"}) {
         const WatchRun run = watch_launched({"cells", "-n", "1"}, {ledger(), scenario});
         EXPECT_EQ(run.status, 0) << scenario << run.err;
@@ -190,7 +210,7 @@ TEST(Pages, TheProgramRunsOnAfterTheLastHit) {
     }
 }
 
-TEST(Pages, TooLargeARangeIsRefused) {
+TEST(PageLimits, TooLargeARangeIsRefused) {
     const WatchRun run = watch_launched({"0x100000000/5000000000"}, {ledger(), "straddle"});
     EXPECT_NE(run.status, 0);
     EXPECT_THAT(run.err, HasSubstr("4 GiB"));

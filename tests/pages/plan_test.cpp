@@ -61,6 +61,24 @@ TEST(PagePlan, APageClosesWithItsLastOpening) {
     }
 }
 
+TEST(PagePlan, AKeyOutlastsTheKernelsListWhichDoesNotShowIt) {
+    PagePlan plan;
+    const Range page = page_span(16, 17);
+    plan.use_keys(true);
+    plan.cover(page, Access::write, 1);
+    plan.replace(page, {.mapped = true, .own = usual, .applied = usual});
+    carry_out(plan);
+    plan.reconcile(std::array{os::Mapping{.range = page, .protection = usual}});
+    EXPECT_EQ(carry_out(plan), 0);
+    EXPECT_TRUE(plan.enforces(page, Access::write));
+
+    plan.use_keys(false);
+    const auto changes = plan.take_changes();
+    ASSERT_EQ(changes.size(), 1);
+    EXPECT_EQ(changes[0].protection, PROT_READ);
+    EXPECT_FALSE(changes[0].keyed_over);
+}
+
 TEST(PagePlan, WhatAStackGrowsByIsGivenBackToTheProgram) {
     PagePlan plan;
     plan.cover(page_span(16, 17), Access::write, 1);

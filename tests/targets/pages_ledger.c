@@ -2,8 +2,10 @@
 // it would alone, and ends with status 1 if not.
 #include "target.h"
 
+#include <cpuid.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
 #include <linux/futex.h>
 #include <linux/io_uring.h>
 #include <linux/seccomp.h>
@@ -13,6 +15,7 @@
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -101,6 +104,16 @@ static void straddle(void) {
     CHECK(get(&cells[per_page]) == 0xffffffff);
 }
 
+static void masked(void) {
+    // The first and the last byte of 16.
+    static const char ends_only[16] = {[0] = -1, [15] = -1};
+    __asm__ volatile("movdqu %1, %%xmm0; maskmovdqu %%xmm0, %%xmm0"
+                     :
+                     : "D"(&cells[100]), "m"(ends_only)
+                     : "xmm0", "memory");
+    CHECK(cells[100] == 0xff);
+}
+
 #define REPEAT(what, to, from, count, value)                                        \
     do {                                                                            \
         void *d = to, *s = from;                                                    \
@@ -147,6 +160,28 @@ static void threads(void) {
     CHECK(cells[0] == 100 * crowd && cells[1] == 0);
 }
 
+static long spinning;
+
+static void* spin(void* unused) {
+    struct rusage before, after;
+    getrusage(RUSAGE_THREAD, &before);
+    __atomic_store_n(&spinning, 1, __ATOMIC_RELAXED);
+    while (__atomic_load_n(&spinning, __ATOMIC_RELAXED)) continue;
+    getrusage(RUSAGE_THREAD, &after);
+    printf("%ld", after.ru_nvcsw - before.ru_nvcsw);
+    return NULL;
+}
+
+// Prints how often another thread was stopped meanwhile.
+static void bystander(void) {
+    const pthread_t thread = start(spin, 0);
+    while (!get(&spinning)) continue;
+    instructions();
+    for (long i = 0; i < 32; ++i) put(&cells[2], i);
+    put(&spinning, 0);
+    pthread_join(thread, NULL);
+}
+
 // System calls
 
 static void calls(void) {
@@ -175,6 +210,15 @@ static void* write_beside_sleeper(void* tid) {
 static void sleeping_read(void) {
     const pthread_t thread = start(write_beside_sleeper, gettid());
     CHECK(read(ends[0], &cells[2], page) == sizeof(long) && cells[2] == 2);
+    pthread_join(thread, NULL);
+}
+
+// No table lists this call, so it cannot be given a copy of its buffer.
+static void sleeping_splice(void) {
+    CHECK(pipe(ends) == 0);
+    const pthread_t thread = start(write_beside_sleeper, gettid());
+    const struct iovec piece = {&cells[2], sizeof(long)};
+    CHECK(vmsplice(ends[0], &piece, 1, 0) == sizeof(long) && cells[2] == 2);
     pthread_join(thread, NULL);
 }
 
@@ -227,9 +271,11 @@ static void confined(void) {
 
 static sigjmp_buf escape;
 static void* volatile refused;
+static volatile int refusal;
 
 static void note_fault(int signal, siginfo_t* info, void* context) {
     refused = info->si_addr;
+    refusal = info->si_code;
     siglongjmp(escape, 1);
 }
 
@@ -243,7 +289,7 @@ static void own_protection(void) {
     handle(SIGSEGV, note_fault, 0);
     CHECK(!faults(&cells[1], 1));
     CHECK(mprotect(cells, page, PROT_READ) == 0);
-    CHECK(faults(&cells[1], 2) && cells[1] == 1);
+    CHECK(faults(&cells[1], 2) && refusal == SEGV_ACCERR && cells[1] == 1);
     CHECK(write(ends[1], "x", 1) == 1 && read(ends[0], cells, 1) == -1 && errno == EFAULT);
     CHECK(mprotect(cells, page, PROT_READ | PROT_WRITE) == 0);
     CHECK(!faults(&cells[1], 3));
@@ -278,6 +324,26 @@ static void signal_stack(void) {
     CHECK(sigaltstack(&where, NULL) == 0);
     handle(SIGUSR1, count_signal, SA_ONSTACK);
     CHECK(raise(SIGUSR1) == 0 && raise(SIGUSR1) == 0 && handled == 2);
+}
+
+static void send_and_count(void) {
+    CHECK(write(ends[1], &cells[1], sizeof(long)) == sizeof(long));
+    put(&cells[1], cells[1] + 1);
+}
+
+static void use_cells(int signal, siginfo_t* info, void* context) {
+    send_and_count();
+    if (signal == SIGUSR2) siglongjmp(escape, 1);
+}
+
+// The kernel changes a thread's rights to protection keys as a handler starts and returns.
+static void handlers(void) {
+    handle(SIGUSR1, use_cells, 0);
+    handle(SIGUSR2, use_cells, 0);
+    raise(SIGUSR1);
+    send_and_count();
+    if (sigsetjmp(escape, 1) == 0) raise(SIGUSR2);
+    send_and_count();
 }
 
 static void timer(void) {
@@ -333,6 +399,54 @@ static void* use_own(void* id) {
 static void thread_locals(void) {
     in_crowd(use_own);
     use_own((void*)crowd);
+}
+
+// Protection keys
+
+static int has_keys(void) {
+    unsigned features = 0, unused;
+    return __get_cpuid_count(7, 0, &unused, &unused, &features, &unused) && (features & bit_OSPKE);
+}
+
+static unsigned rights(void) {
+    unsigned value = 0;
+    if (has_keys()) __asm__ volatile("rdpkru" : "=a"(value) : "c"(0) : "rdx");
+    return value;
+}
+
+static int key_of_cells(void) {
+    FILE* list = fopen("/proc/self/smaps", "r");
+    int key = 0, inside = 0;
+    char line[512];
+    for (uintptr_t begin, end; fgets(line, sizeof line, list);) {
+        if (sscanf(line, "%lx-%lx", &begin, &end) == 2)
+            inside = begin <= (uintptr_t)cells && (uintptr_t)cells < end;
+        if (inside) sscanf(line, "ProtectionKey: %d", &key);
+    }
+    fclose(list);
+    return key;
+}
+
+static void tell_key(void) {
+    printf("%d", key_of_cells());
+}
+
+static void own_keys(void) {
+    handle(SIGSEGV, note_fault, 0);
+    put(&cells[1], 1);
+    for (int key = 1; key < 16; ++key) CHECK(pkey_alloc(0, 0) == key);
+    CHECK(pkey_mprotect(cells, page, PROT_READ | PROT_WRITE, 1) == 0);
+    CHECK(!faults(&cells[1], 2) && key_of_cells() == 1);
+    CHECK(pkey_set(1, PKEY_DISABLE_WRITE) == 0 && faults(&cells[1], 9) && refusal == SEGV_PKUERR);
+    CHECK(pkey_set(1, 0) == 0 && !faults(&cells[1], 3));
+}
+
+static void own_rights(void) {
+    __asm__ volatile("wrpkru" : : "a"(0), "c"(0), "d"(0) : "memory");
+    put(&cells[1], 1);
+    sched_yield();
+    put(&cells[1], 2);
+    CHECK(rights() == 0);
 }
 
 // Mappings and processes
@@ -402,8 +516,32 @@ static void* idle(void* unused) {
 
 static void serve(void) {
     start(idle, 0);
+    const unsigned at_first = rights();
+    const int key = key_of_cells();
     for (puts("ready"); fflush(stdout), read(0, &cells[2], 1) == 1; printf("%ld\n", cells[1]))
         put(&cells[1], cells[1] + 1);
+    CHECK(rights() == at_first && key_of_cells() == key);
+    CHECK(!has_keys() || pkey_alloc(0, 0) == key + 1);
+}
+
+static void serve_with_key(void) {
+    CHECK(pkey_mprotect(cells, page, PROT_READ | PROT_WRITE, pkey_alloc(0, 0)) == 0);
+    serve();
+}
+
+// From the first request on, any call but three kills it.
+static void serve_confined(void) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),        BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_read, 3, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_write, 2, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_exit_group, 1, 0),
+        BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS),  BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+    };
+    const struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
+    for (puts("ready"); fflush(stdout), read(0, &cells[2], 1) == 1; printf("%ld\n", cells[1])) {
+        if (__atomic_fetch_add(&cells[1], 1, __ATOMIC_RELAXED) != 0) continue;
+        CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+              prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+    }
 }
 
 static void serve_by_poll(void) {
@@ -425,13 +563,18 @@ int main(int argc, char** argv) {
         const char* name;
         void (*run)(void);
     } scenarios[] = {
-        SCENARIO(instructions),   SCENARIO(straddle),      SCENARIO(repeats),       SCENARIO(reads),
-        SCENARIO(threads),        SCENARIO(calls),         SCENARIO(sleeping_read), SCENARIO(futexes),
-        SCENARIO(ring),           SCENARIO(confined),      SCENARIO(blocked),       SCENARIO(crash),
-        SCENARIO(own_protection), SCENARIO(signal_stack),  SCENARIO(timer),         SCENARIO(thread_stack),
-        SCENARIO(main_stack),     SCENARIO(thread_locals), SCENARIO(remap),         SCENARIO(heap),
-        SCENARIO(family),         SCENARIO(serve),         SCENARIO(serve_by_poll), SCENARIO(robust),
-        SCENARIO(busy_exec),
+        SCENARIO(instructions),    SCENARIO(straddle),      SCENARIO(repeats),
+        SCENARIO(reads),           SCENARIO(threads),       SCENARIO(calls),
+        SCENARIO(sleeping_read),   SCENARIO(futexes),       SCENARIO(ring),
+        SCENARIO(confined),        SCENARIO(blocked),       SCENARIO(crash),
+        SCENARIO(own_protection),  SCENARIO(signal_stack),  SCENARIO(timer),
+        SCENARIO(thread_stack),    SCENARIO(main_stack),    SCENARIO(thread_locals),
+        SCENARIO(remap),           SCENARIO(heap),          SCENARIO(family),
+        SCENARIO(serve),           SCENARIO(serve_by_poll), SCENARIO(robust),
+        SCENARIO(busy_exec),       SCENARIO(masked),        SCENARIO(bystander),
+        SCENARIO(sleeping_splice), SCENARIO(handlers),      SCENARIO(tell_key),
+        SCENARIO(own_keys),        SCENARIO(own_rights),    SCENARIO(serve_with_key),
+        SCENARIO(serve_confined),
     };
     CHECK(argc == 2 && socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; ++i)
