@@ -109,7 +109,7 @@ private:
         return run;
     }
 
-    /// It steps through `write_all` alone.
+    /// It steps through `write_all` alone: stepped, `clock_gettime` would start over for ever.
     Run gdb(long writes, long work) const {
         const std::string script = scratch_ / "commands.gdb";
         std::ofstream(script) << fmt::format(R"(
@@ -117,12 +117,13 @@ private:
             set can-use-hw-watchpoints 0
             set print elements 1
             break write_all
-            break sweep_all
             run
+            break clock_gettime
             watch table[0]@{}
-            while !$_caller_is("sweep_all", 0)
+            commands
                 continue
             end
+            continue
         )",
                                              mebibyte / sizeof(long));
         Run run(Command{"gdb", "-q", "-nx", "-batch", "-x", script, "--args", program_,

@@ -191,7 +191,18 @@ void CallEscort::conclude(Escorted& call, std::optional<std::int64_t> result) {
     touches.report(space_.client, call.execution);
 }
 
+void CallEscort::own_up_to_fault(const trace::SystemCall& call) {
+    if (!space_.plan.obstructs(all_memory, Access::write) ||
+        arch::footprint_of(meant_number(call), call.arguments, 0, space_.memory, false).kind !=
+            FootprintKind::guessed)
+        return;
+    space_.gap(
+        fmt::format("system call {} failed with EFAULT, perhaps on a guarded page: its buffers are not known",
+                    call.number));
+}
+
 void CallEscort::on_exit(const trace::Stop& stop) {
+    if (stop.call.result == -EFAULT) own_up_to_fault(stop.call);
     const auto found = calls_.find(stop.tid);
     if (found == calls_.end()) return follow(stop.tid, stop.call);
     Escorted& call = found->second;

@@ -56,6 +56,7 @@ private:
     bool try_copies(Escorted& call, const trace::SystemCall& made, const arch::Footprint& footprint);
     void run_with_pages_open(Escorted& call, trace::SystemCall made, const arch::Footprint& footprint);
     void follow(Tid tid, const trace::SystemCall& call);
+    void own_up_to_fault(const trace::SystemCall& call);
     void conclude(Escorted& call, std::optional<std::int64_t> result);
     void drop(Tid tid);
 

@@ -6,6 +6,12 @@
 #include "os/clock.hpp"
 
 namespace trapline::watch {
+namespace {
+
+/// So many have cost the program about a second, with nothing to show for it.
+constexpr std::uint64_t noticeable_idle_faults = 50'000;
+
+}  // namespace
 
 Coverage::Coverage(Context& context, Capture& capture)
     : context_(context),
@@ -121,7 +127,14 @@ void Coverage::on_execution(const engines::Execution& execution) {
     Process* process = context_.processes.find(execution.pid);
     if (process == nullptr) return;
     const auto cells = TouchResolver::cells_touched(*process, execution);
-    if (cells.empty()) return;
+    if (cells.empty()) {
+        if (++idle_faults_ == noticeable_idle_faults)
+            context_.reporter.notice(
+                "the program is slowed by its accesses to other bytes on the watched pages, since each of "
+                "them "
+                "stops it; watch at most 32 bytes, or sample with --budget");
+        return;
+    }
     // Earlier hits come first, and a library may have been loaded since the last look.
     capture_.catch_up();
     capture_.resolver().flush();

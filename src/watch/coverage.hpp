@@ -57,6 +57,7 @@ private:
     std::map<Pid, std::vector<Tid>> founders_;
     std::set<Pid> disturbed_;
     bool uses_pages_ = false;
+    std::uint64_t idle_faults_ = 0;
 };
 
 }  // namespace trapline::watch

@@ -94,6 +94,12 @@ TEST_P(Pages, SystemCallsWorkAndTheirWritesAreReported) {
     EXPECT_THAT(run.column("kernel"), Each(true));
 }
 
+TEST_P(Pages, AnUnknownCallThatFaultsMayBeOurDoing) {
+    const WatchRun run = watch_launched({"cells"}, {ledger(), "refused_call"});
+    EXPECT_EQ(run.status, 0) << run.err;
+    EXPECT_THAT(run.summary()["gaps"].dump(), HasSubstr("EFAULT"));
+}
+
 TEST_P(Pages, APageStaysGuardedWhileACallSleepsOnIt) {
     EXPECT_EQ(guard({"cells"}, "sleeping_read").column("path"), R"(["cells[1]", "cells[2]"])"_json);
 }

@@ -199,6 +199,10 @@ static void calls(void) {
     CHECK(cells[20] == SIGKILL);
 }
 
+static void refused_call(void) {
+    CHECK(prctl(PR_GET_PDEATHSIG, 8) == -1 && errno == EFAULT);
+}
+
 static void* write_beside_sleeper(void* tid) {
     await_sleep((pid_t)(long)tid);
     put(&cells[1], 1);
@@ -563,17 +567,40 @@ int main(int argc, char** argv) {
         const char* name;
         void (*run)(void);
     } scenarios[] = {
-        SCENARIO(instructions),    SCENARIO(straddle),      SCENARIO(repeats),
-        SCENARIO(reads),           SCENARIO(threads),       SCENARIO(calls),
-        SCENARIO(sleeping_read),   SCENARIO(futexes),       SCENARIO(ring),
-        SCENARIO(confined),        SCENARIO(blocked),       SCENARIO(crash),
-        SCENARIO(own_protection),  SCENARIO(signal_stack),  SCENARIO(timer),
-        SCENARIO(thread_stack),    SCENARIO(main_stack),    SCENARIO(thread_locals),
-        SCENARIO(remap),           SCENARIO(heap),          SCENARIO(family),
-        SCENARIO(serve),           SCENARIO(serve_by_poll), SCENARIO(robust),
-        SCENARIO(busy_exec),       SCENARIO(masked),        SCENARIO(bystander),
-        SCENARIO(sleeping_splice), SCENARIO(handlers),      SCENARIO(tell_key),
-        SCENARIO(own_keys),        SCENARIO(own_rights),    SCENARIO(serve_with_key),
+        SCENARIO(instructions),
+        SCENARIO(straddle),
+        SCENARIO(repeats),
+        SCENARIO(reads),
+        SCENARIO(threads),
+        SCENARIO(calls),
+        SCENARIO(sleeping_read),
+        SCENARIO(futexes),
+        SCENARIO(ring),
+        SCENARIO(confined),
+        SCENARIO(blocked),
+        SCENARIO(crash),
+        SCENARIO(own_protection),
+        SCENARIO(signal_stack),
+        SCENARIO(timer),
+        SCENARIO(thread_stack),
+        SCENARIO(main_stack),
+        SCENARIO(thread_locals),
+        SCENARIO(remap),
+        SCENARIO(heap),
+        SCENARIO(family),
+        SCENARIO(serve),
+        SCENARIO(serve_by_poll),
+        SCENARIO(robust),
+        SCENARIO(busy_exec),
+        SCENARIO(refused_call),
+        SCENARIO(masked),
+        SCENARIO(bystander),
+        SCENARIO(sleeping_splice),
+        SCENARIO(handlers),
+        SCENARIO(tell_key),
+        SCENARIO(own_keys),
+        SCENARIO(own_rights),
+        SCENARIO(serve_with_key),
         SCENARIO(serve_confined),
     };
     CHECK(argc == 2 && socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
