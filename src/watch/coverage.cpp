@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "os/clock.hpp"
+#include "trapline/error.hpp"
 
 namespace trapline::watch {
 namespace {
@@ -57,6 +58,10 @@ void Coverage::apply(Process& process) {
 }
 
 void Coverage::protect(Process& process, const std::vector<Plan::Changes::Protection>& protections) {
+    if (!context_.request.target.cpus.empty())
+        throw Error(Error::Kind::unsupported,
+                    "this watch needs page protection, which cannot be limited to some CPUs",
+                    "leave out -C, watch no more than the debug registers hold, or sample with --budget");
     context_.tracer.take_care(process.pid);
     process.scene.used_pages = true;
     if (!std::exchange(uses_pages_, true) && !context_.request.launches())

@@ -216,6 +216,12 @@ TEST_P(Pages, TheProgramRunsOnAfterTheLastHit) {
     }
 }
 
+TEST(PageLimits, AChoiceOfCpusIsRefused) {
+    const WatchRun run = watch_launched({"cells", "-C", "0"}, {ledger(), "straddle"});
+    EXPECT_NE(run.status, 0);
+    EXPECT_THAT(run.err, HasSubstr("some CPUs"));
+}
+
 TEST(PageLimits, TooLargeARangeIsRefused) {
     const WatchRun run = watch_launched({"0x100000000/5000000000"}, {ledger(), "straddle"});
     EXPECT_NE(run.status, 0);
