@@ -3,6 +3,7 @@
 // ranges_bench [--quick]
 #include <sys/mman.h>
 
+#include <array>
 #include <fstream>
 
 #include "watching/contenders.hpp"
@@ -59,6 +60,14 @@ public:
                                  }});
         print_row("Code on other pages", ns[0] / ns[1], "× its own time", microseconds(ns[0], ns[1]),
                   {.must = 1.02});
+    }
+
+    void calls() const {
+        const long count = sized(4'000);
+        const auto ns = medians(
+            rounds(5), {[&] { return watch(mebibyte, 1, {option("calls", count)}).number("call_ns="); },
+                        [&] { return watch(sizeof(long), count, {}, false, "ptrace").number(each_ns); }});
+        print_row("A system call", ns[0] / ns[1], "× a `ptrace` hit", microseconds(ns[0], ns[1]));
     }
 
     void faults() const {
@@ -164,8 +173,8 @@ int main(int argc, char** argv) {
     const Benchmarks benchmarks(quick);
     trapline::benchmarks::print_heading();
     int status = 0;
-    for (const auto measure :
-         {&Benchmarks::against_gdb, &Benchmarks::elsewhere, &Benchmarks::faults, &Benchmarks::sizes}) {
+    for (const auto measure : {&Benchmarks::against_gdb, &Benchmarks::elsewhere, &Benchmarks::calls,
+                               &Benchmarks::faults, &Benchmarks::sizes}) {
         try {
             (benchmarks.*measure)();
         } catch (const std::exception& error) {

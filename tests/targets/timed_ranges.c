@@ -1,9 +1,9 @@
-// timed_ranges WRITES [work=N] [pages=N] [sweeps=N] [add] [crowd]
+// timed_ranges WRITES [work=N] [pages=N] [sweeps=N] [calls=N] [add] [crowd]
 //
 // Writes to `table` WRITES times, going round its first `pages` pages, with `work` instructions in all
 // between the writes. Then goes over 4 MiB of other memory `sweeps` times, with a system call for every
-// tenth. Prints what one write and one sweep took. With "add" the writes are atomic additions. With "crowd"
-// another thread runs meanwhile.
+// hundredth. Then makes `calls` more. Prints what one of each took. With "add" the writes are atomic
+// additions. With "crowd" another thread runs meanwhile.
 #include "target.h"
 
 #include <time.h>
@@ -35,7 +35,7 @@ OUTLINED static void write_all(long writes, long work, long pages, int adds) {
 OUTLINED static void sweep_all(long sweeps) {
     for (long sweep = 0; sweep < sweeps; ++sweep) {
         for (long i = 0; i < other_count; ++i) other[i] = other[i] * other[i] + i;
-        if (sweep % 10 == 0) getppid();
+        if (sweep % 100 == 0) getppid();
     }
 }
 
@@ -47,13 +47,14 @@ static void* spin(void* unused) {
 int main(int argc, char** argv) {
     if (argc < 2) return 2;
     const long writes = atol(argv[1]);
-    long work = 0, pages = 1, sweeps = 0;
+    long work = 0, pages = 1, sweeps = 0, calls = 0;
     int adds = 0;
     pthread_t thread;
     for (int i = 2; i < argc; ++i) {
         sscanf(argv[i], "work=%ld", &work);
         sscanf(argv[i], "pages=%ld", &pages);
         sscanf(argv[i], "sweeps=%ld", &sweeps);
+        sscanf(argv[i], "calls=%ld", &calls);
         adds |= strcmp(argv[i], "add") == 0;
         if (strcmp(argv[i], "crowd") == 0 && pthread_create(&thread, NULL, spin, NULL) == 0)
             while (!crowded) continue;
@@ -62,5 +63,8 @@ int main(int argc, char** argv) {
     write_all(writes, work, pages, adds);
     const double written = now_ns();
     sweep_all(sweeps);
-    printf("each_ns=%f sweep_ns=%f\n", (written - began) / writes, (now_ns() - written) / sweeps);
+    const double swept = now_ns();
+    for (long i = 0; i < calls; ++i) getppid();
+    printf("each_ns=%f sweep_ns=%f call_ns=%f\n", (written - began) / writes, (swept - written) / sweeps,
+           (now_ns() - swept) / calls);
 }
