@@ -52,9 +52,9 @@ public:
     }
 
     void elsewhere() const {
-        const Command options{option("sweeps", sized(1'000))};
+        const Command options{option("sweeps", sized(200))};
         const auto ns =
-            medians(rounds(11), {[&] { return watch(mebibyte, 1, options).number("sweep_ns="); },
+            medians(rounds(61), {[&] { return watch(mebibyte, 1, options).number("sweep_ns="); },
                                  [&] {
                                      return Run(Command{program_, "1"} + options).number("sweep_ns=");
                                  }});

@@ -82,6 +82,17 @@ static void handle(int signal, void (*handler)(int, siginfo_t*, void*), int flag
     CHECK(sigaction(signal, &action, NULL) == 0);
 }
 
+static int has_keys(void) {
+    unsigned features = 0, unused;
+    return __get_cpuid_count(7, 0, &unused, &unused, &features, &unused) && (features & bit_OSPKE);
+}
+
+static unsigned rights(void) {
+    unsigned value = 0;
+    if (has_keys()) __asm__ volatile("rdpkru" : "=a"(value) : "c"(0) : "rdx");
+    return value;
+}
+
 // Instructions
 
 static void instructions(void) {
@@ -331,6 +342,8 @@ static void signal_stack(void) {
 }
 
 static void send_and_count(void) {
+    // The rights to keys 3 to 15 are those that every program starts with.
+    CHECK(!has_keys() || rights() >> 6 == 0x55555554 >> 6);
     CHECK(write(ends[1], &cells[1], sizeof(long)) == sizeof(long));
     put(&cells[1], cells[1] + 1);
 }
@@ -406,17 +419,6 @@ static void thread_locals(void) {
 }
 
 // Protection keys
-
-static int has_keys(void) {
-    unsigned features = 0, unused;
-    return __get_cpuid_count(7, 0, &unused, &unused, &features, &unused) && (features & bit_OSPKE);
-}
-
-static unsigned rights(void) {
-    unsigned value = 0;
-    if (has_keys()) __asm__ volatile("rdpkru" : "=a"(value) : "c"(0) : "rdx");
-    return value;
-}
 
 static int key_of_cells(void) {
     FILE* list = fopen("/proc/self/smaps", "r");
