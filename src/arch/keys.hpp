@@ -26,4 +26,7 @@ std::optional<KeyRights> key_rights(Tid thread);
 /// Leaves its rights to other keys alone. Some kernels before 6.2 ignore this without an error.
 void set_key_rights(Tid thread, KeyRights rights);
 
+/// At a signal handler's first instruction, with stack pointer `sp`: has its return restore `initial` rights.
+void reset_saved_rights(Tid thread, Address sp);
+
 }  // namespace trapline::arch

@@ -104,12 +104,9 @@ struct Thread {
     /// Those that it has to our keys; nothing once the kernel has replaced them.
     std::optional<arch::KeyRights> rights = arch::KeyRights::initial;
     bool granted_keys = false;
+    bool took_signal = false;  ///< With our rights, since they were last applied.
 
     Space& space() const noexcept { return *process->space; }
-    /// For the start and the end of a signal handler.
-    void forget_rights() noexcept {
-        if (space().has_keys) rights.reset();
-    }
     /// Can it be made to run a system call or an instruction for us?
     bool is_usable() const noexcept {
         const bool enters_foreign_call = place == Place::call_entry && call && call->number < 0;

@@ -23,8 +23,12 @@ void Tracer::leave_rights(Tid tid) {
 
 void Tracer::apply_rights(Thread& thread) {
     using enum arch::KeyRights;
+    const Tid tid = thread.tracee.tid();
+    // Changed rights show that a handler is starting. It may return only after we have left.
+    if (std::exchange(thread.took_signal, false) && arch::key_rights(tid) == initial)
+        if (const auto state = thread.tracee.state()) arch::reset_saved_rights(tid, state->registers().sp());
     const auto wanted = !thread.space().has_keys ? initial : thread.granted_keys ? open : guarded;
-    if (std::exchange(thread.rights, wanted) != wanted) arch::set_key_rights(thread.tracee.tid(), wanted);
+    if (std::exchange(thread.rights, wanted) != wanted) arch::set_key_rights(tid, wanted);
 }
 
 bool Tracer::claim_key_fault(Thread& thread) {

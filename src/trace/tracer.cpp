@@ -281,7 +281,8 @@ void Tracer::resume(Thread& thread) {
     }
     apply_slots(thread);
     apply_rights(thread);
-    if (thread.signal != 0) thread.forget_rights();
+    thread.took_signal = thread.signal != 0 && thread.space().has_keys;
+    if (thread.took_signal) thread.rights.reset();
     thread.at_breakpoint = 0;
     if (thread.group_stopped && thread.place == interrupt) {
         thread.state = Thread::State::listening;

@@ -65,7 +65,7 @@ void Tracer::track_call(Thread& thread, bool entry) {
     if (entry) return;
     if (call.number == SYS_rt_sigprocmask || call.number == SYS_rt_sigreturn)
         thread.mask = thread.tracee.signal_mask().value_or(thread.mask);
-    if (call.number == SYS_rt_sigreturn) thread.forget_rights();
+    if (call.number == SYS_rt_sigreturn && thread.space().has_keys) thread.rights.reset();
     const bool replaces = call.number == SYS_mmap && (arguments[3] & MAP_FIXED) != 0;
     if ((call.number == SYS_munmap || replaces) && call.result >= 0)
         thread.space().breakpoints.forget({arguments[0], arguments[0] + arguments[1]});

@@ -34,6 +34,14 @@ TEST_P(Keys, SignalHandlersHaveTheSameCoverHoweverTheyEnd) {
     EXPECT_EQ(guard({"cells"}, "handlers").column("new"), "[1, 2, 3, 4]"_json);
 }
 
+TEST_P(Keys, AHandlerThatOutlastsUsReturnsToTheProgramsOwnRights) {
+    Process server({ledger(), "serve_in_handler"});
+    ASSERT_EQ(server.answer(), "ready");
+    exactly(watch_attached({"cells"}, server.pid(), [&] { EXPECT_EQ(server.ask("a"), "handling"); }));
+    const Outcome outcome = server.finish();
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+}
+
 /// For programs that use keys themselves, whichever way their pages are guarded.
 class OwnKeys : public EachWay {
 protected:

@@ -530,6 +530,19 @@ static void serve(void) {
     CHECK(!has_keys() || pkey_alloc(0, 0) == key + 1);
 }
 
+static void answer_and_wait(int signal, siginfo_t* info, void* context) {
+    char request;
+    CHECK(write(1, "handling\n", 9) == 9 && read(0, &request, 1) == 0);
+}
+
+static void serve_in_handler(void) {
+    const unsigned at_first = rights();
+    handle(SIGUSR1, answer_and_wait, 0);
+    char request;
+    CHECK(write(1, "ready\n", 6) == 6 && read(0, &request, 1) == 1);
+    CHECK(raise(SIGUSR1) == 0 && rights() == at_first);
+}
+
 static void serve_with_key(void) {
     CHECK(pkey_mprotect(cells, page, PROT_READ | PROT_WRITE, pkey_alloc(0, 0)) == 0);
     serve();
@@ -569,41 +582,24 @@ int main(int argc, char** argv) {
         const char* name;
         void (*run)(void);
     } scenarios[] = {
-        SCENARIO(instructions),
-        SCENARIO(straddle),
-        SCENARIO(repeats),
-        SCENARIO(reads),
-        SCENARIO(threads),
-        SCENARIO(calls),
-        SCENARIO(sleeping_read),
-        SCENARIO(futexes),
-        SCENARIO(ring),
-        SCENARIO(confined),
-        SCENARIO(blocked),
-        SCENARIO(crash),
-        SCENARIO(own_protection),
-        SCENARIO(signal_stack),
-        SCENARIO(timer),
-        SCENARIO(thread_stack),
-        SCENARIO(main_stack),
-        SCENARIO(thread_locals),
-        SCENARIO(remap),
-        SCENARIO(heap),
-        SCENARIO(family),
-        SCENARIO(serve),
-        SCENARIO(serve_by_poll),
-        SCENARIO(robust),
-        SCENARIO(busy_exec),
-        SCENARIO(refused_call),
-        SCENARIO(masked),
-        SCENARIO(bystander),
-        SCENARIO(sleeping_splice),
-        SCENARIO(handlers),
-        SCENARIO(tell_key),
-        SCENARIO(own_keys),
-        SCENARIO(own_rights),
-        SCENARIO(serve_with_key),
-        SCENARIO(serve_confined),
+        SCENARIO(instructions),   SCENARIO(straddle),
+        SCENARIO(repeats),        SCENARIO(reads),
+        SCENARIO(threads),        SCENARIO(calls),
+        SCENARIO(sleeping_read),  SCENARIO(futexes),
+        SCENARIO(ring),           SCENARIO(confined),
+        SCENARIO(blocked),        SCENARIO(crash),
+        SCENARIO(own_protection), SCENARIO(signal_stack),
+        SCENARIO(timer),          SCENARIO(thread_stack),
+        SCENARIO(main_stack),     SCENARIO(thread_locals),
+        SCENARIO(remap),          SCENARIO(heap),
+        SCENARIO(family),         SCENARIO(serve),
+        SCENARIO(serve_by_poll),  SCENARIO(robust),
+        SCENARIO(busy_exec),      SCENARIO(serve_in_handler),
+        SCENARIO(refused_call),   SCENARIO(masked),
+        SCENARIO(bystander),      SCENARIO(sleeping_splice),
+        SCENARIO(handlers),       SCENARIO(tell_key),
+        SCENARIO(own_keys),       SCENARIO(own_rights),
+        SCENARIO(serve_with_key), SCENARIO(serve_confined),
     };
     CHECK(argc == 2 && socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; ++i)

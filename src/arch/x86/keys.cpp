@@ -3,10 +3,12 @@
 #include <cpuid.h>
 #include <elf.h>
 #include <sys/ptrace.h>
+#include <sys/ucontext.h>
 #include <sys/uio.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <vector>
 
 namespace trapline::arch {
@@ -18,6 +20,10 @@ constexpr unsigned rights_component = 9;
 /// byte. These are their values, in the order of `KeyRights`.
 constexpr std::uint8_t our_key_bits = 0b11'11'00;
 constexpr std::array<std::uint8_t, 3> bits_of_rights{0b01'01'00, 0b01'10'00, 0};
+
+std::uint8_t bits_of(KeyRights rights) {
+    return bits_of_rights.at(static_cast<std::size_t>(rights));
+}
 
 struct RightsLayout {
     unsigned offset = 0;  ///< Of PKRU in an XSAVE area; 0 unless the kernel has turned keys on.
@@ -65,12 +71,22 @@ void set_key_rights(Tid thread, KeyRights rights) {
     auto bytes = load_state_area(thread);
     if (bytes.empty()) return;
     std::uint8_t& bits = bytes[rights_layout().offset];
-    bits = (bits & ~our_key_bits) | bits_of_rights.at(static_cast<std::size_t>(rights));
+    bits = (bits & ~our_key_bits) | bits_of(rights);
     // A component that the header does not list is set to zeros.
     constexpr std::size_t header_offset = 512;
     bytes[header_offset + rights_component / 8] |= 1 << rights_component % 8;
     iovec area{bytes.data(), bytes.size()};
     ptrace(PTRACE_SETREGSET, thread.value, NT_X86_XSTATE, &area);
+}
+
+void reset_saved_rights(Tid thread, Address sp) {
+    const Address pointer = sp + sizeof(Address) + offsetof(ucontext_t, uc_mcontext.fpregs);
+    errno = 0;
+    const Address saved = ptrace(PTRACE_PEEKDATA, thread.value, pointer, nullptr) + rights_layout().offset;
+    const long word = ptrace(PTRACE_PEEKDATA, thread.value, saved, nullptr);
+    if (errno == 0 && (word & our_key_bits) == bits_of(KeyRights::guarded))
+        ptrace(PTRACE_POKEDATA, thread.value, saved,
+               (word & ~long{our_key_bits}) | bits_of(KeyRights::initial));
 }
 
 }  // namespace trapline::arch
