@@ -10,7 +10,7 @@ namespace trapline::watch {
 namespace {
 
 /// So many have cost the program about a second, with nothing to show for it.
-constexpr std::uint64_t noticeable_idle_faults = 50'000;
+constexpr std::uint64_t noticeable_idle_faults = 20'000;
 
 }  // namespace
 
