@@ -133,7 +133,7 @@ std::string describe_groups(const Start& start, const Summary& summary, Painter 
 std::string describe_ending(const Summary& summary, Painter paint) {
     std::string text;
     if (summary.watched_share)
-        text += fmt::format("watched {:.3g}% of the time; the counts are of that part alone\n",
+        text += fmt::format("watched {:.3g}% of the time and bytes; the counts are of that part alone\n",
                             *summary.watched_share * 100);
     for (const std::string& gap : summary.gaps)
         text += paint(Ink::warning, "not exact: ") + printable(gap) + '\n';
