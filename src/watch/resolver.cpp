@@ -8,7 +8,7 @@ namespace {
 
 /// How long after one trap of an instruction we wait for another. A string instruction can be preempted.
 constexpr std::uint64_t sibling_wait_ns = 10 * os::millisecond;
-constexpr std::uint64_t repeat_wait_ns = 300 * os::millisecond;
+constexpr std::uint64_t repeat_wait_ns = 1000 * os::millisecond;
 
 /// How long we wait for the trap of a thread that may have written at the same time.
 constexpr std::uint64_t rival_wait_ns = 50 * os::millisecond;
@@ -213,6 +213,8 @@ void Resolver::on_access(const Sighting& sighting, const std::shared_ptr<Cell>& 
                     (is_current ? change.touched() : 0) | (change.after().known & ~cell->seen.known));
 
     if (matches(cell->access, held.hit.access)) complete(sighting, held);
+    // A first look at debug information can keep a stopped thread waiting for long.
+    held.resumed_ns = held.open && abilities_.stops ? os::now_ns() : moment.time_ns;
 }
 
 void Resolver::note_write(Held& held, Tid writer, std::uint64_t time_ns) {
@@ -301,7 +303,7 @@ void Resolver::release(std::uint64_t time_ns) {
 
 void Resolver::advance(std::uint64_t time_ns) {
     std::erase_if(open_, [&](Held* held) {
-        held->open = time_ns < held->latest_ns + (held->repeat ? repeat_wait_ns : sibling_wait_ns);
+        held->open = time_ns < held->resumed_ns + (held->repeat ? repeat_wait_ns : sibling_wait_ns);
         return !held->open;
     });
     release(time_ns);

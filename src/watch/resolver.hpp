@@ -40,6 +40,7 @@ private:
         std::optional<arch::Repeat> repeat;
         unsigned slots_fired = 0;  ///< With those registers; a bit for each of the cell's slots.
         std::uint64_t latest_ns = 0;
+        std::uint64_t resumed_ns = 0;  ///< When the thread could go on after its latest trap.
         std::uint64_t due_ns = 0;
         bool open = false;  ///< More of its traps may come.
         bool wanted = false;

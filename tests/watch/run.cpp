@@ -116,18 +116,19 @@ std::vector<Json> RunningWatch::records() const {
     return parsed;
 }
 
-void RunningWatch::await(const std::string& type, std::size_t count) {
+bool RunningWatch::has(const std::string& type, std::size_t count) const {
     // Parsing each line could be slower than the command writes them.
     const std::string opening = R"({"type":")" + type + '"';
-    const auto has_arrived = [&] {
-        std::ifstream file(scratch_ / "records");
-        std::size_t found = 0;
-        for (std::string line; found < count && std::getline(file, line) && !file.eof();)
-            found += line.starts_with(opening) ? 1 : 0;
-        return found == count;
-    };
-    wait_for([&] { return has_arrived() || has_ended(process_.pid()); }, "a " + type + " record");
-    if (!has_arrived())
+    std::ifstream file(scratch_ / "records");
+    std::size_t found = 0;
+    for (std::string line; found < count && std::getline(file, line) && !file.eof();)
+        found += line.starts_with(opening) ? 1 : 0;
+    return found == count;
+}
+
+void RunningWatch::await(const std::string& type, std::size_t count) {
+    wait_for([&] { return has(type, count) || has_ended(process_.pid()); }, "a " + type + " record");
+    if (!has(type, count))
         throw std::runtime_error("it ended with no " + type + " record:\n" + process_.finish().err);
 }
 

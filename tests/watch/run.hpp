@@ -66,6 +66,9 @@ public:
     /// Waits until so many records of that type are in the file. Throws if the command ends first.
     void await(const std::string& type, std::size_t count = 1);
 
+    /// Are so many records of that type in the file?
+    bool has(const std::string& type, std::size_t count = 1) const;
+
     /// Sends `signal`, unless that is 0, closes the input, and waits for the command to end.
     WatchRun finish(int signal = 0);
 

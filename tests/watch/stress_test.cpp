@@ -62,7 +62,7 @@ TEST_P(Stress, ALaunchedProgramSurvivesSigkillOfTrapline) {
     RunningWatch watch(on_engine({"laps"}) + Words{"--", churn()});
     watch.await("hit", 10);
     watch.process().signal(SIGKILL);
-    watch.await("summary");
+    wait_for([&] { return watch.has("summary"); }, "the summary of the process that is left");
     const long before = std::stol(watch.process().ask("?"));
     EXPECT_GT(std::stol(watch.process().ask("?")), before);
     watch.process().close_input();
