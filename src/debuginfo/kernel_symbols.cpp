@@ -1,12 +1,16 @@
 #include "debuginfo/kernel_symbols.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 
+#include "arch/registers.hpp"
 #include "base/text.hpp"
 #include "debuginfo/module.hpp"
+#include "os/permissions.hpp"
 
 namespace trapline::debuginfo {
 
@@ -26,7 +30,8 @@ void KernelSymbols::add_line(std::string_view line) {
 
 void KernelSymbols::read_past(Address address) {
     constexpr std::size_t chunk = 1 << 16;
-    if (!file_ && !finished_) file_ = os::Descriptor::open(path_, O_RDONLY);
+    if (finished_ || complete_to_ > address) return;
+    if (!file_) file_ = os::Descriptor::open(path_, O_RDONLY);
     while (!finished_ && complete_to_ <= address) {
         const auto kept = unfinished_.size();
         unfinished_.resize(kept + chunk);
@@ -43,6 +48,77 @@ void KernelSymbols::read_past(Address address) {
         std::stable_sort(entries_.begin(), entries_.end(), by_address);
 }
 
+std::string_view KernelSymbols::name_of(const Entry& entry) const {
+    const std::string_view text = texts_.c_str() + entry.text;
+    return text.substr(0, text.find('\t'));
+}
+
+std::vector<Address> KernelSymbols::addresses_of(std::string_view name) const {
+    std::vector<Address> found;
+    for (const Entry& entry : entries_)
+        if (name_of(entry) == name) found.push_back(entry.address);
+    return found;
+}
+
+/// Such a symbol is an offset, or lies in the pattern from which each CPU's copy was made.
+bool KernelSymbols::is_per_cpu(Address address) const {
+    const auto start = addresses_of("__per_cpu_start");
+    const auto end = addresses_of("__per_cpu_end");
+    return !arch::is_kernel_address(address) ||
+           (!start.empty() && !end.empty() && Range{start.front(), end.front()}.contains(address));
+}
+
+std::optional<Error> KernelSymbols::obstacle() {
+    read_past(0);
+    if (!entries_.empty()) return {};
+    if (!file_)
+        return Error(Error::Kind::unsupported, fmt::format("there is no {} to read", path_),
+                     "use a kernel built with CONFIG_KALLSYMS");
+    const int level = os::kernel_setting("kptr_restrict").value_or(0);
+    if (level >= 2)
+        return Error(Error::Kind::permission,
+                     fmt::format("kernel.kptr_restrict is {}, which hides the kernel's symbols", level),
+                     "run 'sudo sysctl kernel.kptr_restrict=1'");
+    return Error(
+        Error::Kind::permission,
+        fmt::format("the kernel hides its symbols from this user (kernel.kptr_restrict is {})", level),
+        "run with sudo, or with CAP_SYSLOG");
+}
+
+void KernelSymbols::throw_unknown(std::string_view name) const {
+    // Every kernel has this variable.
+    if (addresses_of("init_task").empty())
+        throw Error(Error::Kind::unsupported,
+                    fmt::format("this kernel has no data symbols: {} lists only its functions", path_),
+                    "use one built with CONFIG_KALLSYMS_ALL, or give the variable's address and length");
+    NearestNames nearest{std::string(name)};
+    for (const Entry& entry : entries_)
+        if (!entry.code) nearest.consider(name_of(entry));
+    throw Error(Error::Kind::not_found, fmt::format("the kernel has no variable '{}'", printable(name)),
+                nearest.suggestion());
+}
+
+Range KernelSymbols::variable(std::string_view name) {
+    if (auto error = obstacle()) throw std::move(*error);
+    read_past(~Address{0});
+    const auto found = addresses_of(name);
+    if (found.empty()) throw_unknown(name);
+    const Address address = found.front();
+    if (found.back() != address)
+        throw Error(Error::Kind::usage,
+                    fmt::format("the kernel has {} symbols '{}'", found.size(), printable(name)),
+                    fmt::format("give one of their addresses, with a length: {:#x}", fmt::join(found, "  ")));
+    if (is_per_cpu(address))
+        throw Error(
+            Error::Kind::unsupported,
+            fmt::format("'{}' is a per-CPU variable, which has another address on each CPU", printable(name)),
+            "give the address of one CPU's copy, with a length");
+    std::uint64_t size = std::uint64_t{1} << std::countr_zero(address | sizeof(long));
+    const auto next = std::ranges::upper_bound(entries_, address, {}, &Entry::address);
+    if (next != entries_.end()) size = std::min(size, std::bit_floor(next->address - address));
+    return {address, address + size};
+}
+
 Frame KernelSymbols::frame_at(Address address) {
     // The list gives no sizes, so a function is taken to reach to the next symbol, within reason.
     constexpr std::uint64_t largest_function = 1 << 16;
@@ -53,7 +129,7 @@ Frame KernelSymbols::frame_at(Address address) {
     if (at == entries_.begin() || address - at[-1].address >= largest_function) return frame;
     for (const Address start = at[-1].address; at != entries_.begin() && at[-1].address == start; --at) {
         const std::string_view text = texts_.c_str() + at[-1].text;
-        const auto name = text.substr(0, text.find('\t'));
+        const auto name = name_of(at[-1]);
         if (!at[-1].code || name == "_etext" || name == "_einittext") continue;
         if (name.size() < text.size()) frame.module = text.substr(name.size() + 1);
         frame.aliases.push_back(demangle(name));

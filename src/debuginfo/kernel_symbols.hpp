@@ -1,12 +1,14 @@
-// The names of the kernel's functions.
+// The names of the kernel's functions and variables.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "os/descriptor.hpp"
+#include "trapline/error.hpp"
 #include "trapline/stack.hpp"
 
 namespace trapline::debuginfo {
@@ -19,6 +21,13 @@ public:
     /// The frame at `address`, but for its `address`. It has no name if the list hides its addresses from us.
     Frame frame_at(Address address);
 
+    /// Where the variable is. The list gives no sizes, so this is its first word, or as much of that as
+    /// its alignment and the next symbol allow. Throws `Error`.
+    Range variable(std::string_view name);
+
+    /// Why the list tells this user no addresses, if it does not.
+    std::optional<Error> obstacle();
+
 private:
     struct Entry {
         Address address = 0;
@@ -26,6 +35,10 @@ private:
         bool code = false;
     };
 
+    std::string_view name_of(const Entry& entry) const;
+    std::vector<Address> addresses_of(std::string_view name) const;
+    bool is_per_cpu(Address address) const;
+    [[noreturn]] void throw_unknown(std::string_view name) const;
     void read_past(Address address);
     void add_line(std::string_view line);
 

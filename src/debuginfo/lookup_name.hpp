@@ -23,6 +23,10 @@ struct Name {
     /// The name without its last part.
     Name outer() const;
     std::string text() const;
+    /// Is it `kernel::NAME`? A program's own namespace of that name comes first.
+    bool is_in_kernel() const {
+        return path.size() == 2 && path[0] == "kernel" && module.empty() && file.empty();
+    }
 };
 
 enum class Match : std::uint8_t { whole, tail, none };

@@ -7,6 +7,7 @@
 namespace trapline::engines {
 
 std::size_t LiveMemory::read_some(Address address, std::span<std::byte> into) {
+    if (arch::is_kernel_address(address)) return kernel_.read_some(address, into);
     try {
         if (!std::exchange(tried_, true)) memory_.emplace(pid_);
         return memory_ ? memory_->read_some(address, into) : 0;

@@ -4,11 +4,13 @@
 #include <vector>
 
 #include "debuginfo/unwinder.hpp"
+#include "os/kernel_memory.hpp"
 #include "trapline/memory.hpp"
 
 namespace trapline::engines {
 
 /// The memory of a process that may have ended, or be closed to us: then it reads as nothing.
+/// The kernel's memory is part of it.
 class LiveMemory final : public Memory {
 public:
     explicit LiveMemory(Pid pid) noexcept : pid_(pid) {}
@@ -22,6 +24,7 @@ private:
     Pid pid_;
     bool tried_ = false;
     std::optional<ProcessMemory> memory_;
+    os::KernelMemory kernel_;
 };
 
 }  // namespace trapline::engines

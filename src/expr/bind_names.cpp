@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 
+#include "debuginfo/kernel_symbols.hpp"
 #include "debuginfo/lookup_code.hpp"
 #include "debuginfo/variable_global.hpp"
 #include "debuginfo/variable_thread.hpp"
@@ -33,6 +34,14 @@ std::uint64_t register_width(std::string_view name) {
                          .thread_pointer = ~Address{0}};
     ones.general.fill(~std::uint64_t{0});
     return std::popcount(arch::register_named(ones, name).value_or(0));
+}
+
+Term kernel_variable(const debuginfo::Name& name) {
+    const Range range = debuginfo::KernelSymbols().variable(name.path.back());
+    Term variable = object_term(Term::Kind::fixed, nullptr, name.text());
+    variable.number = range.begin;
+    variable.shape.range.end = range.size();
+    return variable;
 }
 
 }  // namespace
@@ -165,9 +174,7 @@ Term Binder::bind_name(const debuginfo::Name& name) {
     if (!term && name.path.size() > 1) term = look_up(name, debuginfo::Reach::program, misses);
     if (!term) term = look_up(name, debuginfo::Reach::mapped_files, misses);
     if (term) return std::move(*term);
-    if (name.path.size() > 1 && name.path.front() == "kernel" && name.module.empty())
-        refuse("kernel variables cannot be named", "give the address from /proc/kallsyms, with a length",
-               Error::Kind::unsupported);
+    if (name.is_in_kernel()) return kernel_variable(name);
     if (const auto scoped = scoped_by_module(*space_, name);
         scoped && (is_spec_ || !scoped->path.empty()) && !misses.in_function) {
         // A bare name of a module is worth something only with an offset.

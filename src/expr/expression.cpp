@@ -319,6 +319,13 @@ bool names_a_library(const Expression& expression) {
                     [](const auto& name) { return debuginfo::is_library_name(name.module); });
 }
 
+bool names_a_program(const Expression& expression) {
+    return has_name(*expression.root, [](const auto& name) {
+        if (name.path.empty()) return !name.module.empty();
+        return !name.is_in_kernel() && name.path.front() != "void" && !debuginfo::builtin_type(name.text());
+    });
+}
+
 std::optional<Address> plain_address(const Expression& expression) {
     return constant_sum(*expression.root);
 }

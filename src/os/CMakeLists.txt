@@ -1,5 +1,6 @@
 trapline_part(os
     descriptor.cpp
+    kernel_memory.cpp
     launch.cpp
     memory.cpp
     peek.cpp

@@ -26,6 +26,16 @@ void aim_breakpoint(perf_event_attr& attributes, Range range, Access access) noe
                                                    : HW_BREAKPOINT_RW;
 }
 
+/// It came with `inherit_thread` and `sigtrap`. An older kernel takes all three for bits that must be 0.
+bool kernel_knows_remove_on_exec() noexcept {
+    perf_event_attr attributes{
+        .type = PERF_TYPE_SOFTWARE, .size = sizeof attributes, .config = PERF_COUNT_SW_DUMMY};
+    attributes.exclude_kernel = attributes.remove_on_exec = 1;
+    const Descriptor trial(
+        static_cast<int>(syscall(SYS_perf_event_open, &attributes, 0, -1, -1, PERF_FLAG_FD_CLOEXEC)));
+    return trial || errno != EINVAL;
+}
+
 Error open_failure(int error_number, const perf_event_attr& attributes, PerfEvent::Scope scope) {
     const bool is_breakpoint = attributes.type == PERF_TYPE_BREAKPOINT;
     std::string doing =
@@ -38,6 +48,16 @@ Error open_failure(int error_number, const perf_event_attr& attributes, PerfEven
     case EPERM:
     case ENOSYS:
         return explain_perf_refusal(error_number, attributes, scope.thread);
+    case EINVAL:
+        if ((attributes.remove_on_exec || attributes.inherit_thread) && !kernel_knows_remove_on_exec())
+            return {Error::Kind::unsupported, "this kernel's perf events cannot be made to end at an exec",
+                    "use Linux 5.13 or later; `trapline watch --engine ptrace` does without", error_number};
+        if (is_breakpoint && static_cast<std::int64_t>(attributes.bp_addr) < 0 && scope.thread &&
+            !attributes.exclude_kernel)
+            return {Error::Kind::unsupported,
+                    doing + ": this machine cannot watch that kernel address for one thread",
+                    "watch the whole machine, with -a", error_number};
+        break;
     case ENOSPC:
         if (!is_breakpoint) break;
         return {Error::Kind::exhausted, doing + ": no debug register is free",

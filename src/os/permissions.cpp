@@ -100,6 +100,10 @@ std::optional<Error> paranoid_refusal(int error_number, const perf_event_attr& a
                                level > 2 ? "sudo" : "CAP_PERFMON"));
 }
 
+Error kernel_address_refusal(int error_number) {
+    return refusal(error_number, "watching a kernel address needs CAP_SYS_ADMIN", "run with sudo");
+}
+
 Error thread_gone(const std::string& doing) {
     return Error::from_errno(ESRCH, doing);
 }
@@ -122,6 +126,10 @@ bool is_under_seccomp() {
     return status_field(Tid(gettid()), "Seccomp").value_or("0") != "0";
 }
 
+void check_may_watch_kernel() {
+    if (!has_global_capability(CAP_SYS_ADMIN)) throw kernel_address_refusal(EPERM);
+}
+
 Error explain_perf_refusal(int error_number, const perf_event_attr& attributes, std::optional<Tid> thread) {
     if (was_filtered(syscall(SYS_perf_event_open, nullptr, 0, -1, -1, ~0UL)))
         return seccomp_refusal(error_number, "perf_event_open", "PERFMON");
@@ -132,7 +140,7 @@ Error explain_perf_refusal(int error_number, const perf_event_attr& attributes, 
         return Error::from_errno(error_number, "cannot open a perf event");
     if (attributes.type == PERF_TYPE_BREAKPOINT && static_cast<std::int64_t>(attributes.bp_addr) < 0 &&
         !has_global_capability(CAP_SYS_ADMIN))
-        return refusal(error_number, "watching a kernel address needs CAP_SYS_ADMIN", "run with sudo");
+        return kernel_address_refusal(error_number);
     if (thread && thread->value != 0 && !has_global_capability(CAP_PERFMON)) {
         const auto doing = fmt::format("cannot open a perf event in thread {}", thread->value);
         if (auto error = ownership_refusal(error_number, doing, *thread, "CAP_PERFMON")) return *error;

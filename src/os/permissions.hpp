@@ -29,4 +29,7 @@ bool has_capability(int capability);
 /// Is the calling thread under a seccomp filter?
 bool is_under_seccomp();
 
+/// Throws `Error` unless this process may set a debug register on a kernel address.
+void check_may_watch_kernel();
+
 }  // namespace trapline::os

@@ -63,6 +63,17 @@ std::optional<std::string> read_thread_file(Tid tid, std::string_view name) {
     return read_file(fmt::format("/proc/{0}/task/{0}/{1}", tid.value, name));
 }
 
+template <typename Id>
+std::vector<Id> ids_in(const std::string& path) {
+    std::vector<Id> ids;
+    const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
+    if (!folder) return ids;
+    while (const dirent* entry = readdir(folder.get()))
+        if (const auto id = parse_unsigned(entry->d_name)) ids.emplace_back(static_cast<int>(*id));
+    std::sort(ids.begin(), ids.end());
+    return ids;
+}
+
 }  // namespace
 
 std::string proc_path(Pid pid, std::string_view name) {
@@ -83,14 +94,12 @@ std::vector<Mapping> mappings_of(Pid pid) {
     return parse_maps(text);
 }
 
+std::vector<Pid> all_processes() {
+    return ids_in<Pid>("/proc");
+}
+
 std::vector<Tid> threads_of(Pid pid) {
-    std::vector<Tid> threads;
-    const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(proc_path(pid, "task").c_str()), closedir);
-    if (!folder) return threads;
-    while (const dirent* entry = readdir(folder.get()))
-        if (const auto id = parse_unsigned(entry->d_name)) threads.emplace_back(static_cast<int>(*id));
-    std::sort(threads.begin(), threads.end());
-    return threads;
+    return ids_in<Tid>(proc_path(pid, "task"));
 }
 
 std::optional<Tid> live_thread_of(Pid pid) {

@@ -41,6 +41,9 @@ std::vector<Mapping> parse_maps(std::string_view text);
 /// Works also when the main thread has ended and others run on. Empty if it cannot be read.
 std::vector<Mapping> mappings_of(Pid pid);
 
+/// In rising order.
+std::vector<Pid> all_processes();
+
 /// In rising order; empty if there is no such process.
 std::vector<Tid> threads_of(Pid pid);
 

@@ -1,6 +1,7 @@
 #include "tools/locate.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include "expr/evaluate.hpp"
 #include "tools/event_info.hpp"
@@ -32,6 +33,11 @@ Event located(const Event& event, Pid process) {
     info.spec.reset();
     info.attributes.remove_on_exec = 1;
     return std::move(info).to_event();
+}
+
+Event located_in_kernel(const Event& event) {
+    const auto& spec = EventInfo::of(event).spec;
+    return spec && !expr::names_a_program(spec->what) ? located(event, getpid()) : event;
 }
 
 }  // namespace trapline::tools

@@ -12,4 +12,7 @@ bool needs_locating(const Event& event) noexcept;
 /// is returned as it is. Throws `Error`.
 Event located(const Event& event, Pid process);
 
+/// The same where there is no process, as on the whole machine. It leaves a program's names as they are.
+Event located_in_kernel(const Event& event);
+
 }  // namespace trapline::tools

@@ -101,7 +101,10 @@ Measurement::Measurement(const Target& target, const std::vector<std::vector<Eve
     : state_(std::make_unique<State>()) {
     tools::check_target(target);
     os::raise_descriptor_limit();
-    for (const auto& events : groups) state_->groups.push_back({tools::Tally(events)});
+    for (auto events : groups) {
+        if (target.whole_machine) std::ranges::transform(events, events.begin(), tools::located_in_kernel);
+        state_->groups.push_back({tools::Tally(std::move(events))});
+    }
 
     state_->began = std::chrono::steady_clock::now();
     if (!target.command.empty()) state_->ending.add(state_->start(target).pid());

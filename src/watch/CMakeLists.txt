@@ -2,6 +2,7 @@ trapline_part(watch
     budget.cpp
     calls.cpp
     capture.cpp
+    census.cpp
     change.cpp
     coverage.cpp
     describer.cpp

@@ -1,5 +1,6 @@
 #include "watch/capture.hpp"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include "os/proc.hpp"
@@ -14,6 +15,11 @@ Capture::Capture(Context& context, std::unique_ptr<engines::Engine> engine)
 
 void Capture::set_pattern(const Process& process) {
     pattern_ = std::make_unique<Process>(process, Tid(), process.pid);
+}
+
+void Capture::follow_machine() {
+    engine_->follow(engines::every_thread);
+    census_.emplace().take_stock();
 }
 
 void Capture::drain() {
@@ -49,18 +55,19 @@ void Capture::finish() {
         take(*event);
     }
     resolver_.flush();
+    if (own_traps_ != 0)
+        context_.reporter.notice(
+            fmt::format("{} access{} that the kernel made for trapline itself {} left out", own_traps_,
+                        own_traps_ == 1 ? "" : "es", own_traps_ == 1 ? "is" : "are"));
     if (engine_->doubtful_skips() != 0)
         context_.reporter.gap(
             "threads wrote at the same time, and a write may have been filtered out by another's value");
 }
 
 void Capture::take(const engines::Event& event) {
-    Process* process = context_.processes.find(event.pid);
-    if (const auto* trap = std::get_if<engines::Trap>(&event.what)) {
-        ++traps_;
-        if (process == nullptr) process = adopt_stranger(event);
-        if (process != nullptr) resolver_.on_trap(*process, event, *trap);
-    } else if (std::holds_alternative<engines::Tick>(event.what)) {
+    if (const auto* trap = std::get_if<engines::Trap>(&event.what)) return on_trap(event, *trap);
+    if (census_) census_->update(event);
+    if (std::holds_alternative<engines::Tick>(event.what)) {
         resolver_.advance(event.time_ns);
     } else if (const auto* dropped = std::get_if<engines::Dropped>(&event.what)) {
         on_drop(*dropped);
@@ -71,11 +78,34 @@ void Capture::take(const engines::Event& event) {
             parent != nullptr && (event.pid == born->parent || event.time_ns > parent->covered_ns);
         if (is_covered && !parent->supervised)
             context_.processes.on_birth(event.pid, event.tid, born->parent, born->creator);
-    } else if (process != nullptr) {
+    } else if (Process* process = context_.processes.find(event.pid)) {
         on_life(*process, event);
-    } else if (context_.request.target.whole_machine && !std::holds_alternative<engines::Ended>(event.what)) {
-        if (Process* stranger = adopt_stranger(event)) on_life(*stranger, event);
     }
+}
+
+void Capture::on_trap(const engines::Event& event, const engines::Trap& trap) {
+    ++traps_;
+    if (census_ && event.pid == getpid() && !is_in_interrupt(trap)) return skip_own(trap);
+    Process* process = context_.processes.find(event.pid);
+    if (process == nullptr && pattern_) process = census_ ? &adopt_resident(event) : &adopt_stranger(event);
+    if (process != nullptr) resolver_.on_trap(*process, event, trap);
+}
+
+/// A clock's or a device's interrupt borrows whichever thread is running, and is not that thread's doing.
+bool Capture::is_in_interrupt(const engines::Trap& trap) {
+    return trap.kernel && std::ranges::any_of(trap.kernel->chain, [&](Address pc) {
+               const std::string function = kernel_symbols_.frame_at(pc - 1).function;
+               return function == "hrtimer_interrupt" || function == "tick_handle_periodic" ||
+                      function == "handle_irq_event";
+           });
+}
+
+/// Our own accesses would never end, since reporting each is work that makes more.
+void Capture::skip_own(const engines::Trap& trap) {
+    if (!arch::is_kernel_address(trap.slot)) return;
+    ++own_traps_;
+    const Range word{trap.slot, (trap.slot | (arch::slot_width - 1)) + 1};
+    for (const auto& cell : pattern_->plan.in_registers()) cell->seen.known &= ~cell->seen.mask(word);
 }
 
 void Capture::on_life(Process& process, const engines::Event& event) {
@@ -91,22 +121,20 @@ void Capture::on_life(Process& process, const engines::Event& event) {
     if (execed == nullptr) return context_.processes.on_end(process, event.tid);
     context_.processes.remove(event.pid);
     context_.reporter.execed(event.pid, execed->comm);
-    Process* successor = context_.request.target.whole_machine ? adopt_stranger(event) : nullptr;
-    if (successor != nullptr) successor->threads[event.tid].comm = execed->comm;
 }
 
 void Capture::on_drop(const engines::Dropped& dropped) {
     traps_ += dropped.traps;
     context_.reporter.lost(dropped.traps);
+    if (dropped.traps != 0 && census_) pattern_->forget_values();
+    if (dropped.others != 0 && census_) census_->take_stock();
     for (Process* process : context_.processes.all()) {
         if (dropped.traps != 0) process->forget_values();
         if (dropped.others != 0) process->space.refresh();
     }
 }
 
-Process* Capture::adopt_stranger(const engines::Event& event) {
-    // Our own accesses would never end, since each is work that makes more.
-    if (!pattern_ || event.pid == getpid()) return nullptr;
+Process& Capture::adopt_stranger(const engines::Event& event) {
     const auto parent_id = os::stat_field(os::main_thread(event.pid), 4);
     const Process* parent = parent_id ? context_.processes.find(static_cast<int>(*parent_id)) : nullptr;
     const bool by_parent = parent != nullptr && !parent->supervised;
@@ -116,7 +144,17 @@ Process* Capture::adopt_stranger(const engines::Event& event) {
     process.forget_own_values();
     process.list_threads();
     process.threads.try_emplace(event.tid);
-    return &process;
+    return process;
+}
+
+Process& Capture::adopt_resident(const engines::Event& event) {
+    Process& process = context_.processes.add(std::make_unique<Process>(*pattern_, Tid(), event.pid));
+    const Census::Resident* resident = census_->find(event.pid);
+    if (resident == nullptr) return process;
+    for (const os::Mapping& mapping : resident->code) process.space.add(mapping);
+    for (const auto& [tid, comm] : resident->threads) process.threads[tid].comm = comm;
+    process.threads.try_emplace(event.tid, Thread{resident->last_name});
+    return process;
 }
 
 }  // namespace trapline::watch

@@ -3,7 +3,9 @@
 
 #include <memory>
 
+#include "debuginfo/kernel_symbols.hpp"
 #include "engines/engine.hpp"
+#include "watch/census.hpp"
 #include "watch/context.hpp"
 #include "watch/resolver.hpp"
 
@@ -22,6 +24,9 @@ public:
     void set_pattern(const Process& process);
     const Process* pattern() const noexcept { return pattern_.get(); }
 
+    /// Keeps track of every process from now on.
+    void follow_machine();
+
     /// Takes the events that are ready, as long as the reader of our records keeps up.
     void drain();
     /// Takes all that has happened so far.
@@ -37,16 +42,23 @@ public:
 
 private:
     void take(const engines::Event& event);
+    void on_trap(const engines::Event& event, const engines::Trap& trap);
+    bool is_in_interrupt(const engines::Trap& trap);
+    void skip_own(const engines::Trap& trap);
     void on_life(Process& process, const engines::Event& event);
     void on_drop(const engines::Dropped& dropped);
-    Process* adopt_stranger(const engines::Event& event);
+    Process& adopt_stranger(const engines::Event& event);
+    Process& adopt_resident(const engines::Event& event);
 
     Context& context_;
     std::unique_ptr<engines::Engine> engine_;
     engines::Abilities abilities_;
     Resolver resolver_;
     std::unique_ptr<Process> pattern_;
+    std::optional<Census> census_;  ///< For the whole machine.
+    debuginfo::KernelSymbols kernel_symbols_;
     std::uint64_t traps_ = 0;
+    std::uint64_t own_traps_ = 0;  ///< On the kernel's memory.
 };
 
 }  // namespace trapline::watch

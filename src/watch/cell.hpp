@@ -66,6 +66,8 @@ struct Cell {
     bool filtered = false;  ///< The engine skips some writes that change it, so `seen` may be behind.
     bool outlived = false;  ///< Its call has been left by an exception or a `longjmp`.
 
+    /// Then all processes share this one cell.
+    bool is_in_kernel() const noexcept { return arch::is_kernel_address(place.range.begin); }
     bool applies_to(Tid thread) const noexcept { return !owner_only || owner == thread; }
 };
 

@@ -2,6 +2,10 @@
 
 #include <fmt/core.h>
 
+#include "debuginfo/kernel_symbols.hpp"
+#include "engines/cpu_rings.hpp"
+#include "os/permissions.hpp"
+
 namespace trapline::watch {
 namespace {
 
@@ -12,12 +16,21 @@ expr::Needs needs_at_hit(const Context& context) {
     return all;
 }
 
+bool watches_kernel_memory(const Context& context) {
+    for (const Process* process : context.processes.all())
+        for (const auto& spec : process->names.specs)
+            if (spec && is_fixed(*spec) && arch::is_kernel_address(spec->shape().range.begin)) return true;
+    return false;
+}
+
 /// Why `kind` cannot serve; empty if it can.
 std::string_view shortcoming(Engine kind, const Context& context) {
     const Request& request = context.request;
     if (kind == Engine::ptrace) {
         if (request.target.whole_machine) return "it traces only processes";
-        return request.options.exclude_user ? "it does not see the kernel's accesses" : "";
+        return request.options.exclude_user || watches_kernel_memory(context)
+                   ? "it does not see the kernel's accesses"
+                   : "";
     }
     if (request.options.stop) return "it never stops the program, as --stop needs";
     const expr::Needs needs = needs_at_hit(context);
@@ -36,7 +49,9 @@ std::string_view shortcoming(Engine kind, const Context& context) {
 
 std::optional<engines::Filter> filter_for(const Request& request, const Process& process, Cell& cell) {
     const expr::Place& place = cell.place;
-    if (cell.access != Access::write || cell.slots.size() != 1 || !expr::is_scalar(place)) return {};
+    if (cell.access != Access::write || cell.slots.size() != 1 || !expr::is_scalar(place) ||
+        cell.is_in_kernel())
+        return {};
     const auto bits = static_cast<unsigned>(place.bit_size != 0 ? place.bit_size : place.range.size() * 8);
     engines::Filter filter{
         .slot = place.range.begin,
@@ -54,6 +69,21 @@ std::optional<engines::Filter> filter_for(const Request& request, const Process&
 }
 
 }  // namespace
+
+void check_reach(Context& context) {
+    if (watches_kernel_memory(context)) {
+        if (context.request.options.exclude_kernel)
+            throw Error(Error::Kind::usage, "only the kernel can touch a kernel address",
+                        "leave out --exclude-kernel");
+        os::check_may_watch_kernel();
+        if (const auto obstacle = debuginfo::KernelSymbols().obstacle())
+            context.reporter.notice(fmt::format("the kernel's frames will have no names: {}; {}",
+                                                obstacle->what(), obstacle->remedy()),
+                                    true);
+    }
+    if (context.request.target.whole_machine)
+        const os::PerfEvent trial(engines::dummy_attributes(), {{}, os::online_cpus().front()});
+}
 
 std::vector<Engine> suitable_engines(const Context& context) {
     const Engine asked = context.request.options.engine;

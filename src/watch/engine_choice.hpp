@@ -9,6 +9,10 @@
 
 namespace trapline::watch {
 
+/// Throws `Error` if no engine could reach the whole machine or the kernel's memory, as far as the request
+/// asks for them. An engine's own refusal would name a remedy that falls short.
+void check_reach(Context& context);
+
 /// In the order to try them. Throws `Error` if the engine that was asked for cannot do what was asked.
 std::vector<Engine> suitable_engines(const Context& context);
 

@@ -54,8 +54,7 @@ Plan Plan::forked(Tid creator, Tid child) const {
     copy.last_id_ = last_id_;
     copy.samples_ = samples_;
     for (const auto& [id, cell] : cells_) {
-        // The kernel's memory is the same for all.
-        if (arch::is_kernel_address(cell->place.range.begin)) {
+        if (cell->is_in_kernel()) {
             copy.enter(copy.cells_[id] = cell);
             continue;
         }

@@ -33,7 +33,7 @@ void Process::forget_values() {
 
 void Process::forget_own_values() {
     for (const auto& cell : plan.in_registers())
-        if (!arch::is_kernel_address(cell->place.range.begin)) cell->seen.known = 0;
+        if (!cell->is_in_kernel()) cell->seen.known = 0;
 }
 
 void Process::read_values_late() {

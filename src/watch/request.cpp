@@ -35,9 +35,9 @@ void check_target(const Request& request) {
             "--no-aslr applies only to a command that trapline starts", "give the command after --");
     if (!target.whole_machine) return;
     for (const expr::Spec& spec : request.specs)
-        require(expr::plain_address(spec.what).has_value(),
+        require(!expr::names_a_program(spec.what),
                 fmt::format("'{}' has no one address on the whole machine", printable(spec.text)),
-                "give an address, or a process with -p");
+                "give an address or kernel::NAME, or a process with -p");
     const WatchOptions& options = request.options;
     require(!request.at && !request.pending && !options.stop && options.engine != Engine::ptrace,
             "the whole machine cannot be traced, as --at, --pending, --stop and the ptrace engine need",

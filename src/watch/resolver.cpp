@@ -44,6 +44,11 @@ bool continues(const arch::Repeat& earlier, const arch::Repeat& later) {
            (later.downwards ? later.position < earlier.position : later.position > earlier.position);
 }
 
+/// Can more than one thread reach the cell?
+bool is_contested(const Cell& cell, const Process& process) {
+    return cell.is_in_kernel() || process.threads.size() > 1;
+}
+
 }  // namespace
 
 /// One trap, decoded.
@@ -172,6 +177,9 @@ Resolver::Held& Resolver::held_for(const Sighting& sighting, const std::shared_p
         }
         history.read_late = 0;
     }
+    // What was seen last says nothing about memory that the rest of the machine writes unwatched.
+    const Target& target = request_.target;
+    if (cell->is_in_kernel() && (!target.whole_machine || !target.cpus.empty())) cell->seen.known = 0;
     if (const auto& previous = sighting.trap.previous_word)
         cell->seen.set(sighting.trap.slot & ~Address{arch::slot_width - 1},
                        std::as_bytes(std::span(&*previous, 1)));
@@ -208,7 +216,7 @@ void Resolver::on_access(const Sighting& sighting, const std::shared_ptr<Cell>& 
         cell->history.read_late_ns = os::now_ns();
     }
     // A reader's trap can arrive after that of a later write.
-    const bool is_current = change.access() != Access::read || moment.process.threads.size() == 1;
+    const bool is_current = change.access() != Access::read || !is_contested(*cell, moment.process);
     cell->seen.take(change.after(),
                     (is_current ? change.touched() : 0) | (change.after().known & ~cell->seen.known));
 
@@ -250,6 +258,7 @@ bool Resolver::is_approximate(const Held& held, const Process& process) const {
     const std::uint64_t rival_ns = history.writer == held.hit.tid ? history.rival_write_ns : history.write_ns;
     // Writers that we do not see cannot be ruled out.
     const bool sees_part = !request_.target.cpus.empty() ||
+                           (held.cell->is_in_kernel() && !request_.target.whole_machine) ||
                            (!request_.target.threads.empty() && !process.watches_every_thread());
     return sees_part || (rival_ns != 0 && held.latest_ns < rival_ns + overlap_ns(abilities_));
 }
@@ -281,7 +290,7 @@ void Resolver::complete(const Sighting& sighting, Held& held) {
         held.wanted_if_unknown = describer_.evaluate(moment, hit);
         hit.new_value = std::move(late);
     }
-    const bool can_be_doubted = change.trust() != Trust::certain && moment.process.threads.size() > 1;
+    const bool can_be_doubted = change.trust() != Trust::certain && is_contested(cell, moment.process);
     if (was_read_late)
         held.due_ns = cell.history.read_late_ns + os::millisecond;
     else if (can_be_doubted && !hit.approximate)

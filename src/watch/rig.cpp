@@ -80,12 +80,17 @@ void Rig::give_up() {
 }
 
 void Rig::arm_whole_machine(Process& pattern) {
+    for (const auto& spec : pattern.names.specs)
+        if (!is_fixed(*spec))
+            throw Error(Error::Kind::usage, "a watch on the whole machine cannot follow a pointer",
+                        "give the address that it holds");
     if (supervisor_.is_needed(pattern))
         throw Error(Error::Kind::exhausted,
                     "too few debug registers: on the whole machine, only they can watch",
                     fmt::format("watch at most {} aligned words", arch::slot_count));
-    capture_.engine().follow(engines::every_thread);
+    capture_.follow_machine();
     coverage_.cover_for_good(pattern);
+    pattern.read_values_late();
     context_.processes.remove(pattern.pid);
 }
 

@@ -4,6 +4,7 @@
 
 #include "arch/decoder.hpp"
 #include "engines/events.hpp"
+#include "os/kernel_memory.hpp"
 
 namespace trapline::watch {
 
@@ -39,19 +40,20 @@ private:
     Memory* stopped_;
 };
 
-/// The few bytes of the kernel's code that came with the latest trap.
+/// The few bytes of the kernel's code that came with the latest trap; if none did, its code as it is now.
 class SavedCode final : public arch::Code {
 public:
     void show(const engines::Captured& code) noexcept { code_ = code; }
 
     std::size_t read_some(Address address, std::span<std::byte> into) override {
-        return read_captured(code_, address, into);
+        return code_.bytes.empty() ? live_.read_some(address, into) : read_captured(code_, address, into);
     }
     std::optional<Range> function_at(Address /*address*/) override { return {}; }
     bool is_volatile(Address /*address*/) override { return true; }
 
 private:
     engines::Captured code_;
+    os::KernelMemory live_;
 };
 
 }  // namespace trapline::watch

@@ -58,6 +58,7 @@ Session::Session(const Request& request, Outbox& outbox, Controls& controls,
 }
 
 void Session::arm() {
+    check_reach(context_);
     const std::vector<Engine> kinds = suitable_engines(context_);
     std::vector<Error> refusals;
     for (const Engine kind : kinds) {

@@ -122,10 +122,10 @@ void find_running(Context& context) {
         if (!owner) throw no_such("thread", tid.value);
         add_running(context, *owner);
     }
-    // The whole machine has only addresses, which mean the same in any process. Ours serves as the pattern.
+    // The whole machine has only addresses, which mean the same in any process. The pattern has no modules.
     if (target.whole_machine)
         look_up_or_refuse(context.request,
-                          context.processes.add(std::make_unique<Process>(context.store, getpid())));
+                          context.processes.add(std::make_unique<Process>(context.store, Pid())));
 }
 
 }  // namespace trapline::watch

@@ -22,6 +22,8 @@ void UnseenFinder::look(const Processes& processes, engines::Engine& engine) {
         for (const auto& cell : process->plan.in_registers()) {
             // A frame that was left by a jump holds anything.
             if (cell->role == Cell::Role::guard || cell->call || cell->seen.range.empty()) continue;
+            // Other processes write the kernel's memory, and are not meant to be seen.
+            if (cell->is_in_kernel()) continue;
             if (cell->filtered) traps_at_look_ = engine.trap_count();
             const Image found = Image::read(process->memory, cell->seen.range);
             if (cell->filtered || found.differences(cell->seen) != 0 ||

@@ -155,6 +155,50 @@ TEST(KernelSymbols, HiddenAddressesNameNothing) {
                   (Frame{.module = "[kernel]", .kernel = true}));
 }
 
+/// What `variable` throws when the kernel's list is `list`.
+std::string refusal_of_variable(const std::string& list, const std::string& name) {
+    const Scratch scratch;
+    std::ofstream(scratch / "list") << list;
+    try {
+        debuginfo::KernelSymbols(scratch / "list").variable(name);
+    } catch (const Error& error) {
+        return error.what() + ("; " + error.remedy());
+    }
+    return {};
+}
+
+const std::string kernel_code = "ffffffff81000000 T _stext\n";
+const std::string kernel_data = "0000000000001000 A runqueues\n" + kernel_code +
+                                "ffffffff82000000 D init_task\n"
+                                "ffffffff82001000 B narrow\n"
+                                "ffffffff82001004 B odd\n"
+                                "ffffffff82001010 b twice\n"
+                                "ffffffff82001018 b twice\n"
+                                "ffffffff82002000 D __per_cpu_start\n"
+                                "ffffffff82002008 D copied\n"
+                                "ffffffff82003000 D __per_cpu_end\n"
+                                "ffffffffc0000008 b in_module\t[dummy]\n";
+
+TEST(KernelSymbols, AVariableIsAsMuchOfAWordAsItCanBe) {
+    const Scratch scratch;
+    std::ofstream(scratch / "list") << kernel_data;
+    debuginfo::KernelSymbols symbols(scratch / "list");
+    EXPECT_EQ(symbols.variable("init_task"), (Range{0xffffffff82000000, 0xffffffff82000008}));
+    EXPECT_EQ(symbols.variable("narrow").size(), 4U);
+    EXPECT_EQ(symbols.variable("odd").size(), 4U);
+    EXPECT_EQ(symbols.variable("in_module"), (Range{0xffffffffc0000008, 0xffffffffc0000010}));
+}
+
+TEST(KernelSymbols, AVariableThatCannotBeWatchedByNameSaysWhy) {
+    using ::testing::HasSubstr;
+    EXPECT_THAT(refusal_of_variable(kernel_data, "narow"), HasSubstr("did you mean 'narrow'"));
+    EXPECT_THAT(refusal_of_variable(kernel_data, "twice"), HasSubstr("0xffffffff82001018"));
+    EXPECT_THAT(refusal_of_variable(kernel_data, "runqueues"), HasSubstr("per-CPU"));
+    EXPECT_THAT(refusal_of_variable(kernel_data, "copied"), HasSubstr("per-CPU"));
+    EXPECT_THAT(refusal_of_variable(kernel_code, "jiffies"), HasSubstr("no data symbols"));
+    EXPECT_THAT(refusal_of_variable("0000000000000000 T _stext\n", "jiffies"), HasSubstr("kptr_restrict"));
+}
+
 TEST(KernelSymbols, TheRunningKernelIsNamed) {
     std::ifstream list("/proc/kallsyms");
     std::string line;

@@ -233,7 +233,7 @@ TEST(BadNames, AreRefusedWithTheCauseAndTheRemedy) {
     EXPECT_THAT(refused("count/0xffffffffffffffff"), says("usage", "address space"));
     EXPECT_THAT(refused("green"), says("usage", "constant"));
     EXPECT_THAT(refused("$rdi/8"), says("usage", "--at"));
-    EXPECT_THAT(refused("kernel::jiffies"), says("unsupported", "kernel"));
+    EXPECT_THAT(refused("kernel::no_such_variable"), ::testing::HasSubstr("kernel"));
 }
 
 TEST(BadNames, BrokenDwarfGivesAnAnswerOrAnError) {

@@ -78,6 +78,11 @@ static __always_inline __u64 kernel_word(__u64 address) {
     return word;
 }
 
+static __always_inline long read_either(void* to, __u64 size, __u64 address) {
+    return (__s64)address < 0 ? bpf_probe_read_kernel(to, size, (const void*)address)
+                              : bpf_probe_read_user(to, size, (const void*)address);
+}
+
 // The task's id in the loader's pid namespace, or 0. No helper gives it for a task in a nested one.
 __noinline int visible_id(__u64 task) {
     const __u64 pid = kernel_word(task + control.layout.task_thread_pid);
@@ -203,7 +208,7 @@ __noinline int add_extra(__u32 index) {
     const struct TraplineExtra wanted = control.extras[at_most(index, trapline_max_extras - 1)];
     const __u64 size = at_most(wanted.size, trapline_max_extra_size);
     __u8* to = own->bytes + at_most(own->size, max_before_stack);
-    if (bpf_probe_read_user(to + sizeof wanted, size, (const void*)wanted.address) != 0) return 0;
+    if (read_either(to + sizeof wanted, size, wanted.address) != 0) return 0;
     __builtin_memcpy(__builtin_assume_aligned(to, 8), &wanted, sizeof wanted);
     own->size += sizeof wanted + (size + 7) / 8 * 8;
     own->trap.extra_count += 1;
@@ -367,10 +372,8 @@ SEC("perf_event")
 int trapline_trap(struct bpf_perf_event_data* context) {
     // First of all, since other threads run on.
     const __u64 slot = context->addr;
-    const void* aligned = (const void*)(slot & -8ULL);
     __u64 word;
-    const long failed = (__s64)slot < 0 ? bpf_probe_read_kernel(&word, sizeof word, aligned)
-                                        : bpf_probe_read_user(&word, sizeof word, aligned);
+    const long failed = read_either(&word, sizeof word, slot & -8ULL);
 
     struct Scratch* own = own_scratch();
     if (!own) return 0;

@@ -1,0 +1,16 @@
+// A program for arm64 whose every instruction is known: STRAIGHT of them in a row, then a loop of ROUNDS
+// rounds. With the three around the loop that makes STRAIGHT + 2 * ROUNDS + 3. Build it with -nostdlib.
+#define TEXT(macro) QUOTED(macro)
+#define QUOTED(value) #value
+
+// clang-format off
+asm(".globl _start\n"
+    "_start:\n"
+    "    .rept " TEXT(STRAIGHT) "\n"
+    "    nop\n"
+    "    .endr\n"
+    "    ldr x0, =" TEXT(ROUNDS) "\n"
+    "1:  subs x0, x0, 1\n"
+    "    b.ne 1b\n"
+    "    mov x8, 93\n"  // exit
+    "    svc 0\n");
