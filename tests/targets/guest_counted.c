@@ -1,12 +1,17 @@
-// A program for arm64 whose every instruction is known: STRAIGHT of them in a row, then a loop of ROUNDS
-// rounds. With the three around the loop that makes STRAIGHT + 2 * ROUNDS + 3. Build it with -nostdlib.
+// A program for arm64 whose every instruction is known: STRAIGHT of them in a row, of which number CALL is a
+// system call, then a loop of ROUNDS rounds. That makes STRAIGHT + 2 * ROUNDS + 3. Build it with -nostdlib.
 #define TEXT(macro) QUOTED(macro)
 #define QUOTED(value) #value
 
 // clang-format off
 asm(".globl _start\n"
     "_start:\n"
-    "    .rept " TEXT(STRAIGHT) "\n"
+    "    .rept " TEXT(CALL) " - 2\n"
+    "    nop\n"
+    "    .endr\n"
+    "    mov x8, 172\n"  // getpid
+    "    svc 0\n"
+    "    .rept " TEXT(STRAIGHT) " - " TEXT(CALL) "\n"
     "    nop\n"
     "    .endr\n"
     "    ldr x0, =" TEXT(ROUNDS) "\n"
