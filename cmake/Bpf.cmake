@@ -28,6 +28,7 @@ function(trapline_bpf_program source function)
         # libbpf learns about the maps from the types that -g records.
         COMMAND ${TRAPLINE_BPF_COMPILER} -target bpf -mcpu=v3 -O2 -g -fno-stack-protector -Wall -Wextra
                 $<$<BOOL:${TRAPLINE_WERROR}>:-Werror> -I${PROJECT_SOURCE_DIR}/src ${folders}
+                -DTRAPLINE_BPF_FOR_${TRAPLINE_ARCH}
                 -ffile-prefix-map=${PROJECT_SOURCE_DIR}=. -MD -MF ${object}.d -MT ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp
                 -c ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${object}
         COMMAND ${CMAKE_COMMAND} -DOBJECT=${object} -DFUNCTION=${function} -DOUTPUT=${function}.cpp

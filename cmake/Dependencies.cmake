@@ -2,10 +2,21 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
 pkg_check_modules(TRAPLINE_PC REQUIRED libdw libelf libbpf)
-find_library(ZYDIS_LIBRARY Zydis REQUIRED)
+
+# The folder of src/arch, and the library that it disassembles with.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+    set(TRAPLINE_ARCH x86)
+    set(TRAPLINE_DISASSEMBLER Zydis)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+    set(TRAPLINE_ARCH arm64)
+    set(TRAPLINE_DISASSEMBLER capstone)
+else()
+    message(FATAL_ERROR "trapline runs on x86-64 and arm64, not on ${CMAKE_SYSTEM_PROCESSOR}")
+endif()
+find_library(DISASSEMBLER_LIBRARY ${TRAPLINE_DISASSEMBLER} REQUIRED)
 
 # What a program that links the static library must link too.
-set(TRAPLINE_LINK_LIBRARIES ${TRAPLINE_PC_LIBRARIES} fmt Zydis)
+set(TRAPLINE_LINK_LIBRARIES ${TRAPLINE_PC_LIBRARIES} fmt ${TRAPLINE_DISASSEMBLER})
 
 # Recordings and reports.
 pkg_check_modules(TRAPLINE_REPORT_PC REQUIRED libzstd zlib)

@@ -19,7 +19,7 @@ namespace trapline {
 struct Trap {
     /// The start of the watched bytes in the debug register that fired: within 8 bytes of the access.
     Address address = 0;
-    /// Where the thread goes on: after a data access on x86, at the instruction for `Access::execute`.
+    /// Where the thread goes on: after a data access, at the instruction for `Access::execute`.
     Address ip = 0;
     const ucontext_t* registers = nullptr;
     /// The thread had SIGTRAP blocked, and has run on since; one trap may then stand for several.
@@ -31,6 +31,10 @@ struct Trap {
 /// It needs Linux 5.13. Callbacks and signals come from a SIGTRAP handler that stays installed; every other
 /// SIGTRAP goes to the handler that the program had before. The child of a `fork` gets its own watchpoint,
 /// counting from 0. It ends at `exec`.
+///
+/// On arm64 even a mere count uses that handler, and an instruction counts once, for one watchpoint. While a
+/// thread passes an `Access::execute` trap, a load-exclusive loop or an access of more than two registers, all
+/// watchpoints are off: those of `Threads::all` then miss what other threads do.
 class Watchpoint {
 public:
     /// Runs in a signal handler, on the thread that made the access. It must return, and must not destroy

@@ -1,19 +1,17 @@
-trapline_part(arch
+set(x86_sources
+    x86/abi.cpp
     x86/blame.cpp
-    x86/buffer_list.cpp
-    x86/call_table.cpp
+    x86/calls.cpp
     x86/decoder.cpp
-    x86/in_handler.cpp
     x86/displace.cpp
-    x86/footprint.cpp
+    x86/in_handler.cpp
     x86/instruction.cpp
     x86/keys.cpp
     x86/listing.cpp
     x86/operands.cpp
     x86/origins.cpp
+    x86/own_calls.cpp
     x86/preview.cpp
-    x86/calls.cpp
-    x86/abi.cpp
     x86/registers.cpp
     x86/saved_state.cpp
     x86/slots.cpp
@@ -22,4 +20,26 @@ trapline_part(arch
     x86/values.cpp
     x86/vectors.cpp
     x86/zydis.cpp
+)
+set(arm64_sources
+    arm64/abi.cpp
+    arm64/calls.cpp
+    arm64/decoder.cpp
+    arm64/flow.cpp
+    arm64/in_handler.cpp
+    arm64/load_store.cpp
+    arm64/own_calls.cpp
+    arm64/registers.cpp
+    arm64/slots.cpp
+    arm64/stride.cpp
+    arm64/text.cpp
+    arm64/thread_state.cpp
+)
+
+trapline_part(arch
+    kernel/buffer_list.cpp
+    kernel/call_table.cpp
+    kernel/footprint.cpp
+    slots.cpp
+    ${${TRAPLINE_ARCH}_sources}
 )

@@ -7,17 +7,10 @@
 #include <span>
 #include <vector>
 
-#include "trapline/types.hpp"
+#include "arch/processor.hpp"
+#include "trapline/memory.hpp"
 
 namespace trapline::arch {
-
-/// The registers that a function must give back as it found them: a bit for each DWARF number.
-constexpr std::uint32_t preserved_registers = 1U << 3 | 1U << 6 | 0xfU << 12;
-
-/// How far a call moves the stack pointer, to put the return address there.
-constexpr std::int64_t call_stack_size = 8;
-
-constexpr std::size_t longest_call = 8;
 
 /// A call or a jump.
 struct Transfer {
@@ -40,5 +33,9 @@ Outline outline(std::span<const std::byte> code, Address address);
 /// The call that `code`, which ends at `end`, seems to end with. The bytes could also be the tail of another
 /// instruction, so this can refute a return address, but not prove one.
 std::optional<Transfer> call_ending(std::span<const std::byte> code, Address end);
+
+/// If `pc` is in the code that signal handlers return to, and that has no unwind table on this architecture:
+/// how far above the stack pointer the interrupted registers are, in the order of their numbers.
+std::optional<std::int64_t> interrupted_registers(Memory& code, Address pc);
 
 }  // namespace trapline::arch

@@ -53,7 +53,7 @@ struct Repeat {
 struct Update {
     std::uint8_t operation = 0;  ///< The decoder's own code; 0 for none.
     std::uint64_t operand = 0;
-    std::uint64_t flags = 0;
+    std::uint64_t flags = 0;  ///< On arm64, what a compare-and-swap expects.
 
     explicit operator bool() const noexcept { return operation != 0; }
 
@@ -62,10 +62,10 @@ struct Update {
     std::optional<std::uint64_t> apply(std::uint64_t old, std::size_t size) const noexcept;
 };
 
-/// What one execution of one instruction did, as far as the registers after it show.
+/// What one execution of one instruction did, as far as the registers at its trap show.
 struct Effect {
     Address instruction = 0;
-    std::shared_ptr<const std::string> text;  ///< In Intel syntax.
+    std::shared_ptr<const std::string> text;  ///< For x86, in Intel syntax.
     Access access = Access::write;            ///< What it did to the slot.
     /// The bytes of the operand that touched the slot, which may reach beyond it. Nothing if the
     /// registers no longer tell, and for a `repeat`.
@@ -81,6 +81,9 @@ struct Effect {
     /// Did it trap without touching the slot? Some processors do, for a cache flush or for bytes that a
     /// mask leaves out. That is no hit.
     bool spurious = false;
+    /// Is it a load-exclusive or a store-exclusive? Unless it is run as a `Stride`, its trap has made the store
+    /// fail.
+    bool exclusive = false;
 };
 
 /// What the instruction that a thread is about to run will do to memory.
@@ -107,6 +110,8 @@ struct Preview {
     bool complete = true;
     Kind kind = Kind::other;
     Patch stored;
+    /// On arm64, for a `store` that moves its base: the register's number and its new value.
+    std::optional<std::pair<int, Address>> moved_base;
 
     /// For a repeated string instruction: the elements left, their size, and the order in which they come.
     bool repeats = false;
@@ -124,7 +129,7 @@ public:
     explicit Decoder(Code& code);
     ~Decoder();
 
-    /// Which instruction made `slot` trap, leaving `registers`? `memory` has the thread's stack and, where
+    /// Which instruction made `slot` trap, with `registers`? `memory` has the thread's stack and, where
     /// the engine read them, the watched bytes; `vectors` may be empty. Returns false, rather than a guess,
     /// if no instruction is confirmed. Allocates nothing for a trap address that it has seen before.
     bool explain(const Registers& registers, const Slot& slot, Memory& memory, VectorState vectors,

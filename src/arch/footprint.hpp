@@ -62,9 +62,4 @@ Footprint footprint_of(long number, const CallArguments& arguments, Address sp, 
 /// The most that the kernel puts on a stack to run a signal handler.
 std::uint64_t largest_signal_frame() noexcept;
 
-/// Where the GNU C library keeps a thread's id and its area for restartable sequences.
-constexpr Range thread_control_block(Address thread_pointer) noexcept {
-    return {thread_pointer, thread_pointer + 2368};
-}
-
 }  // namespace trapline::arch

@@ -3,6 +3,7 @@
 
 #include <ucontext.h>
 
+#include "arch/registers.hpp"
 #include "arch/slots.hpp"
 
 namespace trapline::arch {
@@ -12,5 +13,13 @@ Address resume_address(const ucontext_t& context) noexcept;
 
 /// The first of `slots_for`, for a range that is not empty.
 Slot first_slot(Range range, Access access) noexcept;
+
+// The rest is defined only where `traps_before_access`.
+
+Registers registers_in(const ucontext_t& context) noexcept;
+
+/// Carries out the interrupted instruction, with exactly one access to the same memory, and moves the ip past it.
+/// Returns false for all but the common loads, stores and atomic operations.
+bool replay_access(ucontext_t& context) noexcept;
 
 }  // namespace trapline::arch

@@ -11,20 +11,22 @@
 #include <utility>
 #include <vector>
 
+#include "arch/processor.hpp"
 #include "trapline/types.hpp"
 
 namespace trapline::arch {
 
 /// The general registers, indexed by their DWARF numbers.
 struct Registers {
-    static constexpr int count = 17;
-    static constexpr int frame_pointer_number = 6;
-    static constexpr int stack_pointer_number = 7;
-    static constexpr int instruction_pointer_number = 16;
+    static constexpr int count = register_numbers::count;
+    static constexpr int frame_pointer_number = register_numbers::frame_pointer;
+    static constexpr int stack_pointer_number = register_numbers::stack_pointer;
+    static constexpr int instruction_pointer_number = register_numbers::instruction_pointer;
+    static constexpr int return_address_number = register_numbers::return_address;
 
     std::array<std::uint64_t, count> general{};
     std::uint64_t flags = 0;
-    std::uint16_t code_segment = 0;
+    std::uint16_t code_segment = 0;  ///< x86 alone has these two.
     std::uint16_t stack_segment = 0;
     /// The base of thread-local storage; 0 where the engine cannot see it.
     Address thread_pointer = 0;
@@ -37,10 +39,11 @@ struct Registers {
     bool operator==(const Registers&) const = default;
 };
 
-/// The vector and mask registers of a stopped thread, as the kernel's NT_X86_XSTATE gives them.
+/// The vector and mask registers of a stopped thread, as the kernel's NT_X86_XSTATE or, on arm64,
+/// NT_PRFPREG gives them.
 using VectorState = std::span<const std::byte>;
 
-/// All registers by their lower-case names ("rax", "r8", "rip", "rflags", "cs", "ss").
+/// All registers by their lower-case names ("rax", "r8", "rip", "rflags", "cs", "ss"; "x0", "sp", "pc").
 std::vector<std::pair<std::string, std::uint64_t>> named_registers(const Registers& registers);
 
 /// One register by any of its names ("rdi", "edi", "pc", "sp").
@@ -61,7 +64,8 @@ constexpr bool is_kernel_address(Address address) noexcept {
     return (address >> 63) != 0;
 }
 
-/// The bytes below the stack pointer that a function may use without moving it.
-constexpr std::uint64_t red_zone_size = 128;
+constexpr RegisterSet register_bit(int number) noexcept {
+    return RegisterSet{1} << number;
+}
 
 }  // namespace trapline::arch

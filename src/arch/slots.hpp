@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "trapline/types.hpp"
@@ -16,9 +17,16 @@ struct Slot {
     auto operator<=>(const Slot&) const = default;
 };
 
-/// How many slots a thread has, and the most bytes that one covers.
+/// The most slots of one kind that we use in a thread, and the most bytes that one covers.
 constexpr std::size_t slot_count = 4;
 constexpr std::size_t slot_width = 8;
+
+/// How many of `slot_count` this machine has. On arm64 the first call starts a process to find out.
+std::size_t usable_slots() noexcept;
+
+/// How many of those `slots` take together; more than there are if they cannot be set at all. On arm64,
+/// `execute` slots have registers of their own.
+std::size_t slots_taken(std::span<const Slot> slots) noexcept;
 
 /// The fewest slots that cover `range` and nothing else. Each traps at least on `access`: x86 cannot trap
 /// on reads alone. An `execute` slot is the one byte at `range.begin`. Stops at `slot_count + 1` slots.

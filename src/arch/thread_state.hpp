@@ -29,32 +29,40 @@ public:
     bool is_native() const noexcept;
 
     /// Goes back to the breakpoint instruction at `address`. A slot on that address has fired already, and
-    /// does not fire again.
+    /// on x86 does not fire again.
     void return_to_breakpoint(Address address) noexcept;
 
-    /// The system call that the thread is in or has just left, or -1.
+    /// The system call that the thread is in or has just left, or -1. Where signals are delivered, arm64
+    /// has forgotten it, and has already rewound a call that is to be made again.
     long call_number() const noexcept;
     std::int64_t call_result() const noexcept;
     void set_call_result(std::int64_t result) noexcept;
     void set_call_arguments(const CallArguments& arguments) noexcept;
     /// At the entry of a call: makes it another. -1 is none at all.
     void set_call_number(long number) noexcept;
+    /// Outside any call: the one that a `system_call_instruction` would make.
+    long next_call_number() const noexcept;
+    void set_next_call_number(long number) noexcept;
     /// Outside any call: makes the `system_call_instruction` at `address` come next, for `number`.
     void aim_at_call(Address address, long number) noexcept;
     /// Turns the state at the entry of a call into the state just before it.
     void rewind_call() noexcept;
 
 private:
-    std::array<std::uint64_t, 27> words_{};
+    std::array<std::uint64_t, thread_state_words> words_{};
 };
 
-inline constexpr std::array system_call_instruction{std::byte{0x0f}, std::byte{0x05}};
-inline constexpr std::byte breakpoint_instruction{0xcc};
+/// The registers that a system call destroys and `ThreadState` does not hold: arm64's scalable vectors.
+class CallClobbered {
+public:
+    explicit CallClobbered(Tid thread);
+    void restore() const noexcept;
 
-/// Where the breakpoint instruction is that left a thread at `ip`.
-constexpr Address breakpoint_before(Address ip) noexcept {
-    return ip - sizeof breakpoint_instruction;
-}
+private:
+    Tid thread_;
+    int set_ = 0;
+    std::vector<std::byte> saved_;
+};
 
 /// Is this the `si_code` of a SIGTRAP that a breakpoint instruction raised?
 bool is_breakpoint_code(int code) noexcept;
@@ -62,7 +70,8 @@ bool is_breakpoint_code(int code) noexcept;
 /// Is this the `arch` that PTRACE_GET_SYSCALL_INFO gives for our own table of system calls?
 bool is_native_call(std::uint32_t audit_arch) noexcept;
 
-bool sets_thread_pointer(long number, const CallArguments& arguments) noexcept;
+/// May a thread have got its first thread pointer by the end of this call?
+bool tells_of_thread_pointer(long number, const CallArguments& arguments) noexcept;
 
 /// For the calls that start a thread or process, other than clone3: their CLONE_ flags.
 std::optional<std::uint64_t> clone_flags(long number, const CallArguments& arguments) noexcept;
@@ -76,7 +85,7 @@ Address mask_after_handler(const Registers& registers) noexcept;
 /// Changes a stopped thread's debug registers from `current` to `wanted`. Returns 0 or the errno.
 int write_slots(Tid thread, std::span<const Slot> current, std::span<const Slot> wanted) noexcept;
 
-/// A bit for each slot that raised the thread's latest debug trap.
+/// A bit for each slot that raised the thread's latest debug trap. Not where `traps_before_access`.
 unsigned fired_slots(Tid thread) noexcept;
 
 /// Empty if they cannot be read. The result lies in `buffer`.
@@ -87,7 +96,7 @@ bool continues_string_instruction(const Registers& earlier, const Registers& lat
 
 /// Can a program have memory there?
 constexpr bool is_user_range(Range range) noexcept {
-    return range.begin < range.end && range.end <= (Address{1} << 47) - 4096;
+    return range.begin < range.end && range.end <= end_of_user_memory;
 }
 
 }  // namespace trapline::arch

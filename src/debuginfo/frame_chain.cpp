@@ -37,12 +37,12 @@ public:
                !space_.function_at(target);
     }
 
-private:
     bool in_stub(Address address) const {
         const auto loaded = space_.module_at(address);
         return loaded && is_stub(loaded->module->file(), address - loaded->bias);
     }
 
+private:
     AddressSpace& space_;
     Address pc_;
     std::optional<Range> function_;
@@ -62,15 +62,20 @@ std::optional<arch::Transfer> call_returning_to(AddressSpace& space, Address add
 std::optional<FrameRegisters> caller_without_table(AddressSpace& space, const Step& step,
                                                    const FrameRegisters& frame, StackCopy stack) {
     constexpr int fp_number = arch::Registers::frame_pointer_number;
-    constexpr std::uint32_t fp_bit = 1U << fp_number;
-    constexpr std::uint32_t ip_and_sp =
-        1U << arch::Registers::instruction_pointer_number | 1U << arch::Registers::stack_pointer_number;
+    constexpr int link = arch::Registers::return_address_number;
+    constexpr arch::RegisterSet fp_bit = arch::register_bit(fp_number);
+    constexpr arch::RegisterSet sp_bit = arch::register_bit(arch::Registers::stack_pointer_number);
+    constexpr arch::RegisterSet ip_and_sp = arch::register_bit(arch::Registers::instruction_pointer_number) | sp_bit;
+    constexpr bool calls_push = arch::call_stack_size != 0;
     const UntabledCode code(space, step.pc - (step.returns_here ? 1 : 0));
     const auto has_frame = code.has_made_frame();
     const Address sp = frame.registers.sp();
     FrameRegisters caller{frame.registers, ip_and_sp | (frame.known & fp_bit)};
 
-    if (const auto top = word_at(stack, sp);
+    // Where calls do not push, nothing tells how far a function without a table has moved the stack pointer.
+    if (!calls_push && !code.in_stub(step.pc)) caller.known &= ~sp_bit;
+
+    if (const auto top = calls_push ? word_at(stack, sp) : arch::without_signature(frame.registers.general[link]);
         !step.returns_here && has_frame != true && top && code.can_return_to(*top)) {
         caller.registers.set_ip(*top);
         caller.registers.set_sp(sp + arch::call_stack_size);
@@ -82,13 +87,14 @@ std::optional<FrameRegisters> caller_without_table(AddressSpace& space, const St
     if (!in_code || has_frame == false || (frame.known & fp_bit) == 0 || fp < sp || fp % sizeof fp != 0)
         return {};
     const auto outer_fp = word_at(stack, fp);
-    const auto return_address = word_at(stack, fp + sizeof fp);
-    if (!outer_fp || !return_address) return {};
+    const auto saved = word_at(stack, fp + sizeof fp);
+    if (!outer_fp || !saved) return {};
+    const Address return_address = arch::without_signature(*saved);
     // Code made at run time may have gone or changed by now, so a call there is taken on trust.
-    if (space.other_code_at(*return_address) == nullptr && !code.can_return_to(*return_address)) return {};
+    if (space.other_code_at(return_address) == nullptr && !code.can_return_to(return_address)) return {};
     caller.registers.general[fp_number] = *outer_fp;
-    caller.registers.set_ip(*return_address);
-    caller.registers.set_sp(fp + sizeof fp + arch::call_stack_size);
+    caller.registers.set_ip(return_address);
+    caller.registers.set_sp(fp + sizeof fp + sizeof return_address);
     return caller;
 }
 

@@ -11,6 +11,8 @@
 namespace trapline::debuginfo {
 namespace {
 
+constexpr bool returns_by_register = arch::call_stack_size == 0;
+
 std::optional<std::uint64_t> known_register(const FrameRegisters& frame, std::uint64_t number) {
     if (number >= arch::Registers::count || (frame.known >> number & 1) == 0) return {};
     return frame.registers.general[number];
@@ -136,7 +138,7 @@ std::optional<FrameRule> FrameRule::at(Module& module, Address address) {
     std::size_t count = 0;
     if (!frame ||
         dwarf_frame_info(frame.get(), nullptr, nullptr, &rule.signal_frame_) !=
-            arch::Registers::instruction_pointer_number ||
+            arch::Registers::return_address_number ||
         dwarf_frame_cfa(frame.get(), &operations, &count) != 0 || count == 0)
         return {};
     rule.cfa_.assign(operations, operations + count);
@@ -144,7 +146,22 @@ std::optional<FrameRule> FrameRule::at(Module& module, Address address) {
         std::array<Dwarf_Op, 3> room{};
         if (dwarf_frame_register(frame.get(), number, room.data(), &operations, &count) != 0) return {};
         if (count != 0) rule.saved_[number].assign(operations, operations + count);
+        // With no operations, a null pointer says that the register has not changed.
+        if (number == arch::Registers::return_address_number)
+            rule.outermost_ = count == 0 && (operations != nullptr || !returns_by_register);
     }
+    return rule;
+}
+
+FrameRule FrameRule::for_signal_return(std::int64_t offset) {
+    const auto above_sp = [](std::uint64_t distance) {
+        return std::vector{Dwarf_Op{DW_OP_bregx, arch::Registers::stack_pointer_number, distance}};
+    };
+    FrameRule rule;
+    rule.signal_frame_ = true;
+    rule.cfa_ = above_sp(offset);
+    for (std::size_t number = 0; number < rule.saved_.size(); ++number)
+        rule.saved_[number] = above_sp(offset + number * sizeof(Address));
     return rule;
 }
 
@@ -155,27 +172,38 @@ std::optional<PlainRule> FrameRule::plain() const {
     const auto& stack_pointer = saved_[Registers::stack_pointer_number];
     const auto& frame_pointer = saved_[Registers::frame_pointer_number];
     const auto saved = frame_pointer.empty() ? 0 : saved_at_offset(frame_pointer).value_or(INT64_MAX);
+    const auto& return_address = saved_[Registers::return_address_number];
+    const auto saved_return = return_address.empty() ? 0 : saved_at_offset(return_address).value_or(INT64_MAX);
     const bool sp_is_cfa = stack_pointer.empty() ||
                            (stack_pointer.size() == 2 && stack_pointer[0].atom == DW_OP_call_frame_cfa &&
                             stack_pointer[1].atom == DW_OP_stack_value);
     if (signal_frame_ || cfa_.size() != 1 || base.atom != DW_OP_bregx || !sp_is_cfa ||
         (base.number != Registers::stack_pointer_number && base.number != Registers::frame_pointer_number) ||
         !std::in_range<std::int32_t>(offset) || !std::in_range<std::int16_t>(saved) ||
-        (!is_outermost() &&
-         saved_at_offset(saved_[Registers::instruction_pointer_number]) != -arch::call_stack_size))
+        !std::in_range<std::int16_t>(saved_return) ||
+        (!returns_by_register && !is_outermost() && saved_return != -arch::call_stack_size))
         return {};
-    return PlainRule{static_cast<std::int32_t>(offset), static_cast<std::int16_t>(saved),
+    return PlainRule{static_cast<std::int32_t>(offset), static_cast<std::int16_t>(saved), static_cast<std::int16_t>(saved_return),
                      base.number == Registers::frame_pointer_number};
 }
 
 std::optional<Address> FrameRule::cfa(const FrameRegisters& frame, StackCopy stack) const {
-    return evaluate_unwind_expression(cfa_, frame, stack, 0);
+    const auto found = evaluate_unwind_expression(cfa_, frame, stack, 0);
+    if (found || frame.knows(arch::Registers::stack_pointer_number)) return found;
+    // The chain of frame pointers has led here. It goes on through where this frame has saved its caller's.
+    const auto saved = saved_at_offset(saved_[arch::Registers::frame_pointer_number]);
+    const auto frame_pointer = known_register(frame, arch::Registers::frame_pointer_number);
+    if (!saved || !frame_pointer || saved_at_offset(saved_[arch::Registers::return_address_number]) != *saved + 8)
+        return {};
+    return *frame_pointer - *saved;
 }
 
 FrameRegisters FrameRule::caller(const FrameRegisters& frame, StackCopy stack, Address cfa) const {
-    FrameRegisters result{frame.registers, frame.known & arch::preserved_registers};
+    constexpr int link = arch::Registers::return_address_number;
+    constexpr arch::RegisterSet link_bit = returns_by_register ? arch::register_bit(link) : 0;
+    FrameRegisters result{frame.registers, frame.known & (arch::preserved_registers | link_bit)};
     result.registers.set_sp(cfa);
-    result.known |= 1U << arch::Registers::stack_pointer_number;
+    result.known |= arch::register_bit(arch::Registers::stack_pointer_number);
     for (int number = 0; number < arch::Registers::count; ++number) {
         const auto& operations = saved_[number];
         if (operations.empty()) continue;
@@ -193,7 +221,12 @@ FrameRegisters FrameRule::caller(const FrameRegisters& frame, StackCopy stack, A
             if (!value && popped) continue;
         }
         result.registers.general[number] = value.value_or(0);
-        result.known = value ? result.known | 1U << number : result.known & ~(1U << number);
+        const arch::RegisterSet bit = arch::register_bit(number);
+        result.known = value ? result.known | bit : result.known & ~bit;
+    }
+    if (returns_by_register && saved_[arch::Registers::instruction_pointer_number].empty() && result.knows(link)) {
+        result.registers.set_ip(arch::without_signature(result.registers.general[link]));
+        result.known = (result.known & ~link_bit) | arch::register_bit(arch::Registers::instruction_pointer_number);
     }
     return result;
 }

@@ -33,6 +33,7 @@ std::optional<std::uint64_t> evaluate_unwind_expression(std::span<const Dwarf_Op
 struct PlainRule {
     std::int32_t cfa_offset = 0;
     std::int16_t saved_frame_pointer = 0;  ///< Relative to the CFA; 0 if it is still in its register.
+    std::int16_t saved_return_address = 0;  ///< Likewise.
     bool from_frame_pointer = false;       ///< What `cfa_offset` is added to; else the stack pointer.
 };
 
@@ -41,10 +42,13 @@ public:
     /// The rule at an address in the file; nothing if the module has none for it.
     static std::optional<FrameRule> at(Module& module, Address address);
 
+    /// For the code that signal handlers return to, given `arch::interrupted_registers`.
+    static FrameRule for_signal_return(std::int64_t offset);
+
     /// The "caller" was interrupted by a signal.
     bool is_signal_frame() const noexcept { return signal_frame_; }
     /// The table says that there is no caller.
-    bool is_outermost() const noexcept { return saved_[arch::Registers::instruction_pointer_number].empty(); }
+    bool is_outermost() const noexcept { return outermost_; }
 
     std::optional<PlainRule> plain() const;
 
@@ -56,6 +60,7 @@ private:
     /// Where each register of the caller is; empty where the table does not say.
     std::array<std::vector<Dwarf_Op>, arch::Registers::count> saved_;
     bool signal_frame_ = false;
+    bool outermost_ = false;
 };
 
 }  // namespace trapline::debuginfo

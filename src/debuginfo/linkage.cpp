@@ -47,7 +47,7 @@ arch::Outline outline_of(const ElfFile& file, Range range) {
 }
 
 std::string_view linked_name(Module& module, const arch::Transfer& transfer) {
-    constexpr std::uint64_t stub_size = 16;
+    constexpr std::uint64_t stub_size = 24;  // The longest: arm64's, with a landing pad and a signature.
     const ElfFile& file = module.file();
     auto slot = transfer.slot;
     if (transfer.target && is_stub(file, *transfer.target)) {

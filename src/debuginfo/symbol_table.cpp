@@ -40,7 +40,9 @@ void append_symbols(const RawSymbols& table, std::vector<Symbol>& symbols) {
         if (type == STT_SECTION || entry->st_shndx == SHN_UNDEF || entry->st_shndx == SHN_ABS) continue;
         const auto name = text_at(table.names, entry->st_name);
         const auto version = std::min(name.find('@'), name.size());
-        if (version == 0) continue;
+        // Such as "$x" and "$d", which only mark where code and data begin.
+        const bool is_mark = type == STT_NOTYPE && entry->st_size == 0 && name.starts_with('$');
+        if (version == 0 || is_mark) continue;
         const bool local = ELF64_ST_BIND(entry->st_info) == STB_LOCAL;
         const auto version_index = object_at<Elf64_Versym>(table.versions, i * sizeof(Elf64_Versym));
         symbols.push_back({

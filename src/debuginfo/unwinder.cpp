@@ -77,7 +77,7 @@ bool is_entry_code(const LoadedModule& loaded, Address pc) {
 /// A new fibre or goroutine is given a return address at the very start of the function that ends it.
 bool ends_fibre(AddressSpace& space, Address pc) {
     const auto function = space.function_at(pc);
-    return function && pc - function->begin <= 1;
+    return function && pc - function->begin <= arch::instruction_alignment;
 }
 
 }  // namespace
@@ -91,6 +91,8 @@ struct Unwinder::State {
         Foothold result{Footholds::key_of(step.pc, step.returns_here), space.layout()};
         // A call can be the last instruction of its function.
         auto rule = FrameRule::at(*loaded.module, step.pc - loaded.bias - (step.returns_here ? 1 : 0));
+        if (const auto offset = arch::interrupted_registers(space, step.pc))
+            rule = FrameRule::for_signal_return(*offset);
         if (step.returns_here && !(rule && rule->is_signal_frame()) && !call_returning_to(space, step.pc) &&
             loaded.module->intact()) {
             result.kind = ends_fibre(space, step.pc) ? Kind::fibre_end : Kind::no_return;
@@ -133,15 +135,19 @@ struct Unwinder::State {
             step.returns_here = returns_here;
             step.cfa = cfa;
             walk.truncated = at.kind != Foothold::Kind::last;
-            const auto return_address = word_at(stack, cfa - arch::call_stack_size);
-            if (!walk.truncated || !return_address || cfa <= sp || walk.steps.size() == most_steps)
+            // Only the innermost frame can have left its return address in a register, and need no stack.
+            const bool is_in_register = arch::call_stack_size == 0 && at.plain.saved_return_address == 0;
+            const auto return_address = is_in_register ? registers.general[arch::Registers::return_address_number]
+                                                       : word_at(stack, cfa + at.plain.saved_return_address);
+            if (!walk.truncated || (is_in_register ? returns_here : cfa <= sp) || walk.steps.size() == most_steps)
                 return true;
+            if (!return_address) return arch::call_stack_size != 0 || cfa + at.plain.saved_return_address >= sp;
             if (at.plain.saved_frame_pointer != 0) {
                 const auto saved = word_at(stack, cfa + at.plain.saved_frame_pointer);
                 if (!saved && cfa + at.plain.saved_frame_pointer >= sp) return false;
                 fp = saved.value_or(fp);
             }
-            pc = *return_address;
+            pc = arch::without_signature(*return_address);
             sp = cfa;
         }
         return false;
@@ -149,7 +155,7 @@ struct Unwinder::State {
 
     void walk_fully(AddressSpace& space, const arch::Registers& registers, StackCopy stack, Walk& walk,
                     bool with_registers) {
-        FrameRegisters frame{registers, (1U << arch::Registers::count) - 1};
+        FrameRegisters frame{registers, arch::register_bit(arch::Registers::count) - 1};
         walk.truncated = true;
         for (bool returns_here = false; walk.steps.size() < most_steps;) {
             const Foothold at = foothold(space, {frame.registers.ip(), returns_here});
@@ -166,12 +172,11 @@ struct Unwinder::State {
                 if (step.cfa != 0) caller = at.rule->caller(frame, stack, step.cfa);
             } else if (at.kind == Foothold::Kind::no_table) {
                 caller = caller_without_table(space, step, frame, stack);
-                if (caller) step.cfa = caller->registers.sp();
+                if (caller && caller->knows(arch::Registers::stack_pointer_number)) step.cfa = caller->registers.sp();
             }
             walk.truncated =
                 at.rule != nullptr ? !at.rule->is_outermost() : at.kind == Foothold::Kind::no_table;
-            if (!walk.truncated || !caller ||
-                (caller->known >> arch::Registers::instruction_pointer_number & 1) == 0)
+            if (!walk.truncated || !caller || !caller->knows(arch::Registers::instruction_pointer_number))
                 return;
             // Only a signal leads to another stack. The innermost frame may have popped its return address.
             if (!is_signal_frame && caller->registers.sp() < frame.registers.sp() + (returns_here ? 1 : 0))

@@ -29,7 +29,9 @@ struct Step {
 /// A frame's registers, for finding its variables.
 struct FrameRegisters {
     arch::Registers registers;
-    std::uint32_t known = 0;  ///< A bit for each DWARF register number.
+    arch::RegisterSet known = 0;
+
+    bool knows(int number) const noexcept { return (known & arch::register_bit(number)) != 0; }
 };
 
 struct Walk {

@@ -13,7 +13,7 @@ namespace trapline::engines {
 namespace {
 
 void check_slots(std::span<const arch::Slot> slots) {
-    if (slots.size() > arch::slot_count) {
+    if (arch::slots_taken(slots) > arch::slot_count) {
         throw Error(
             Error::Kind::exhausted,
             fmt::format("{} debug registers are needed, and a thread has {}", slots.size(), arch::slot_count),

@@ -36,9 +36,10 @@ struct Trap {
     arch::Registers registers;  ///< The thread's own, also for a trap in the kernel; zero if it has none.
     /// From at most `arch::red_zone_size` below the stack pointer, upwards.
     debuginfo::StackCopy stack;
-    /// The aligned word that holds the slot, if the engine reads memory and could read it.
+    /// The aligned word that holds the slot, after the access, if the engine could read it then.
     std::optional<std::uint64_t> word;
-    /// Under a `Filter`: what that word held at the process's previous trap on it, kept or not.
+    /// What it held before: as read at a trap that comes before its access or else, under a `Filter`, at the
+    /// process's previous trap on it, kept or not.
     std::optional<std::uint64_t> previous_word;
     std::span<const Captured> extras;  ///< What `Engine::capture` asked for, as far as it was readable.
     arch::VectorState vectors;

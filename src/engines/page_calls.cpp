@@ -212,7 +212,8 @@ void CallEscort::on_exit(const trace::Stop& stop) {
     if (call.kind == FootprintKind::futex && result == -EFAULT && !call.followed && !call.opened) {
         if (auto state = state_of(space_.tracer, stop.tid)) {
             state->rewind_call();
-            state->set_call_result(call.number);
+            state->set_next_call_number(call.number);
+            state->set_call_arguments(stop.call.arguments);
             state->store(stop.tid);
         }
     }
@@ -269,13 +270,15 @@ CallEscort::Legacy CallEscort::take_legacy(Tid creator) {
 void CallEscort::release() {
     while (!calls_.empty()) {
         const auto& [tid, call] = *calls_.begin();
+        // Any call of ours brings it back from the signal check, where its result is out of reach.
+        if (arch::result_replaces_argument && call.resumable) space_.tracer.call(tid, SYS_gettid);
         // The kernel would carry on with the copies, so have it start over instead.
         if (auto state = call.resumable ? state_of(space_.tracer, tid) : std::nullopt;
             state && state->registers().sp() == call.execution.registers.sp()) {
             if (state->call_result() == trace::resume_unless_handled)
                 state->set_call_result(trace::restart_unless_handled);
-            else if (state->call_result() == SYS_restart_syscall)
-                state->set_call_result(call.number);
+            else if (state->next_call_number() == SYS_restart_syscall)
+                state->set_next_call_number(call.number);
             if (state->call_number() == SYS_restart_syscall) state->set_call_number(call.number);
             state->store(tid);
         }

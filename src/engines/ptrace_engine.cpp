@@ -109,9 +109,14 @@ private:
                   .registers = stop.registers,
                   .stack = memory.copy_stack(stop.registers, stack_),
                   .vectors = arch::read_vectors(stop.tid, vectors_)};
-        for (const arch::Slot& slot : stop.fired) {
-            trap.slot = slot.range.begin;
-            trap.word = memory.try_read<std::uint64_t>(trap.slot & ~Address{arch::slot_width - 1});
+        for (std::size_t i = 0; i < stop.fired.size(); ++i) {
+            trap.slot = stop.fired[i].range.begin;
+            if (i < stop.words.size()) {
+                trap.previous_word = stop.words[i].front();
+                trap.word = stop.words[i].back();
+            } else {
+                trap.word = memory.try_read<std::uint64_t>(trap.slot & ~Address{arch::slot_width - 1});
+            }
             push(stop, trap);
         }
     }

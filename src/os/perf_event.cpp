@@ -75,6 +75,16 @@ perf_event_attr breakpoint_attributes(Range range, Access access) noexcept {
     return attributes;
 }
 
+int try_open_own_event(const perf_event_attr& attributes) noexcept {
+    return static_cast<int>(syscall(SYS_perf_event_open, &attributes, 0, -1, -1, PERF_FLAG_FD_CLOEXEC));
+}
+
+void close_own_event(int descriptor) noexcept {
+    // Closing is not enough while a child holds a copy.
+    ioctl(descriptor, PERF_EVENT_IOC_DISABLE, 0);
+    close(descriptor);
+}
+
 PerfEvent::PerfEvent(const perf_event_attr& attributes, Scope scope, const PerfEvent* leader,
                      unsigned long flags)
     : attributes_(attributes) {

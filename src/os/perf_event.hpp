@@ -15,6 +15,10 @@ namespace trapline::os {
 /// The attributes of a breakpoint event on one debug register's worth of memory; all else is zero.
 perf_event_attr breakpoint_attributes(Range range, Access access) noexcept;
 
+/// For a signal handler, which can keep no `PerfEvent`: an event on the calling thread. -1 if it is refused.
+int try_open_own_event(const perf_event_attr& attributes) noexcept;
+void close_own_event(int descriptor) noexcept;
+
 class PerfEvent {
 public:
     /// Where an event counts: a thread (`Tid(0)` is the caller), a CPU, or a thread while on a CPU.

@@ -22,3 +22,6 @@ trapline_part(tools
     watchpoint.cpp
 )
 target_include_directories(trapline_tools SYSTEM PRIVATE ${PFM_INCLUDE_DIR})
+if(TRAPLINE_ARCH STREQUAL arm64)
+    target_sources(trapline_tools PRIVATE detour.cpp)
+endif()

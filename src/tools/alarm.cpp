@@ -71,6 +71,11 @@ private:
         if (due_ != 0) countdown_.run_until(due_);
     }
 
+    void hold(bool held) noexcept override {
+        if (due_ == 0 || !countdown_.traps_early()) return;
+        held ? countdown_.stop() : countdown_.run_until(due_);
+    }
+
     void forked(bool /*covered*/) noexcept override { countdown_.parts().clear(); }
 
     const Event event_;

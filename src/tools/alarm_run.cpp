@@ -65,7 +65,8 @@ void AlarmRun::attach() {
 }
 
 void AlarmRun::cover(Pid pid, const std::vector<Tid>& threads, const Event& event) {
-    if (request_.stepped != 0) tracer_.take_care(pid);
+    const bool traps_early = arch::traps_before_access && EventInfo::of(event).attributes.type == PERF_TYPE_BREAKPOINT;
+    if (request_.stepped != 0 || traps_early) tracer_.take_care(pid);
     events_.insert_or_assign(pid, event);
     for (const Tid tid : threads) open(pid, tid, event);
 }
@@ -135,6 +136,7 @@ void AlarmRun::advance(Tid tid) {
     if (found == threads_.end()) return;
     Counting& thread = found->second;
     thread.countdown.stop();
+    tracer_.finish_access(tid);
     const auto count = [&] { return thread.countdown.count() + thread.steps; };
     const auto is_near = [&] { return count() < thread.due && thread.due - count() <= request_.stepped; };
     // Stepping would hand a pending SIGSTOP to the program.

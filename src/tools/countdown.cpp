@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "arch/processor.hpp"
 #include "os/clock.hpp"
 #include "tools/cores.hpp"
 
@@ -53,6 +54,7 @@ void Countdown::open(const EventInfo& event, bool with_kernel, os::PerfEvent::Sc
             attributes.sample_period = longest_alarm;
             attributes.pinned = needs_hardware(attributes);  // A counter that is shared would miss events.
             if (prepare) prepare(attributes);
+            traps_early_ = arch::traps_before_access && attributes.type == PERF_TYPE_BREAKPOINT;
             drops_ticks_ = event.is_clock() && (attributes.exclude_kernel || attributes.exclude_user);
             try {
                 parts_.emplace_back(attributes, scope);
@@ -77,7 +79,7 @@ void Countdown::run_until(std::uint64_t due) noexcept {
     // A clock's overflow is dropped if it finds the thread on the excluded side, and the next comes a whole
     // period later. So approach in ever shorter periods.
     if (drops_ticks_) period = std::min(period, std::max(left / 16, os::millisecond));
-    for (auto& part : parts_) part.restart(period);
+    for (auto& part : parts_) part.restart(traps_early_ ? 1 : period);
 }
 
 void Countdown::stop() noexcept {

@@ -31,6 +31,10 @@ public:
 
     std::vector<os::PerfEvent>& parts() noexcept { return parts_; }
 
+    /// Is it a count of traps that come before their instructions? Then each overflows: its owner must get
+    /// the thread past it with the count stopped, or it might be counted again.
+    bool traps_early() const noexcept { return traps_early_; }
+
     std::uint64_t count() const noexcept;
 
     /// Counts on, to overflow by the time that the count is `due`.
@@ -42,6 +46,7 @@ private:
 
     std::vector<os::PerfEvent> parts_;
     bool drops_ticks_ = false;
+    bool traps_early_ = false;
 };
 
 }  // namespace trapline::tools

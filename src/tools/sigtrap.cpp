@@ -14,6 +14,8 @@
 #include <mutex>
 #include <utility>
 
+#include "arch/in_handler.hpp"
+#include "tools/detour.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::tools {
@@ -95,6 +97,66 @@ void visit_listeners(int thread, std::uint64_t key, Visit visit) noexcept {
     }
 }
 
+/// The signal that a `Detour` is for, and whose listeners are called at its end.
+struct Postponed {
+    Detour detour;
+    std::optional<PerfSignalFields> signal;
+};
+
+[[gnu::tls_model("initial-exec")]] thread_local constinit Postponed postponed;
+
+void call_listeners(int thread, const PerfSignalFields& fields, const ucontext_t& context, bool is_echo) noexcept {
+    const Interruption interruption{context, fields.address, fields.delayed != 0};
+    visit_listeners(thread, is_echo ? 0 : fields.key, [&](Listener& each) { each.interrupted(interruption); });
+}
+
+[[maybe_unused]] void hold_listeners(int thread, bool shared_too, bool held) noexcept {
+    const auto hold = [&](Listener& each) { each.hold(held); };
+    visit_listeners(thread, 0, hold);
+    if (shared_too && !is_only_thread()) visit_listeners(0, 0, hold);
+}
+
+/// Where a trap comes before its instruction, it would come again after each return from the handler. So we
+/// make the access here; failing that, the thread makes it with the slots off, which other threads share.
+/// Returns whether to call the listeners now, with what `fields` then are.
+bool get_past_trap(int thread, PerfSignalFields& fields, ucontext_t& context,
+                   int& saved_errno) noexcept {
+    if constexpr (arch::traps_before_access) {
+        constexpr std::uint64_t detour_key = key_tag << key_tag_shift;
+        Detour& detour = postponed.detour;
+        if (fields.key == detour_key) {
+            if (!detour.is_under_way() || detour.goes_on(context)) return false;
+            hold_listeners(thread, true, false);
+            const auto signal = std::exchange(postponed.signal, {});
+            fields = signal.value_or(fields);
+            return signal.has_value();
+        }
+        if (fields.type != PERF_TYPE_BREAKPOINT || fields.delayed || !stands_before_trap(context, fields.address))
+            return true;
+        const bool is_on_code = fields.address == arch::resume_address(context);
+        if (is_on_code) {
+            call_listeners(thread, fields, context, false);
+        } else {
+            hold_listeners(thread, false, true);
+            const bool replayed = arch::replay_access(context);
+            saved_errno = errno;  // That may be what it has stored to.
+            hold_listeners(thread, false, false);
+            if (replayed) {
+                visit_listeners(thread, fields.key, [](Listener& each) { each.replayed(); });
+                return true;
+            }
+        }
+        // A handler of the program's may have jumped out of an earlier one.
+        if (!detour.is_under_way()) hold_listeners(thread, true, true);
+        detour.end();
+        // With no breakpoint the slots must stay off, or the thread would never go on.
+        const bool postpones = detour.begin(context, detour_key) && !is_on_code;
+        postponed.signal = postpones ? std::optional(fields) : std::nullopt;
+        return !postpones && !is_on_code;
+    }
+    return true;
+}
+
 void on_sigtrap(int /*signal*/, siginfo_t* info, void* context) noexcept {
     PerfSignalFields fields{};
     std::memcpy(&fields, reinterpret_cast<const char*>(info) + offsetof(siginfo_t, si_addr), sizeof fields);
@@ -102,15 +164,14 @@ void on_sigtrap(int /*signal*/, siginfo_t* info, void* context) noexcept {
         echo_expected = false;
         return pass_to_program(info, context);
     }
-    const int saved_errno = errno;
+    auto& interrupted = *static_cast<ucontext_t*>(context);
+    int saved_errno = errno;
     const int thread = gettid();
     const bool is_echo = echo_expected && fields.delayed;
-    const Interruption interruption{*static_cast<ucontext_t*>(context), fields.address, fields.delayed != 0};
-    visit_listeners(thread, is_echo ? 0 : fields.key,
-                    [&](Listener& each) { each.interrupted(interruption); });
+    if (get_past_trap(thread, fields, interrupted, saved_errno)) call_listeners(thread, fields, interrupted, is_echo);
     // errno may be what is watched: leave it alone in an echo, or there would be another.
     if (!is_echo) errno = saved_errno;
-    visit_listeners(thread, 0, [](Listener& each) { each.settle(); });
+    if (!postponed.signal) visit_listeners(thread, 0, [](Listener& each) { each.settle(); });
     sigset_t pending;
     echo_expected = sigpending(&pending) == 0 && sigismember(&pending, SIGTRAP) == 1;
 }

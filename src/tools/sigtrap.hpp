@@ -26,6 +26,10 @@ public:
     virtual void interrupted(const Interruption& interruption) noexcept = 0;
     /// For a listener on one thread, when all have been called: what they have touched is no news.
     virtual void settle() noexcept {}
+    /// Where `arch::traps_before_access`: turns its slots off, or on again once each who held them has let go.
+    virtual void hold(bool held) noexcept = 0;
+    /// Likewise: the handler has made the thread's access for it, which the slots that were on count again.
+    virtual void replayed() noexcept {}
     /// In the child of a fork, whose descriptors are still the parent's events. `covered` says whether the
     /// listener counted on the thread that forked.
     virtual void forked(bool covered) noexcept = 0;

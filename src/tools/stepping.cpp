@@ -7,11 +7,7 @@ namespace {
 
 /// Would the next step enter the kernel, for a new call or to restart one that the stop has interrupted?
 bool stands_at_call(const trace::Tracee& thread, const arch::ThreadState& state) {
-    constexpr std::int64_t first_restart_code = 512;  // ERESTARTSYS, up to ERESTART_RESTARTBLOCK.
-    constexpr std::int64_t last_restart_code = 516;
-    if (state.call_number() >= 0 && state.call_result() <= -first_restart_code &&
-        state.call_result() >= -last_restart_code)
-        return true;
+    if (state.call_number() >= 0 && trace::asks_for_restart(state.call_result())) return true;
     auto code = arch::system_call_instruction;
     return thread.peek(state.registers().ip(), code) && code == arch::system_call_instruction;
 }

@@ -68,7 +68,7 @@ public:
           registers_(tools::exact_slots(range, access, memory_at(range)).size()),
           layout_(range, access),
           access_(access),
-          subscription_(all_threads_ ? std::nullopt : std::optional(Tid(gettid())), acts()) {
+          subscription_(all_threads_ ? std::nullopt : std::optional(Tid(gettid())), signals()) {
         if (action_.sends_signal_) tools::check_signal(action_.signal_);
         if (all_threads_)
             events_ = tools::open_on_every_thread(getpid(), [&](Tid thread) { return open_on(thread); });
@@ -90,15 +90,15 @@ public:
     void set_enabled(bool enabled) noexcept {
         const Turn turn(changing_);
         enabled_ = enabled;
-        for (auto& thread : events_)
-            for (std::size_t slot = 0; slot < layout_.count; ++slot) thread[slot].try_set_enabled(enabled);
+        switch_events();
     }
 
     std::uint64_t count() const noexcept {
+        const std::uint64_t replays = replays_;
         std::uint64_t sum = 0;
         for (const auto& thread : events_)
             for (const auto& event : thread) sum += event.try_count();
-        return sum;
+        return sum - replays;
     }
 
     /// Returns 0 or the errno.
@@ -117,6 +117,14 @@ public:
 
 private:
     bool acts() const noexcept { return action_.sends_signal_ || action_.callback_; }
+    /// Even if it only counts, a thread may need the handler to get past its trap.
+    bool signals() const noexcept { return acts() || arch::traps_before_access; }
+    bool is_on() const noexcept { return enabled_ && holds_ == 0; }
+
+    void switch_events() noexcept {
+        for (auto& thread : events_)
+            for (std::size_t slot = 0; slot < layout_.count; ++slot) thread[slot].try_set_enabled(is_on());
+    }
 
     /// Opens one disabled event for each register.
     std::vector<os::PerfEvent> open_on(Tid thread) const {
@@ -127,8 +135,8 @@ private:
             attributes.disabled = attributes.exclude_kernel = attributes.exclude_hv = 1;
             attributes.inherit = attributes.inherit_thread = all_threads_;
             attributes.remove_on_exec = 1;
-            attributes.sample_period = acts() ? 1 : 0;
-            if (acts()) subscription_.address(attributes);
+            attributes.sample_period = signals() ? 1 : 0;
+            if (signals()) subscription_.address(attributes);
             events.emplace_back(attributes, os::PerfEvent::Scope{.thread = thread});
         }
         return events;
@@ -138,7 +146,7 @@ private:
         for (auto& thread : events_) {
             for (std::size_t index = 0; index < layout.count; ++index) {
                 const arch::Slot& slot = layout.slots[index];
-                if (const int failure = thread[index].move(slot.range, slot.access, enabled_)) return failure;
+                if (const int failure = thread[index].move(slot.range, slot.access, is_on())) return failure;
             }
             for (std::size_t spare = layout.count; spare < registers_; ++spare)
                 thread[spare].try_set_enabled(false);
@@ -160,7 +168,7 @@ private:
 
     void interrupted(const tools::Interruption& interruption) noexcept override {
         const auto address = all_threads_ && !tools::is_only_thread() ? interruption.address : take_news();
-        if (!address) return;
+        if (!address || !acts()) return;
         if (action_.sends_signal_) return tools::raise_after_handler(action_.signal_);
         action_.callback_({*address, arch::resume_address(interruption.context), &interruption.context,
                            interruption.delayed});
@@ -168,9 +176,20 @@ private:
 
     void settle() noexcept override { take_news(); }
 
+    void hold(bool held) noexcept override {
+        const Turn turn(changing_);
+        holds_ = held ? holds_ + 1 : std::max(holds_ - 1, 0);
+        switch_events();
+    }
+
+    void replayed() noexcept override {
+        if (all_threads_ && !tools::is_only_thread()) ++replays_;
+    }
+
     void forked(bool covered) noexcept override {
         events_.clear();
         seen_ = {};
+        replays_ = holds_ = 0;
         changing_ = pthread_t{};
         try {
             if (covered) events_.push_back(open_on(Tid(0)));
@@ -187,6 +206,8 @@ private:
     SlotLayout layout_;
     std::atomic<Access> access_;
     bool enabled_ = false;
+    int holds_ = 0;
+    std::atomic<std::uint64_t> replays_ = 0;
     std::array<std::uint64_t, arch::slot_count> seen_{};
     tools::Subscription subscription_;
     std::vector<std::vector<os::PerfEvent>> events_;  ///< For each thread, for each register.

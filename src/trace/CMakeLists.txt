@@ -10,3 +10,6 @@ trapline_part(trace
     tracer.cpp
     traps.cpp
 )
+if(TRAPLINE_ARCH STREQUAL arm64)
+    target_sources(trapline_trace PRIVATE strides.cpp)
+endif()

@@ -4,9 +4,9 @@ namespace trapline::trace {
 
 bool Breakpoints::insert(const Tracee& through, Address address) {
     if (is_set(address)) return true;
-    std::byte found{};
-    if (!through.peek(address, {&found, 1}) || found == arch::breakpoint_instruction ||
-        !through.poke(address, {&arch::breakpoint_instruction, 1}))
+    Instruction found{};
+    if (address % arch::instruction_alignment != 0 || !through.peek(address, found) || found == arch::breakpoint_instruction ||
+        !through.poke(address, arch::breakpoint_instruction))
         return false;
     sites_[address] = {found, true};
     return true;
@@ -17,9 +17,9 @@ void Breakpoints::remove(const Tracee& through, Address address) {
     if (site == sites_.end()) return;
     site->second.set = false;
     // The program may have rewritten its code meanwhile.
-    std::byte found{};
-    if (through.peek(address, {&found, 1}) && found == arch::breakpoint_instruction)
-        through.poke(address, {&site->second.original, 1});
+    Instruction found{};
+    if (through.peek(address, found) && found == arch::breakpoint_instruction)
+        through.poke(address, site->second.original);
 }
 
 void Breakpoints::remove_all(const Tracee& through) {
@@ -34,10 +34,16 @@ void Breakpoints::forget(Range range) {
 void Breakpoints::reconcile(const Tracee& through) {
     for (const auto& [address, site] : sites_) {
         if (site.set)
-            through.poke(address, {&arch::breakpoint_instruction, 1});
+            through.poke(address, arch::breakpoint_instruction);
         else
             remove(through, address);
     }
+}
+
+void Breakpoints::hide(Address address, std::span<std::byte> code) const noexcept {
+    for (auto site = sites_.lower_bound(address);
+         site != sites_.end() && site->first + sizeof(Instruction) <= address + code.size(); ++site)
+        if (site->second.set) std::ranges::copy(site->second.original, &code[site->first - address]);
 }
 
 bool Breakpoints::is_set(Address address) const noexcept {

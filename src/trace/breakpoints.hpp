@@ -22,14 +22,19 @@ public:
     /// For the copy in a forked child, whose memory may be from before the latest changes.
     void reconcile(const Tracee& through);
 
+    /// Puts the program's own bytes in place of ours, in a copy of its `code` at `address`.
+    void hide(Address address, std::span<std::byte> code) const noexcept;
+
     bool is_set(Address address) const noexcept;
 
     /// Was it our instruction that a thread ran into? It may have been removed before the thread reported.
     bool explains(Address address) const noexcept;
 
 private:
+    using Instruction = std::remove_const_t<decltype(arch::breakpoint_instruction)>;
+
     struct Site {
-        std::byte original{};
+        Instruction original{};
         bool set = false;
     };
 

@@ -23,8 +23,10 @@ bool is_asleep(Tid tid) {
 void Tracer::load_call(const Thread& thread, const SystemCall& call) {
     auto state = thread.tracee.state();
     if (!state) return;
+    const std::int64_t result = state->call_result();
     state->set_call_number(call.number);
     state->set_call_arguments(call.arguments);
+    if (thread.place == Thread::Place::call_exit) state->set_call_result(result);
     state->store(thread.tracee.tid());
 }
 
@@ -69,7 +71,7 @@ bool Tracer::interrupt(Tid tid, std::chrono::nanoseconds limit) {
     for (const auto began = CallClock::now();
          thread->state != Thread::State::stopped && thread->state != Thread::State::gone; collect(true)) {
         if (CallClock::now() - began > limit) return false;
-        if (!std::exchange(thread->interrupted, true)) thread->tracee.interrupt();
+        request_stop(*thread);
     }
     return true;
 }

@@ -45,6 +45,19 @@ void note_resumable_call(Thread& thread) {
         thread.resumable_call = state->call_number();
 }
 
+/// At the exit of `thread.call`.
+void note_cut_short_call(Thread& thread) {
+    const auto state = thread.tracee.state();
+    if (!state || !asks_for_restart(state->call_result())) return;
+    thread.cut_short = {state->call_number(), thread.call->arguments, state->call_result()};
+    thread.cut_short_at = state->registers().ip();
+}
+
+void note_owed_step(Thread& thread) {
+    if constexpr (arch::traps_before_access)
+        thread.owes_step |= !thread.stepping && arch::is_stepped_by_kernel(thread.tracee.tid());
+}
+
 }  // namespace
 
 Stop& Tracer::report(const Thread& thread, Stop::Kind kind) {
@@ -109,7 +122,9 @@ void Tracer::on_interrupt(Thread& thread, int signal) {
     }
     mark_stopped(thread, Thread::Place::interrupt);
     thread.needs_signal_check = false;
-    if (!thread.group_stopped) thread.tracee.hide_interruption();
+    note_owed_step(thread);
+    const auto wait = std::exchange(thread.wait, {});
+    if (!thread.group_stopped) thread.tracee.hide_interruption(wait);
     if (process.careful)
         thread.mask = thread.tracee.signal_mask().value_or(thread.mask);
     else
@@ -119,6 +134,7 @@ void Tracer::on_interrupt(Thread& thread, int signal) {
 void Tracer::on_call(Thread& thread) {
     __ptrace_syscall_info info{};
     ptrace(PTRACE_GET_SYSCALL_INFO, thread.tracee.tid().value, sizeof info, &info);
+    thread.cut_short.reset();
     if (info.op == PTRACE_SYSCALL_INFO_ENTRY) {
         mark_stopped(thread, Thread::Place::call_entry);
         thread.call = SystemCall{};
@@ -140,6 +156,7 @@ void Tracer::on_call(Thread& thread) {
     if (const auto made = std::exchange(thread.substitute, {}))
         load_call(thread, {made->number, thread.call->arguments});
     if (info.exit.rval == resume_unless_handled) note_resumable_call(thread);
+    if (arch::result_replaces_argument && info.exit.rval < 0) note_cut_short_call(thread);
     track_call(thread, false);
     report(thread, Stop::Kind::call_exit).call = *std::exchange(thread.call, {});
 }
@@ -225,8 +242,14 @@ void Tracer::on_signal(Thread& thread, int signal) {
     mark_stopped(thread, Thread::Place::signal);
     const siginfo_t previous = std::exchange(thread.last_signal, thread.tracee.signal_info());
     thread.signal = signal;
+    note_owed_step(thread);
     if (signal == SIGTRAP && thread.process->careful && claim_trap(thread)) {
-        thread.last_signal = previous;
+        [[maybe_unused]] const siginfo_t trap = std::exchange(thread.last_signal, previous);
+        if constexpr (arch::traps_before_access) {
+            // A signal that has absorbed our trap does not tell its address.
+            if (!arch::is_breakpoint_code(trap.si_code) && !thread.stepping && thread.at_breakpoint == 0)
+                pass_slot(thread, trap.si_code == TRAP_HWBKPT ? reinterpret_cast<Address>(trap.si_addr) : 0);
+        }
         return;
     }
     // A traced thread is woken even for a signal that it ignores.

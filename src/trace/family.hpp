@@ -106,12 +106,27 @@ struct Thread {
     bool granted_keys = false;
     bool took_signal = false;  ///< With our rights, since they were last applied.
 
+    // Where `arch::result_replaces_argument`:
+    std::optional<Wait> wait;  ///< What our interrupt may have cut short, while we take no care.
+    /// The call that it has just left, with a result that has the kernel make it again or carry it on.
+    std::optional<SystemCall> cut_short;
+    Address cut_short_at = 0;  ///< The ip at its exit.
+
+    // Where `arch::traps_before_access`:
+    Address at_slot = 0;     ///< The `execute` slot that it has reported and has yet to pass.
+    bool owes_step = false;  ///< We have stopped it while `arch::is_stepped_by_kernel`.
+
     Space& space() const noexcept { return *process->space; }
     /// Can it be made to run a system call or an instruction for us?
     bool is_usable() const noexcept {
         const bool enters_foreign_call = place == Place::call_entry && call && call->number < 0;
         return state == State::stopped && place != Place::inside_call && place != Place::exit &&
                !enters_foreign_call;
+    }
+    /// Must we get it past its next instruction before it runs freely?
+    bool awaits_stride() const noexcept {
+        return (at_slot != 0 || owes_step) && process->careful && is_usable() && place != Place::call_entry &&
+               !cut_short;
     }
 };
 

@@ -15,6 +15,9 @@ namespace {
 constexpr SignalMask synchronous_signals = mask_of(SIGTRAP) | mask_of(SIGSEGV) | mask_of(SIGBUS) |
                                            mask_of(SIGILL) | mask_of(SIGFPE) | mask_of(SIGSYS);
 
+/// A thread that waits for a lock may be waiting for one that we hold.
+constexpr std::chrono::milliseconds longest_spin{2};
+
 bool is_call_stop(int status) {
     return WIFSTOPPED(status) && status >> 8 == (SIGTRAP | 0x80);
 }
@@ -45,9 +48,9 @@ Address find_call_instruction(Pid pid) {
         for (const os::Mapping& mapping : mappings) {
             std::vector<std::byte> code(std::min<std::size_t>(mapping.range.size(), 4 << 20));
             code.resize(memory.read_some(mapping.range.begin, code));
-            const auto found = std::search(code.begin(), code.end(), arch::system_call_instruction.begin(),
-                                           arch::system_call_instruction.end());
-            if (found != code.end()) return mapping.range.begin + (found - code.begin());
+            constexpr auto wanted = arch::system_call_instruction;
+            for (std::size_t at = 0; at + wanted.size() <= code.size(); at += arch::instruction_alignment)
+                if (std::equal(wanted.begin(), wanted.end(), &code[at])) return mapping.range.begin + at;
         }
     } catch (const Error&) {
         // It has gone.
@@ -137,6 +140,19 @@ void Tracer::return_to_signal(Thread& thread, int signal) {
     thread.tracee.set_signal_info(thread.last_signal);
 }
 
+/// The state at the exit of the call that was `cut_short`, if the thread has run nothing since.
+std::optional<arch::ThreadState> Tracer::state_at_exit(const Thread& thread, arch::ThreadState now) {
+    if (!thread.cut_short) return {};
+    if (thread.place == Thread::Place::call_exit)
+        return asks_for_restart(now.call_result()) ? std::optional(now) : std::nullopt;
+    // The signal check has rewound it, and would take that back for a handler. Our call ends that check.
+    if (now.registers().ip() + arch::system_call_instruction.size() != thread.cut_short_at) return {};
+    now.aim_at_call(thread.cut_short_at, thread.cut_short->number);
+    now.set_call_number(thread.cut_short->number);
+    now.set_call_result(thread.cut_short->result);
+    return now;
+}
+
 std::optional<std::int64_t> Tracer::call(Tid tid, long number, const arch::CallArguments& arguments) {
     Thread* thread = find(tid);
     if (thread == nullptr || !thread->is_usable()) return {};
@@ -147,7 +163,10 @@ std::optional<std::int64_t> Tracer::call(Tid tid, long number, const arch::CallA
 
     const bool at_entry = thread->place == Thread::Place::call_entry;
     const int signal = std::exchange(thread->signal, 0);
-    if (signal != 0 && saved->call_number() >= 0 && !thread->mask_of_wait) {
+    const auto at_exit = state_at_exit(*thread, *saved);
+    const bool is_in_call = saved->call_number() >= 0 || at_exit;
+    const arch::CallClobbered clobbered(tid);
+    if (signal != 0 && is_in_call && !thread->mask_of_wait) {
         // ptrace shows the mask that the thread will return to, and /proc the one in force.
         if (const SignalMask in_force = status_mask(tid, "SigBlk"); in_force != *mask)
             thread->mask_of_wait = in_force;
@@ -165,18 +184,26 @@ std::optional<std::int64_t> Tracer::call(Tid tid, long number, const arch::CallA
     const bool made =
         state.store(tid) && (at_entry || run_to_call_stop(*thread)) && run_to_call_stop(*thread);
     const auto after = made ? thread->tracee.state() : std::nullopt;
+    if (made && at_exit) {
+        // The kernel will make that call again with the first argument of the thread's latest.
+        state.set_call_arguments(thread->cut_short->arguments);
+        state.aim_at_call(instruction, SYS_gettid);
+        if (state.store(tid) && run_to_call_stop(*thread) && run_to_call_stop(*thread)) at_exit->store(tid);
+    }
     if (unconfined) thread->tracee.set_options(trace_options);
 
     if (made && at_entry) {
+        state = *saved;
         state.aim_at_call(instruction, saved->call_number());
         if (state.store(tid) && run_to_call_stop(*thread)) thread->place = Thread::Place::call_entry;
     } else if (made && signal != 0) {
         return_to_signal(*thread, signal);
     }
     if (thread->state == Thread::State::gone) return {};
-    saved->store(tid);
+    (at_exit && thread->place == Thread::Place::call_exit ? at_exit : saved)->store(tid);
+    clobbered.restore();
     thread->tracee.set_signal_mask(*mask);
-    thread->needs_signal_check = !at_entry && saved->call_number() >= 0;
+    thread->needs_signal_check = !at_entry && is_in_call;
     return after ? std::optional(after->call_result()) : std::nullopt;
 }
 
@@ -195,6 +222,7 @@ void Tracer::set_registers(Tid tid, const arch::Registers& registers) {
     auto state = thread != nullptr ? thread->tracee.state() : std::nullopt;
     if (!state) return;
     if (registers.ip() != thread->at_breakpoint) thread->at_breakpoint = 0;
+    if (registers.ip() != thread->at_slot) thread->at_slot = 0;
     state->assign(registers);
     state->store(tid);
 }
@@ -222,44 +250,61 @@ std::optional<std::int64_t> Tracer::call_sigaction(Thread& thread, int signal, S
 
 bool Tracer::step(Tid tid, Address next) {
     Thread* thread = find(tid);
-    const auto state = thread != nullptr && thread->is_usable() ? thread->tracee.state() : std::nullopt;
+    if (thread == nullptr || !thread->is_usable()) return false;
+    if constexpr (arch::traps_before_access)
+        return pass_instruction(*thread, {});
+    else
+        return advance(*thread, next, Pace::one_step);
+}
+
+void Tracer::finish_access(Tid tid) {
+    if (const Thread* thread = find(tid); thread != nullptr && thread->awaits_stride() && thread->signal == 0)
+        step(tid);
+}
+
+bool Tracer::advance(Thread& thread, Address next, Pace pace) {
+    const Tid tid = thread.tracee.tid();
+    const auto state = thread.tracee.state();
     if (!state) return false;
     const Address ip = state->registers().ip();
-    const std::shared_ptr<Space> space = thread->process->space;
-    const Pid pid = thread->process->pid;
+    const std::shared_ptr<Space> space = thread.process->space;
+    const Pid pid = thread.process->pid;
     const bool lifted = space->breakpoints.is_set(ip);
-    if ((lifted || next != 0) && hold(pid) && !thread->is_usable()) return false;
-    if (lifted) space->breakpoints.remove(thread->tracee, ip);
-    thread->at_breakpoint = 0;
-    apply_slots(*thread);
-    apply_rights(*thread);
+    if ((lifted || next != 0) && hold(pid) && !thread.is_usable()) return false;
+    if (lifted) space->breakpoints.remove(thread.tracee, ip);
+    thread.at_breakpoint = 0;
+    apply_slots(thread);
+    apply_rights(thread);
 
     // A system call may block, so it only gets as far as its entry.
-    const bool is_call = lifted && is_call_instruction(*thread, ip);
+    const bool is_call = (lifted || arch::traps_before_access) && is_call_instruction(thread, ip);
     const bool marked = next != 0 && !space->breakpoints.is_set(next);
-    const bool runs = next != 0 && space->breakpoints.insert(thread->tracee, next);
-    thread->tracee.set_signal_mask(thread->mask | ~synchronous_signals);
+    const bool runs = next != 0 && space->breakpoints.insert(thread.tracee, next);
+    thread.tracee.set_signal_mask(thread.mask | ~synchronous_signals);
     std::optional<int> status;
-    for (int signal = std::exchange(thread->signal, 0);; signal = is_sigstop(*status) ? SIGSTOP : 0) {
-        if (is_call || runs)
-            thread->tracee.resume_until_call(signal);
+    for (int signal = std::exchange(thread.signal, 0);; signal = is_sigstop(*status) ? SIGSTOP : 0) {
+        if (is_call || runs || pace != Pace::one_step)
+            thread.tracee.resume_until_call(signal);
         else
-            thread->tracee.step(signal);
-        status = await(*thread);
-        if (!status || !(is_interrupt_stop(*status) || is_sigstop(*status))) break;
-        if (is_interrupt_stop(*status)) thread->group_stopped = WSTOPSIG(*status) != SIGTRAP;
+            thread.tracee.step(signal);
+        status = pace == Pace::to_slot_or_not_for_long ? thread.tracee.wait(longest_spin) : std::nullopt;
+        const bool gives_up = pace == Pace::to_slot_or_not_for_long && !status;
+        if (gives_up) thread.tracee.interrupt();
+        if (!status) status = await(thread);
+        if (!status || (gives_up && !is_sigstop(*status)) || !(is_interrupt_stop(*status) || is_sigstop(*status))) break;
+        if (is_interrupt_stop(*status)) thread.group_stopped = WSTOPSIG(*status) != SIGTRAP;
     }
     bool done = false;
     if (status) {
-        if (marked && runs) space->breakpoints.remove(thread->tracee, next);
-        thread->tracee.set_signal_mask(thread->mask);
-        thread->stepping = true;
+        if (marked && runs) space->breakpoints.remove(thread.tracee, next);
+        thread.tracee.set_signal_mask(thread.mask);
+        thread.stepping = true;
         classify({tid.value, *status});
-        thread->stepping = false;
-        done = thread->is_usable() && (thread->signal == 0 || thread->signal == SIGTRAP);
+        thread.stepping = false;
+        done = thread.is_usable() && (thread.signal == 0 || thread.signal == SIGTRAP);
         // An unfinished string instruction, or one that has faulted, has still to pass the breakpoint.
-        const auto after = lifted ? thread->tracee.state() : std::nullopt;
-        if (after && after->registers().ip() == ip) thread->at_breakpoint = ip;
+        const auto after = lifted ? thread.tracee.state() : std::nullopt;
+        if (after && after->registers().ip() == ip) thread.at_breakpoint = ip;
     }
     if (const auto process = lifted ? find(pid) : nullptr; process && process->space == space)
         insert_breakpoint(pid, ip);

@@ -15,6 +15,11 @@ namespace trapline::trace {
 constexpr std::int64_t restart_unless_handled = -514;
 constexpr std::int64_t resume_unless_handled = -516;
 
+/// Those two, and the others from ERESTARTSYS on.
+constexpr bool asks_for_restart(std::int64_t result) noexcept {
+    return result <= -512 && result >= resume_unless_handled;
+}
+
 struct SystemCall {
     long number = -1;
     arch::CallArguments arguments{};
@@ -44,6 +49,9 @@ struct Stop {
     std::uint64_t time_ns = 0;
     arch::Registers registers;  ///< For `slots`, `breakpoint`, `fault`, `born`, `exec` and `crash`.
     std::vector<arch::Slot> fired;
+    /// Where `arch::traps_before_access`, the `registers` of `slots` are from before the access, though the
+    /// thread has made it; and this has, for each that `fired` on data, its aligned word before and after.
+    std::vector<std::array<std::optional<std::uint64_t>, 2>> words;
     std::optional<Address> address;
     int signal = 0;
     SystemCall call;

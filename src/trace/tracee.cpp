@@ -1,5 +1,6 @@
 #include "trace/tracee.hpp"
 
+#include <fmt/core.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 
@@ -8,7 +9,9 @@
 #include <future>
 #include <thread>
 
+#include "arch/stride.hpp"
 #include "base/text.hpp"
+#include "os/descriptor.hpp"
 #include "os/permissions.hpp"
 #include "os/proc.hpp"
 #include "trace/stop.hpp"
@@ -33,6 +36,20 @@ bool Tracee::set_options(unsigned options) const noexcept {
 
 void Tracee::interrupt() const noexcept {
     ptrace(PTRACE_INTERRUPT, tid_.value, nullptr, nullptr);
+}
+
+std::optional<Wait> Tracee::current_wait() const {
+    if (!arch::result_replaces_argument) return {};
+    // The number, the arguments, the stack pointer and the ip.
+    const std::string text = os::read_file(fmt::format("/proc/{}/syscall", tid_.value)).value_or("");
+    const auto fields = split(std::string_view(text).substr(0, text.find('\n')), ' ');
+    Wait wait;
+    if (fields.size() != wait.arguments.size() + 3) return {};
+    const auto hex = [](std::string_view field) { return parse_unsigned(field.substr(2), 16).value_or(0); };
+    wait.number = static_cast<long>(parse_unsigned(fields.front()).value_or(-1));
+    for (std::size_t i = 0; i < wait.arguments.size(); ++i) wait.arguments[i] = hex(fields[i + 1]);
+    wait.ip = hex(fields.back());
+    return wait;
 }
 
 std::optional<int> Tracee::wait(std::chrono::nanoseconds limit) const {
@@ -144,13 +161,26 @@ bool Tracee::poke(Address address, std::span<const std::byte> bytes) const noexc
     return true;
 }
 
-bool Tracee::hide_interruption() const noexcept {
+bool Tracee::hide_interruption(const std::optional<Wait>& before) const noexcept {
     auto now = state();
-    if (!now || !now->is_native() || now->call_result() != -EINTR ||
-        !arch::is_repeatable_wait(now->call_number()))
+    if (!now || !now->is_native() || now->call_result() != -EINTR) return false;
+    if (arch::is_repeatable_wait(now->call_number())) {
+        now->set_call_result(restart_unless_handled);
+    } else if (before && arch::is_repeatable_wait(before->number) && now->registers().ip() == before->ip &&
+               now->next_call_number() == before->number) {
+        now->aim_at_call(before->ip - arch::system_call_instruction.size(), before->number);
+        now->set_call_arguments(before->arguments);
+    } else {
         return false;
-    now->set_call_result(restart_unless_handled);
+    }
     return now->store(tid_);
+}
+
+void Tracee::nudge(int signal) const noexcept {
+    // The kernel takes this step for its own, and reports none.
+    step(signal);
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+    interrupt();
 }
 
 bool while_stopped(Tid thread, std::chrono::nanoseconds limit,
@@ -159,11 +189,17 @@ bool while_stopped(Tid thread, std::chrono::nanoseconds limit,
     const auto trace = [&] {
         const Tracee tracee(thread);
         if (!tracee.seize(PTRACE_O_TRACEEXIT)) return false;
+        const auto wait = tracee.current_wait();
         tracee.interrupt();
-        const auto status = tracee.wait(limit);
+        const auto signal_of = [](int status) { return status >> 16 == 0 ? WSTOPSIG(status) : 0; };
+        auto status = tracee.wait(limit);
+        if constexpr (arch::traps_before_access) {
+            for (; status && WIFSTOPPED(*status) && arch::is_stepped_by_kernel(thread); status = tracee.wait(limit))
+                tracee.nudge(signal_of(*status));
+        }
         if (!status || !WIFSTOPPED(*status)) return false;
-        const int signal = *status >> 16 == 0 ? WSTOPSIG(*status) : 0;
-        tracee.hide_interruption();
+        const int signal = signal_of(*status);
+        tracee.hide_interruption(wait);
         try {
             work(tracee);
         } catch (...) {

@@ -29,6 +29,13 @@ struct SequenceArea {
     std::uint32_t signature = 0;
 };
 
+/// A system call in which a thread sleeps.
+struct Wait {
+    long number = -1;
+    arch::CallArguments arguments{};
+    Address ip = 0;  ///< Where it returns to.
+};
+
 /// The requests for one thread, all from the thread that seized it. A thread can be killed at any moment,
 /// so one that has gone is no error: its request does nothing, and says so where that matters.
 class Tracee {
@@ -41,6 +48,9 @@ public:
     bool seize(unsigned options) const;
     bool set_options(unsigned options) const noexcept;
     void interrupt() const noexcept;
+
+    /// For `hide_interruption`, just before an interrupt. Nothing unless `arch::result_replaces_argument`.
+    std::optional<Wait> current_wait() const;
 
     /// Its next wait status, polling for up to `limit`.
     std::optional<int> wait(std::chrono::nanoseconds limit) const;
@@ -72,7 +82,11 @@ public:
 
     /// If the stop has made a wait such as `epoll_wait` fail with EINTR, has the kernel make the call
     /// again, unless a handler runs. Returns whether it did. Takes effect in the kernel's signal check.
-    bool hide_interruption() const noexcept;
+    /// Where that check has begun, and the call's first argument is lost, it takes `before`.
+    bool hide_interruption(const std::optional<Wait>& before = {}) const noexcept;
+
+    /// Where `arch::is_stepped_by_kernel`: lets it run for a moment, after which it will stop again.
+    void nudge(int signal) const noexcept;
 
 private:
     Tid tid_;

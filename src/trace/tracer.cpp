@@ -40,7 +40,9 @@ void Tracer::attach(Pid pid) {
                 detach(pid);
                 throw;
             }
-            add(tid, process).tracee.interrupt();
+            Thread& thread = add(tid, process);
+            thread.wait = thread.tracee.current_wait();
+            thread.tracee.interrupt();
             found = true;
         }
         bring_to_stop(std::shared_ptr(process->space), true);
@@ -80,6 +82,11 @@ void Tracer::release(Thread& thread) {
     thread.wanted_slots.clear();
     apply_slots(thread);
     apply_rights(thread);
+    if (std::exchange(thread.owes_step, false) && thread.is_usable() && thread.place != Thread::Place::call_entry) {
+        thread.tracee.nudge(std::exchange(thread.signal, 0));
+        thread.state = Thread::State::running;
+        return;
+    }
     // Detaching leaves the thread as if a signal were pending, which would cut its call short.
     if (thread.place == Thread::Place::call_entry) rewind_call(thread);
     if (thread.state == Thread::State::gone) return;
@@ -231,7 +238,7 @@ bool Tracer::bring_to_stop(const std::shared_ptr<Space>& space, bool in_kernel_t
     if (std::ranges::none_of(space->threads, is_moving)) return false;
     for (const std::uint64_t began = os::now_ns(); std::ranges::any_of(space->threads, is_moving);) {
         for (Thread* thread : space->threads)
-            if (is_moving(thread) && !std::exchange(thread->interrupted, true)) thread->tracee.interrupt();
+            if (is_moving(thread)) request_stop(*thread);
         if (collect(true) || os::now_ns() - began < patience_ns) continue;
         for (Thread* thread : std::vector(space->threads)) {
             if (!is_moving(thread)) continue;
@@ -247,13 +254,20 @@ bool Tracer::bring_to_stop(const std::shared_ptr<Space>& space, bool in_kernel_t
     return true;
 }
 
+void Tracer::request_stop(Thread& thread) {
+    if (std::exchange(thread.interrupted, true)) return;
+    if (!thread.process->careful) thread.wait = thread.tracee.current_wait();
+    thread.tracee.interrupt();
+}
+
 void Tracer::resume_all() {
     // First what needs the other threads held. Holding them can bring in stops, which come before it.
     for (std::size_t i = 0; i < stopped_.size(); ++i) {
         Thread& thread = *stopped_[i];
         if (thread.state != Thread::State::stopped) continue;
         Process& process = *thread.process;
-        const bool must_step = thread.space().breakpoints.is_set(thread.at_breakpoint) && thread.signal == 0;
+        const bool must_step =
+            (thread.space().breakpoints.is_set(thread.at_breakpoint) || thread.awaits_stride()) && thread.signal == 0;
         // Another thread's trap may have reset the handler a moment ago.
         const SignalAction* action = process.careful ? process.action(thread.signal) : nullptr;
         const bool must_deliver =
@@ -283,7 +297,7 @@ void Tracer::resume(Thread& thread) {
     apply_rights(thread);
     thread.took_signal = thread.signal != 0 && thread.space().has_keys;
     if (thread.took_signal) thread.rights.reset();
-    thread.at_breakpoint = 0;
+    thread.at_breakpoint = thread.at_slot = 0;
     if (thread.group_stopped && thread.place == interrupt) {
         thread.state = Thread::State::listening;
         thread.tracee.listen();
@@ -301,6 +315,8 @@ void Tracer::resume(Thread& thread) {
     thread.state = careful && in_call ? Thread::State::in_kernel : Thread::State::running;
     if (careful)
         thread.tracee.resume_until_call(std::exchange(thread.signal, 0));
+    else if (std::exchange(thread.owes_step, false))
+        thread.tracee.step(std::exchange(thread.signal, 0));  // The kernel takes it for its own, and runs on.
     else
         thread.tracee.resume(std::exchange(thread.signal, 0));
 }

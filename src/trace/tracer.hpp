@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "arch/stride.hpp"
 #include "trace/family.hpp"
 #include "trace/stop.hpp"
 #include "trace/ticker.hpp"
@@ -116,7 +117,11 @@ public:
     /// ended instead. That, and any slot that fires, is reported as usual. The other threads are held only
     /// if it needs a breakpoint set or lifted.
     /// Given the address of the `next` instruction, it runs a repeated one to its end or to a slot.
+    /// On arm64 a load-exclusive and its store count as one.
     bool step(Tid tid, Address next = 0);
+
+    /// If a perf event has stopped it before an access, has it make that access. Needs `take_care`.
+    void finish_access(Tid tid);
 
     void set_registers(Tid tid, const arch::Registers& registers);
 
@@ -161,6 +166,7 @@ private:
     bool collect(bool wait);
     bool bring_to_stop(const std::shared_ptr<Space>& space, bool in_kernel_too);
     Thread* usable_thread(const Process& process, bool or_sharer);
+    static void request_stop(Thread& thread);
     void resume_all();
     void resume(Thread& thread);
     void release(Thread& thread);
@@ -188,7 +194,21 @@ private:
     static void apply_rights(Thread& thread);
     static bool claim_key_fault(Thread& thread);
 
+    // strides.cpp: only where `arch::traps_before_access`
+    void pass_slot(Thread& thread, Address address);
+    bool pass_instruction(Thread& thread, std::optional<Address> trapped);
+    bool take_stride(Thread& thread, const arch::Registers& from, const arch::Stride& stride,
+                     std::optional<Address> trapped);
+    void report_code_slot(Thread& thread, const arch::Registers& registers);
+
     // puppet.cpp
+    enum class Pace {
+        one_step,
+        to_slot,
+        to_slot_or_not_for_long,
+    };
+    bool advance(Thread& thread, Address next, Pace pace);
+    static std::optional<arch::ThreadState> state_at_exit(const Thread& thread, arch::ThreadState now);
     std::optional<int> await(Thread& thread);
     bool run_to_call_stop(Thread& thread);
     void rewind_call(Thread& thread);

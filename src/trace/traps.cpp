@@ -125,7 +125,9 @@ bool Tracer::claim_trap(Thread& thread) {
             stop.address = site;
         }
     } else if (code == TRAP_HWBKPT || code == TRAP_TRACE || merged) {
-        const unsigned fired = thread.slots.empty() ? 0 : arch::fired_slots(thread.tracee.tid());
+        unsigned fired = 0;
+        if constexpr (!arch::traps_before_access)
+            fired = thread.slots.empty() ? 0 : arch::fired_slots(thread.tracee.tid());
         if (fired != 0) {
             Stop& stop = report(thread, Stop::Kind::slots);
             stop.registers = state->registers();

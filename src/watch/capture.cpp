@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include <thread>
+
+#include "os/clock.hpp"
 #include "os/proc.hpp"
 
 namespace trapline::watch {
@@ -19,9 +22,25 @@ void Capture::set_pattern(const Process& process) {
 void Capture::drain() {
     while (stops() || !(context_.reporter.is_backlogged() || context_.reporter.has_enough())) {
         const engines::Event* event = engine_->next();
-        if (event == nullptr) return;
+        if (event == nullptr) break;
         take(*event);
     }
+    if (resolver_.has_stalled()) end_stall();
+}
+
+void Capture::end_stall() {
+    context_.reporter.gap(
+        "the program uses load-exclusive and store-exclusive on watched memory, which cannot succeed while this "
+        "engine watches, so the watch was off for a moment each time; --engine ptrace misses none");
+    // A budget turns the watch off by itself.
+    const bool pauses = !context_.request.options.budget;
+    if (pauses) {
+        engine_->set_paused(true);
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    resolver_.forget_stall(os::now_ns());
+    if (pauses) engine_->set_paused(false);
+    for (Process* process : context_.processes.all()) process->read_values_late();
 }
 
 void Capture::catch_up() {

@@ -38,6 +38,7 @@ public:
 private:
     void take(const engines::Event& event);
     void on_life(Process& process, const engines::Event& event);
+    void end_stall();
     void on_drop(const engines::Dropped& dropped);
     Process* adopt_stranger(const engines::Event& event);
 

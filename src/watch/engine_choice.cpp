@@ -90,6 +90,8 @@ std::unique_ptr<engines::Engine> open_engine(Engine kind, Context& context) {
 
 void filter_in_engine(const Request& request, Process& process, engines::Engine& engine) {
     if (request.options.budget || request.options.raw_traps || !engine.abilities().reads_memory) return;
+    // The engine would test the old value.
+    if (arch::traps_before_access) return;
     const auto cells = process.plan.in_registers();
     std::vector<engines::Filter> filters;
     for (const auto& cell : cells) {

@@ -22,6 +22,11 @@ bool is_small(const Cell& cell) {
     return cell.place.range.size() <= os::page_size();
 }
 
+/// Writes trap for a watch of reads too, since they tell what is read.
+std::vector<arch::Slot> slots_of(Range range, Access access) {
+    return arch::slots_for(range, access == Access::read ? Access::read_write : access);
+}
+
 /// False if an instruction and data would share an address, which no trap could tell apart.
 bool merge_slots(std::vector<arch::Slot>& slots, const Cell& cell) {
     for (const arch::Slot& slot : cell.slots) {
@@ -41,7 +46,7 @@ bool merge_slots(std::vector<arch::Slot>& slots, const Cell& cell) {
 /// Lower goes first. Page protection cannot serve execution, costs a read watch every access to its
 /// page, and is no loss for what it must cover anyway.
 int rank_for_registers(const Cell& cell) {
-    const auto needed = static_cast<int>(arch::slots_for(cell.place.range, cell.access).size());
+    const auto needed = static_cast<int>(slots_of(cell.place.range, cell.access).size());
     if (cell.access == Access::execute) return 0;
     if (needed > static_cast<int>(arch::slot_count)) return 1;
     return (reads(cell.access) ? 10 : 20) + needed;
@@ -71,7 +76,7 @@ Plan Plan::forked(Tid creator, Tid child) const {
 
 Cell& Plan::add(Cell cell) {
     cell.id = ++last_id_;
-    cell.slots = arch::slots_for(cell.place.range, cell.access);
+    cell.slots = slots_of(cell.place.range, cell.access);
     const auto added = std::make_shared<Cell>(std::move(cell));
     if (!try_registers(added)) overflow(added);
     return *(cells_[added->id] = added);
@@ -107,12 +112,12 @@ bool Plan::fits(Tid thread, const Cell* candidate) const {
     const auto count = [&](Cell::Role role) {
         auto merged = slots(thread, role);
         const bool joins = candidate != nullptr && (rules_.one_owner || candidate->role == role);
-        return !joins || merge_slots(merged, *candidate) ? merged.size() : arch::slot_count + 1;
+        return !joins || merge_slots(merged, *candidate) ? arch::slots_taken(merged) : arch::slot_count + 1;
     };
-    if (rules_.one_owner) return count(Cell::Role::data) <= arch::slot_count;
+    if (rules_.one_owner) return count(Cell::Role::data) <= arch::usable_slots();
     return std::max(count(Cell::Role::data), most_for_data_) +
                std::max(count(Cell::Role::guard), most_for_guards_) <=
-           arch::slot_count;
+           arch::usable_slots();
 }
 
 bool Plan::fits_everywhere(const Cell& candidate) const {
@@ -154,7 +159,7 @@ void Plan::overflow(const std::shared_ptr<Cell>& cell) {
         throw Error(Error::Kind::exhausted,
                     fmt::format("too few debug registers for '{}': there are {}, of {} bytes each, and only "
                                 "they can watch code or the kernel's memory",
-                                name, arch::slot_count, arch::slot_width),
+                                name, arch::usable_slots(), arch::slot_width),
                     "watch fewer places at a time");
     if (range.size() > engines::PageGuard::largest_range)
         throw Error(Error::Kind::usage,
@@ -174,7 +179,7 @@ void Plan::overflow(const std::shared_ptr<Cell>& cell) {
         const bool must_yield = cell->cover == Cover::pages
                                     ? pages_of(range).overlaps(other->place.range)
                                     : other->role == Cell::Role::data && samples_.empty() &&
-                                          slots(other->owner, Cell::Role::data).size() == arch::slot_count;
+                                          arch::slots_taken(slots(other->owner, Cell::Role::data)) == arch::usable_slots();
         if (!must_yield) continue;
         leave(*other);
         overflow(other);
@@ -194,9 +199,9 @@ void Plan::enter(const std::shared_ptr<Cell>& cell) {
     changes_.all_threads |= !cell->owner_only;
     if (cell->owner_only) changes_.threads.push_back(cell->owner);
     std::size_t& most = cell->role == Cell::Role::data ? most_for_data_ : most_for_guards_;
-    most = std::max(most, slots(cell->owner, cell->role).size());
+    most = std::max(most, arch::slots_taken(slots(cell->owner, cell->role)));
     if (cell->owner_only) return;
-    for (const auto& [thread, cells] : owned_) most = std::max(most, slots(thread, cell->role).size());
+    for (const auto& [thread, cells] : owned_) most = std::max(most, arch::slots_taken(slots(thread, cell->role)));
 }
 
 void Plan::leave(const Cell& cell) {
@@ -232,7 +237,7 @@ double Plan::rotate(std::mt19937_64 random) {
 
     // Evenly spaced from a random start: each word is as likely as any other, and none comes twice.
     const std::uint64_t picks =
-        std::min<std::uint64_t>(words, arch::slot_count - slots(Tid(), Cell::Role::data).size());
+        std::min<std::uint64_t>(words, arch::usable_slots() - arch::slots_taken(slots(Tid(), Cell::Role::data)));
     const std::uint64_t start = random() % words;
     for (std::uint64_t pick = 0; pick < picks; ++pick) {
         std::uint64_t word = (start + pick * words / picks) % words;
@@ -244,7 +249,7 @@ double Plan::rotate(std::mt19937_64 random) {
         sample->id = ++last_id_;
         sample->cover = Cover::registers;
         sample->seen = {sample->place.range & Range{address, address + arch::slot_width}};
-        sample->slots = arch::slots_for(sample->seen.range, sample->access);
+        sample->slots = slots_of(sample->seen.range, sample->access);
         if (!(sample->owner_only ? fits(sample->owner, sample.get()) : fits_everywhere(*sample))) continue;
         enter(cells_[sample->id] = sample);
         samples_.push_back(sample->id);

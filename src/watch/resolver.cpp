@@ -64,6 +64,59 @@ Resolver::Resolver(const Request& request, engines::Abilities abilities, Describ
       keep_(abilities.stops) {}
 
 void Resolver::on_trap(Process& process, const engines::Event& event, const engines::Trap& trap) {
+    if (arch::traps_before_access && !abilities_.stops)
+        on_early_trap(process, event, trap);
+    else
+        on_slot(process, event, trap);
+}
+
+/// The processor names one address for an instruction, and the kernel fires only the slots there. The
+/// instruction tells which others it touches.
+void Resolver::on_early_trap(Process& process, const engines::Event& event, const engines::Trap& trap) {
+    const engines::KernelState* kernel = trap.kernel ? &*trap.kernel : nullptr;
+    if (kernel != nullptr && !kernel->registers) return on_slot(process, event, trap);
+    if (kernel != nullptr) kernel_code_.show(kernel->code);
+    const arch::Registers& registers = kernel != nullptr ? *kernel->registers : trap.registers;
+    arch::Decoder& decoder = kernel != nullptr ? kernel_decoder_ : process.decoder;
+    SavedMemory memory(trap, nullptr);
+    const arch::Slot anywhere{{0, ~Address{0}}, Access::read_write};
+    if (registers.ip() == trap.slot || !decoder.explain(registers, anywhere, memory, {}, effect_) || !effect_.touched)
+        return on_slot(process, event, trap);
+    if (effect_.exclusive) {
+        if (event.time_ns < stalled_until_ns_) return;
+        stalled_until_ns_ = UINT64_MAX;
+    }
+
+    slots_touched_.assign(1, trap.slot);
+    process.plan.for_each_in_registers(event.tid, [&](const std::shared_ptr<Cell>& cell) {
+        for (const arch::Slot& slot : cell->slots)
+            if (slot.access != Access::execute && slot.range.overlaps(*effect_.touched) &&
+                std::ranges::count(slots_touched_, slot.range.begin) == 0)
+                slots_touched_.push_back(slot.range.begin);
+    });
+    if (slots_touched_.size() == 1 || request_.options.raw_traps) return on_slot(process, event, trap);
+    if (is_repetition(event.tid, registers, trap.slot)) return;
+    engines::Trap each = trap;
+    for (const Address slot : slots_touched_) {
+        const bool shares_word = slot / arch::slot_width == trap.slot / arch::slot_width;
+        each.slot = slot;
+        each.previous_word = shares_word ? trap.previous_word : std::nullopt;
+        on_slot(process, event, each);
+    }
+}
+
+/// Slots that overlap can fire together.
+bool Resolver::is_repetition(Tid thread, const arch::Registers& registers, Address slot) {
+    if (raised_.size() > most_held) raised_.clear();
+    Raised& raised = raised_[thread];
+    const bool repeats = raised.registers == registers && std::ranges::count(raised.slots, slot) == 0;
+    if (!repeats) raised.slots.clear();
+    raised.registers = registers;
+    raised.slots.push_back(slot);
+    return repeats;
+}
+
+void Resolver::on_slot(Process& process, const engines::Event& event, const engines::Trap& trap) {
     // The slot is the widest that any cell has at this address.
     arch::Slot slot{{trap.slot, trap.slot}};
     reacting_.clear();
@@ -97,6 +150,10 @@ void Resolver::on_trap(Process& process, const engines::Event& event, const engi
         sighting.evidence.effect = &effect_;
         const bool only_stores = (effect_.access == Access::write || effect_.update) && !effect_.repeat;
         sighting.culprit = {effect_.instruction, effect_.text.get(), effect_.sp_before_jump, only_stores};
+        if (arch::traps_before_access && !abilities_.stops) memory.show_after(effect_);
+    } else if (arch::traps_before_access) {
+        if (decodable || !kernel->chain.empty())
+            sighting.culprit.ip = decodable ? sighting.registers.ip() : kernel->chain.front();
     } else {
         // Of the instructions that jump, only a call writes.
         const Address ip = sighting.registers.ip();
@@ -274,7 +331,9 @@ void Resolver::complete(const Sighting& sighting, Held& held) {
         set_part(
             member_touched(cell.place, touched, change.before().view(touched), change.after().view(touched)));
     }
-    hit.approximate = is_known(hit.new_value) && is_approximate(held, moment.process);
+    const arch::Effect* effect = sighting.evidence.effect;
+    const bool is_attempt = effect != nullptr && effect->exclusive && !abilities_.stops;
+    hit.approximate = is_known(hit.new_value) && (is_attempt || is_approximate(held, moment.process));
     const bool was_read_late = cell.history.read_late != 0 && change.trust() == Trust::doubtful;
     held.wanted = describer_.evaluate(moment, hit);
     held.wanted_if_unknown = held.wanted;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -20,6 +21,11 @@ public:
     Resolver(const Request& request, engines::Abilities abilities, Describer& describer, Reporter& reporter);
 
     void on_trap(Process& process, const engines::Event& event, const engines::Trap& trap);
+
+    /// Has a thread been caught in a load-exclusive loop, which cannot end while its slots are on? Then its
+    /// traps are no hits until `forget_stall`, whose time is when the slots were on again.
+    bool has_stalled() const noexcept { return stalled_until_ns_ == UINT64_MAX; }
+    void forget_stall(std::uint64_t time_ns) noexcept { stalled_until_ns_ = time_ns; }
 
     /// Every trap up to that time has been given.
     void advance(std::uint64_t time_ns);
@@ -49,6 +55,15 @@ private:
 
     struct Sighting;
 
+    /// The traps that one execution has raised so far.
+    struct Raised {
+        arch::Registers registers;
+        std::vector<Address> slots;
+    };
+
+    void on_early_trap(Process& process, const engines::Event& event, const engines::Trap& trap);
+    bool is_repetition(Tid thread, const arch::Registers& registers, Address slot);
+    void on_slot(Process& process, const engines::Event& event, const engines::Trap& trap);
     void on_access(const Sighting& sighting, const std::shared_ptr<Cell>& cell);
     void report_plainly(const Sighting& sighting, const std::shared_ptr<Cell>& cell);
     Held& held_for(const Sighting& sighting, const std::shared_ptr<Cell>& cell);
@@ -69,6 +84,9 @@ private:
     arch::Decoder kernel_decoder_{kernel_code_};
     arch::Effect effect_;
     std::vector<const std::shared_ptr<Cell>*> reacting_;
+    std::vector<Address> slots_touched_;
+    std::map<Tid, Raised> raised_;
+    std::uint64_t stalled_until_ns_ = 0;
 
     std::deque<std::unique_ptr<Held>> held_;
     std::vector<Held*> open_;

@@ -83,7 +83,7 @@ void Rig::arm_whole_machine(Process& pattern) {
     if (supervisor_.is_needed(pattern))
         throw Error(Error::Kind::exhausted,
                     "too few debug registers: on the whole machine, only they can watch",
-                    fmt::format("watch at most {} aligned words", arch::slot_count));
+                    fmt::format("watch at most {} aligned words", arch::usable_slots()));
     capture_.engine().follow(engines::every_thread);
     coverage_.cover_for_good(pattern);
     context_.processes.remove(pattern.pid);

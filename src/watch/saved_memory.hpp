@@ -22,7 +22,24 @@ public:
     /// `stopped` is the memory of a thread that still waits at the trap, or null.
     SavedMemory(const engines::Trap& trap, Memory* stopped) noexcept : trap_(trap), stopped_(stopped) {}
 
+    /// For a trap that came before its access: makes it read as it does afterwards.
+    void show_after(const arch::Effect& effect) noexcept { pending_ = writes(effect.access) ? &effect : nullptr; }
+
     std::size_t read_some(Address address, std::span<std::byte> into) override {
+        const std::size_t count = read_saved(address, into);
+        if (pending_ == nullptr) return count;
+        const Range word{trap_.slot, (trap_.slot | (arch::slot_width - 1)) + 1};
+        const Range written = pending_->touched.value_or(word) & Range{address, address + count};
+        for (Address byte = written.begin; byte < written.end; ++byte) {
+            const std::size_t offset = byte - pending_->after.address;
+            if (offset >= arch::Patch::capacity || (pending_->after.known >> offset & 1) == 0) return byte - address;
+            into[byte - address] = pending_->after.bytes[offset];
+        }
+        return count;
+    }
+
+private:
+    std::size_t read_saved(Address address, std::span<std::byte> into) {
         const auto holds_all = [&](const engines::Captured& captured) {
             return read_captured(captured, address, into) == into.size();
         };
@@ -34,9 +51,9 @@ public:
         return stopped_ != nullptr ? stopped_->read_some(address, into) : 0;
     }
 
-private:
     const engines::Trap& trap_;
     Memory* stopped_;
+    const arch::Effect* pending_ = nullptr;
 };
 
 /// The few bytes of the kernel's code that came with the latest trap.

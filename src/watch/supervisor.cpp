@@ -199,9 +199,9 @@ void Supervisor::on_end(Process& process, Tid thread) {
 void Supervisor::on_call_exit(Process& process, const trace::Stop& stop) {
     Scene& scene = process.scene;
     const auto thread = process.threads.find(stop.tid);
-    const bool sets_pointer = arch::sets_thread_pointer(stop.call.number, stop.call.arguments) &&
-                              stop.call.result == 0 && thread != process.threads.end();
-    if (sets_pointer) thread->second.thread_pointer = stop.call.arguments[1];
+    const bool sets_pointer = arch::tells_of_thread_pointer(stop.call.number, stop.call.arguments) &&
+                              stop.call.result >= 0 && thread != process.threads.end();
+    if (sets_pointer) thread->second.thread_pointer = registers_of(context_.tracer, stop.tid).value_or(arch::Registers{}).thread_pointer;
     // What the kernel writes, maps or unmaps raises no trap.
     if (!sets_pointer && (scene.guarded.empty() || scene.instances.size() > most_checked_after_call)) return;
     for (const auto& [id, instance] : scene.instances)

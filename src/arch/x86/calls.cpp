@@ -75,4 +75,8 @@ std::optional<Transfer> call_ending(std::span<const std::byte> code, Address end
     return {};
 }
 
+std::optional<std::int64_t> interrupted_registers(Memory& /*code*/, Address /*pc*/) {
+    return {};
+}
+
 }  // namespace trapline::arch

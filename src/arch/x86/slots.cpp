@@ -11,13 +11,12 @@ Slot first_slot(Range range, Access access) noexcept {
     return {{range.begin, range.begin + size}, access == Access::read ? Access::read_write : access};
 }
 
-std::vector<Slot> slots_for(Range range, Access access) {
-    std::vector<Slot> slots;
-    while (!range.empty() && slots.size() <= slot_count) {
-        range.begin = slots.emplace_back(first_slot(range, access)).range.end;
-        if (access == Access::execute) break;
-    }
-    return slots;
+std::size_t usable_slots() noexcept {
+    return slot_count;
+}
+
+std::size_t slots_taken(std::span<const Slot> slots) noexcept {
+    return slots.size();
 }
 
 }  // namespace trapline::arch

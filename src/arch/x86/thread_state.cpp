@@ -101,6 +101,14 @@ void ThreadState::set_call_number(long number) noexcept {
     words_[ORIG_RAX] = number;
 }
 
+long ThreadState::next_call_number() const noexcept {
+    return call_result();
+}
+
+void ThreadState::set_next_call_number(long number) noexcept {
+    words_[RAX] = number;
+}
+
 void ThreadState::aim_at_call(Address address, long number) noexcept {
     words_[RIP] = address;
     words_[RAX] = number;
@@ -112,6 +120,10 @@ void ThreadState::rewind_call() noexcept {
     aim_at_call(words_[RIP] - system_call_instruction.size(), call_number());
 }
 
+CallClobbered::CallClobbered(Tid thread) : thread_(thread) {}
+
+void CallClobbered::restore() const noexcept {}
+
 bool is_breakpoint_code(int code) noexcept {
     return code == SI_KERNEL;
 }
@@ -120,7 +132,7 @@ bool is_native_call(std::uint32_t audit_arch) noexcept {
     return audit_arch == AUDIT_ARCH_X86_64;
 }
 
-bool sets_thread_pointer(long number, const CallArguments& arguments) noexcept {
+bool tells_of_thread_pointer(long number, const CallArguments& arguments) noexcept {
     return number == SYS_arch_prctl && arguments[0] == ARCH_SET_FS;
 }
 
@@ -129,16 +141,6 @@ std::optional<std::uint64_t> clone_flags(long number, const CallArguments& argum
     if (number == SYS_vfork) return CLONE_VM | CLONE_VFORK;
     if (number == SYS_fork) return 0;
     return {};
-}
-
-bool is_repeatable_wait(long number) noexcept {
-    // The list is signal(7)'s: these, and the calls on a socket that has a timeout.
-    constexpr std::array<long, 20> waits{
-        SYS_epoll_wait, SYS_epoll_pwait,  SYS_epoll_pwait2,   SYS_rt_sigtimedwait, SYS_semop,
-        SYS_semtimedop, SYS_io_getevents, SYS_io_uring_enter, SYS_accept,          SYS_accept4,
-        SYS_connect,    SYS_read,         SYS_readv,          SYS_recvfrom,        SYS_recvmsg,
-        SYS_recvmmsg,   SYS_write,        SYS_writev,         SYS_sendto,          SYS_sendmsg};
-    return std::ranges::find(waits, number) != waits.end();
 }
 
 Address mask_after_handler(const Registers& registers) noexcept {

@@ -124,7 +124,7 @@ public:
     }
 
     bool cover(Tid thread, std::span<const arch::Slot> slots, Reach reach) override {
-        counts_own_reads_ |= sees_kernel_ && std::ranges::any_of(slots, reads, &arch::Slot::access);
+        counts_own_reads_ |= sees_kernel_ && arch::traps_in_system_calls && std::ranges::any_of(slots, reads, &arch::Slot::access);
         filters_.distrust();
         return RingEngine::cover(thread, slots, reach);
     }
@@ -183,6 +183,7 @@ private:
         trap.registers.thread_pointer = raw.thread_pointer;
         trap.word = given(trapline_has_word, raw.word);
         trap.previous_word = given(trapline_has_previous_word, raw.previous_word);
+        if (arch::traps_before_access) trap.previous_word = std::exchange(trap.word, {});
         rest = rest.subspan(words_of<TraplineTrap>);
 
         trap.kernel.reset();

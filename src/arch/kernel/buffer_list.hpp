@@ -1,9 +1,9 @@
 // Finding a system call's buffers, through the structures that point to them.
 #pragma once
 
-#include "arch/x86/call_table.hpp"
+#include "arch/kernel/call_table.hpp"
 
-namespace trapline::arch::x86 {
+namespace trapline::arch::kernel {
 
 class BufferList {
 public:
@@ -43,4 +43,4 @@ private:
     CallBuffer unlisted_;
 };
 
-}  // namespace trapline::arch::x86
+}  // namespace trapline::arch::kernel

@@ -9,12 +9,12 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/ucontext.h>
 
-#include "arch/x86/buffer_list.hpp"
+#include "arch/kernel/buffer_list.hpp"
+#include "arch/kernel/call_rows.hpp"
 
 namespace trapline::arch {
-namespace x86 {
+namespace kernel {
 namespace {
 
 using CallKind = Footprint::Kind;
@@ -145,7 +145,7 @@ bool describe_paging(long number, const CallArguments& arguments, BufferList& li
 const std::vector<Parameter>* listed_parameters(long number, const CallArguments& arguments) {
     if (number == SYS_ioctl || number == SYS_fcntl)
         return parameters_of(number, static_cast<std::uint32_t>(arguments[1]));
-    if (number == SYS_prctl || number == SYS_arch_prctl)
+    if (takes_option(number))
         return parameters_of(number, static_cast<std::uint32_t>(arguments[0]));
     const auto option = static_cast<int>(arguments[2]);
     const bool attaches_filter = number == SYS_setsockopt && static_cast<int>(arguments[1]) == SOL_SOCKET &&
@@ -183,7 +183,7 @@ CallKind describe_plain(long number, const CallArguments& arguments, BufferList&
 CallKind describe_call(long number, const CallArguments& arguments, Address sp, Memory& memory,
                        BufferList& list) {
     if (const auto flags = clone_flags(number, arguments))
-        return describe_clone({*flags, arguments[2], arguments[3], arguments[2]}, list);
+        return describe_clone({*flags, arguments[2], arguments[child_id_argument()], arguments[2]}, list);
     const auto first = static_cast<int>(arguments[0]);
     switch (number) {
     case SYS_clone3:
@@ -198,7 +198,7 @@ CallKind describe_call(long number, const CallArguments& arguments, Address sp, 
     case SYS_execveat:
         return describe_exec(1, arguments, list);
     case SYS_rt_sigreturn:
-        list.add_fixed(sp, offsetof(ucontext_t, uc_sigmask) + sizeof(std::uint64_t), Access::read);
+        list.add_fixed(sp, restored_frame_size(), Access::read);
         list.pin(sp, largest_signal_frame());
         return CallKind::ordinary;
     case SYS_rseq:
@@ -230,16 +230,17 @@ CallKind describe_call(long number, const CallArguments& arguments, Address sp, 
 }
 
 }  // namespace
-}  // namespace x86
+}  // namespace kernel
 
 Footprint footprint_of(long number, const CallArguments& arguments, Address sp, Memory& memory,
                        bool with_texts) {
-    x86::BufferList list(arguments, memory, with_texts);
-    const Footprint::Kind kind = x86::describe_call(number, arguments, sp, memory, list);
+    kernel::BufferList list(arguments, memory, with_texts);
+    const Footprint::Kind kind = kernel::describe_call(number, arguments, sp, memory, list);
     return {kind, std::move(list.buffers)};
 }
 
 std::uint64_t largest_signal_frame() noexcept {
+    // An older kernel for x86 does not tell.
     constexpr std::uint64_t with_avx512 = 4096;
     return std::max(getauxval(AT_MINSIGSTKSZ), with_avx512);
 }

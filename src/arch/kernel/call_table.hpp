@@ -6,7 +6,7 @@
 
 #include "arch/footprint.hpp"
 
-namespace trapline::arch::x86 {
+namespace trapline::arch::kernel {
 
 /// One argument that points to memory.
 struct Parameter {
@@ -36,4 +36,7 @@ const std::vector<Parameter>* parameters_of(long number);
 /// The same for a request of `ioctl`, a command of `fcntl` and an option of `prctl` or `arch_prctl`.
 const std::vector<Parameter>* parameters_of(long number, std::uint32_t request);
 
-}  // namespace trapline::arch::x86
+/// Is its first argument such an option?
+bool takes_option(long number);
+
+}  // namespace trapline::arch::kernel

@@ -1,15 +1,14 @@
-#include "arch/x86/buffer_list.hpp"
+#include "arch/kernel/buffer_list.hpp"
 
 #include <sys/socket.h>
 #include <sys/uio.h>
 
 #include <climits>
 
-namespace trapline::arch::x86 {
+namespace trapline::arch::kernel {
 namespace {
 
 constexpr Address lowest_pointer = 0x1000;
-constexpr Address end_of_user_memory = Address{1} << 47;
 
 constexpr bool may_be_pointer(Address address) {
     return address >= lowest_pointer && address < end_of_user_memory;
@@ -203,4 +202,4 @@ void BufferList::guess(std::size_t argument) {
     for (std::size_t i = 0; i + 1 < words.size(); ++i) add_likely(words[i], words[i + 1]);
 }
 
-}  // namespace trapline::arch::x86
+}  // namespace trapline::arch::kernel

@@ -1,132 +1,62 @@
-#include "arch/x86/call_table.hpp"
+#include "arch/kernel/call_table.hpp"
 
-#include <asm/prctl.h>
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include <map>
+#include <algorithm>
 
-namespace trapline::arch::x86 {
+#include "arch/kernel/call_rows.hpp"
+
+namespace trapline::arch::kernel {
 namespace {
-
-using ParameterShape = Parameter::Shape;
-using ParameterExtent = CallBuffer::Extent;
-
-/// The sizes of the kernel's structures, several of which differ from the C library's.
-namespace size_of {
-constexpr std::uint16_t time = 16, timer = 32, stat = 144, statx = 256, statfs = 120, usage = 144, limit = 16;
-constexpr std::uint16_t signal_set = 8, signal_info = 128, signal_action = 32, signal_event = 64, stack = 24;
-constexpr std::uint16_t poll_entry = 8, epoll_event = 12, terminal = 36, lock = 32, names = 390, system = 112;
-constexpr std::uint16_t semaphore_step = 6, queue = 64, clock_state = 208;
-}  // namespace size_of
-
-constexpr Parameter takes(std::uint8_t argument, std::uint16_t size) {
-    return {argument, Access::read, ParameterShape::object, size};
-}
-
-constexpr Parameter gives(std::uint8_t argument, std::uint16_t size, std::uint8_t least_result = 0) {
-    return {argument, Access::write, ParameterShape::object, size, 0, ParameterExtent::whole, least_result};
-}
-
-constexpr Parameter may_give(std::uint8_t argument, std::uint16_t size) {
-    return {argument, Access::write, ParameterShape::object, size, 0, ParameterExtent::compared};
-}
-
-constexpr Parameter updates(std::uint8_t argument, std::uint16_t size) {
-    return {argument, Access::read_write, ParameterShape::object, size, 0, ParameterExtent::compared};
-}
-
-constexpr Parameter named_by(std::uint8_t argument) {
-    return {argument, Access::read, ParameterShape::text};
-}
-
-constexpr Parameter takes_array(std::uint8_t argument, std::uint8_t length, std::uint16_t size = 1) {
-    return {argument, Access::read, ParameterShape::array, size, length};
-}
-
-constexpr Parameter updates_array(std::uint8_t argument, std::uint8_t length, std::uint16_t size) {
-    return {argument, Access::read_write, ParameterShape::array, size, length, ParameterExtent::compared};
-}
-
-/// The result says how many elements.
-constexpr Parameter fills(std::uint8_t argument, std::uint8_t length, std::uint16_t size = 1) {
-    return {argument, Access::write, ParameterShape::array, size, length, ParameterExtent::counted};
-}
-
-constexpr Parameter drains(std::uint8_t argument, std::uint8_t length) {
-    return {argument, Access::read, ParameterShape::array, 1, length, ParameterExtent::counted};
-}
-
-constexpr Parameter gives_sized(std::uint8_t argument) {
-    return {argument, Access::write, ParameterShape::sized, 1, static_cast<std::uint8_t>(argument + 1)};
-}
-
-/// For the shapes that are the second argument, with their length, if any, in the third.
-constexpr Parameter transfers(ParameterShape shape, Access access) {
-    return {1, access, shape, 1, 2, ParameterExtent::counted};
-}
-
-constexpr Parameter descriptor_set(std::uint8_t argument) {
-    return {argument, Access::read_write, ParameterShape::bit_set};
-}
-
-struct CallRow {
-    std::vector<long> numbers;
-    std::vector<Parameter> parameters;
-};
 
 // clang-format off
 std::vector<CallRow> calls_without_buffers() {
     return {{{
         SYS_close, SYS_lseek, SYS_brk, SYS_sched_yield, SYS_msync, SYS_shmget, SYS_shmat, SYS_shmdt, SYS_dup,
-        SYS_dup2, SYS_dup3, SYS_pause, SYS_alarm, SYS_getpid, SYS_socket, SYS_shutdown, SYS_listen, SYS_exit,
-        SYS_exit_group, SYS_kill, SYS_tkill, SYS_tgkill, SYS_semget, SYS_msgget, SYS_flock, SYS_fsync,
-        SYS_fdatasync, SYS_ftruncate, SYS_fchdir, SYS_fchmod, SYS_fchown, SYS_umask, SYS_getuid, SYS_getgid,
-        SYS_setuid, SYS_setgid, SYS_geteuid, SYS_getegid, SYS_setpgid, SYS_getppid, SYS_getpgrp, SYS_setsid,
-        SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_getpgid, SYS_setfsuid, SYS_setfsgid,
-        SYS_getsid, SYS_personality, SYS_getpriority, SYS_setpriority, SYS_sched_getscheduler,
-        SYS_sched_get_priority_max, SYS_sched_get_priority_min, SYS_munlock, SYS_mlockall, SYS_munlockall,
-        SYS_sync, SYS_syncfs, SYS_gettid, SYS_readahead, SYS_epoll_create, SYS_epoll_create1,
-        SYS_set_tid_address, SYS_set_robust_list, SYS_fadvise64, SYS_timer_getoverrun, SYS_timer_delete,
-        SYS_ioprio_set, SYS_ioprio_get, SYS_inotify_init, SYS_inotify_init1, SYS_inotify_rm_watch, SYS_unshare,
-        SYS_tee, SYS_sync_file_range, SYS_timerfd_create, SYS_eventfd, SYS_eventfd2, SYS_fallocate, SYS_setns,
-        SYS_membarrier, SYS_pkey_alloc, SYS_pkey_free, SYS_pidfd_open, SYS_pidfd_getfd, SYS_close_range,
-        SYS_userfaultfd}, {}}};
+        SYS_dup3, SYS_getpid, SYS_socket, SYS_shutdown, SYS_listen, SYS_exit, SYS_exit_group, SYS_kill,
+        SYS_tkill, SYS_tgkill, SYS_semget, SYS_msgget, SYS_flock, SYS_fsync, SYS_fdatasync, SYS_ftruncate,
+        SYS_fchdir, SYS_fchmod, SYS_fchown, SYS_umask, SYS_getuid, SYS_getgid, SYS_setuid, SYS_setgid,
+        SYS_geteuid, SYS_getegid, SYS_setpgid, SYS_getppid, SYS_setsid, SYS_setreuid, SYS_setregid,
+        SYS_setresuid, SYS_setresgid, SYS_getpgid, SYS_setfsuid, SYS_setfsgid, SYS_getsid, SYS_personality,
+        SYS_getpriority, SYS_setpriority, SYS_sched_getscheduler, SYS_sched_get_priority_max,
+        SYS_sched_get_priority_min, SYS_munlock, SYS_mlockall, SYS_munlockall, SYS_sync, SYS_syncfs,
+        SYS_gettid, SYS_readahead, SYS_epoll_create1, SYS_set_tid_address, SYS_set_robust_list, SYS_fadvise64,
+        SYS_timer_getoverrun, SYS_timer_delete, SYS_ioprio_set, SYS_ioprio_get, SYS_inotify_init1,
+        SYS_inotify_rm_watch, SYS_unshare, SYS_tee, SYS_sync_file_range, SYS_timerfd_create, SYS_eventfd2,
+        SYS_fallocate, SYS_setns, SYS_membarrier, SYS_pkey_alloc, SYS_pkey_free, SYS_pidfd_open,
+        SYS_pidfd_getfd, SYS_close_range, SYS_userfaultfd}, {}}};
 }
 
 std::vector<CallRow> file_calls() {
     return {
-        {{SYS_read, SYS_pread64, SYS_getdents, SYS_getdents64, SYS_flistxattr}, {fills(1, 2)}},
+        {{SYS_read, SYS_pread64, SYS_getdents64, SYS_flistxattr}, {fills(1, 2)}},
         {{SYS_write, SYS_pwrite64}, {drains(1, 2)}},
         {{SYS_readv, SYS_preadv, SYS_preadv2}, {transfers(ParameterShape::vector, Access::write)}},
         {{SYS_writev, SYS_pwritev, SYS_pwritev2}, {transfers(ParameterShape::vector, Access::read)}},
-        {{SYS_open, SYS_access, SYS_truncate, SYS_chdir, SYS_mkdir, SYS_rmdir, SYS_creat, SYS_unlink, SYS_chmod,
-          SYS_chown, SYS_lchown, SYS_mknod, SYS_chroot, SYS_memfd_create, SYS_mq_unlink}, {named_by(0)}},
+        {{SYS_truncate, SYS_chdir, SYS_chroot, SYS_memfd_create, SYS_mq_unlink}, {named_by(0)}},
         {{SYS_openat, SYS_mkdirat, SYS_mknodat, SYS_fchownat, SYS_unlinkat, SYS_fchmodat, SYS_faccessat,
           SYS_faccessat2, SYS_inotify_add_watch, SYS_fremovexattr}, {named_by(1)}},
-        {{SYS_rename, SYS_link, SYS_symlink, SYS_removexattr, SYS_lremovexattr}, {named_by(0), named_by(1)}},
+        {{SYS_removexattr, SYS_lremovexattr}, {named_by(0), named_by(1)}},
         {{SYS_renameat, SYS_renameat2, SYS_linkat}, {named_by(1), named_by(3)}},
         {{SYS_symlinkat}, {named_by(0), named_by(2)}},
         {{SYS_openat2}, {named_by(1), takes_array(2, 3)}},
-        {{SYS_stat, SYS_lstat}, {named_by(0), gives(1, size_of::stat)}},
         {{SYS_fstat}, {gives(1, size_of::stat)}},
         {{SYS_newfstatat}, {named_by(1), gives(2, size_of::stat)}},
         {{SYS_statx}, {named_by(1), gives(4, size_of::statx)}},
         {{SYS_statfs}, {named_by(0), gives(1, size_of::statfs)}},
         {{SYS_fstatfs}, {gives(1, size_of::statfs)}},
-        {{SYS_readlink, SYS_listxattr, SYS_llistxattr}, {named_by(0), fills(1, 2)}},
+        {{SYS_listxattr, SYS_llistxattr}, {named_by(0), fills(1, 2)}},
         {{SYS_readlinkat}, {named_by(1), fills(2, 3)}},
         {{SYS_getxattr, SYS_lgetxattr}, {named_by(0), named_by(1), fills(2, 3)}},
         {{SYS_fgetxattr}, {named_by(1), fills(2, 3)}},
         {{SYS_setxattr, SYS_lsetxattr}, {named_by(0), named_by(1), takes_array(2, 3)}},
         {{SYS_fsetxattr}, {named_by(1), takes_array(2, 3)}},
-        {{SYS_utime}, {named_by(0), takes(1, size_of::time)}},
-        {{SYS_utimes}, {named_by(0), takes(1, size_of::timer)}},
-        {{SYS_utimensat, SYS_futimesat}, {named_by(1), takes(2, size_of::timer)}},
+        {{SYS_utimensat}, {named_by(1), takes(2, size_of::timer)}},
         {{SYS_getcwd, SYS_getrandom}, {fills(0, 1)}},
-        {{SYS_pipe, SYS_pipe2}, {gives(0, 8)}},
+        {{SYS_pipe2}, {gives(0, 8)}},
         {{SYS_sendfile}, {updates(2, 8)}},
         {{SYS_splice, SYS_copy_file_range}, {updates(1, 8), updates(3, 8)}},
     };
@@ -134,13 +64,11 @@ std::vector<CallRow> file_calls() {
 
 std::vector<CallRow> waiting_calls() {
     return {
-        {{SYS_poll}, {updates_array(0, 1, size_of::poll_entry)}},
         {{SYS_ppoll},
          {updates_array(0, 1, size_of::poll_entry), updates(2, size_of::time), takes(3, size_of::signal_set)}},
-        {{SYS_select, SYS_pselect6},
+        {{SYS_pselect6},
          {descriptor_set(1), descriptor_set(2), descriptor_set(3), updates(4, size_of::time)}},
         {{SYS_epoll_ctl}, {takes(3, size_of::epoll_event)}},
-        {{SYS_epoll_wait}, {fills(1, 2, size_of::epoll_event)}},
         {{SYS_epoll_pwait}, {fills(1, 2, size_of::epoll_event), takes(4, size_of::signal_set)}},
         {{SYS_epoll_pwait2},
          {fills(1, 2, size_of::epoll_event), takes(3, size_of::time), takes(4, size_of::signal_set)}},
@@ -183,7 +111,7 @@ std::vector<CallRow> process_calls() {
         {{SYS_rt_sigqueueinfo, SYS_pidfd_send_signal}, {takes(2, size_of::signal_info)}},
         {{SYS_rt_tgsigqueueinfo}, {takes(3, size_of::signal_info)}},
         {{SYS_sigaltstack}, {takes(0, size_of::stack), gives(1, size_of::stack)}},
-        {{SYS_signalfd, SYS_signalfd4}, {takes(1, size_of::signal_set)}},
+        {{SYS_signalfd4}, {takes(1, size_of::signal_set)}},
         {{SYS_getitimer, SYS_timer_gettime, SYS_timerfd_gettime}, {gives(1, size_of::timer)}},
         {{SYS_setitimer}, {takes(1, size_of::timer), gives(2, size_of::timer)}},
         {{SYS_timer_settime, SYS_timerfd_settime}, {takes(2, size_of::timer), gives(3, size_of::timer)}},
@@ -192,7 +120,6 @@ std::vector<CallRow> process_calls() {
         {{SYS_clock_settime}, {takes(1, size_of::time)}},
         {{SYS_gettimeofday}, {gives(0, size_of::time), gives(1, 8)}},
         {{SYS_adjtimex}, {updates(0, size_of::clock_state)}},
-        {{SYS_time}, {gives(0, 8)}},
         {{SYS_times}, {gives(0, 32)}},
         {{SYS_uname}, {gives(0, size_of::names)}},
         {{SYS_sysinfo}, {gives(0, size_of::system)}},
@@ -213,7 +140,7 @@ std::vector<CallRow> process_calls() {
     };
 }
 
-std::map<long, std::vector<CallRow>> requests_by_call() {
+RequestRows requests_by_call() {
     constexpr long get_terminal2 = 0x802c542a, set_terminal2 = 0x402c542b;
     return {
         {SYS_ioctl, {
@@ -236,9 +163,6 @@ std::map<long, std::vector<CallRow>> requests_by_call() {
               PR_GET_NO_NEW_PRIVS, PR_SET_TIMERSLACK, PR_SET_PTRACER}, {}},
             {{PR_SET_NAME}, {named_by(1)}},
             {{PR_GET_NAME}, {gives(1, 16)}}}},
-        {SYS_arch_prctl, {
-            {{ARCH_SET_FS, ARCH_SET_GS}, {}},
-            {{ARCH_GET_FS, ARCH_GET_GS}, {gives(1, 8)}}}},
     };
 }
 // clang-format on
@@ -248,10 +172,12 @@ using CallTable = std::map<std::pair<long, long>, std::vector<Parameter>>;
 
 CallTable make_call_table() {
     CallTable table;
-    for (const auto rows : {calls_without_buffers, file_calls, waiting_calls, socket_calls, process_calls})
+    for (const auto rows : {calls_without_buffers, file_calls, waiting_calls, socket_calls, process_calls, own_calls})
         for (const CallRow& row : rows())
             for (const long number : row.numbers) table[{number, -1}] = row.parameters;
-    for (const auto& [number, rows] : requests_by_call())
+    RequestRows requests = requests_by_call();
+    requests.merge(own_requests());
+    for (const auto& [number, rows] : requests)
         for (const CallRow& row : rows)
             for (const long request : row.numbers) table[{number, request}] = row.parameters;
     return table;
@@ -273,4 +199,19 @@ const std::vector<Parameter>* parameters_of(long number, std::uint32_t request) 
     return look_up_call(number, request);
 }
 
-}  // namespace trapline::arch::x86
+bool takes_option(long number) {
+    static const RequestRows own = own_requests();
+    return number == SYS_prctl || own.contains(number);
+}
+
+}  // namespace trapline::arch::kernel
+
+bool trapline::arch::is_repeatable_wait(long number) noexcept {
+    // The list is signal(7)'s: these, and the calls on a socket that has a timeout.
+    constexpr std::array<long, 19> waits{
+        SYS_epoll_pwait,  SYS_epoll_pwait2,   SYS_rt_sigtimedwait, SYS_semop,
+        SYS_semtimedop, SYS_io_getevents, SYS_io_uring_enter, SYS_accept,          SYS_accept4,
+        SYS_connect,    SYS_read,         SYS_readv,          SYS_recvfrom,        SYS_recvmsg,
+        SYS_recvmmsg,   SYS_write,        SYS_writev,         SYS_sendto,          SYS_sendmsg};
+    return std::ranges::find(waits, number) != waits.end() || kernel::is_own_wait(number);
+}

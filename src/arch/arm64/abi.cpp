@@ -1,0 +1,54 @@
+#include "arch/abi.hpp"
+
+#include <elf.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "arch/arm64/flow.hpp"
+#include "arch/calls.hpp"
+
+namespace trapline::arch {
+
+std::optional<int> argument_register(std::size_t index) noexcept {
+    return index < 8 ? std::optional(static_cast<int>(index)) : std::nullopt;
+}
+
+std::optional<std::int64_t> return_slot_at_entry() noexcept {
+    return {};
+}
+
+bool jumps_to(std::span<const std::byte> code, Address address, Address target) {
+    return std::ranges::any_of(outline(code, address).transfers,
+                               [&](const Transfer& transfer) { return transfer.target == target; });
+}
+
+std::optional<Address> end_of_realignment(std::span<const std::byte> code, Address address) {
+    for (std::uint32_t word = 0; code.size() >= sizeof word; code = code.subspan(sizeof word)) {
+        std::memcpy(&word, code.data(), sizeof word);
+        if (arm64::decode_branch(word, address)) break;
+        address += sizeof word;
+        if ((word & 0xff80001f) == 0x9200001f) return address;  // and sp, xN, #mask
+    }
+    return {};
+}
+
+std::int64_t program_tls_offset(Range segment, std::uint64_t alignment) noexcept {
+    // The block follows two words at the thread pointer, and keeps the alignment that it has in the file.
+    constexpr std::uint64_t header = 2 * sizeof(Address);
+    return static_cast<std::int64_t>(header + (alignment > 1 ? (segment.begin - header) % alignment : 0));
+}
+
+std::int64_t library_tls_offset(std::int64_t recorded) noexcept {
+    return recorded;
+}
+
+std::int64_t tls_vector_offset() noexcept {
+    return 0;
+}
+
+bool is_indirect_relocation(std::uint64_t type) noexcept {
+    return type == R_AARCH64_IRELATIVE;
+}
+
+}  // namespace trapline::arch
