@@ -32,9 +32,9 @@ struct Trap {
 /// SIGTRAP goes to the handler that the program had before. The child of a `fork` gets its own watchpoint,
 /// counting from 0. It ends at `exec`.
 ///
-/// On arm64 even a mere count uses that handler, and an instruction counts once, for one watchpoint. While a
-/// thread passes an `Access::execute` trap, a load-exclusive loop or an access of more than two registers, all
-/// watchpoints are off: those of `Threads::all` then miss what other threads do.
+/// On arm64 even a mere count uses that handler. For `Access::execute`, a load-exclusive loop, and rarer
+/// instructions such as SVE's, the thread must run on for a moment with all watchpoints off: only one of them
+/// sees that access, and those of `Threads::all` miss what other threads do meanwhile.
 class Watchpoint {
 public:
     /// Runs in a signal handler, on the thread that made the access. It must return, and must not destroy

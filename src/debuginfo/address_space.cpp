@@ -51,6 +51,21 @@ bool overlaps_code(const LoadedModule& loaded, Range range) {
     });
 }
 
+/// Where it takes up memory. The kernel leaves the room between the dynamic linker's segments free, and on
+/// arm64 that is enough for the vdso or for code made at run time.
+std::vector<Range> segments_of(const LoadedModule& loaded) {
+    std::vector<Range> ranges;
+    for (const Elf64_Phdr& segment : loaded.module->file().segments())
+        if (const Address begin = loaded.bias + segment.p_vaddr; segment.p_type == PT_LOAD)
+            ranges.push_back(Range{begin, begin + segment.p_memsz} & loaded.range);
+    return ranges;
+}
+
+bool lies_between_segments(const LoadedModule& inner, const LoadedModule& outer) {
+    return inner.range.begin > outer.range.begin && inner.range.end < outer.range.end &&
+           std::ranges::none_of(segments_of(outer), [&](Range range) { return range.overlaps(inner.range); });
+}
+
 LoadedModule placed_at(Module& module, Address bias) {
     const Range extent = module.file().extent();
     return {&module, bias, {bias + extent.begin, bias + extent.end}};
@@ -84,7 +99,9 @@ struct AddressSpace::State {
     std::map<Address, os::Mapping> other_code;  ///< Executable, and of no module; by its end.
 
     const LoadedModule* find(Address address) const {
-        const auto found = by_end.upper_bound(address);
+        auto found = by_end.upper_bound(address);
+        // That one may lie between the segments of the next.
+        if (found != by_end.end() && !found->second.range.contains(address)) ++found;
         return found != by_end.end() && found->second.range.contains(address) ? &found->second : nullptr;
     }
 
@@ -114,8 +131,12 @@ struct AddressSpace::State {
         if (loaded.range.empty()) return false;
         if (const LoadedModule* known = find(loaded.range.begin); known != nullptr && *known == loaded)
             return false;
-        remove_modules([&](const LoadedModule& old) { return old.range.overlaps(loaded.range); });
-        remove_other_code(loaded.range);
+        remove_modules([&](const LoadedModule& old) {
+            return old.range.overlaps(loaded.range) && !lies_between_segments(old, loaded) &&
+                   !lies_between_segments(loaded, old);
+        });
+        for (const Range range : segments_of(loaded))
+            if (!range.empty()) remove_other_code(range);
         by_end.emplace(loaded.range.end, loaded);
         ordered.push_back(loaded);
         order_settled = false;

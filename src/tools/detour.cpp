@@ -29,12 +29,12 @@ private:
     Address ip_;
 };
 
+}  // namespace
+
 arch::Stride stride_in(const ucontext_t& context) noexcept {
     CodeAround code(arch::resume_address(context));
     return arch::stride_from(arch::registers_in(context), code);
 }
-
-}  // namespace
 
 bool stands_before_trap(const ucontext_t& context, Address address) noexcept {
     if (address == arch::resume_address(context)) return true;

@@ -10,6 +10,8 @@
 
 namespace trapline::tools {
 
+arch::Stride stride_in(const ucontext_t& context) noexcept;
+
 /// Does the interrupted thread stand before what made the slot at `address` trap? A late signal finds it past that.
 bool stands_before_trap(const ucontext_t& context, Address address) noexcept;
 

@@ -110,10 +110,11 @@ void call_listeners(int thread, const PerfSignalFields& fields, const ucontext_t
     visit_listeners(thread, is_echo ? 0 : fields.key, [&](Listener& each) { each.interrupted(interruption); });
 }
 
-[[maybe_unused]] void hold_listeners(int thread, bool shared_too, bool held) noexcept {
-    const auto hold = [&](Listener& each) { each.hold(held); };
-    visit_listeners(thread, 0, hold);
-    if (shared_too && !is_only_thread()) visit_listeners(0, 0, hold);
+/// Calls `visit` for all the listeners that count on `thread`.
+template <typename Visit>
+void visit_covering(int thread, Visit visit) noexcept {
+    visit_listeners(thread, 0, visit);
+    if (!is_only_thread()) visit_listeners(0, 0, visit);
 }
 
 /// Where a trap comes before its instruction, it would come again after each return from the handler. So we
@@ -123,10 +124,12 @@ bool get_past_trap(int thread, PerfSignalFields& fields, ucontext_t& context,
                    int& saved_errno) noexcept {
     if constexpr (arch::traps_before_access) {
         constexpr std::uint64_t detour_key = key_tag << key_tag_shift;
+        const auto hold = [](Listener& each) { each.hold(true); };
+        const auto let_go = [](Listener& each) { each.hold(false); };
         Detour& detour = postponed.detour;
         if (fields.key == detour_key) {
             if (!detour.is_under_way() || detour.goes_on(context)) return false;
-            hold_listeners(thread, true, false);
+            visit_covering(thread, let_go);
             const auto signal = std::exchange(postponed.signal, {});
             fields = signal.value_or(fields);
             return signal.has_value();
@@ -136,18 +139,20 @@ bool get_past_trap(int thread, PerfSignalFields& fields, ucontext_t& context,
         const bool is_on_code = fields.address == arch::resume_address(context);
         if (is_on_code) {
             call_listeners(thread, fields, context, false);
-        } else {
-            hold_listeners(thread, false, true);
+        } else if (const arch::Stride stride = stride_in(context); stride.touched && stride.access) {
+            visit_listeners(thread, 0, hold);
             const bool replayed = arch::replay_access(context);
             saved_errno = errno;  // That may be what it has stored to.
-            hold_listeners(thread, false, false);
+            visit_listeners(thread, 0, let_go);
             if (replayed) {
-                visit_listeners(thread, fields.key, [](Listener& each) { each.replayed(); });
+                const Range touched = *stride.touched;
+                const Address trapped = std::max(touched.begin, fields.address);
+                visit_covering(thread, [&](Listener& each) { each.replayed(touched, *stride.access, trapped); });
                 return true;
             }
         }
         // A handler of the program's may have jumped out of an earlier one.
-        if (!detour.is_under_way()) hold_listeners(thread, true, true);
+        if (!detour.is_under_way()) visit_covering(thread, hold);
         detour.end();
         // With no breakpoint the slots must stay off, or the thread would never go on.
         const bool postpones = detour.begin(context, detour_key) && !is_on_code;

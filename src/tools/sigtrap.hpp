@@ -28,8 +28,9 @@ public:
     virtual void settle() noexcept {}
     /// Where `arch::traps_before_access`: turns its slots off, or on again once each who held them has let go.
     virtual void hold(bool held) noexcept = 0;
-    /// Likewise: the handler has made the thread's access for it, which the slots that were on count again.
-    virtual void replayed() noexcept {}
+    /// Likewise: the handler has made the thread's access for it. The kernel has counted it only in the slots
+    /// that hold `trapped`, and twice in those that were not held meanwhile.
+    virtual void replayed(Range /*touched*/, Access /*access*/, Address /*trapped*/) noexcept {}
     /// In the child of a fork, whose descriptors are still the parent's events. `covered` says whether the
     /// listener counted on the thread that forked.
     virtual void forked(bool covered) noexcept = 0;

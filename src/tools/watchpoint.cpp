@@ -94,11 +94,10 @@ public:
     }
 
     std::uint64_t count() const noexcept {
-        const std::uint64_t replays = replays_;
-        std::uint64_t sum = 0;
+        std::uint64_t sum = correction_;
         for (const auto& thread : events_)
             for (const auto& event : thread) sum += event.try_count();
-        return sum - replays;
+        return sum;
     }
 
     /// Returns 0 or the errno.
@@ -163,7 +162,8 @@ private:
             if (std::exchange(seen_[slot], count) != count && !news)
                 news = layout_.slots[slot < layout_.count ? slot : 0].range.begin;
         }
-        return news;
+        const auto uncounted = std::exchange(uncounted_news_, {});
+        return news ? news : uncounted;
     }
 
     void interrupted(const tools::Interruption& interruption) noexcept override {
@@ -182,14 +182,23 @@ private:
         switch_events();
     }
 
-    void replayed() noexcept override {
-        if (all_threads_ && !tools::is_only_thread()) ++replays_;
+    void replayed(Range touched, Access access, Address trapped) noexcept override {
+        if (!is_on() || !((reads(access_) && reads(access)) || (writes(access_) && writes(access)))) return;
+        const bool is_shared = all_threads_ && !tools::is_only_thread();
+        for (const arch::Slot& slot : std::span(layout_.slots).first(layout_.count)) {
+            if (slot.range.contains(trapped)) {
+                if (is_shared) --correction_;
+            } else if (slot.range.overlaps(touched)) {
+                ++correction_;
+                if (!is_shared && !uncounted_news_) uncounted_news_ = slot.range.begin;
+            }
+        }
     }
 
     void forked(bool covered) noexcept override {
         events_.clear();
         seen_ = {};
-        replays_ = holds_ = 0;
+        correction_ = holds_ = 0;
         changing_ = pthread_t{};
         try {
             if (covered) events_.push_back(open_on(Tid(0)));
@@ -207,7 +216,8 @@ private:
     std::atomic<Access> access_;
     bool enabled_ = false;
     int holds_ = 0;
-    std::atomic<std::uint64_t> replays_ = 0;
+    std::atomic<std::int64_t> correction_ = 0;  ///< To the kernel's count, for accesses that were `replayed`.
+    std::optional<Address> uncounted_news_;
     std::array<std::uint64_t, arch::slot_count> seen_{};
     tools::Subscription subscription_;
     std::vector<std::vector<os::PerfEvent>> events_;  ///< For each thread, for each register.

@@ -2,12 +2,12 @@
 
 #include <gtest/gtest.h>
 #include <sys/ptrace.h>
-#include <sys/user.h>
 #include <sys/wait.h>
 
 #include <array>
 #include <csignal>
 
+#include "arch/thread_state.hpp"
 #include "trapline/memory.hpp"
 
 namespace trapline::testing {
@@ -46,7 +46,11 @@ int Stopped::wait() {
     if (thread_ < 0 || !WIFSTOPPED(status)) throw std::runtime_error("the program ended before it stopped");
     siginfo_t cause{};
     ptrace(PTRACE_GETSIGINFO, thread_, nullptr, &cause);
-    after_int3_ = cause.si_signo == SIGTRAP && cause.si_code == SI_KERNEL;
+    after_breakpoint_ = cause.si_signo == SIGTRAP && arch::is_breakpoint_code(cause.si_code);
+    if (auto state = after_breakpoint_ ? arch::ThreadState::load(Tid(thread_)) : std::nullopt) {
+        state->return_to_breakpoint(arch::breakpoint_before(state->registers().ip()) + arch::breakpoint_instruction.size());
+        state->store(Tid(thread_));
+    }
     return WSTOPSIG(status);
 }
 
@@ -54,7 +58,7 @@ Stopped& Stopped::run() {
     for (int signal = 0;;) {
         ptrace(PTRACE_CONT, thread_, nullptr, signal);
         signal = wait();
-        if (after_int3_ || signal == SIGSEGV) return *this;
+        if (after_breakpoint_ || signal == SIGSEGV) return *this;
         if (signal == SIGTRAP || signal == SIGSTOP) signal = 0;
     }
 }
@@ -62,14 +66,12 @@ Stopped& Stopped::run() {
 bool Stopped::step() {
     for (int signal = 0; signal != SIGTRAP; signal = wait())
         ptrace(PTRACE_SINGLESTEP, thread_, nullptr, signal);
-    return !after_int3_;
+    return !after_breakpoint_;
 }
 
 Snapshot Stopped::snapshot() const {
-    std::array<std::uint64_t, sizeof(user_regs_struct) / 8> words{};
-    ptrace(PTRACE_GETREGS, thread_, nullptr, words.data());
-    Snapshot result{arch::from_pt_regs(words), std::vector<std::byte>(1 << 15)};
-    if (after_int3_) result.registers.set_ip(result.registers.ip() - 1);
+    Snapshot result{arch::ThreadState::load(Tid(thread_)).value().registers(), std::vector<std::byte>(1 << 15)};
+    if (after_breakpoint_) result.registers.set_ip(result.registers.ip() - arch::breakpoint_instruction.size());
     result.bytes.resize(ProcessMemory(pid()).read_some(result.registers.sp(), result.bytes));
     result.bytes.shrink_to_fit();
     return result;

@@ -43,7 +43,7 @@ private:
 
     Process process_;
     int thread_;
-    bool after_int3_ = false;
+    bool after_breakpoint_ = false;
     bool ended_ = false;
 };
 

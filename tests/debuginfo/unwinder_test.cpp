@@ -3,6 +3,7 @@
 #include <set>
 
 #include "debuginfo/stopped.hpp"
+#include "support/processor.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -112,12 +113,12 @@ TEST(Unwinder, RecoversPreservedRegistersAndNoOthers) {
     shape.reader.unwinder.unwind(shape.reader.space, snapshot.registers, snapshot.stack(), walk, true);
     ASSERT_EQ(walk.registers.size(), walk.steps.size());
     const auto& caller = walk.registers[1];
-    EXPECT_EQ(arch::register_named(walk.registers[0].registers, "rbx"), 2U);
-    EXPECT_EQ(arch::register_named(caller.registers, "rbx"), 11U);
-    EXPECT_EQ(arch::register_named(caller.registers, "r12"), 12U);
-    EXPECT_EQ(arch::register_named(caller.registers, "r13"), 13U);
+    EXPECT_EQ(arch::register_named(walk.registers[0].registers, on_x86 ? "rbx" : "x19"), 2U);
+    EXPECT_EQ(arch::register_named(caller.registers, on_x86 ? "rbx" : "x19"), 11U);
+    EXPECT_EQ(arch::register_named(caller.registers, on_x86 ? "r12" : "x20"), 12U);
+    EXPECT_EQ(arch::register_named(caller.registers, on_x86 ? "r13" : "x21"), 13U);
     EXPECT_EQ(caller.registers.sp(), walk.steps[0].cfa);
-    EXPECT_EQ(caller.known, 0b1'1111'0000'1100'1000U);
+    EXPECT_EQ(caller.known, on_x86 ? 0b1'1111'0000'1100'1000U : 0x1'bff8'0000U);
 }
 
 TEST(Unwinder, StopsAtASmashedReturnAddress) {

@@ -12,6 +12,7 @@
 #include "engines/cpu_rings.hpp"
 #include "engines/rig.hpp"
 #include "trapline/error.hpp"
+#include "support/processor.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -73,6 +74,7 @@ TEST_P(Limits, AFloodFromSeveralThreadsSurvivesAStalledReader) {
         rig.ask("threads 2 " + std::to_string(each));
         rig.engine->finish();
 
+<<<<<<< HEAD
         bool dropped = false;
         std::map<Address, std::uint64_t> in_order;
         rig.drain([&](const engines::Event& event) {
@@ -87,6 +89,17 @@ TEST_P(Limits, AFloodFromSeveralThreadsSurvivesAStalledReader) {
         EXPECT_EQ(in_order, (std::map<Address, std::uint64_t>{{rig.word(0), each}, {rig.word(1), each}}));
         return;
     }
+=======
+    std::map<Address, std::uint64_t> in_order;
+    rig.drain([&](const engines::Event& event) {
+        EXPECT_FALSE(std::holds_alternative<engines::Dropped>(event.what));
+        if (const auto* trap = std::get_if<engines::Trap>(&event.what)) {
+            std::uint64_t& count = in_order[trap->slot];
+            count += arch::register_named(trap->registers, second_argument_register) == count + 1 ? 1 : 0;
+        }
+    });
+    EXPECT_EQ(in_order, (std::map<Address, std::uint64_t>{{rig.word(0), each}, {rig.word(1), each}}));
+>>>>>>> 12fcd65 (Make the tests portable, and test arm64)
 }
 
 TEST_P(Limits, WhatDoesNotFitIsCountedToTheEnd) {

@@ -6,6 +6,7 @@
 #include "os/clock.hpp"
 #include "support/build.hpp"
 #include "trapline/error.hpp"
+#include "support/processor.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -36,7 +37,7 @@ KeptTrap keep(const engines::Event& event, const engines::Trap& trap) {
 }  // namespace
 
 std::uint64_t KeptTrap::stored() const {
-    return arch::register_named(trap.registers, "rsi").value_or(0);
+    return arch::register_named(trap.registers, second_argument_register).value_or(0);
 }
 
 std::uint64_t KeptTrap::stack_word(Address address) const {

@@ -3,24 +3,22 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/ptrace.h>
-#include <sys/user.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
-#include <bit>
 #include <csignal>
+#include <cstring>
 
+#include "arch/abi.hpp"
+#include "arch/thread_state.hpp"
 #include "base/text.hpp"
 #include "os/descriptor.hpp"
 
 namespace trapline::testing {
 namespace {
 
-user_regs_struct raw_registers(Pid pid) {
-    user_regs_struct registers{};
-    ptrace(PTRACE_GETREGS, pid.value, nullptr, &registers);
-    return registers;
+arch::ThreadState state_of(Pid pid) {
+    return arch::ThreadState::load(Tid(pid.value)).value();
 }
 
 }  // namespace
@@ -81,23 +79,26 @@ void Debuggee::run_to_stop() {
 }
 
 bool Debuggee::run_to(Address address) {
-    constexpr long int3 = 0xcc;
-    if (raw_registers(pid_).rip == address) {
+    if (state_of(pid_).registers().ip() == address) {
         ptrace(PTRACE_SINGLESTEP, pid_.value, nullptr, nullptr);
         wait_for_trap();
     }
     const long code = ptrace(PTRACE_PEEKTEXT, pid_.value, address, nullptr);
-    ptrace(PTRACE_POKETEXT, pid_.value, address, (code & ~0xffL) | int3);
+    long marked = code;
+    std::memcpy(&marked, arch::breakpoint_instruction.data(), arch::breakpoint_instruction.size());
+    ptrace(PTRACE_POKETEXT, pid_.value, address, marked);
     run_to_stop();
     ptrace(PTRACE_POKETEXT, pid_.value, address, code);
-    user_regs_struct registers = raw_registers(pid_);
-    if (--registers.rip != address) return false;
-    ptrace(PTRACE_SETREGS, pid_.value, nullptr, &registers);
-    return true;
+    arch::ThreadState state = state_of(pid_);
+    if (arch::breakpoint_before(state.registers().ip()) != address) return false;
+    state.return_to_breakpoint(address);
+    return state.store(Tid(pid_.value));
 }
 
 void Debuggee::run_to_return() {
-    if (!run_to(memory_.read<Address>(raw_registers(pid_).rsp)))
+    const arch::Registers registers = state_of(pid_).registers();
+    if (!run_to(arch::return_slot_at_entry() ? memory_.read<Address>(registers.sp())
+                                             : registers.general[arch::Registers::return_address_number]))
         throw std::runtime_error("the function did not return");
 }
 
@@ -126,9 +127,7 @@ void Debuggee::expect_claims(std::size_t count) {
 }
 
 expr::Moment Debuggee::moment(const Hit* hit) {
-    const user_regs_struct raw = raw_registers(pid_);
-    const arch::Registers registers =
-        arch::from_pt_regs(std::bit_cast<std::array<std::uint64_t, sizeof raw / 8>>(raw));
+    const arch::Registers registers = state_of(pid_).registers();
     std::vector<std::byte> stack(65536);
     stack.resize(memory_.read_some(registers.sp(), stack));
     debuginfo::Unwinder().unwind(space_, registers, {registers.sp(), stack}, walk_, true);

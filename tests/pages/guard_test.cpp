@@ -5,6 +5,7 @@
 #include <set>
 
 #include "pages/fixture.hpp"
+#include "support/processor.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -73,11 +74,13 @@ TEST_P(Pages, AStoreAcrossTwoPagesIsOneHit) {
 }
 
 TEST_P(Pages, AMaskedStoreDoesNotTouchWhatItSkips) {
+    NEEDS_X86("such masks");
     const WatchRun run = guard({"cells[0..100]", "cells+801/14", "cells+815/1"}, "masked");
     EXPECT_EQ(run.column("watch"), R"(["cells+815/1"])"_json);
 }
 
 TEST_P(Pages, ARepeatedInstructionIsOneHitWithItsSpan) {
+    NEEDS_X86("string instructions");
     EXPECT_EQ(guard({"cells"}, "repeats").column("size"), "[1048576, 1048576, 16000, 8000]"_json);
 }
 

@@ -102,12 +102,14 @@ static long store_by_kernel(long value) {
     return close(ends[0]) | close(ends[1]);
 }
 
+#ifdef __x86_64__
 static long store_by_string_instruction(long byte) {
     void* to = (void*)&words[0];
     long count = 8;
     __asm__ __volatile__("rep stosb" : "+D"(to), "+c"(count) : "a"(byte) : "memory");
     return 0;
 }
+#endif
 
 static long pin(long cpu) {
     cpu_set_t set;
@@ -135,7 +137,9 @@ static long obey(const char* verb, long a, long b) {
     WHEN("fork") return store_in_child(a);
     WHEN("fibre") return store_on_fibre();
     WHEN("kernel") return store_by_kernel(a);
+#ifdef __x86_64__
     WHEN("string") return store_by_string_instruction(a);
+#endif
     WHEN("pin") return pin(a);
     WHEN("map") return map_program();
     WHEN("rename") return prctl(PR_SET_NAME, "renamed");

@@ -2,7 +2,6 @@
 // it would alone, and ends with status 1 if not.
 #include "target.h"
 
-#include <cpuid.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
@@ -82,6 +81,9 @@ static void handle(int signal, void (*handler)(int, siginfo_t*, void*), int flag
     CHECK(sigaction(signal, &action, NULL) == 0);
 }
 
+#ifdef __x86_64__
+#include <cpuid.h>
+
 static int has_keys(void) {
     unsigned features = 0, unused;
     return __get_cpuid_count(7, 0, &unused, &unused, &features, &unused) && (features & bit_OSPKE);
@@ -92,21 +94,48 @@ static unsigned rights(void) {
     if (has_keys()) __asm__ volatile("rdpkru" : "=a"(value) : "c"(0) : "rdx");
     return value;
 }
+#else
+static int has_keys(void) {
+    return 0;
+}
+
+static unsigned rights(void) {
+    return 0;
+}
+#endif
 
 // Instructions
+
+// Flips a bit by an instruction that needs its page opened.
+#ifdef __x86_64__
+#define FLIP(cell, bit) __asm__ volatile("lock btcq %1, %0" : "+m"(cell) : "r"(bit))
+#else
+#define FLIP(cell, bit) __atomic_fetch_xor(&(cell), 1L << (long)(bit), __ATOMIC_RELAXED)
+#endif
 
 static void instructions(void) {
     long old = 7;
     put(&cells[1], 5);
+#ifdef __x86_64__
     __asm__ volatile("addq $2, %0" : "+m"(cells[1]));
+#else
+    __asm__ volatile("stlr %1, %0" : "=Q"(cells[1]) : "r"(7L));
+#endif
     CHECK(__atomic_compare_exchange_n(&cells[1], &old, 20, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));
     CHECK(__atomic_fetch_add(&cells[1], 1, __ATOMIC_SEQ_CST) == 20);
     CHECK(__atomic_exchange_n(&cells[1], 1, __ATOMIC_SEQ_CST) == 21);
+#ifdef __x86_64__
     char zero = 0;
     __asm__ volatile("decq %0; setz %1" : "+m"(cells[1]), "=r"(zero));
     CHECK(zero);
     __asm__ volatile("btsq %1, %0" : "+m"(cells[0]) : "r"(65L) : "memory");
     __asm__ volatile("fld1; fistpq %0" : "=m"(cells[1]));
+#else
+    long* next = &cells[1];
+    __asm__ volatile("str xzr, [%0], #8; str %1, [%0, #-8]!" : "+r"(next) : "r"(2L) : "memory");
+    CHECK(next == &cells[1]);
+    __asm__ volatile("str %d1, %0" : "=m"(cells[1]) : "w"(1L));
+#endif
     CHECK(get(&cells[1]) == 1);
 }
 
@@ -115,6 +144,7 @@ static void straddle(void) {
     CHECK(get(&cells[per_page]) == 0xffffffff);
 }
 
+#ifdef __x86_64__
 static void masked(void) {
     // The first and the last byte of 16.
     static const char ends_only[16] = {[0] = -1, [15] = -1};
@@ -144,6 +174,7 @@ static void repeats(void) {
     REPEAT("std; rep stosq; cld", &cells[1999], NULL, 1000, 9L);
     CHECK(cells[999] == 7 && cells[1000] == 9 && cells[2000] == 7);
 }
+#endif
 
 static void reads(void) {
     put(&cells[3], 30);
@@ -151,17 +182,20 @@ static void reads(void) {
     CHECK(write(ends[1], &cells[3], sizeof(long)) == sizeof(long));
     long value = 0;
     CHECK(read(ends[0], &value, sizeof value) == sizeof value && value == 30);
+#ifdef __x86_64__
     char* text = (char*)&cells[3];
     long left = -1;
     __asm__ volatile("repne scasb" : "+D"(text), "+c"(left) : "a"(0) : "memory");
     CHECK(left == -3);
+#else
+    __asm__ volatile("ldr d0, %0" : : "m"(cells[3]) : "v0");
+#endif
 }
 
 static void* count_up(void* id) {
     for (int i = 0; i < 100; ++i) {
         __atomic_fetch_add(&cells[0], 1, __ATOMIC_RELAXED);
-        // This one needs its page opened.
-        __asm__ volatile("lock btcq %1, %0" : "+m"(cells[1]) : "r"(id));
+        FLIP(cells[1], id);
     }
     return NULL;
 }
@@ -278,7 +312,7 @@ static void ring(void) {
 static void confined(void) {
     put(&cells[1], 1);
     CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) == 0 || errno == EINVAL);
-    __asm__ volatile("btsq %1, %0" : "+m"(cells[1]) : "r"(1L));
+    FLIP(cells[1], 1L);
     syscall(SYS_exit, cells[1] != 3);
 }
 
@@ -370,7 +404,7 @@ static void timer(void) {
     long count = 0;
     for (; handled < 20; ++count) {
         __atomic_fetch_add(&cells[1], 1, __ATOMIC_RELAXED);
-        __asm__ volatile("btcq %1, %0" : "+m"(cells[2]) : "r"(0L));
+        FLIP(cells[2], 0L);
     }
     CHECK(cells[1] == count);
     printf("%ld", 2 * count);
@@ -583,7 +617,7 @@ int main(int argc, char** argv) {
         void (*run)(void);
     } scenarios[] = {
         SCENARIO(instructions),   SCENARIO(straddle),
-        SCENARIO(repeats),        SCENARIO(reads),
+                SCENARIO(reads),
         SCENARIO(threads),        SCENARIO(calls),
         SCENARIO(sleeping_read),  SCENARIO(futexes),
         SCENARIO(ring),           SCENARIO(confined),
@@ -595,11 +629,14 @@ int main(int argc, char** argv) {
         SCENARIO(family),         SCENARIO(serve),
         SCENARIO(serve_by_poll),  SCENARIO(robust),
         SCENARIO(busy_exec),      SCENARIO(serve_in_handler),
-        SCENARIO(refused_call),   SCENARIO(masked),
+        SCENARIO(refused_call),   
         SCENARIO(bystander),      SCENARIO(sleeping_splice),
         SCENARIO(handlers),       SCENARIO(tell_key),
         SCENARIO(own_keys),       SCENARIO(own_rights),
         SCENARIO(serve_with_key), SCENARIO(serve_confined),
+#ifdef __x86_64__
+        SCENARIO(masked), SCENARIO(repeats),
+#endif
     };
     CHECK(argc == 2 && socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; ++i)

@@ -1,4 +1,6 @@
 // Stops under functions whose C++ names are hard to get right.
+#include "target.h"
+
 #define INLINE __attribute__((always_inline)) inline
 #define OUTLINE __attribute__((noinline))
 
@@ -8,7 +10,7 @@ namespace shop {
 namespace {
 
 INLINE void hidden() {
-    __asm__ __volatile__("int3");  // @hidden
+    __asm__ __volatile__(BREAKPOINT);  // @hidden
 }
 
 }  // namespace

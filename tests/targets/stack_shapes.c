@@ -8,7 +8,12 @@
 #include <time.h>
 #include <ucontext.h>
 
-#define STOP() __asm__ __volatile__("int3" : : : "memory")
+#ifdef __x86_64__
+#define UNDEFINED "ud2"
+#else
+#define UNDEFINED "udf #0"
+#endif
+#define STOP() __asm__ __volatile__(BREAKPOINT : : : "memory")
 // Defines a function that the tests can find, and that no other is folded into.
 #define SHAPE(name) OUTLINED void name(void)
 
@@ -55,7 +60,7 @@ OUTLINED void handler(int number) {
 }
 
 SHAPE(interrupted) {
-    __asm__ __volatile__("ud2");  // @interrupted
+    __asm__ __volatile__(UNDEFINED);  // @interrupted
 }
 
 SHAPE(signalled) {
@@ -126,11 +131,19 @@ SHAPE(deep) {
 }
 
 SHAPE(spoiler) {
+#ifdef __x86_64__
     __asm__ __volatile__("mov $2, %%ebx; mov $3, %%r12d; int3" : : : "rbx", "r12");
+#else
+    __asm__ __volatile__("mov x19, #2; mov x20, #3; brk #0" : : : "x19", "x20");
+#endif
 }
 
 SHAPE(registers) {
+#ifdef __x86_64__
     __asm__ __volatile__("mov $11, %%ebx; mov $12, %%r12d; mov $13, %%r13d" : : : "rbx", "r12", "r13");
+#else
+    __asm__ __volatile__("mov x19, #11; mov x20, #12; mov x21, #13" : : : "x19", "x20", "x21");
+#endif
     spoiler();
     sink++;
 }
@@ -207,12 +220,20 @@ CALLER(direct_fill, memset(NULL + sink, 1, length))
 CALLER(bad_free, free(NULL + length + 8))
 
 SHAPE(made_at_run_time) {
+#ifdef __x86_64__
     // push rbp; mov rbp, rsp; call rdi; pop rbp; ret. Then, with no frame: int3; ret.
     static const unsigned char code[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3, 0xcc, 0xc3};
+    const size_t frameless = 8;
+#else
+    // stp x29, x30, [sp, #-16]!; mov x29, sp; blr x0; ldp x29, x30, [sp], #16; ret. Then: brk #0; ret.
+    static const uint32_t code[] = {0xa9bf7bfd, 0x910003fd, 0xd63f0000, 0xa8c17bfd, 0xd65f03c0, 0xd4200000, 0xd65f03c0};
+    const size_t frameless = 20;
+#endif
     char* page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memcpy(page, code, sizeof code);
+    __builtin___clear_cache(page, page + sizeof code);
     ((void (*)(void (*)(void)))page)(leaf);
-    ((void (*)(void))(page + 8))();
+    ((void (*)(void))(page + frameless))();
     sink++;
 }
 

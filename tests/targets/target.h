@@ -22,3 +22,9 @@
 
 // Accesses do not merge across it, and a call before it is no tail call.
 #define BARRIER() __asm__ __volatile__("" : : : "memory")
+
+#ifdef __x86_64__
+#define BREAKPOINT "int3"
+#else
+#define BREAKPOINT "brk #0"
+#endif

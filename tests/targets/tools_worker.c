@@ -77,17 +77,21 @@ static void* park(void* depth) {
     return (void*)(nest((long)depth) + 1);
 }
 
-// Each round is six instructions, of which one repeats. SIGUSR1 ends the program, with the round as its
+// Each round is six instructions, of which on x86 one repeats. SIGUSR1 ends the program, with the round as its
 // status.
 static void loop(void) {
-    static char bytes[8];
     looping = 1;
+#ifdef __x86_64__
+    static char bytes[8];
     __asm__ volatile(
         "xor %%edx, %%edx\n"
         "1: inc %%rdx; mov %%rdx, %0; mov %1, %%rdi; mov $8, %%ecx; rep stosb; jmp 1b"
         : "=m"(steps)
         : "r"(bytes)
         : "rcx", "rdx", "rdi", "memory");
+#else
+    __asm__ volatile("mov x9, #0\n1: add x9, x9, #1; str x9, %0; nop; nop; nop; b 1b" : "=Q"(steps) : : "x9");
+#endif
 }
 
 static void obey(const char* order, long n) {

@@ -2,7 +2,6 @@
 #include "target.h"
 
 #include <dlfcn.h>
-#include <emmintrin.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <sys/mman.h>
@@ -31,17 +30,6 @@ OUTLINED void set_typed(void) {
     cursor = (char*)0xbeef0;
 }
 
-OUTLINED void fill(void* start, size_t size, int byte) {
-    __asm__ volatile("rep stosb" : "+D"(start), "+c"(size) : "a"(byte) : "memory");
-}
-
-OUTLINED void repeat(void) {
-    fill(slab + 8192, 8, 0x22);
-    fill(slab, sizeof slab, 0x33);
-    fill(slab + 8192, 8, 0x33);
-    BARRIER();
-}
-
 OUTLINED void store_unaligned(uint64_t value) {
     memcpy(slab + 5, &value, sizeof value);
     BARRIER();
@@ -54,17 +42,35 @@ OUTLINED void straddle(void) {
     *(volatile char*)&slab[12] = 0;
 }
 
-OUTLINED void store_vector(__m128i value) {
-    _mm_store_si128((__m128i*)slab, value);
+typedef int Vector __attribute__((vector_size(16)));
+
+OUTLINED void store_vector(Vector value) {
+    *(Vector*)slab = value;
 }
 
 OUTLINED void clear_vector(void) {
-    __asm__ volatile("pxor %%xmm0, %%xmm0; movups %%xmm0, %0" : "=m"(*(__m128i*)slab) : : "xmm0");
+#ifdef __x86_64__
+    __asm__ volatile("pxor %%xmm0, %%xmm0; movups %%xmm0, %0" : "=m"(*(Vector*)slab) : : "xmm0");
+#else
+    __asm__ volatile("stp xzr, xzr, %0" : "=Q"(*(Vector*)slab));
+#endif
 }
 
 OUTLINED void vectors(void) {
-    store_vector(_mm_set_epi32(44, 33, 22, 11));
+    store_vector((Vector){11, 22, 33, 44});
     clear_vector();
+    BARRIER();
+}
+
+#ifdef __x86_64__
+OUTLINED void fill(void* start, size_t size, int byte) {
+    __asm__ volatile("rep stosb" : "+D"(start), "+c"(size) : "a"(byte) : "memory");
+}
+
+OUTLINED void repeat(void) {
+    fill(slab + 8192, 8, 0x22);
+    fill(slab, sizeof slab, 0x33);
+    fill(slab + 8192, 8, 0x33);
     BARRIER();
 }
 
@@ -99,6 +105,7 @@ OUTLINED void transfers(void) {
 OUTLINED void call_on_slab(void) {
     __asm__ volatile("xchg %0, %%rsp; call do_nothing; xchg %0, %%rsp" : : "b"(slab + 8192) : "memory");
 }
+#endif
 
 OUTLINED void receive(void) {
     int ends[2];
@@ -136,17 +143,26 @@ OUTLINED void take_signals(void) {
         sigaction(numbers[i], &action, NULL);
     }
     for (int i = 0; i < 12; i++) raise(numbers[i % 4]);
+#ifdef __x86_64__
     __asm__ volatile("int3");
+#else
+    raise(SIGTRAP);  // A handler would return to the breakpoint.
+#endif
     printf("%ld\n", word);
 }
 
 // Stays until its input ends, since code made at run time can only be read from a live process.
 OUTLINED void run_generated(void) {
+#ifdef __x86_64__
     static const unsigned char store[] = {0x48, 0x89, 0x37, 0xc3};  // mov [rdi], rsi; ret
+#else
+    static const uint32_t store[] = {0xf9000001, 0xd65f03c0};  // str x1, [x0]; ret
+#endif
     unsigned char* code =
         mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memset(code, 0xcc, 4096);
     memcpy(code + 256, store, sizeof store);
+    __builtin___clear_cache((char*)code, (char*)code + 4096);
     char path[64];
     snprintf(path, sizeof path, "/tmp/perf-%d.map", getpid());
     FILE* map = fopen(path, "w");
@@ -188,12 +204,11 @@ int main(int argc, char** argv) {
         const char* name;
         void (*play)(void);
     } scenes[] = {
-        {"typed", set_typed},           {"repeat", repeat},
-        {"straddle", straddle},         {"vectors", vectors},
-        {"transfers", transfers},       {"return-address", call_on_slab},
-        {"receive", receive},           {"sort", sort},
-        {"plugin", use_plugin},         {"signals", take_signals},
-        {"generated", run_generated},   {"fibre", run_fibre},
+#ifdef __x86_64__
+        {"repeat", repeat}, {"transfers", transfers}, {"return-address", call_on_slab},
+#endif
+        {"typed", set_typed}, {"straddle", straddle}, {"vectors", vectors}, {"receive", receive}, {"sort", sort},
+        {"plugin", use_plugin}, {"signals", take_signals}, {"generated", run_generated}, {"fibre", run_fibre},
         {"alias", write_through_alias},
     };
     setvbuf(stdout, NULL, _IOLBF, 0);

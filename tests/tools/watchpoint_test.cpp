@@ -8,6 +8,7 @@
 
 #include "tools/sigtrap.hpp"
 #include "tools/tools.hpp"
+#include "support/processor.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -268,7 +269,9 @@ TEST_F(Watchpoints, RefuseWhatTheRegistersCannotCover) {
     };
     EXPECT_EQ(refusal(0, Access::write).kind(), Error::Kind::usage);
     EXPECT_EQ(refusal(33, Access::write).kind(), Error::Kind::exhausted);
-    EXPECT_EQ(refusal(8, Access::read).kind(), Error::Kind::unsupported);
+    if (on_x86) {
+ EXPECT_EQ(refusal(8, Access::read).kind(), Error::Kind::unsupported);
+}
     EXPECT_THAT(refusal(8, Access::write, 0).what(), HasSubstr("no signal"));
 
     // One that fails halfway gives its registers back.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "watch/run.hpp"
+#include "support/processor.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -37,8 +38,9 @@ TEST_P(Accesses, EveryWriteIsReportedEvenIfItChangesNothing) {
 TEST_P(Accesses, AHitNamesTheInstructionThatMadeIt) {
     const std::string program = build("watch_shop.c", {"-no-pie", "-fcf-protection=none"});
     const Json hit = launch({"stock"}, {program}).hits.at(1);
-    EXPECT_EQ(hit["ip"], fmt::format("{:#x}", address_of(program, "set_stock")));
-    EXPECT_THAT(hit["instruction"].get<std::string>(), StartsWith("mov dword ptr [rip+"));
+    // arm64 takes one instruction to form the address.
+    EXPECT_EQ(hit["ip"], fmt::format("{:#x}", address_of(program, "set_stock") + (on_x86 ? 0 : 4)));
+    EXPECT_THAT(hit["instruction"].get<std::string>(), StartsWith(on_x86 ? "mov dword ptr [rip+" : "str w0, [x1"));
     EXPECT_EQ(hit["stack"][0]["line"], line_of("watch_shop.c", "set_stock"));
     EXPECT_EQ(hit["address"], fmt::format("{:#x}", address_of(program, "stock")));
     EXPECT_EQ(hit["size"], 4);
@@ -104,6 +106,8 @@ TEST_P(Accesses, EachThreadsOwnValueIsReportedInARace) {
 }
 
 TEST_P(Accesses, FetchAndAddGivesBothValuesInARace) {
+    if (arch::traps_before_access && engine() != "ptrace")
+        GTEST_SKIP() << "this engine does not see the registers after the instruction";
     std::set<int> olds;
     for (const Json& hit : launch({"serial"}, {build("watch_family.c"), "race"}).hits) {
         olds.insert(hit["old"].get<int>());
@@ -124,6 +128,7 @@ TEST_P(Accesses, ConstructorsAndChildrenAreWatchedUntilTheyExec) {
 }
 
 TEST_P(Accesses, AStringInstructionIsOneHit) {
+    NEEDS_X86("string instructions");
     EXPECT_EQ(play({"slab+8192/4"}, "repeat").culprits(), Words(3, "fill"));
     const std::string program = build("watch_accesses.c", {"-no-pie"});
     const WatchRun run =
@@ -144,14 +149,16 @@ TEST_P(Accesses, AVectorStoreCoversAField) {
     const WatchRun run = launch({fmt::format("{}/4", address_of(program, "slab") + 8)}, {program, "vectors"});
     ASSERT_EQ(run.hits.size(), 2);
     EXPECT_THAT(functions_of(run.hits[0]), Contains("store_vector"));
-    // The perf engine sees neither vector registers nor memory at the trap.
-    EXPECT_TRUE(engine() == "perf" ? may_have_stored(run.hits[0], 33) : run.hits[0]["new"] == 33)
+    // It takes the vector registers, or the memory just after the store.
+    const bool can_know = engine() == "ptrace" || (engine() == "bpf" && !arch::traps_before_access);
+    EXPECT_TRUE(!can_know ? may_have_stored(run.hits[0], 33) : run.hits[0]["new"] == 33)
         << run.hits[0];
     EXPECT_EQ(run.hits[1]["new"], 0);
     EXPECT_FALSE(run.hits[1].contains("approximate"));
 }
 
 TEST_P(Accesses, CallsJumpsAndPushesThroughMemoryAreBlamed) {
+    NEEDS_X86("jumps through memory");
     const WatchRun run = play({"handler:r"}, "transfers");
     ASSERT_THAT(run.culprits(), ElementsAre("call_handler", "jump_to_handler", "push_handler"));
     EXPECT_EQ(run.hits[0]["stack"][0]["line"], line_of("watch_accesses.c", "call_handler"));
@@ -159,6 +166,7 @@ TEST_P(Accesses, CallsJumpsAndPushesThroughMemoryAreBlamed) {
 }
 
 TEST_P(Accesses, ACallWritesAReturnAddressAndAReturnReadsIt) {
+    NEEDS_X86("calls that push");
     const std::string program = build("watch_accesses.c", {"-no-pie"});
     const WatchRun run =
         launch({fmt::format("{}/8:rw", address_of(program, "slab") + 8184)}, {program, "return-address"});
@@ -170,7 +178,7 @@ TEST_P(Accesses, ACallWritesAReturnAddressAndAReturnReadsIt) {
 
 TEST_P(Accesses, ASystemCallsWriteIsReportedOrSaidToBeUnseen) {
     const WatchRun run = play({"word"}, "receive");
-    if (engine() == "bpf") {
+    if (engine() == "bpf" && arch::traps_in_system_calls) {
         EXPECT_EQ(run.start()["sees_kernel"], true);
         EXPECT_EQ(run.changes(), "[[0, 7007]]"_json);
         EXPECT_TRUE(run.hits.at(0)["instruction"].is_string());
@@ -191,7 +199,7 @@ TEST_P(Accesses, CodeMadeAtRunTimeIsDecodedAndNamed) {
     const WatchRun run = watch.finish();
     EXPECT_EQ(run.changes(), "[[0, 61]]"_json);
     EXPECT_THAT(run.culprits(), ElementsAre("generated_store"));
-    EXPECT_EQ(run.hits.at(0)["instruction"], "mov qword ptr [rdi], rsi");
+    EXPECT_EQ(run.hits.at(0)["instruction"], on_x86 ? "mov qword ptr [rdi], rsi" : "str x1, [x0]");
 }
 
 TEST_P(Accesses, AChangeWithNoHitIsReportedSoonOrOnLeaving) {

@@ -1,5 +1,6 @@
 // The options that shape the output, and the text for people.
 #include "watch/run.hpp"
+#include "support/processor.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -29,7 +30,7 @@ TEST_P(Options, ChangesLeavesOutWritesOfTheSameValue) {
 }
 
 TEST_P(Options, RegistersAreThoseAtTheTrap) {
-    EXPECT_EQ(launch({"stock", "--registers"}, {build("watch_shop.c")}).hits.at(1)["registers"]["rdi"],
+    EXPECT_EQ(launch({"stock", "--registers"}, {build("watch_shop.c")}).hits.at(1)["registers"][first_argument_register],
               "0x31");
 }
 
