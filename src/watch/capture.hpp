@@ -46,6 +46,7 @@ private:
     bool is_in_interrupt(const engines::Trap& trap);
     void skip_own(const engines::Trap& trap);
     void on_life(Process& process, const engines::Event& event);
+    void end_stall();
     void on_drop(const engines::Dropped& dropped);
     Process& adopt_stranger(const engines::Event& event);
     Process& adopt_resident(const engines::Event& event);
