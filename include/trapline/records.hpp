@@ -1,4 +1,4 @@
-// What a run of watches reports. docs/records.md gives the JSON form of each.
+// What a run of watches, or a hunt, reports. docs/records.md gives the JSON form of each.
 #pragma once
 
 #include <cstdint>
@@ -44,6 +44,7 @@ struct Start {
     std::string host;
     std::uint64_t time_ns = 0;       ///< On CLOCK_MONOTONIC, like every other `time_ns`.
     std::uint64_t wall_time_ns = 0;  ///< The same moment, since 1970.
+    std::string hunt;                ///< "races", "sharing" or "waste"; empty for a run of watches.
 };
 
 /// One execution of one instruction that touched one watch.
@@ -108,6 +109,31 @@ struct Crash {
     Stack stack;
 };
 
+/// What a hunt has found between two places in the code.
+struct Finding {
+    enum class Kind { race, false_sharing, true_sharing, dead_store, silent_store, redundant_load };
+
+    /// One part of a cache line, and the threads that were seen to use it.
+    struct Member {
+        std::string path;
+        Address address = 0;
+        std::uint64_t size = 0;
+        std::vector<Tid> readers;  ///< Those that were seen only to read it.
+        std::vector<Tid> writers;
+    };
+
+    Kind kind = Kind::race;
+    std::uint64_t count = 0;  ///< The samples that showed it.
+    double share = 0;         ///< From 0 to 1, of the sampled stores, loads or accesses.
+    Hit first;                ///< The access that was sampled, in one of those samples.
+    Hit second;               ///< The access that met it.
+    std::string advice;
+    std::vector<Member> line;  ///< For sharing, in address order.
+};
+
+/// "race", "false-sharing", "true-sharing", "dead-store", "silent-store" or "redundant-load".
+std::string_view to_string(Finding::Kind kind) noexcept;
+
 /// Something that the user should know, in a sentence.
 struct Notice {
     bool warning = false;
@@ -155,12 +181,15 @@ struct Summary {
     std::vector<Hit> final_writes;  ///< The last write to each watch that had one.
     /// For watches on a struct or an array: the members touched most, with their counts.
     std::vector<std::pair<std::string, std::uint64_t>> members;
+    std::optional<std::uint64_t> samples;  ///< For a hunt: how many accesses it picked.
+    std::string weighted_by;               ///< For a hunt: "time" or "instructions".
 
-    bool exact() const noexcept { return lost == 0 && gaps.empty(); }
+    bool exact() const noexcept { return lost == 0 && gaps.empty() && !samples; }
 };
 
 /// Later versions may add alternatives.
-using Record = std::variant<Start, Hit, Moved, Unseen, Lost, Crash, Notice, Suspended, Progress, Summary>;
+using Record =
+    std::variant<Start, Hit, Moved, Unseen, Lost, Crash, Notice, Suspended, Progress, Summary, Finding>;
 
 /// Which hits to keep and how to sum them up, in a live run or a replay.
 struct Selection {

@@ -105,6 +105,9 @@ struct Preview {
     std::size_t operand_count = 0;
     /// False if it may also touch memory that the registers do not locate, as a gather does.
     bool complete = true;
+    bool atomic = false;  ///< Only an atomic operation compiles to it.
+    /// A single step would change what it does or show to the program, or it enters the kernel.
+    bool resists_step = false;
     Kind kind = Kind::other;
     Patch stored;
 

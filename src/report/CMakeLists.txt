@@ -1,4 +1,6 @@
 trapline_part(report
+    finding_text.cpp
+    findings.cpp
     folded_sink.cpp
     html_sink.cpp
     json.cpp
@@ -32,7 +34,7 @@ function(read_page_files variable)
 endfunction()
 
 read_page_files(STYLE page.css)
-read_page_files(SCRIPT model.js dom.js flame.js chart.js tables.js main.js)
+read_page_files(SCRIPT model.js dom.js flame.js chart.js tables.js findings.js main.js)
 read_page_files(PAGE page.html)
 set(DATA [[)trapline_page"; constexpr std::string_view page_after_data = R"trapline_page(]])
 string(CONFIGURE "${PAGE}" PAGE @ONLY)

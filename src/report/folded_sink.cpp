@@ -17,6 +17,7 @@ public:
 
     void write(const Record& record) override {
         if (const auto* hit = std::get_if<Hit>(&record)) profile_.add(*hit);
+        if (const auto* finding = std::get_if<Finding>(&record)) profile_.add(*finding);
         if (const auto* start = std::get_if<Start>(&record)) names_watches_ = start->watches.size() > 1;
         if (const auto* summary = std::get_if<Summary>(&record)) finish(*summary);
     }

@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 
 #include "page_source.hpp"
+#include "report/finding_text.hpp"
 #include "report/json.hpp"
 #include "report/profile.hpp"
 #include "report/sinks.hpp"
@@ -92,6 +93,8 @@ private:
         if (notice.warning) add_event({"warning", {}, printable(notice.text)});
     }
 
+    void put(const Finding& finding) { findings_.push_back(finding); }
+
     static void put(const Moved& /*not_shown*/) {}
     static void put(const Suspended& /*not_shown*/) {}
     static void put(const Progress& /*not_shown*/) {}
@@ -103,6 +106,7 @@ private:
         put_totals(summary);
         put_listed_hits();
         put_events();
+        if (summary.samples) put_hunt(summary);
         put_tables();
         json_.close('}');
         output_.write(page_before_data);
@@ -221,6 +225,37 @@ private:
         json_.close(']').key("unseen").number(events_of_kind_["unseen"]);
     }
 
+    void put_hunt(const Summary& summary) {
+        json_.key("hunt").open('{').key("quarry").string(printable(start_.hunt));
+        json_.key("samples").number(summary.samples.value_or(0)).key("caveats").open('[');
+        for (const std::string& caveat : caveats_of(start_, summary)) json_.string(caveat);
+        json_.close(']').key("findings").open('[');
+        for (const Finding& finding : findings_) put_finding(finding);
+        json_.close(']').close('}');
+    }
+
+    void put_finding(const Finding& finding) {
+        json_.open('{')
+            .key("title")
+            .string(title_of(finding.kind))
+            .key("subject")
+            .string(subject_of(finding));
+        json_.key("extent").string(describe_extent(finding)).key("advice").string(printable(finding.advice));
+        json_.key("sides").open('[');
+        for (const Hit* side : {&finding.first, &finding.second}) {
+            json_.open('{').key("text").string(describe_side(finding, *side));
+            json_.key("instruction").string(printable(side->instruction));
+            json_.key("stack").number(stacks_.index_of(side->stack)).close('}');
+        }
+        json_.close(']').key("line").open('[');
+        for (const Finding::Member& member : finding.line) {
+            json_.open('{').key("offset").number(member.address - finding.line.front().address);
+            json_.key("path").string(printable(member.path)).key("size").number(member.size);
+            json_.key("users").string(describe_users(member)).close('}');
+        }
+        json_.close(']').close('}');
+    }
+
     static std::string frame_json(const Frame& frame) {
         std::string text;
         JsonWriter json(text);
@@ -276,6 +311,7 @@ private:
     Timeline timeline_;
     HitSample sample_;
     std::vector<Event> events_;
+    std::vector<Finding> findings_;
     std::map<std::string_view, std::uint64_t> events_of_kind_;
     std::string data_;
     JsonWriter json_{data_};

@@ -34,11 +34,11 @@ private:
         }
         json_.close(']').key("sees_kernel").boolean(start.sees_kernel);
         put_strings("command", start.command);
-        json_.key("pids").open('[');
-        for (const Pid pid : start.pids) json_.number(pid.value);
-        json_.close(']').key("host").string(start.host).key("time_ns").number(start.time_ns);
+        put_ids("pids", start.pids);
+        json_.key("host").string(start.host).key("time_ns").number(start.time_ns);
         json_.key("wall_time_ns").number(start.wall_time_ns).key("version").string(version());
         json_.key("by").string(name_of(options_.by));
+        if (!start.hunt.empty()) json_.key("hunt").string(start.hunt);
         if (options_.summary_only || options_.last_hits)
             json_.key("keeps").string(options_.summary_only ? "summary" : "last");
     }
@@ -72,6 +72,25 @@ private:
         put_stack("stack", crash.stack);
     }
 
+    void put(const Finding& finding) {
+        begin("finding").key("kind").string(to_string(finding.kind)).key("count").number(finding.count);
+        json_.key("share").value(finding.share).key("advice").string(finding.advice).key("first").open('{');
+        put_hit_keys(finding.first);
+        json_.close('}').key("second").open('{');
+        put_hit_keys(finding.second);
+        json_.close('}');
+        if (finding.line.empty()) return;
+        json_.key("line").open('[');
+        for (const Finding::Member& member : finding.line) {
+            json_.open('{').key("path").string(member.path).key("address").address(member.address);
+            json_.key("size").number(member.size);
+            put_ids("readers", member.readers);
+            put_ids("writers", member.writers);
+            json_.close('}');
+        }
+        json_.close(']');
+    }
+
     void put(const Notice& notice) {
         begin("notice").key("warning").boolean(notice.warning).key("text").string(notice.text);
     }
@@ -86,6 +105,8 @@ private:
         if (summary.exit && summary.exit->signal != 0) json_.key("exit_signal").number(summary.exit->signal);
         put_strings("gaps", summary.gaps);
         if (summary.watched_share) json_.key("watched_share").value(*summary.watched_share);
+        if (summary.samples)
+            json_.key("samples").number(*summary.samples).key("weighted_by").string(summary.weighted_by);
         json_.key("time_ns").number(summary.time_ns).key("by").string(name_of(summary.by));
         json_.key("sites").open('[');
         for (const Site& site : summary.sites) put_site(site);
@@ -162,6 +183,12 @@ private:
     void put_strings(std::string_view name, const std::vector<std::string>& texts) {
         json_.key(name).open('[');
         for (const std::string& text : texts) json_.string(text);
+        json_.close(']');
+    }
+
+    void put_ids(std::string_view name, const auto& ids) {
+        json_.key(name).open('[');
+        for (const auto id : ids) json_.number(id.value);
         json_.close(']');
     }
 

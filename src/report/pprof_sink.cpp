@@ -175,6 +175,7 @@ public:
 
     void write(const Record& record) override {
         if (const auto* hit = std::get_if<Hit>(&record)) profile_.add(*hit);
+        if (const auto* finding = std::get_if<Finding>(&record)) profile_.add(*finding);
         if (const auto* start = std::get_if<Start>(&record)) start_ = *start;
         if (const auto* summary = std::get_if<Summary>(&record)) {
             output_.write(PprofEncoder().encode(start_, *summary, profile_));

@@ -22,6 +22,12 @@ void Profile::add(const Hit& hit) {
     ++hits_;
 }
 
+void Profile::add(const Finding& finding) {
+    const std::string kind(to_string(finding.kind));
+    tallies_.push_back({kind + " first", stacks_.index_of(finding.first.stack), finding.count});
+    tallies_.push_back({kind + " second", stacks_.index_of(finding.second.stack), finding.count});
+}
+
 void Profile::for_each_sample(const Summary& summary, const std::function<void(const Sample&)>& visit) const {
     if (hits_ < summary.hits)
         for (const Sample& sample : samples_of(summary)) visit(sample);

@@ -23,6 +23,8 @@ std::vector<Sample> samples_of(const Summary& summary);
 class Profile {
 public:
     void add(const Hit& hit);
+    /// Both of its stacks, as samples of a watch such as "dead-store first".
+    void add(const Finding& finding);
 
     /// In the order in which they came. If not every hit was delivered, they come from `summary`.
     void for_each_sample(const Summary& summary, const std::function<void(const Sample&)>& visit) const;

@@ -266,6 +266,8 @@ private:
                            Tid(object["tid"].integer()),
                            object["comm"].text(),
                            stack_from(object["stack"])};
+        else if (type == "finding")
+            return read_finding(object, record.emplace<Finding>());
         else if (type == "notice")
             record = Notice{object["warning"].truth(), object["text"].text()};
         else if (type == "summary")
@@ -303,7 +305,8 @@ private:
                 .pids = object["pids"].list([](const Field& pid) { return Pid(pid.integer()); }),
                 .host = object["host"].text(),
                 .time_ns = object["time_ns"].count(),
-                .wall_time_ns = object["wall_time_ns"].count()};
+                .wall_time_ns = object["wall_time_ns"].count(),
+                .hunt = object["hunt"].text()};
     }
 
     void read_hit(const Field& object, Hit& hit) {
@@ -338,6 +341,26 @@ private:
             [&](const Field& each) { hit.registers.emplace_back(each.name(), each.address().value_or(0)); });
     }
 
+    /// Returns false for a kind from a later version.
+    bool read_finding(const Field& object, Finding& finding) {
+        while (to_string(finding.kind) != object["kind"].word()) {
+            if (finding.kind == Finding::Kind::redundant_load) return false;
+            finding.kind = static_cast<Finding::Kind>(static_cast<int>(finding.kind) + 1);
+        }
+        finding.count = object["count"].count();
+        finding.share = std::clamp(object["share"].real(), 0.0, 1.0);
+        finding.advice = object["advice"].text();
+        read_hit(object["first"], finding.first);
+        read_hit(object["second"], finding.second);
+        finding.line = object["line"].list([](const Field& member) {
+            const auto thread = [](const Field& id) { return Tid(id.integer()); };
+            return Finding::Member{member["path"].text(), member["address"].address().value_or(0),
+                                   member["size"].count(), member["readers"].list(thread),
+                                   member["writers"].list(thread)};
+        });
+        return true;
+    }
+
     Site site_from(const Field& object) {
         return {.watch = object["watch"].text(),
                 .frame = frame_from(object),
@@ -357,6 +380,8 @@ private:
                         .time_ns = object["time_ns"].count(),
                         .by = object["by"].choice<GroupBy>(name_of),
                         .sites = object["sites"].list([this](const Field& site) { return site_from(site); })};
+        if (object["samples"].is_given()) summary.samples = object["samples"].count();
+        summary.weighted_by = object["weighted_by"].text();
         if (summary.exact() && object["exact"].is_given() && !object["exact"].truth())
             summary.gaps.emplace_back("the recording does not say why");
         if (object["watched_share"].is_given()) summary.watched_share = object["watched_share"].real();

@@ -9,6 +9,7 @@
 #include "digest/digest.hpp"
 #include "digest/groups.hpp"
 #include "expr/evaluate.hpp"
+#include "report/findings.hpp"
 #include "report/recording.hpp"
 #include "report/wording.hpp"
 
@@ -31,6 +32,14 @@ struct ReplaySource {
     bool has_every_hit = true;
     std::uint64_t hits = 0;
     std::uint64_t lost = 0;
+    std::string hunt;
+    std::vector<Finding> findings;
+};
+
+/// The runs that hunted for one thing.
+struct Hunts {
+    double weight = 0;
+    std::vector<Finding> findings;  ///< Each share is multiplied by the weight of its run.
 };
 
 void add_once(std::vector<std::string>& texts, const std::string& text) {
@@ -120,11 +129,13 @@ private:
         Start merged{.sees_kernel = true};
         std::vector<std::string> engines;
         std::vector<std::string> hosts;
+        std::vector<std::string> hunts;
         for (ReplaySource& source : sources_) {
             const auto* start = std::get_if<Start>(source.recording.current());
             if (start == nullptr) continue;
             add_once(engines, start->engine);
             add_once(hosts, start->host);
+            add_once(hunts, start->hunt);
             for (const WatchInfo& watch : start->watches)
                 if (watch_indices_.try_emplace(watch.watch, watch_indices_.size()).second)
                     merged.watches.push_back(watch);
@@ -137,6 +148,7 @@ private:
         }
         merged.engine = join(engines, "+");
         merged.host = join(hosts, ", ");
+        merged.hunt = join(hunts, ", ");
         if (merged.wall_time_ns != 0) epoch_ns_ = merged.wall_time_ns - merged.time_ns;
         return merged;
     }
@@ -158,8 +170,13 @@ private:
         Record& record = *source.recording.current();
         const bool is_start = std::holds_alternative<Start>(record);
         if (is_start) end_run(source, nullptr);
+        if (is_start) source.hunt = std::get<Start>(record).hunt;
         if (!source.digest) begin_run(source);
         if (auto* hit = std::get_if<Hit>(&record)) return take_hit(source, *hit);
+        if (auto* finding = std::get_if<Finding>(&record)) {
+            source.findings.push_back(std::move(*finding));
+            return false;
+        }
         if (const auto* lost = std::get_if<Lost>(&record)) source.lost += lost->count;
         auto* summary = std::get_if<Summary>(&record);
         if (summary != nullptr) end_run(source, summary);
@@ -194,6 +211,7 @@ private:
         Summary counted;
         std::exchange(source.digest, nullptr)->summarize(counted);
         total_.time_ns = std::max(total_.time_ns, source.time_ns);
+        if (!source.hunt.empty() || !source.findings.empty()) end_hunt(source, recorded);
         if (recorded == nullptr) {
             total_.lost += source.lost;
             warn_of_gap(fmt::format("{} was cut short: it ends after {}, with no summary", name,
@@ -219,12 +237,34 @@ private:
         digest::merge(total_, counted);
     }
 
+    /// Each run's shares count for as much as it has samples, among the hunts for the same thing.
+    void end_hunt(ReplaySource& source, const Summary* recorded) {
+        const std::uint64_t samples = recorded != nullptr ? recorded->samples.value_or(0) : 0;
+        total_.samples = total_.samples.value_or(0) + samples;
+        if (recorded != nullptr && total_.weighted_by != "time") total_.weighted_by = recorded->weighted_by;
+        const double weight = std::max(static_cast<double>(samples), 1.0);
+        Hunts& hunts = hunts_[source.hunt];
+        hunts.weight += weight;
+        for (Finding& finding : std::exchange(source.findings, {})) {
+            finding.share *= weight;
+            hunts.findings.push_back(std::move(finding));
+        }
+    }
+
     void warn_of_gap(const std::string& gap) {
         pending_.emplace_back(Notice{true, gap});
         add_once(total_.gaps, gap);
     }
 
     void finish() {
+        report::Findings findings(selection_);
+        for (auto& [name, hunts] : hunts_) {
+            for (Finding& finding : hunts.findings) {
+                finding.share /= hunts.weight;
+                findings.add(std::move(finding));
+            }
+        }
+        for (Finding& finding : findings.ranked()) pending_.emplace_back(std::move(finding));
         for (Hit& hit : picker_.take_last()) pending_.emplace_back(std::move(hit));
         for (Notice& notice : picker_.warnings()) pending_.emplace_back(std::move(notice));
         if (undecided_ != 0)
@@ -248,6 +288,7 @@ private:
     SinkOptions options_;
     std::deque<Record> pending_;
     Record delivered_;
+    std::map<std::string, Hunts> hunts_;
     Summary total_;
     bool finished_ = false;
 };

@@ -2,9 +2,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "base/text.hpp"
+#include "report/finding_text.hpp"
 #include "report/sinks.hpp"
 #include "report/text_summary.hpp"
 #include "report/thinning.hpp"
@@ -74,6 +76,26 @@ private:
                         describe_thread(crash.comm, crash.pid, crash.tid) + '\n' + frames(crash.stack));
     }
 
+    void put(const Finding& finding) {
+        constexpr std::uint64_t most_of_a_kind = 10;
+        ++findings_;
+        if (++findings_by_kind_[finding.kind] > most_of_a_kind && !options_.every_stack) return;
+        std::string text = fmt::format("{}  {}   {}\n", paint_(Ink::alarm, title_of(finding.kind)),
+                                       paint_(Ink::bold, subject_of(finding)), describe_extent(finding));
+        for (const Hit* side : {&finding.first, &finding.second})
+            text += "  " + describe_side(finding, *side) + '\n' + details(*side);
+        Table members;
+        for (const Finding::Member& member : finding.line)
+            members.add(
+                {{fmt::format("+{}", member.address - finding.line.front().address), Ink::faint, true},
+                 {printable(member.path), Ink::bold},
+                 {counted(member.size, "byte"), Ink::plain, true},
+                 {describe_users(member)}});
+        if (!finding.line.empty()) text += "  the cache line holds\n" + members.render(paint_, 6);
+        print_paragraph(text + "  " + paint_(Ink::value, printable(finding.advice)) + '\n');
+        ++findings_shown_;
+    }
+
     void put(const Notice& notice) {
         print((notice.warning ? paint_(Ink::warning, "warning: ") : "") + printable(notice.text) + '\n');
     }
@@ -103,10 +125,21 @@ private:
             print_paragraph("final write:  " + headline(hit) +
                             (in_sight ? reference(hit) + '\n' : '\n' + details(hit)));
         }
-        print_paragraph(
-            describe_groups(start_, summary, paint_, options_.summary_only || options_.every_stack));
+        if (!summary.samples || !start_.watches.empty())
+            print_paragraph(
+                describe_groups(start_, summary, paint_, options_.summary_only || options_.every_stack));
+        if (summary.samples) print_paragraph(end_of_hunt(summary));
         print_paragraph(describe_ending(summary, paint_));
         output_.close();
+    }
+
+    std::string end_of_hunt(const Summary& summary) const {
+        std::string text = paint_(Ink::bold, findings_ == 0 ? "no findings" : counted(findings_, "finding")) +
+                           " in " + counted(summary.samples.value_or(0), "sample");
+        if (findings_shown_ < findings_)
+            text += fmt::format("; the {} largest are shown, and -g shows all", findings_shown_);
+        for (const std::string& caveat : caveats_of(start_, summary)) text += '\n' + caveat;
+        return text + '\n';
     }
 
     std::string headline(const Hit& hit) const {
@@ -210,6 +243,9 @@ private:
     Progress progress_;
     Thinning thinning_;
     std::uint64_t hits_ = 0;
+    std::uint64_t findings_ = 0;
+    std::uint64_t findings_shown_ = 0;
+    std::map<Finding::Kind, std::uint64_t> findings_by_kind_;
     std::uint64_t skipped_hits_ = 0;
     std::uint64_t skipped_others_ = 0;
     std::uint64_t unreported_loss_ = 0;

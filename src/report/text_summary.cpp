@@ -91,11 +91,11 @@ std::string describe_loss(std::uint64_t lost, Painter paint) {
 std::string describe_start(const Start& start, Painter paint) {
     const std::string engine =
         start.engine.empty() ? "" : fmt::format("with the {} engine", printable(start.engine));
-    std::string text;
+    std::string text = start.hunt.empty() ? "" : "hunting " + paint(Ink::bold, printable(start.hunt)) + '\n';
     if (start.watches.size() == 1) {
-        text = fmt::format("watching {}, {}\n", describe_watch(start.watches[0], paint), engine);
+        text += fmt::format("watching {}, {}\n", describe_watch(start.watches[0], paint), engine);
     } else if (!start.watches.empty()) {
-        text = fmt::format("watching, {}:\n", engine);
+        text += fmt::format("watching, {}:\n", engine);
         for (const WatchInfo& watch : start.watches) text += "  " + describe_watch(watch, paint) + '\n';
     }
     const auto is_data = [](const WatchInfo& watch) { return watch.access != Access::execute; };

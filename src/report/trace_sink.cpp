@@ -87,6 +87,17 @@ private:
         end_event();
     }
 
+    void put(const Finding& finding) {
+        for (const Hit* side : {&finding.first, &finding.second}) {
+            name_thread(*side);
+            begin_event("i", to_string(finding.kind), side->time_ns, side->pid, side->tid, "t");
+            json_.key("path").string(side->path).key("access").string(to_string(side->access));
+            json_.key("count").number(finding.count).key("share").value(finding.share);
+            put_stack(side->stack);
+            end_event();
+        }
+    }
+
     void put(const Summary& summary) {
         text_ += "\n]";
         json_.key("otherData").open('{').key("hits").number(summary.hits).key("lost").number(summary.lost);

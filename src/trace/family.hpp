@@ -83,6 +83,7 @@ struct Thread {
     bool interrupted = false;        ///< We have asked it to stop, and it has not yet.
     bool unstoppable = false;        ///< It is in a wait that no interrupt ends, as in vfork.
     bool stepping = false;
+    bool parked = false;
     bool group_stopped = false;
     /// It must pass through the kernel's signal check, which restarts system calls, before it runs on.
     bool needs_signal_check = false;

@@ -150,6 +150,10 @@ void Tracer::stop_all(Pid pid) {
     if (const auto process = find(pid)) bring_to_stop(std::shared_ptr(process->space), true);
 }
 
+void Tracer::park(Tid tid, bool parked) {
+    if (Thread* thread = find(tid)) thread->parked = parked;
+}
+
 std::optional<Tid> Tracer::borrow(Pid pid) {
     const auto process = find(pid);
     const Thread* thread = process ? usable_thread(*process, true) : nullptr;
@@ -266,8 +270,10 @@ void Tracer::resume_all() {
         if (must_deliver) deliver(thread.tracee.tid());
         if (!waiting_.empty()) return;
     }
-    for (Thread* thread : std::exchange(stopped_, {}))
-        if (thread->state == Thread::State::stopped) resume(*thread);
+    for (Thread* thread : std::exchange(stopped_, {})) {
+        if (thread->state != Thread::State::stopped) continue;
+        thread->parked ? stopped_.push_back(thread) : resume(*thread);
+    }
     departed_.clear();
 }
 

@@ -69,14 +69,18 @@ public:
     /// Stops those in system calls too, as far as they can be stopped.
     void stop_all(Pid pid);
 
+    /// Keeps a stopped thread so while the others are resumed, until it is called again with false.
+    void park(Tid tid, bool parked);
+
     /// A stopped thread that `call` can use; stops one if need be.
     std::optional<Tid> borrow(Pid pid);
 
     // Traps (traps.cpp). They need `take_care` first.
 
     /// From now on stops at every system call, to keep track of the signal masks and handlers that a trap
-    /// can destroy. The process must be stopped.
-    void take_care(Pid pid);
+    /// can destroy. Stops the process; with `spare_calls`, not the threads that are still in a call that
+    /// began while it last took care.
+    void take_care(Pid pid, bool spare_calls = false);
     /// Undoes that, for a stopped process with no slots and no breakpoints.
     void relax(Pid pid);
     bool is_careful(Pid pid) const { return traces(pid) && find(pid)->careful; }

@@ -8,7 +8,7 @@
 
 namespace trapline::trace {
 
-void Tracer::take_care(Pid pid) {
+void Tracer::take_care(Pid pid, bool spare_calls) {
     const auto process = find(pid);
     if (!process || std::exchange(process->careful, true)) return;
     // One that stands inside a call could not make another for us.
@@ -18,7 +18,7 @@ void Tracer::take_care(Pid pid) {
         thread.mask = thread.tracee.signal_mask().value_or(0);
         resume(thread);
     }
-    stop_all(pid);
+    bring_to_stop(std::shared_ptr(process->space), !spare_calls);
     learn_signals(*process);
 }
 
@@ -34,6 +34,8 @@ void Tracer::learn_signals(Process& process) {
     if (tids.empty()) return;
     for (const Tid tid : tids) {
         Thread& thread = *find(tid);
+        // Its mask is known already, and /proc would give that of a wait such as `ppoll`.
+        if (thread.state == Thread::State::in_kernel && thread.call) continue;
         const auto mask = thread.tracee.signal_mask();
         thread.mask = mask ? *mask : status_mask(tid, "SigBlk");
     }

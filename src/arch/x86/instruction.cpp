@@ -279,6 +279,10 @@ Instruction condense(const Decoded& decoded) {
                             static_cast<std::uint8_t>(ZydisRegisterGetId(decoded.info.avx.mask.reg))};
     }
     add_action(decoded, instruction);
+    instruction.locks =
+        (decoded.info.attributes & ZYDIS_ATTRIB_HAS_LOCK) != 0 || instruction.action == Action::exchange;
+    instruction.moves_flags = is_any(
+        decoded, {ZYDIS_MNEMONIC_PUSHF, ZYDIS_MNEMONIC_PUSHFQ, ZYDIS_MNEMONIC_POPF, ZYDIS_MNEMONIC_POPFQ});
     return instruction;
 }
 

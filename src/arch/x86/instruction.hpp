@@ -119,6 +119,8 @@ struct Instruction {
     std::int32_t stack_change = 0;
     bool repeats = false;   ///< A string instruction with a `rep` prefix.
     bool searches = false;  ///< And it may stop before its count runs out.
+    bool locks = false;
+    bool moves_flags = false;  ///< To or from the stack, with the flag that a single step sets.
 
     Action action = Action::other;
     Operation operation = Operation::none;

@@ -39,6 +39,9 @@ void add_emulation(const Instruction& instruction, const Registers& before, Vect
 
 Preview preview_of(const Instruction& instruction, const Registers& before, VectorState vectors) {
     Preview preview{.length = instruction.length, .text = instruction.text, .repeats = instruction.repeats};
+    preview.atomic = instruction.locks;
+    preview.resists_step =
+        instruction.flow == Flow::away || instruction.moves_flags || (before.flags & trap_flag) != 0;
     if (instruction.repeats) {
         preview.count = remaining_count(instruction.all_operands[0], before);
         preview.element_size = instruction.all_operands[0].size;

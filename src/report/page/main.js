@@ -1,23 +1,29 @@
 // The header, the filter bar, and the start.
 
+function drawOrigin() {
+  const when = run.startMs ? `${new Date(run.startMs).toISOString().slice(0, 19).replace("T", " ")} UTC` : "";
+  const exit = run.exit && `the command ${run.exit}`;
+  byId("origin").textContent = [run.command, run.host, when, run.engine && `${run.engine} engine`, exit].filter(Boolean).join(" · ");
+}
+
+/** @param {{label: string, value: string, isBad?: boolean}[]} facts */
+function drawFacts(facts) {
+  for (const {label, value, isBad} of facts)
+    if (value) byId("facts").append(make("div", "", make("dt", "", label), make("dd", isBad ? "bad" : "", value)));
+}
+
 function drawHeader() {
   const names = run.watches.map(watch => watch.name).join(", ");
   document.title = `${names} · trapline`;
   byId("title").replaceChildren("Who touched ", make("code", "", names), "?");
-  const when = run.startMs ? `${new Date(run.startMs).toISOString().slice(0, 19).replace("T", " ")} UTC` : "";
-  const exit = run.exit && `the command ${run.exit}`;
-  byId("origin").textContent = [run.command, run.host, when, run.engine && `${run.engine} engine`, exit].filter(Boolean).join(" · ");
-
   const isExact = run.lost === 0 && run.gaps.length === 0;
-  const facts = [
+  drawFacts([
     {label: `${run.noun}s`, value: grouped(run.hits)},
     {label: run.threads.length === 1 ? "thread" : "threads", value: run.threads.length > 0 ? grouped(run.threads.length) : ""},
     {label: "duration", value: run.durationNs > 0 ? duration(run.durationNs) : ""},
     {label: "lost", value: grouped(run.lost), isBad: run.lost > 0},
     {label: "cover", value: isExact ? "exact" : "not exact", isBad: !isExact},
-  ];
-  for (const {label, value, isBad} of facts)
-    if (value) byId("facts").append(make("div", "", make("dt", "", label), make("dd", isBad ? "bad" : "", value)));
+  ]);
 }
 
 function drawNotices() {
@@ -76,6 +82,8 @@ function changeFilter(change) {
 }
 
 function start() {
+  drawOrigin();
+  if (run.hunt) return drawHunt(run.hunt);
   drawHeader();
   drawNotices();
   document.querySelector("main")?.classList.toggle("untimed", run.series.length === 0);

@@ -10,6 +10,10 @@
  * @typedef {{number: number, series: number, time: number, path: string, change: string, instruction: string,
  *     truncated?: boolean, origin?: number, facts?: string}} Hit
  * @typedef {{kind: "lost"|"unseen"|"crash"|"warning", text: string, time: number?, stack: number}} RunEvent
+ * @typedef {{title: string, subject: string, extent: string, advice: string,
+ *     sides: {text: string, instruction: string, stack: number}[],
+ *     line: {offset: number, path: string, size: number, users: string}[]}} Finding
+ * @typedef {{quarry: string, samples: number, caveats: string[], findings: Finding[]}} Hunt
  *
  * @typedef {object} Run
  * @property {string} command
@@ -31,6 +35,7 @@
  * @property {Tally[]} totals The summary's groups, if it counted hits that were not delivered.
  * @property {Hit[]} listed
  * @property {RunEvent[]} events
+ * @property {Hunt} [hunt]
  * @property {number[][]} stacks Places in `frames`, innermost first.
  * @property {Frame[]} frames
  * @property {string[]} threads
