@@ -7,6 +7,7 @@
 #include "trapline/doctor.hpp"
 #include "trapline/error.hpp"
 #include "trapline/event.hpp"
+#include "trapline/hunter.hpp"
 #include "trapline/launch.hpp"
 #include "trapline/memory.hpp"
 #include "trapline/records.hpp"

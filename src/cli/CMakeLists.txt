@@ -6,6 +6,7 @@ add_executable(trapline_cli
     doctor.cpp
     fanout.cpp
     front.cpp
+    hunt.cpp
     interrupts.cpp
     main.cpp
     options.cpp

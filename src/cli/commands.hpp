@@ -14,6 +14,7 @@ constexpr int status_cannot_run = 126;
 constexpr int status_not_found = 127;
 
 int watch_command(CommandLine& line);
+int hunt_command(CommandLine& line);
 int report_command(CommandLine& line);
 int stat_command(CommandLine& line);
 int after_command(CommandLine& line);

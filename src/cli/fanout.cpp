@@ -45,6 +45,8 @@ void Fanout::write(const Record& record) {
         else
             branch.sink->write(record);
     });
+    if (const auto* finding = std::get_if<Finding>(&record))
+        has_seen_defect_ |= finding->kind != Finding::Kind::true_sharing;
     const auto* notice = std::get_if<Notice>(&record);
     if (notice != nullptr && prints_notices_)
         print_error((notice->warning ? "warning: " : "") + notice->text);

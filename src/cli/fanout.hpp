@@ -29,6 +29,9 @@ public:
     /// Throws the first failure, if there was one.
     void check() const;
 
+    /// Has there been a finding that calls for a change to the program?
+    bool has_seen_defect() const noexcept { return has_seen_defect_; }
+
 private:
     struct Branch {
         std::unique_ptr<Sink> sink;
@@ -41,6 +44,7 @@ private:
     std::vector<Branch> branches_;
     bool job_is_stopped_ = false;
     std::uint64_t withheld_hits_ = 0;
+    bool has_seen_defect_ = false;
     bool prints_notices_ = true;
     std::exception_ptr failure_;
 };

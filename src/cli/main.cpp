@@ -19,6 +19,7 @@ struct Command {
 
 const std::initializer_list<Command> all_commands = {
     {"watch", watch_command, "Report every access to the named memory."},
+    {"hunt", hunt_command, "Find races, false sharing or wasted stores by sampling."},
     {"report", report_command, "Show, filter, merge or convert recordings."},
     {"stat", stat_command, "Count events, or accesses to memory."},
     {"after", after_command, "Signal the thread that completes so many events."},
@@ -40,6 +41,7 @@ Examples:
   trapline watch balance -- ./bank            every write, with its value and stack
   trapline watch 'config->limit' -p 4242      in a running process, through a pointer
   trapline watch length --last 20 -- ./app    the writes that led to a crash
+  trapline hunt races -- ./server             threads caught at the same bytes
 
 `trapline COMMAND --help` describes a command; `trapline --version` prints the version.
 )";

@@ -15,22 +15,48 @@
 namespace trapline::cli {
 namespace {
 
+/// A `Watcher` or a `Hunter`.
+class Source {
+public:
+    virtual ~Source() = default;
+    virtual const Record* next() = 0;
+    virtual bool ready() const = 0;
+    virtual void stop() noexcept = 0;
+    virtual void flush_last() noexcept = 0;
+};
+
+template <typename Run>
+class SourceOf final : public Source {
+public:
+    explicit SourceOf(Run run) noexcept : run_(std::move(run)) {}
+
+    const Record* next() override { return run_.next(); }
+    bool ready() const override { return run_.ready(); }
+    void stop() noexcept override { run_.stop(); }
+    void flush_last() noexcept override {
+        if constexpr (requires { run_.flush_last(); }) run_.flush_last();
+    }
+
+private:
+    Run run_;
+};
+
 /// What the signal handlers share with the worker.
 struct {
     Pid front;
     bool starts_command = false;
     sigset_t ignored{};  ///< The signals that trapline was told to ignore, as by nohup.
-    std::atomic<Watcher*> watcher;
+    std::atomic<Source*> source;
     std::atomic<int> handlers_running;
     std::atomic<int> command;
     std::atomic<int> ending_signal;  ///< The first signal that asked us to end.
-    std::atomic<bool> has_begun;     ///< The watcher has been made.
+    std::atomic<bool> has_begun;     ///< The source has been made.
     std::atomic<bool> must_stop;
     std::atomic<bool> is_dismissed;  ///< The front has gone without waiting for that.
     std::atomic<bool> front_is_stopped;
 } signal_state;
 
-void act_on_signal(int signal, const siginfo_t& info, Watcher* watcher) noexcept {
+void act_on_signal(int signal, const siginfo_t& info, Source* source) noexcept {
     const bool relayed = signal == relay_signal() && info.si_code == SI_QUEUE;
     const bool orphaned = signal == relay_signal() && !relayed;
     if (relayed) signal = info.si_value.sival_int;
@@ -39,7 +65,7 @@ void act_on_signal(int signal, const siginfo_t& info, Watcher* watcher) noexcept
         return;
     }
     if (signal == SIGUSR1) {
-        if (watcher != nullptr) watcher->flush_last();
+        if (source != nullptr) source->flush_last();
         return;
     }
     // A shell starts background jobs with SIGINT ignored, but whoever sends us one means it.
@@ -57,7 +83,7 @@ void act_on_signal(int signal, const siginfo_t& info, Watcher* watcher) noexcept
     // The command may have been sent the same signal, as by timeout(1): give it that second to end by itself.
     if (signal_state.starts_command && !orphaned && !is_tick) return;
     signal_state.must_stop = true;
-    if (watcher != nullptr) watcher->stop();
+    if (source != nullptr) source->stop();
     // Setting up cannot be interrupted, and may be waiting for a download. The user need not wait with it.
     if (is_tick && !signal_state.has_begun && !signal_state.is_dismissed.exchange(true))
         dismiss_front(signal_state.front, ExitStatus{.signal = signal_state.ending_signal}.shell_status());
@@ -66,7 +92,7 @@ void act_on_signal(int signal, const siginfo_t& info, Watcher* watcher) noexcept
 void on_ending_signal(int signal, siginfo_t* info, void* /*context*/) noexcept {
     const int saved_errno = errno;
     ++signal_state.handlers_running;
-    act_on_signal(signal, *info, signal_state.watcher);
+    act_on_signal(signal, *info, signal_state.source);
     --signal_state.handlers_running;
     errno = saved_errno;
 }
@@ -102,10 +128,10 @@ void catch_signals_before_launch(const sigset_t& mask) noexcept {
     sigprocmask(SIG_SETMASK, &mask, nullptr);
 }
 
-/// While it lives, signals act on a watcher.
+/// While it lives, signals act on a source.
 class SignalRoute {
 public:
-    SignalRoute(Watcher& watcher, Pid front) noexcept {
+    SignalRoute(Source& source, Pid front) noexcept {
         for (const int signal : harmless_signals) std::signal(signal, SIG_IGN);
         if (sigismember(&signal_state.ignored, SIGCHLD) == 1) std::signal(SIGCHLD, SIG_DFL);
         sigset_t needed;
@@ -116,15 +142,15 @@ public:
         }
         pthread_sigmask(SIG_UNBLOCK, &needed, nullptr);
 
-        signal_state.watcher = &watcher;
+        signal_state.source = &source;
         signal_state.has_begun = true;
         if (getppid() != front.value) raise(relay_signal());
-        if (signal_state.must_stop) watcher.stop();
+        if (signal_state.must_stop) source.stop();
     }
     SignalRoute(const SignalRoute&) = delete;
 
     ~SignalRoute() {
-        signal_state.watcher = nullptr;
+        signal_state.source = nullptr;
         while (signal_state.handlers_running != 0) sched_yield();
     }
 };
@@ -161,17 +187,17 @@ struct WakeFrontAtEnd {
 };
 
 /// For a run that the user ended before it began. Its command must not run on as if it had been wanted.
-int abandon(Watcher& watcher) {
-    const auto& start = std::get<Start>(*watcher.next());
+int abandon(Source& source) {
+    const auto& start = std::get<Start>(*source.next());
     if (signal_state.starts_command && !start.pids.empty()) kill(start.pids.front().value, SIGKILL);
     return 0;
 }
 
 /// Gives every record to `outputs`. Returns how the command ended, if it has.
-std::optional<ExitStatus> deliver_records(Watcher& watcher, Fanout& outputs, ProgressLine& progress,
+std::optional<ExitStatus> deliver_records(Source& source, Fanout& outputs, ProgressLine& progress,
                                           Pid front) {
     std::optional<ExitStatus> exit;
-    while (const Record* record = watcher.next()) {
+    while (const Record* record = source.next()) {
         if (const auto* start = std::get_if<Start>(record); start && !start->pids.empty())
             signal_state.command = start->pids.front().value;
         if (const auto* summary = std::get_if<Summary>(record)) exit = summary->exit;
@@ -182,21 +208,15 @@ std::optional<ExitStatus> deliver_records(Watcher& watcher, Fanout& outputs, Pro
         const auto hidden = progress.hide();
         outputs.set_job_stopped(signal_state.front_is_stopped);
         if (!is_unwanted) outputs.write(*record);
-        if (suspended != nullptr || !watcher.ready()) outputs.flush();
+        if (suspended != nullptr || !source.ready()) outputs.flush();
         if (suspended != nullptr) suspend_front(front, suspended->signal);
-        if (outputs.failed()) watcher.stop();
+        if (outputs.failed()) source.stop();
     }
     return exit;
 }
 
-}  // namespace
-
-bool is_asked_to_end() noexcept {
-    return signal_state.must_stop;
-}
-
-int run_watch(const Target& target, const std::vector<std::string>& specs, WatchOptions options,
-              Fanout& outputs) {
+/// `begin` makes the source, given what to tell of slow work.
+int run_in_worker(const Target& target, Fanout& outputs, const auto& begin) {
     signal_state.starts_command = !target.command.empty();
     sigset_t mask;
     const Pid front = fork_worker(signal_state.starts_command, mask);
@@ -205,16 +225,15 @@ int run_watch(const Target& target, const std::vector<std::string>& specs, Watch
     catch_signals_before_launch(mask);
 
     ProgressLine progress("reading debug information");
-    options.on_slow_work = [&](std::string_view step) { progress.set_step(step); };
-    Watcher watcher(target, specs, std::move(options));
+    SourceOf source(begin([&](std::string_view step) { progress.set_step(step); }));
     progress.set_activity("");
-    const SignalRoute route(watcher, front);
-    if (signal_state.is_dismissed) return abandon(watcher);
+    const SignalRoute route(source, front);
+    if (signal_state.is_dismissed) return abandon(source);
 
     std::optional<ExitStatus> exit;
     bool has_failed = false;
     try {
-        exit = deliver_records(watcher, outputs, progress, front);
+        exit = deliver_records(source, outputs, progress, front);
         outputs.check();
     } catch (const Error& error) {
         print_error(error.what(), error.remedy());
@@ -225,6 +244,27 @@ int run_watch(const Target& target, const std::vector<std::string>& specs, Watch
     if (!exit && signal_state.command != 0) exit = await_command(front);
     if (has_failed) return status_failed;
     return exit.value_or(ExitStatus{.signal = signal_state.ending_signal}).shell_status();
+}
+
+}  // namespace
+
+bool is_asked_to_end() noexcept {
+    return signal_state.must_stop;
+}
+
+int run_watch(const Target& target, const std::vector<std::string>& specs, WatchOptions options,
+              Fanout& outputs) {
+    return run_in_worker(target, outputs, [&](auto on_slow_work) {
+        options.on_slow_work = on_slow_work;
+        return Watcher(target, specs, std::move(options));
+    });
+}
+
+int run_hunt(const Target& target, Quarry quarry, HuntOptions options, Fanout& outputs) {
+    return run_in_worker(target, outputs, [&](auto on_slow_work) {
+        options.on_slow_work = on_slow_work;
+        return Hunter(target, quarry, std::move(options));
+    });
 }
 
 }  // namespace trapline::cli

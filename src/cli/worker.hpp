@@ -1,4 +1,4 @@
-// Running a Watcher as a command: processes, signals and job control.
+// Running a Watcher or a Hunter as a command: processes, signals and job control.
 //
 // A tracer that is killed leaves its breakpoints and protected pages behind, which kills the target. So the
 // process that the user knows is only a front. It forks a worker, which does everything and which leaves
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cli/fanout.hpp"
+#include "trapline/hunter.hpp"
 #include "trapline/watcher.hpp"
 
 namespace trapline::cli {
@@ -20,5 +21,8 @@ bool is_asked_to_end() noexcept;
 /// throws, only in the worker; the front exits with the worker's status. Call it before any thread starts.
 int run_watch(const Target& target, const std::vector<std::string>& specs, WatchOptions options,
               Fanout& outputs);
+
+/// The same for a hunt.
+int run_hunt(const Target& target, Quarry quarry, HuntOptions options, Fanout& outputs);
 
 }  // namespace trapline::cli

@@ -52,6 +52,7 @@ struct Type {
     std::string own_name;    ///< For a record, its qualified name, whatever typedef led to it.
     std::uint64_t size = 0;  ///< 0 if unknown.
     bool is_signed = false;
+    bool is_atomic = false;
     bool is_character = false;           ///< An array of it is text.
     bool only_declared = false;          ///< A record whose members are not known.
     bool has_gaps = false;               ///< It, or a record inside it, is only declared.

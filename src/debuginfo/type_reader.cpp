@@ -58,6 +58,11 @@ bool is_value_wrapper(std::string_view name) {
     return std::ranges::any_of(prefixes, [&](const char* prefix) { return name.starts_with(prefix); });
 }
 
+Type atomic_if(bool is_atomic, Type type) {
+    type.is_atomic |= is_atomic;
+    return type;
+}
+
 /// Members whose records are only declared reach to the next member.
 void size_members_by_position(Type& record) {
     for (Member& member : record.members) {
@@ -134,8 +139,9 @@ Type TypeReader::build(Module& module, Dwarf_Die entry) {
     case DW_TAG_const_type:
     case DW_TAG_volatile_type:
     case DW_TAG_restrict_type:
-    case DW_TAG_atomic_type:
         return *type_of(module, entry);
+    case DW_TAG_atomic_type:
+        return atomic_if(true, *type_of(module, entry));
     case DW_TAG_pointer_type:
         return {.kind = Type::Kind::pointer, .size = sizeof(Address)};
     case DW_TAG_reference_type:
@@ -235,7 +241,7 @@ Type TypeReader::build_record(Module& module, Dwarf_Die entry) {
     }
     size_members_by_position(type);
     if (type.members.size() == 1 && type.members.front().size == type.size && is_value_wrapper(type.own_name))
-        return *type.members.front().type;
+        return atomic_if(type.own_name.find("atomic") < type.own_name.find('<'), *type.members.front().type);
     return type;
 }
 

@@ -20,22 +20,22 @@
 namespace trapline::watch {
 namespace {
 
-std::string path_in(Process& process, Address text) {
+std::string path_in(Pid pid, Address text) {
     std::string path(PATH_MAX, '\0');
-    process.memory.read_some(text, std::as_writable_bytes(std::span(path)));
+    engines::LiveMemory(pid).read_some(text, std::as_writable_bytes(std::span(path)));
     path.resize(std::min(path.size(), path.find('\0')));
-    return os::proc_path(process.pid, path.starts_with('/') ? "root" : "cwd/") + path;
+    return os::proc_path(pid, path.starts_with('/') ? "root" : "cwd/") + path;
 }
 
 }  // namespace
 
-std::optional<std::string> needs_to_be_untraced(Process& process, const trace::Stop& stop) {
+std::optional<std::string> needs_to_be_untraced(const trace::Stop& stop) {
     const trace::SystemCall& call = stop.call;
     if ((arch::clone_flags(call.number, call.arguments).value_or(0) & CLONE_UNTRACED) != 0)
         return "began to trace its own threads, as a leak checker does";
     if (call.number == SYS_ptrace && call.arguments[0] == PTRACE_TRACEME)
         return "asked its parent to trace it";
-    if (call.number == SYS_execve && loses_privilege_when_traced(path_in(process, call.arguments[0])))
+    if (call.number == SYS_execve && loses_privilege_when_traced(path_in(stop.pid, call.arguments[0])))
         return "ran a privileged program";
     return {};
 }

@@ -10,7 +10,7 @@
 namespace trapline::watch {
 
 /// For a `call_entry`: what the process is about to do, if that would go otherwise under a tracer.
-std::optional<std::string> needs_to_be_untraced(Process& process, const trace::Stop& stop);
+std::optional<std::string> needs_to_be_untraced(const trace::Stop& stop);
 
 /// Has it a leak checker, which traces the program's own threads as it exits?
 bool has_leak_checker(Process& process);

@@ -1,21 +1,15 @@
 // One run of watches from start to summary, on one thread.
 #pragma once
 
-#include <atomic>
 #include <optional>
 
 #include "trapline/launch.hpp"
 #include "watch/budget.hpp"
 #include "watch/rig.hpp"
+#include "watch/session_thread.hpp"
 #include "watch/unseen.hpp"
 
 namespace trapline::watch {
-
-/// What other threads and signal handlers ask of a session.
-struct Controls {
-    std::atomic<bool> stop = false;
-    std::atomic<bool> flush_last = false;
-};
 
 class Session {
 public:

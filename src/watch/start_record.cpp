@@ -26,17 +26,21 @@ WatchInfo describe_watch(const expr::Spec& spec, std::size_t watch, const Proces
 
 }  // namespace
 
+Start start_now(const Target& target) {
+    utsname system{};
+    uname(&system);
+    return {.command = target.command,
+            .host = system.nodename,
+            .time_ns = os::now_ns(),
+            .wall_time_ns = os::now_ns(CLOCK_REALTIME)};
+}
+
 Start describe_start(const Context& context, Rig& rig, Pid command) {
     const Request& request = context.request;
     const std::vector<Process*> processes = context.processes.all();
-    utsname system{};
-    uname(&system);
-    Start start{.engine = std::string(to_string(rig.kind())),
-                .sees_kernel = rig.capture().engine().abilities().sees_kernel,
-                .command = request.target.command,
-                .host = system.nodename,
-                .time_ns = os::now_ns(),
-                .wall_time_ns = os::now_ns(CLOCK_REALTIME)};
+    Start start = start_now(request.target);
+    start.engine = to_string(rig.kind());
+    start.sees_kernel = rig.capture().engine().abilities().sees_kernel;
     if (request.launches())
         start.pids = {command};
     else

@@ -107,7 +107,7 @@ void Supervisor::on_stop(const trace::Stop& stop) {
 void Supervisor::dispatch(Process& process, const trace::Stop& stop) {
     using enum trace::Stop::Kind;
     if (stop.kind == call_entry)
-        if (auto reason = needs_to_be_untraced(process, stop)) letting_go_[process.pid] = std::move(*reason);
+        if (auto reason = needs_to_be_untraced(stop)) letting_go_[process.pid] = std::move(*reason);
     if (!process.supervised) return;
     if (stop.kind == ended) return on_end(process, stop.tid);
     if (process.scene.borrows_memory) return;

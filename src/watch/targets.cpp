@@ -57,7 +57,22 @@ Error no_such(std::string_view what, int id) {
 }
 
 void add_running(Context& context, Pid pid) {
+    check_process(pid);
     if (context.processes.find(pid) != nullptr) return;
+    Process& process = context.processes.add(std::make_unique<Process>(context.store, pid));
+    look_up_or_refuse(context.request, process);
+    if (context.request.pending) process.scene.loader = trace::Loader::find(process.space);
+}
+
+}  // namespace
+
+void check_process(Pid pid) {
+    const auto owner = pid.value > 0 ? os::process_of(os::main_thread(pid)) : std::nullopt;
+    if (!owner) throw no_such("process", pid.value);
+    if (*owner != pid)
+        throw Error(
+            Error::Kind::usage, fmt::format("{} is a thread of process {}", pid.value, owner->value),
+            fmt::format("use -p {} for the process, or -t {} for the thread", owner->value, pid.value));
     if (pid == getpid())
         throw Error(Error::Kind::usage, "a Watcher cannot watch its own process", "use a Watchpoint");
     const auto thread = os::live_thread_of(pid);
@@ -70,12 +85,13 @@ void add_running(Context& context, Pid pid) {
         throw os::explain_read_refusal(EACCES, *thread);
     }
     refuse_foreign(pid);
-    Process& process = context.processes.add(std::make_unique<Process>(context.store, pid));
-    look_up_or_refuse(context.request, process);
-    if (context.request.pending) process.scene.loader = trace::Loader::find(process.space);
 }
 
-}  // namespace
+std::optional<std::string> check_command(Pid pid) {
+    refuse_foreign(pid);
+    if (!loses_privilege_when_traced(os::proc_path(pid, "exe"))) return {};
+    return "this program runs without the privileges of its file, since it is traced";
+}
 
 SuspendedChild fork_command(const Request& request) {
     if (!request.options.no_aslr) return launch(request.target.command);
@@ -87,14 +103,12 @@ SuspendedChild fork_command(const Request& request) {
 void begin_command(Context& context, SuspendedChild child) {
     const Request& request = context.request;
     const Pid pid = trace::run_to_exec(context.tracer, std::move(child)).pid();
-    refuse_foreign(pid);
+    const auto warning = check_command(pid);
     if (request.options.no_aslr && is_randomised(pid))
         throw Error(
             Error::Kind::permission, "address randomisation could not be turned off",
             "allow the personality system call in this sandbox; a set-user-id program always has it on");
-    if (loses_privilege_when_traced(os::proc_path(pid, "exe")))
-        context.reporter.notice("this program runs without the privileges of its file, since it is traced",
-                                true);
+    if (warning) context.reporter.notice(*warning, true);
 
     Process& process = context.processes.add(std::make_unique<Process>(context.store, pid));
     process.list_threads();
@@ -108,15 +122,7 @@ void begin_command(Context& context, SuspendedChild child) {
 
 void find_running(Context& context) {
     const Target& target = context.request.target;
-    for (const Pid pid : target.processes) {
-        const auto owner = pid.value > 0 ? os::process_of(os::main_thread(pid)) : std::nullopt;
-        if (!owner) throw no_such("process", pid.value);
-        if (*owner != pid)
-            throw Error(
-                Error::Kind::usage, fmt::format("{} is a thread of process {}", pid.value, owner->value),
-                fmt::format("use -p {} for the process, or -t {} for the thread", owner->value, pid.value));
-        add_running(context, pid);
-    }
+    for (const Pid pid : target.processes) add_running(context, pid);
     for (const Tid tid : target.threads) {
         const auto owner = tid.value > 0 && os::is_alive(tid) ? os::process_of(tid) : std::nullopt;
         if (!owner) throw no_such("thread", tid.value);

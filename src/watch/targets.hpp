@@ -6,6 +6,12 @@
 
 namespace trapline::watch {
 
+/// Throws `Error` unless `pid` is a running process that can be watched.
+void check_process(Pid pid);
+
+/// The same for a command that stands at its exec. Returns a warning, if there is one.
+std::optional<std::string> check_command(Pid pid);
+
 /// Forks the command, held before its exec.
 SuspendedChild fork_command(const Request& request);
 

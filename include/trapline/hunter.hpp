@@ -1,0 +1,56 @@
+// Finding races, false sharing and wasted stores by sampling: all that `trapline hunt` does.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trapline/records.hpp"
+#include "trapline/types.hpp"
+
+namespace trapline {
+
+/// What a hunt looks for. docs/hunt.md describes each.
+enum class Quarry { races, sharing, waste };
+
+/// "races", "sharing" or "waste".
+std::string_view to_string(Quarry quarry) noexcept;
+
+/// Each member is the option of `trapline hunt` with the same name.
+struct HuntOptions {
+    double budget = 0.05;  ///< The slowdown allowed, as a share.
+    std::optional<std::chrono::nanoseconds> duration;
+    std::vector<std::string> from;
+    std::vector<std::string> not_from;
+    /// As in `WatchOptions`.
+    std::function<void(std::string_view)> on_slow_work;
+};
+
+/// One hunt, as a stream of records: `Start`, then at the end each `Finding` in order of rank, and `Summary`.
+///
+///     Hunter hunter({.command = {"./server"}}, Quarry::races);
+///     while (const Record* record = hunter.next())
+///         if (const auto* finding = std::get_if<Finding>(record)) std::cout << finding->first.path;
+///
+/// It traces the target from a thread of its own. Its members behave as those of `Watcher` do.
+class Hunter {
+public:
+    /// `target` is a command or whole processes. Throws `Error`; then no command has run any code of its own.
+    Hunter(Target target, Quarry quarry, HuntOptions options = {});
+    Hunter(Hunter&&) noexcept;
+    Hunter& operator=(Hunter&&) noexcept;
+    ~Hunter();
+
+    const Record* next();
+    bool ready() const;
+    void stop() noexcept;
+
+private:
+    class Run;
+    std::unique_ptr<Run> run_;
+};
+
+}  // namespace trapline

@@ -1,0 +1,70 @@
+#include "cli/commands.hpp"
+#include "cli/options.hpp"
+#include "cli/worker.hpp"
+
+namespace trapline::cli {
+namespace {
+
+constexpr int status_found = 1;
+
+constexpr std::string_view hunt_epilogue =
+    R"(A hunt samples the accesses of a program that was not rebuilt for it, and reports at the end:
+  races     two threads caught at the same bytes at once, at least one writing
+  sharing   threads that fight over a cache line, for different bytes or for the same
+  waste     stores that nothing reads or that change nothing, and loads of what was just loaded
+
+Examples:
+  trapline hunt races -- ./server
+  trapline hunt races --fail --budget 50% --not-from 'stats_*' -- ./tests
+  trapline hunt sharing -d 10s -p 4242
+  trapline hunt waste -o waste.html -- ./app
+
+Output goes to standard error when trapline starts the command, else to standard output.
+Exit status: as for watch; with --fail, 1 for a finding where it would have been 0.
+)";
+
+}  // namespace
+
+int hunt_command(CommandLine& line) {
+    Target target;
+    HuntOptions options;
+    OutputOptions output{.every_format = true};
+    SinkOptions detail;
+    bool fails = false;
+    line.usage("races|sharing|waste [OPTIONS] TARGET");
+    line.heading("TARGET is `-- COMMAND [ARGS]`, to start a command, or");
+    line.option("-p,--pid", "PID[,PID]", "Running processes, with all their threads.",
+                [&](const std::string& text) { add_ids(target.processes, text); });
+    line.heading("How long and how hard");
+    line.option("-d,--duration", "DURATION", "Stop after so long, such as 10s. The program runs on.",
+                [&](const std::string& text) { options.duration = parse_duration(text); });
+    line.option("--budget", "PERCENT",
+                "Slow the program by no more than this; 5% by default. More finds more.",
+                [&](const std::string& text) { options.budget = parse_percent(text); });
+    line.heading("Which findings");
+    line.option("--from", "FUNC",
+                "Only those with this function on either stack. Repeatable; takes globs and 'libc.so.6::*'.",
+                options.from);
+    line.option("--not-from", "FUNC", "Only those without this function on either stack.", options.not_from);
+    line.flag("--fail", "Exit with status 1 if there is one, other than true sharing.", fails);
+    add_output_options(line, output);
+    line.flag("-g,--call-graph",
+              "Show every finding and whole stacks, not only the ten largest of each kind.",
+              detail.every_stack);
+    line.epilogue(hunt_epilogue);
+    line.parse();
+    if (line.operands().size() != 1)
+        throw line.misuse("name one thing to hunt: races, sharing or waste",
+                          "for example: trapline hunt races -- ./server");
+    const auto quarry =
+        static_cast<Quarry>(parse_choice(line.operands().front(), {"races", "sharing", "waste"}));
+    finish_target(line, target);
+
+    auto destinations = open_outputs(output, !target.command.empty());
+    for (Destination& each : destinations) each.output.give_up_if(is_asked_to_end);
+    Fanout outputs(std::move(destinations), detail);
+    const int status = run_hunt(target, quarry, options, outputs);
+    return status == 0 && fails && outputs.has_seen_defect() ? status_found : status;
+}
+
+}  // namespace trapline::cli

@@ -1,0 +1,17 @@
+trapline_part(hunt
+    analysis.cpp
+    exemptions.cpp
+    hunter.cpp
+    lures.cpp
+    meter.cpp
+    names.cpp
+    pace.cpp
+    races.cpp
+    sampler.cpp
+    session.cpp
+    sharing.cpp
+    tally.cpp
+    transfers.cpp
+    verdict.cpp
+    waste.cpp
+)

@@ -1,0 +1,68 @@
+// What to do with a sample: where to put the debug registers, and what their traps mean.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "hunt/pace.hpp"
+#include "hunt/sampler.hpp"
+#include "hunt/tally.hpp"
+
+namespace trapline::hunt {
+
+/// What a session and its analysis share.
+struct Field {
+    Field(double budget, std::uint64_t now_ns) : pace(budget, now_ns) {}
+
+    debuginfo::ModuleStore store;
+    trace::Tracer tracer;
+    Sampler sampler{tracer, store};
+    Pace pace;
+    Tally tally;
+    std::uint64_t samples = 0;
+};
+
+class Analysis {
+public:
+    explicit Analysis(Field& field) noexcept : field_(field) {}
+    virtual ~Analysis() = default;
+
+    /// Is there nothing to find in a process with one thread?
+    virtual bool needs_threads() const noexcept = 0;
+
+    /// A sample is due, and `tid` has been stopped at a random moment, which stands for `weight`.
+    virtual void sample(Pid pid, Tid tid, double weight) = 0;
+    virtual void on_trap(const trace::Stop& stop, const arch::Slot& slot) = 0;
+    virtual void on_call(const trace::Stop& /*entry*/) {}
+
+    /// While there is one, no other sample is taken.
+    virtual std::optional<std::uint64_t> deadline_ns() const noexcept { return {}; }
+    virtual void on_deadline() {}
+
+    /// Gives up what is under way in that process, and holds none of its threads.
+    virtual void cancel(Pid pid) = 0;
+
+    /// Gives one thread, or all, the slots that they should have now. Stopping a thread to take a slot away
+    /// costs more than a trap, so one that is no longer wanted may stay until it fires.
+    void arm(Pid pid, Tid tid);
+    void arm(Pid pid);
+
+protected:
+    virtual std::vector<arch::Slot> slots_of(Pid pid, Tid tid) const = 0;
+
+    Field& field() const noexcept { return field_; }
+
+private:
+    Field& field_;
+};
+
+/// The slot that shows another thread's access to be in conflict with `access` to `range`.
+constexpr arch::Slot conflict_with(Range range, Access access) noexcept {
+    return {range, writes(access) ? Access::read_write : Access::write};
+}
+
+std::unique_ptr<Analysis> find_races(Field& field);
+std::unique_ptr<Analysis> find_sharing(Field& field);
+std::unique_ptr<Analysis> find_waste(Field& field);
+
+}  // namespace trapline::hunt

@@ -1,0 +1,90 @@
+#include "hunt/exemptions.hpp"
+
+#include <bit>
+#include <cctype>
+
+#include "base/text.hpp"
+#include "debuginfo/module.hpp"
+
+namespace trapline::hunt {
+namespace {
+
+using Texts = std::initializer_list<std::string_view>;
+
+bool starts_with_any(std::string_view text, Texts starts) {
+    return std::ranges::any_of(starts, [&](std::string_view start) { return text.starts_with(start); });
+}
+
+bool contains_any(std::string_view text, Texts parts) {
+    return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != text.npos; });
+}
+
+/// A static program has the C library in it, without debug information.
+bool is_linked_from_runtime(const Frame& frame) {
+    return frame.file.empty() &&
+           starts_with_any(frame.function,
+                           {"_", "pthread_", "sem_", "mtx_", "cnd_", "malloc", "calloc", "realloc", "free",
+                            "cfree", "tcache_", "unlink_chunk", "sysmalloc", "str"});
+}
+
+/// Is a function or macro called whose name is that of an atomic operation?
+bool calls_atomic(std::string_view line) {
+    std::string name;
+    for (const unsigned char letter : line) {
+        if (letter == '(' && contains_any(name, {"atomic", "relaxed", "_acquire", "_release", "__sync_",
+                                                 "read_once", "write_once", "access_once", "rcu_"}))
+            return true;
+        if (std::isalnum(letter) != 0 || letter == '_')
+            name += static_cast<char>(std::tolower(letter));
+        else if (letter != ' ')
+            name.clear();
+    }
+    return contains_any(line, {"memory_order", "__ATOMIC_"});
+}
+
+}  // namespace
+
+bool is_in_runtime(debuginfo::AddressSpace& space, Address code) {
+    const auto loaded = space.module_at(code);
+    return loaded &&
+           starts_with_any(base_name(loaded->module->path()),
+                           {"libc.so", "libc-", "libpthread", "ld-", "[vdso]", "libgcc_s", "libgomp",
+                            "libomp", "libtbb", "libjemalloc", "libtcmalloc", "libmimalloc"});
+}
+
+Address caller_outside_runtime(const Touch& touch) {
+    for (const debuginfo::Step& step : touch.walk.steps)
+        if (!is_in_runtime(touch.program->space, step.pc)) return step.pc;
+    return touch.ip();
+}
+
+bool is_inside_runtime(const Touch& touch, const Stack& stack) {
+    const Frame* function = std::ranges::find(stack, false, &Frame::inlined);
+    if (function == stack.end()) return false;
+    if (!is_in_runtime(touch.program->space, touch.ip()) && !is_linked_from_runtime(*function)) return false;
+    if (contains_any(function->function, {"memcpy", "memmove", "mempcpy", "memset"})) return false;
+    // The other string functions read past the end of their strings, by design.
+    const bool may_be_for_the_caller = function->function.empty()
+                                           ? touch.repeats || touch.range.size() > sizeof(Address)
+                                           : contains_any(function->function, {"cpy", "cat"});
+    return !(may_be_for_the_caller && writes(touch.access));
+}
+
+bool has_atomic_shape(const Touch& touch) {
+    const std::uint64_t size = touch.range.size();
+    return touch.access != Access::read_write && !touch.repeats && size <= sizeof(Address) &&
+           std::has_single_bit(size) && touch.range.begin % size == 0;
+}
+
+bool shows_atomic(const Stack& stack) {
+    for (const Frame& frame : stack) {
+        if (starts_with_any(frame.function, {"std::atomic", "std::__atomic", "std::__1::__cxx_atomic",
+                                             "core::sync::atomic", "__gnu_cxx::__atomic", "atomic_"}) ||
+            (&frame == stack.begin() && calls_atomic(frame.source)))
+            return true;
+        if (!frame.inlined) break;
+    }
+    return false;
+}
+
+}  // namespace trapline::hunt

@@ -1,0 +1,36 @@
+// Keeping a hunt within its budget.
+#pragma once
+
+#include <cstdint>
+
+namespace trapline::hunt {
+
+/// A program loses time to samples, and to the stops at its system calls that make samples safe. Each has an
+/// account, which fills as time passes.
+class Pace {
+public:
+    /// `budget` is the share of the time that both may take.
+    Pace(double budget, std::uint64_t now_ns) noexcept;
+
+    std::uint64_t sample_due_ns() const noexcept { return samples_.even_ns; }
+
+    void charge_sample(std::uint64_t cost_ns, std::uint64_t now_ns) noexcept;
+
+    /// Returns false once the program must be left to make its calls without stopping, until the next sample.
+    bool charge_call(std::uint64_t cost_ns, std::uint64_t now_ns) noexcept;
+
+private:
+    struct Account {
+        double rate = 0;
+        std::uint64_t most_saved_ns = 0;
+        std::uint64_t even_ns = 0;  ///< When it is neither in credit nor in debt.
+
+        void charge(std::uint64_t cost_ns, std::uint64_t now_ns) noexcept;
+        double debt_ns(std::uint64_t now_ns) const noexcept;
+    };
+
+    Account samples_;
+    Account calls_;
+};
+
+}  // namespace trapline::hunt

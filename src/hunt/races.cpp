@@ -1,0 +1,151 @@
+// Races: while one thread is held just before an access, does another touch the same bytes? Nothing can order
+// the two then, so no lock or other way to synchronise has to be understood.
+#include "hunt/analysis.hpp"
+#include "hunt/exemptions.hpp"
+#include "hunt/lures.hpp"
+#include "os/clock.hpp"
+
+namespace trapline::hunt {
+namespace {
+
+/// How long lures wait for a thread.
+constexpr std::uint64_t lure_ns = 10 * os::millisecond;
+
+/// About what a round costs besides its hold.
+constexpr std::uint64_t round_cost_ns = 200'000;
+
+bool can_race(const Program& program, const arch::Registers& registers, const arch::Preview& preview,
+              Range range) {
+    const bool may_be_copying = preview.repeats || range.size() > sizeof(Address);
+    return !preview.atomic && !is_own_memory(registers, range) &&
+           (may_be_copying || !is_in_runtime(program->space, registers.ip()));
+}
+
+/// Most accesses are to memory that one thread has to itself, so a first hold is short. The slots then stay,
+/// which costs nothing, and an instruction whose memory proves to be shared gets longer holds later.
+class Races final : public Analysis {
+public:
+    using Analysis::Analysis;
+
+    bool needs_threads() const noexcept override { return true; }
+
+    void sample(Pid pid, Tid tid, double /*weight*/) override {
+        if (lures_ != nullptr) cancel(lures_->program()->pid);
+        std::erase_if(lures_by_process_,
+                      [&](const auto& entry) { return !field().tracer.traces(entry.first); });
+        const Program program = field().sampler.program(pid);
+        lures_ = &lures_by_process_.try_emplace(pid, program).first->second;
+        if (lures_->program() != program) *lures_ = Lures(program);
+
+        round_ = static_cast<Round>(std::ranges::min_element(spent_ns_) - spent_ns_.begin());
+        spent_ns_[round_] += round_cost_ns;
+        if (round_ != by_timer) waiting_at_ = lures_->choose(round_ == at_suspects);
+        if (!waiting_at_.empty()) return wait(lure_ns);
+        arm(pid, tid);
+        if (auto touch = field().sampler.pick(pid, tid, can_race)) hold(std::move(*touch));
+    }
+
+    void on_trap(const trace::Stop& stop, const arch::Slot& slot) override {
+        if (std::ranges::count(slots_of(stop.pid, stop.tid), slot) == 0) return;
+        if (slot.access == Access::execute) return on_lure(stop, slot.range.begin);
+
+        const auto second = field().sampler.explain(stop, slot);
+        const bool conflicts = second && (writes(second->access) || writes(first_->access));
+        const bool is_race = conflicts && deadline_ns_ && field().sampler.perform(*first_);
+        if (is_race) {
+            // It is known now: let others have their turn.
+            lures_->charge(first_->ip(), 10 * lure_ns);
+        } else if (conflicts && !second->atomic) {
+            for (const Address instruction : {first_->ip(), second->ip()})
+                lures_->suspect(instruction, stop.time_ns - std::min(stop.time_ns, began_ns_));
+        }
+        if (deadline_ns_) release(is_race ? &*second : nullptr);
+        first_.reset();
+    }
+
+    std::optional<std::uint64_t> deadline_ns() const noexcept override { return deadline_ns_; }
+
+    void on_deadline() override { first_ ? release(nullptr) : end_wait(); }
+
+    void cancel(Pid pid) override {
+        if (lures_ == nullptr || lures_->program()->pid != pid) return;
+        if (deadline_ns_) on_deadline();
+        first_.reset();
+        lures_ = nullptr;
+    }
+
+private:
+    /// The ways to find an access. Each gets the same time.
+    enum Round : std::uint8_t { by_timer, at_new_lures, at_suspects };
+
+    std::vector<arch::Slot> slots_of(Pid pid, Tid tid) const override {
+        std::vector<arch::Slot> slots;
+        if (lures_ == nullptr || lures_->program()->pid != pid) return slots;
+        for (const Address instruction : waiting_at_)
+            slots.push_back({{instruction, instruction + 1}, Access::execute});
+        if (first_ && first_->tid != tid) slots.push_back(conflict_with(watched_, first_->access));
+        return slots;
+    }
+
+    void wait(std::uint64_t period_ns) {
+        arm(lures_->program()->pid);
+        began_ns_ = os::now_ns();
+        deadline_ns_ = began_ns_ + period_ns;
+    }
+
+    void end_wait() {
+        for (const Address instruction : std::exchange(waiting_at_, {}))
+            lures_->charge(instruction, os::now_ns() - began_ns_);
+        deadline_ns_.reset();
+    }
+
+    void on_lure(const trace::Stop& stop, Address instruction) {
+        end_wait();
+        lures_->charge(instruction, lure_ns);
+        if (auto touch = field().sampler.next_access(stop.pid, stop.tid, can_race))
+            hold(std::move(*touch));
+        else
+            lures_->charge(instruction, 10 * lure_ns);
+    }
+
+    void hold(Touch touch) {
+        ++field().samples;
+        touch.weight = 1;
+        lures_->learn(touch);
+        field().tally.open(Finding::Kind::race, touch);
+        field().tracer.park(touch.tid, true);
+        watched_ = field().sampler.slot_within(touch.range, touch.access).range;
+        first_ = std::move(touch);
+        wait(lures_->patience_ns(first_->ip()));
+    }
+
+    void release(const Touch* second) {
+        const std::uint64_t now = os::now_ns();
+        // More than that is the wait for a processor on a busy machine.
+        const std::uint64_t held_ns = std::min(now, *deadline_ns_ + round_cost_ns) - began_ns_;
+        field().tracer.park(first_->tid, false);
+        field().tally.settle(Finding::Kind::race, *first_, second);
+        field().pace.charge_sample(held_ns, now);
+        spent_ns_[round_] += held_ns;
+        deadline_ns_.reset();
+    }
+
+    std::map<Pid, Lures> lures_by_process_;
+    Lures* lures_ = nullptr;  ///< Of the process that the latest round is in.
+    Round round_ = by_timer;
+    std::array<std::uint64_t, 3> spent_ns_{};
+
+    std::vector<Address> waiting_at_;
+    std::optional<Touch> first_;  ///< Its thread is held until the deadline.
+    Range watched_;
+    std::uint64_t began_ns_ = 0;
+    std::optional<std::uint64_t> deadline_ns_;
+};
+
+}  // namespace
+
+std::unique_ptr<Analysis> find_races(Field& field) {
+    return std::make_unique<Races>(field);
+}
+
+}  // namespace trapline::hunt

@@ -1,0 +1,190 @@
+#include "hunt/sampler.hpp"
+
+#include "arch/footprint.hpp"
+#include "os/clock.hpp"
+#include "watch/hazards.hpp"
+
+namespace trapline::hunt {
+namespace {
+
+/// A sample is one of the accesses among so many instructions. Each step costs as much as a trap.
+constexpr int sample_window = 8;
+
+/// How much of a stack is kept, to find the variables that point to an address.
+constexpr std::size_t kept_stack_size = 2048;
+constexpr std::size_t most_kept_frames = 128;
+
+/// What a repeated instruction touches next: a word, or the rest.
+Range next_word_of(Range left, const arch::Preview& preview) {
+    const std::uint64_t size = std::min<std::uint64_t>(left.size(), arch::slot_width);
+    return preview.downwards ? Range{left.end - size, left.end} : Range{left.begin, left.begin + size};
+}
+
+}  // namespace
+
+bool is_own_memory(const arch::Registers& registers, Range range) noexcept {
+    constexpr std::uint64_t innermost = 64 << 10;
+    const Address sp = registers.sp();
+    // Thread libraries put a thread's own data just above its stack.
+    const Range stack{sp - arch::red_zone_size, sp + std::min(registers.thread_pointer - sp, innermost)};
+    return stack.overlaps(range) || arch::thread_control_block(registers.thread_pointer).overlaps(range);
+}
+
+Program Sampler::program(Pid pid) {
+    Known& known = programs_[pid];
+    if (std::exchange(known.doubted, false)) {
+        debuginfo::AddressSpace now(known.program->space, pid);
+        now.refresh();
+        // Earlier touches keep the program as it was.
+        if (now.layout() != known.program->space.layout()) known = {};
+    }
+    if (!known.program) known.program = std::make_shared<watch::Process>(store_, pid);
+    return known.program;
+}
+
+bool Sampler::checks_leaks(Pid pid) {
+    const Program running = program(pid);
+    std::optional<bool>& answer = programs_[pid].checks_leaks;
+    if (!answer) answer = watch::has_leak_checker(*running);
+    return *answer;
+}
+
+void Sampler::doubt(Pid pid) {
+    if (const auto found = programs_.find(pid); found != programs_.end()) found->second.doubted = true;
+}
+
+std::optional<Sampler::Position> Sampler::position_of(const Program& program, Tid tid) {
+    const trace::Tracee* thread = tracer_.stopped(tid);
+    const auto state = thread != nullptr ? thread->state() : std::nullopt;
+    if (!state || state->call_number() >= 0) return {};
+    Position position{state->registers()};
+    if (!program->decoder.preview(position.registers, {}, position.preview) || position.preview.resists_step)
+        return {};
+    return position;
+}
+
+std::optional<arch::Preview::Operand> Sampler::operand_of(const Program& program, const Position& position,
+                                                          const Filter& wanted) {
+    const arch::Preview& preview = position.preview;
+    const std::size_t first = random(preview.operands.size());
+    for (std::size_t i = 0; i < preview.operand_count; ++i) {
+        arch::Preview::Operand operand = preview.operands[(first + i) % preview.operand_count];
+        if (preview.repeats) operand.range = next_word_of(operand.range, preview);
+        if (!operand.sparse && operand.range.size() <= arch::Patch::capacity &&
+            arch::is_user_range(operand.range) && wanted(program, position.registers, preview, operand.range))
+            return operand;
+    }
+    return {};
+}
+
+Touch Sampler::touch_at(const Program& program, Tid tid, const Position& position,
+                        arch::Preview::Operand operand) {
+    Touch touch{.program = program,
+                .tid = tid,
+                .time_ns = os::now_ns(),
+                .text = position.preview.text,
+                .range = operand.range,
+                .access = operand.access,
+                .atomic = position.preview.atomic,
+                .repeats = position.preview.repeats};
+    add_stack(touch, position.registers);
+    return touch;
+}
+
+void Sampler::add_stack(Touch& touch, const arch::Registers& registers) {
+    const debuginfo::StackCopy stack = touch.program->memory.copy_stack(registers, stack_buffer_);
+    debuginfo::Walk& walk = touch.walk;
+    unwinder_.unwind(touch.program->space, registers, stack, walk, true);
+    if (walk.steps.size() > most_kept_frames) {
+        walk.steps.resize(most_kept_frames);
+        walk.registers.resize(most_kept_frames);
+        walk.truncated = true;
+    }
+    const auto kept = stack.bytes.first(std::min(stack.bytes.size(), kept_stack_size));
+    touch.stack_address = stack.address;
+    touch.stack.assign(kept.begin(), kept.end());
+}
+
+std::optional<Touch> Sampler::pick(Pid pid, Tid tid, const Filter& wanted) {
+    constexpr double smoothing = 0.1;
+    const Program running = program(pid);
+    const auto skipped = static_cast<int>(random(sample_window));
+    for (int index = 0, previous = -1;; ++index) {
+        const auto position = position_of(running, tid);
+        if (!position) return {};
+        if (index == 0) share_repeating_ += smoothing * (position->preview.repeats - share_repeating_);
+        if (const auto operand = operand_of(running, *position, wanted)) {
+            if (index >= skipped) {
+                // Each number of skipped instructions since the previous access leads to this one.
+                Touch touch = touch_at(running, tid, *position, *operand);
+                touch.weight = 1.0 / (index - previous);
+                return touch;
+            }
+            previous = index;
+        }
+        // A stop must be handled while its thread still stands there.
+        if (index + 1 == sample_window || !tracer_.step(tid) || tracer_.has_waiting()) return {};
+    }
+}
+
+std::optional<Touch> Sampler::next_access(Pid pid, Tid tid, const Filter& wanted) {
+    const Program running = program(pid);
+    const auto position = position_of(running, tid);
+    const auto operand = position ? operand_of(running, *position, wanted) : std::nullopt;
+    return operand ? std::optional(touch_at(running, tid, *position, *operand)) : std::nullopt;
+}
+
+bool Sampler::perform(const Touch& touch) {
+    auto position = position_of(touch.program, touch.tid);
+    if (!position || position->registers.ip() != touch.ip()) return false;
+    const Address next = touch.ip() + position->preview.length;
+    // A step does one element of a repeated instruction.
+    const std::size_t steps = touch.repeats ? touch.range.size() / position->preview.element_size : 1;
+    for (std::size_t i = 0; i < steps; ++i)
+        if (!tracer_.step(touch.tid)) return false;
+    const auto state = trace::Tracee(touch.tid).state();
+    return state &&
+           (state->registers().ip() == next || (touch.repeats && state->registers().ip() == touch.ip()));
+}
+
+std::optional<Touch> Sampler::explain(const trace::Stop& stop, const arch::Slot& slot) {
+    const Program running = program(stop.pid);
+    arch::Effect effect;
+    if (!running->decoder.explain(stop.registers, slot, running->memory, {}, effect) || effect.spurious ||
+        effect.sparse)
+        return {};
+    Touch touch{.program = running,
+                .tid = stop.tid,
+                .time_ns = stop.time_ns,
+                .text = effect.text,
+                .range = effect.touched.value_or(slot.range),
+                .access = effect.access};
+    if (const auto& repeat = effect.repeat) {
+        const Range done = repeat->downwards ? Range{repeat->position, slot.range.end}
+                                             : Range{slot.range.begin, repeat->position};
+        touch.range = done & slot.range;
+        touch.repeats = true;
+        touch.finished = repeat->finished;
+    }
+    if (touch.range.empty()) return {};
+
+    arch::Registers before = stop.registers;
+    before.set_ip(effect.instruction);
+    arch::Preview preview;
+    touch.atomic = running->decoder.preview(before, {}, preview) && preview.atomic;
+    // A load can overwrite its own address. It has touched all of the slot only if it is as wide.
+    if (!effect.touched && !effect.repeat &&
+        (preview.operand_count != 1 || preview.operands[0].range.size() < slot.range.size()))
+        return {};
+    if (effect.sp_before_jump) before.set_sp(*effect.sp_before_jump);
+    add_stack(touch, effect.sp_before_jump ? before : stop.registers);
+    touch.walk.steps.front().pc = effect.instruction;
+    return touch;
+}
+
+arch::Slot Sampler::slot_within(Range range, Access access) {
+    const Address word = (range.begin + random(range.size())) & ~Address{arch::slot_width - 1};
+    return arch::slots_for(range & Range{word, word + arch::slot_width}, access).front();
+}
+
+}  // namespace trapline::hunt

@@ -1,0 +1,83 @@
+// Catching threads at their accesses: before one that is picked at random, or after one that has trapped.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <random>
+
+#include "hunt/touch.hpp"
+#include "trace/tracer.hpp"
+
+namespace trapline::hunt {
+
+class Sampler {
+public:
+    /// Is this operand, of an instruction that has yet to run, worth a sample?
+    using Filter = std::function<bool(const Program&, const arch::Registers&, const arch::Preview&, Range)>;
+
+    Sampler(trace::Tracer& tracer, debuginfo::ModuleStore& store) : tracer_(tracer), store_(store) {}
+
+    Program program(Pid pid);
+    /// Has it a leak checker, which will trace its threads as it exits?
+    bool checks_leaks(Pid pid);
+    /// It may have loaded or unloaded code.
+    void doubt(Pid pid);
+    /// It has ended or exec'd.
+    void forget(Pid pid) { programs_.erase(pid); }
+
+    /// For a thread that was stopped at a random moment: steps it to an access. The weights make up for which
+    /// instruction a timer favours, and for how dense the accesses are.
+    std::optional<Touch> pick(Pid pid, Tid tid, const Filter& wanted);
+
+    /// The access that a stopped thread is about to make, if any.
+    std::optional<Touch> next_access(Pid pid, Tid tid, const Filter& wanted);
+
+    /// Has the thread, which still stands before `touch`, make it. Returns false if it did something else, as
+    /// when it faults or its restartable sequence is aborted.
+    bool perform(const Touch& touch);
+
+    /// The access that made `slot` trap. Nothing unless it is certain which bytes were touched.
+    std::optional<Touch> explain(const trace::Stop& stop, const arch::Slot& slot);
+
+    /// A slot on one word of `range`, or on as much of it as one slot covers.
+    arch::Slot slot_within(Range range, Access access);
+
+    /// From 0 up to, but not including, `limit`.
+    std::uint64_t random(std::uint64_t limit) { return random_() % limit; }
+
+    /// The share of the recent samples that found their thread in a repeated instruction.
+    double share_repeating() const noexcept { return share_repeating_; }
+
+private:
+    struct Known {
+        Program program;
+        bool doubted = false;
+        std::optional<bool> checks_leaks;
+    };
+
+    /// A stopped thread and its next instruction.
+    struct Position {
+        arch::Registers registers;
+        arch::Preview preview;
+    };
+
+    std::optional<Position> position_of(const Program& program, Tid tid);
+    std::optional<arch::Preview::Operand> operand_of(const Program& program, const Position& position,
+                                                     const Filter& wanted);
+    Touch touch_at(const Program& program, Tid tid, const Position& position, arch::Preview::Operand operand);
+    void add_stack(Touch& touch, const arch::Registers& registers);
+
+    trace::Tracer& tracer_;
+    debuginfo::ModuleStore& store_;
+    std::map<Pid, Known> programs_;
+    debuginfo::Unwinder unwinder_;
+    std::vector<std::byte> stack_buffer_;
+    std::mt19937_64 random_{std::random_device{}()};
+    double share_repeating_ = 0;
+};
+
+/// Is it in the innermost part of the thread's own stack, or in the block that its thread pointer points to?
+bool is_own_memory(const arch::Registers& registers, Range range) noexcept;
+
+}  // namespace trapline::hunt

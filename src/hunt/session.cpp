@@ -1,0 +1,281 @@
+#include "hunt/session.hpp"
+
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <thread>
+
+#include "hunt/verdict.hpp"
+#include "os/clock.hpp"
+#include "os/proc.hpp"
+#include "trace/startup.hpp"
+#include "watch/hazards.hpp"
+#include "watch/start_record.hpp"
+#include "watch/targets.hpp"
+
+namespace trapline::hunt {
+namespace {
+
+constexpr std::uint64_t shortest_wait_ns = 20'000;
+constexpr std::uint64_t longest_wait_ns = 20 * os::millisecond;
+
+/// How soon to look again when no thread is running.
+constexpr std::uint64_t idle_wait_ns = 2 * os::millisecond;
+
+/// What a stop costs its thread before we hear of it and after we have resumed it, in a virtual machine.
+constexpr std::uint64_t unseen_cost_ns = 30'000;
+
+/// Measures how long we keep the program waiting.
+class Stopwatch {
+public:
+    /// Leaves out the wait for a processor on an overloaded machine, which would leave no time for samples.
+    std::uint64_t cost_ns() const noexcept {
+        constexpr std::uint64_t most_for_our_own = 3;
+        const std::uint64_t own_ns = os::now_ns(CLOCK_THREAD_CPUTIME_ID) - own_ns_;
+        return unseen_cost_ns + std::min(os::now_ns() - began_ns_, most_for_our_own * own_ns);
+    }
+
+private:
+    std::uint64_t began_ns_ = os::now_ns();
+    std::uint64_t own_ns_ = os::now_ns(CLOCK_THREAD_CPUTIME_ID);
+};
+
+std::unique_ptr<Analysis> analysis_for(Quarry quarry, Field& field) {
+    if (quarry == Quarry::races) return find_races(field);
+    return quarry == Quarry::sharing ? find_sharing(field) : find_waste(field);
+}
+
+bool is_call_stop(const trace::Stop& stop) {
+    return stop.kind == trace::Stop::Kind::call_entry || stop.kind == trace::Stop::Kind::call_exit;
+}
+
+}  // namespace
+
+SuspendedChild fork_command(const Request& request) {
+    return launch(request.target.command);
+}
+
+Session::Session(const Request& request, watch::Outbox& outbox, watch::Controls& controls,
+                 std::optional<SuspendedChild> child)
+    : request_(request),
+      outbox_(outbox),
+      controls_(controls),
+      field_(request.options.budget, os::now_ns()),
+      analysis_(analysis_for(request.quarry, field_)),
+      command_(child ? child->pid() : Pid()) {
+    if (request.options.on_slow_work) field_.store.on_slow_work(request.options.on_slow_work);
+    try {
+        begin(std::move(child));
+    } catch (...) {
+        if (request.launches()) trace::abandon(field_.tracer, command_);
+        throw;
+    }
+}
+
+void Session::begin(std::optional<SuspendedChild> child) {
+    Start start = watch::start_now(request_.target);
+    start.engine = "ptrace";
+    start.hunt = to_string(request_.quarry);
+    if (child) trace::run_to_exec(field_.tracer, std::move(*child));
+    const auto warning = child ? watch::check_command(command_) : std::nullopt;
+    for (const Pid pid : request_.target.processes) watch::check_process(pid);
+    for (const Pid pid : request_.target.processes) field_.tracer.attach(pid);
+    start.pids = field_.tracer.processes();
+    for (const Pid pid : start.pids) take_care(pid);
+    sampled_ns_ = os::now_ns();
+    if (request_.options.duration) end_ns_ = sampled_ns_ + request_.options.duration->count();
+    outbox_.push(std::move(start));
+    if (warning) notice(*warning);
+    outbox_.publish();
+}
+
+void Session::run() {
+    std::exception_ptr failure;
+    try {
+        while (!is_over()) turn();
+    } catch (const Error& error) {
+        summary_.gaps.push_back(fmt::format("the hunt ended early: {}", error.what()));
+        failure = std::current_exception();
+    }
+    while (field_.tracer.traces_any()) let_go(field_.tracer.processes().front());
+    summarize();
+    if (failure) std::rethrow_exception(failure);
+}
+
+bool Session::is_over() const {
+    if (controls_.stop || (end_ns_ && os::now_ns() >= *end_ns_)) return true;
+    if (!request_.launches()) return !field_.tracer.traces_any();
+    // A program that ignores SIGCHLD gets no news of its children.
+    return command_ == Pid() || (!field_.tracer.traces_any() && !os::process_of(os::main_thread(command_)));
+}
+
+void Session::turn() {
+    trace::Tracer& tracer = field_.tracer;
+    const auto deadline_ns = analysis_->deadline_ns();
+    const std::uint64_t due_ns = deadline_ns.value_or(std::max(field_.pace.sample_due_ns(), not_before_ns_));
+    const std::uint64_t now = os::now_ns();
+    if (!tracer.has_waiting())
+        tracer.set_tick(std::chrono::nanoseconds(
+            std::clamp(due_ns, now + shortest_wait_ns, now + longest_wait_ns) - now));
+    const auto stop = tracer.next();
+    if (!stop && !tracer.traces_any()) std::this_thread::sleep_for(std::chrono::nanoseconds(idle_wait_ns));
+    if (!stop && os::now_ns() < due_ns) return;
+    tracer.set_tick(std::chrono::nanoseconds(longest_wait_ns));
+
+    // Only when no thread has just stopped by itself is the moment a random one.
+    const auto runner = stop || deadline_ns ? std::nullopt : choose_runner();
+    if (!stop && !deadline_ns && !runner) return;
+    const Stopwatch stopwatch;
+    if (stop) on_stop(*stop);
+    if (runner) take_sample(*runner);
+    const auto still_due_ns = analysis_->deadline_ns();
+    if (still_due_ns && *still_due_ns <= os::now_ns() && !tracer.has_waiting()) analysis_->on_deadline();
+
+    if (!stop || stop->kind == trace::Stop::Kind::slots)
+        field_.pace.charge_sample(stopwatch.cost_ns(), os::now_ns());
+    else if (!field_.pace.charge_call(stopwatch.cost_ns(), os::now_ns()) && is_call_stop(*stop))
+        relax(stop->pid);
+    while (!to_let_go_.empty()) let_go(to_let_go_.extract(to_let_go_.begin()).value());
+}
+
+std::optional<Session::Runner> Session::choose_runner() {
+    constexpr std::size_t most_probes = 16;
+    const trace::Tracer& tracer = field_.tracer;
+    std::vector<Runner> runners;
+    for (const Pid pid : tracer.processes()) {
+        std::vector<Tid> threads = tracer.threads(pid);
+        saw_threads_ |= threads.size() > 1;
+        if (analysis_->needs_threads() && threads.size() < 2) continue;
+        for (const auto& [tid, call] : tracer.calls_in_progress(pid)) std::erase(threads, tid);
+        for (const Tid tid : threads) runners.push_back({pid, tid});
+    }
+    const std::size_t count = runners.size();
+    for (std::size_t probes = 0; probes < most_probes && !runners.empty(); ++probes) {
+        std::swap(runners[field_.sampler.random(runners.size())], runners.back());
+        const Runner runner = runners.back();
+        if (os::status_field(runner.tid, "State").value_or("").starts_with('R'))
+            return Runner{runner.pid, runner.tid, std::max<std::size_t>(count / (probes + 1), 1)};
+        runners.pop_back();
+    }
+    sampled_ns_ = os::now_ns();
+    not_before_ns_ = sampled_ns_ + idle_wait_ns;
+    return {};
+}
+
+void Session::take_sample(const Runner& runner) {
+    constexpr double smoothing = 0.1;
+    // Samples are cheaper, and so come faster, in some phases of a program than in others.
+    const std::uint64_t now = os::now_ns();
+    const auto interval_ns = static_cast<double>(now - std::exchange(sampled_ns_, now));
+    usual_interval_ns_ += (usual_interval_ns_ == 0 ? 1 : smoothing) * (interval_ns - usual_interval_ns_);
+
+    if (request_.quarry != Quarry::races) meter_.start(runner.tid);
+    take_care(runner.pid);
+    const bool is_stopped = field_.tracer.interrupt(runner.tid, std::chrono::nanoseconds(longest_wait_ns));
+    const auto rate = request_.quarry != Quarry::races ? meter_.rate() : 1.0;
+    // A thread that has stopped for a reason of its own may have a signal to take.
+    if (!drain(runner.tid) && is_stopped && rate && field_.tracer.stopped(runner.tid) != nullptr &&
+        !to_let_go_.contains(runner.pid))
+        analysis_->sample(runner.pid, runner.tid,
+                          *rate * usual_interval_ns_ * static_cast<double>(runner.rivals));
+    // Out of step with whatever the program does at intervals.
+    not_before_ns_ = os::now_ns() + field_.sampler.random(os::millisecond);
+}
+
+void Session::on_stop(const trace::Stop& stop) {
+    using enum trace::Stop::Kind;
+    transfers_.on_stop(stop);
+    if (stop.kind == slots) {
+        for (const arch::Slot& slot : stop.fired) analysis_->on_trap(stop, slot);
+    } else if (is_call_stop(stop)) {
+        on_call(stop);
+    } else if (stop.kind == exec || (stop.kind == ended && !field_.tracer.traces(stop.pid))) {
+        analysis_->cancel(stop.pid);
+        field_.sampler.forget(stop.pid);
+    } else if (stop.kind == suspended) {
+        outbox_.push(Suspended{stop.signal});
+        outbox_.publish();
+    } else if (stop.kind == child_ended) {
+        summary_.exit = stop.exit;
+        command_ = Pid();
+    }
+    if (stop.kind == slots || stop.kind == born) analysis_->arm(stop.pid, stop.tid);
+}
+
+void Session::on_call(const trace::Stop& stop) {
+    const trace::SystemCall& call = stop.call;
+    if (stop.kind == trace::Stop::Kind::call_exit) {
+        if ((call.number == SYS_mmap || call.number == SYS_mprotect) && (call.arguments[2] & PROT_EXEC) != 0)
+            field_.sampler.doubt(stop.pid);
+        return;
+    }
+    analysis_->on_call(stop);
+    if (const auto reason = watch::needs_to_be_untraced(stop); reason && to_let_go_.insert(stop.pid).second)
+        notice(fmt::format("the hunt has left process {}, which {}", stop.pid.value, *reason));
+}
+
+/// Handles the stops that are waiting, and tells whether one was of that thread.
+bool Session::drain(Tid watched) {
+    bool found = false;
+    while (const auto stop = field_.tracer.next_waiting()) {
+        found |= stop->tid == watched;
+        on_stop(*stop);
+    }
+    return found;
+}
+
+void Session::take_care(Pid pid) {
+    if (field_.tracer.is_careful(pid)) return;
+    field_.tracer.take_care(pid, true);
+    transfers_.resume(pid);
+    field_.sampler.doubt(pid);
+}
+
+void Session::relax(Pid pid) {
+    trace::Tracer& tracer = field_.tracer;
+    // A leak checker must be let go at the call with which it begins to trace.
+    if (!tracer.is_careful(pid) || transfers_.under_way(pid) || to_let_go_.contains(pid) ||
+        field_.sampler.checks_leaks(pid))
+        return;
+    const Stopwatch stopwatch;
+    tracer.hold(pid);
+    drain();
+    analysis_->cancel(pid);
+    analysis_->arm(pid);
+    tracer.relax(pid);
+    field_.pace.charge_sample(stopwatch.cost_ns(), os::now_ns());
+}
+
+void Session::let_go(Pid pid) {
+    trace::Tracer& tracer = field_.tracer;
+    analysis_->cancel(pid);
+    do {
+        drain();
+        tracer.stop_all(pid);
+    } while (tracer.has_waiting());
+    transfers_.give_up(pid);
+    tracer.detach(pid);
+    field_.sampler.forget(pid);
+}
+
+void Session::notice(std::string text) {
+    outbox_.push(Notice{true, std::move(text)});
+    outbox_.publish();
+}
+
+void Session::summarize() {
+    drain();
+    summary_.time_ns = os::now_ns();
+    for (Record& record :
+         judge(field_.tally, {.from = request_.options.from, .not_from = request_.options.not_from}))
+        outbox_.push(std::move(record));
+    for (std::string& warning : field_.store.take_warnings()) notice(std::move(warning));
+    if (analysis_->needs_threads() && !saw_threads_)
+        notice("the program was never seen with a second thread");
+    summary_.samples = field_.samples;
+    summary_.weighted_by = meter_.counts() ? "instructions" : "time";
+    outbox_.push(std::move(summary_));
+}
+
+}  // namespace trapline::hunt

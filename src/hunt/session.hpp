@@ -1,0 +1,77 @@
+// One hunt from start to summary, on one thread.
+#pragma once
+
+#include <optional>
+
+#include "hunt/analysis.hpp"
+#include "hunt/meter.hpp"
+#include "hunt/transfers.hpp"
+#include "trapline/hunter.hpp"
+#include "watch/session_thread.hpp"
+
+namespace trapline::hunt {
+
+struct Request {
+    Target target;
+    Quarry quarry = Quarry::races;
+    HuntOptions options;
+
+    bool launches() const noexcept { return !target.command.empty(); }
+};
+
+SuspendedChild fork_command(const Request& request);
+
+/// Steps and traps are safe only while the tracer takes care, which stops the program at each system call. It
+/// does so all the time if the budget allows, and otherwise for a moment after each sample.
+class Session {
+public:
+    /// Attaches, and delivers `Start`. Throws `Error`; then `child` has been reaped.
+    Session(const Request& request, watch::Outbox& outbox, watch::Controls& controls,
+            std::optional<SuspendedChild> child);
+
+    /// Delivers the rest. Throws `Error`, after the summary, if the hunt has failed.
+    void run();
+
+private:
+    struct Runner {
+        Pid pid;
+        Tid tid;
+        std::size_t rivals = 1;  ///< The threads that could have been chosen as well, and itself.
+    };
+
+    void begin(std::optional<SuspendedChild> child);
+    bool is_over() const;
+    void turn();
+
+    std::optional<Runner> choose_runner();
+    void take_sample(const Runner& runner);
+
+    void on_stop(const trace::Stop& stop);
+    void on_call(const trace::Stop& stop);
+    bool drain(Tid watched = {});
+    void take_care(Pid pid);
+    void relax(Pid pid);
+    void let_go(Pid pid);
+
+    void notice(std::string text);
+    void summarize();
+
+    const Request& request_;
+    watch::Outbox& outbox_;
+    watch::Controls& controls_;
+    Field field_;
+    std::unique_ptr<Analysis> analysis_;
+    Transfers transfers_{field_.tracer};
+    Meter meter_;
+
+    Pid command_;  ///< Until it has ended.
+    Summary summary_;
+    std::optional<std::uint64_t> end_ns_;
+    std::uint64_t not_before_ns_ = 0;  ///< For the next sample.
+    std::uint64_t sampled_ns_ = 0;     ///< When the latest was due.
+    double usual_interval_ns_ = 0;
+    bool saw_threads_ = false;
+    std::set<Pid> to_let_go_;  ///< As soon as no stop is half handled.
+};
+
+}  // namespace trapline::hunt

@@ -1,0 +1,134 @@
+// False and true sharing: which bytes of a sampled access's cache line does another thread touch?
+#include "hunt/analysis.hpp"
+#include "os/clock.hpp"
+
+namespace trapline::hunt {
+namespace {
+
+/// How long the other threads are watched for each part of the line, and the two threads after they have met.
+constexpr std::uint64_t search_ns = 4 * os::millisecond;
+constexpr std::uint64_t check_ns = 6 * os::millisecond;
+
+/// As much of a line as the slots cover at once.
+constexpr std::uint64_t part_size = arch::slot_count * arch::slot_width;
+
+bool can_be_shared(const Program& /*program*/, const arch::Registers& registers,
+                   const arch::Preview& /*preview*/, Range range) {
+    return !is_own_memory(registers, range);
+}
+
+/// A trial first searches the line for a second thread. If that touches other bytes, it is false sharing only
+/// if both keep at it, and neither needs the bytes of the other: as a rule, a lock and its data share a line.
+class Sharing final : public Analysis {
+public:
+    using Analysis::Analysis;
+
+    bool needs_threads() const noexcept override { return true; }
+
+    void sample(Pid pid, Tid tid, double weight) override {
+        auto touch = field().sampler.pick(pid, tid, can_be_shared);
+        if (!touch) return;
+        ++field().samples;
+        touch->weight *= weight;
+        field().tally.open(Kind::false_sharing, *touch);
+        field().tally.open(Kind::true_sharing, *touch);
+        line_ = line_at(touch->range.begin);
+        part_ = touch->range.begin - touch->range.begin % part_size;
+        parts_left_ = line_.size() / part_size;
+        join(std::move(*touch), search_ns);
+    }
+
+    void on_trap(const trace::Stop& stop, const arch::Slot& slot) override {
+        if (sides_.empty() || std::ranges::count(slots_of(stop.pid, stop.tid), slot) == 0) return;
+        for (Side& side : sides_) {
+            if (side.touch.tid != stop.tid || side.slot != slot.range) continue;
+            side.recurs = true;
+            return;
+        }
+        auto touch = field().sampler.explain(stop, slot);
+        if (!touch) return cancel(stop.pid);
+        const auto shared = std::ranges::find_if(sides_, [&](const Side& side) {
+            return side.touch.tid != stop.tid && side.touch.range.overlaps(touch->range);
+        });
+        field().tally.note_use(sides_.front().touch);
+        field().tally.note_use(*touch);
+        if (shared == sides_.end() && sides_.size() == 1) return join(std::move(*touch), check_ns);
+
+        if (sides_.size() == 2) field().tally.refute(Kind::false_sharing, sides_[0].touch, sides_[1].touch);
+        // If it is the second thread's bytes that are shared, they are counted when they are sampled.
+        finish(Kind::true_sharing, shared == sides_.begin() ? &*touch : nullptr);
+    }
+
+    std::optional<std::uint64_t> deadline_ns() const noexcept override {
+        return sides_.empty() ? std::nullopt : std::optional(deadline_ns_);
+    }
+
+    void on_deadline() override {
+        if (sides_.size() == 2 || --parts_left_ == 0)
+            return finish(Kind::false_sharing,
+                          std::ranges::all_of(sides_, &Side::recurs) ? &sides_.back().touch : nullptr);
+        part_ = part_ + part_size == line_.end ? line_.begin : part_ + part_size;
+        watch_for(search_ns);
+    }
+
+    void cancel(Pid pid) override {
+        if (!sides_.empty() && sides_.front().touch.pid() == pid) sides_.clear();
+    }
+
+private:
+    using Kind = Finding::Kind;
+
+    struct Side {
+        Touch touch;
+        Range slot;
+        bool recurs = false;
+    };
+
+    std::vector<arch::Slot> slots_of(Pid pid, Tid tid) const override {
+        std::vector<arch::Slot> slots;
+        if (sides_.empty() || sides_.front().touch.pid() != pid) return slots;
+        const Touch& first = sides_.front().touch;
+        if (sides_.size() == 1 && tid != first.tid)
+            for (Address word = part_; word < part_ + part_size; word += arch::slot_width)
+                slots.push_back(conflict_with({word, word + arch::slot_width}, first.access));
+        if (sides_.size() == 1 || (tid != first.tid && tid != sides_.back().touch.tid)) return slots;
+        for (const Side& side : sides_) {
+            if (side.touch.tid != tid)
+                slots.push_back(conflict_with(side.slot, side.touch.access));
+            else if (!side.recurs)
+                slots.push_back({side.slot, Access::read_write});
+        }
+        return slots;
+    }
+
+    void join(Touch touch, std::uint64_t period_ns) {
+        const Range slot = field().sampler.slot_within(touch.range & line_, touch.access).range;
+        sides_.push_back({std::move(touch), slot});
+        watch_for(period_ns);
+    }
+
+    void watch_for(std::uint64_t period_ns) {
+        arm(sides_.front().touch.pid());
+        deadline_ns_ = os::now_ns() + period_ns;
+    }
+
+    void finish(Kind kind, const Touch* second) {
+        for (const Kind each : {Kind::false_sharing, Kind::true_sharing})
+            field().tally.settle(each, sides_.front().touch, each == kind ? second : nullptr);
+        sides_.clear();
+    }
+
+    std::vector<Side> sides_;  ///< None between trials; the sample; then the other thread's access too.
+    Range line_;
+    Address part_ = 0;
+    std::uint64_t parts_left_ = 0;
+    std::uint64_t deadline_ns_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Analysis> find_sharing(Field& field) {
+    return std::make_unique<Sharing>(field);
+}
+
+}  // namespace trapline::hunt

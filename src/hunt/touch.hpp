@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "debuginfo/unwinder.hpp"
+#include "watch/process.hpp"
+
+namespace trapline::hunt {
+
+/// One process, for as long as its modules stay the same. It can be asked about them after that too.
+using Program = std::shared_ptr<watch::Process>;
+
+/// One access to memory that a thread was caught at. Nothing in it has needed debug information, which can
+/// take long to read: that is left for the end of the hunt.
+struct Touch {
+    Program program;
+    Tid tid;
+    std::uint64_t time_ns = 0;
+    std::shared_ptr<const std::string> text;  ///< Of the instruction.
+    Range range;                              ///< For a repeated instruction, at most one word.
+    Access access = Access::read;
+    bool atomic = false;
+    bool repeats = false;
+    bool finished = true;  ///< False for a repeated instruction that has more to do.
+    double weight = 1;     ///< How many accesses a sample stands for, in any one unit.
+
+    debuginfo::Walk walk;  ///< From the instruction, with registers.
+    Address stack_address = 0;
+    std::vector<std::byte> stack;  ///< Its innermost part.
+    std::vector<std::byte> value;  ///< What `range` held afterwards; empty if that was not read.
+
+    Pid pid() const noexcept { return program->pid; }
+    Address ip() const noexcept { return walk.steps.front().pc; }
+};
+
+}  // namespace trapline::hunt

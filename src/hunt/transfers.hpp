@@ -1,0 +1,43 @@
+// Finishing the writes that our stopping a thread has cut short.
+#pragma once
+
+#include <map>
+
+#include "trace/tracer.hpp"
+
+namespace trapline::hunt {
+
+/// A `write` to a pipe or a socket that is interrupted half way returns a short count, which a program
+/// without signal handlers need not expect. So the thread is sent back for the rest, and gets the sum as its
+/// result.
+class Transfers {
+public:
+    explicit Transfers(trace::Tracer& tracer) noexcept : tracer_(tracer) {}
+
+    /// For a process that the tracer has just begun to take care of.
+    void resume(Pid pid);
+
+    /// Must see every stop.
+    void on_stop(const trace::Stop& stop);
+
+    /// The tracer must take care of the process for as long as this holds.
+    bool under_way(Pid pid) const;
+
+    /// Lets those in that process end as short ones. Its threads must be stopped, and their stops seen.
+    void give_up(Pid pid);
+
+private:
+    struct Transfer {
+        Pid pid;
+        arch::ThreadState at_return;
+        trace::SystemCall call;  ///< Its result is the bytes so far.
+    };
+
+    bool send_back(Tid tid, const Transfer& transfer) const;
+    void finish(Tid tid);
+
+    trace::Tracer& tracer_;
+    std::map<Tid, Transfer> transfers_;
+};
+
+}  // namespace trapline::hunt

@@ -1,0 +1,207 @@
+#include "hunt/verdict.hpp"
+
+#include <fmt/core.h>
+
+#include "debuginfo/symbolizer.hpp"
+#include "hunt/exemptions.hpp"
+#include "hunt/names.hpp"
+#include "report/findings.hpp"
+#include "report/wording.hpp"
+
+namespace trapline::hunt {
+namespace {
+
+using Kind = Finding::Kind;
+
+enum class Judgement { reported, excused, undecided };
+
+std::string advice_for(Kind kind) {
+    switch (kind) {
+    case Kind::race:
+        return "Hold one lock at both places, or make the variable atomic.";
+    case Kind::false_sharing:
+        return fmt::format("Give each thread's data a cache line of its own, as with alignas({}).",
+                           line_at(0).size());
+    case Kind::true_sharing:
+        return "Padding will not help: let each thread work on a copy of its own, and combine them less "
+               "often.";
+    case Kind::dead_store:
+        return "Nothing reads what the first place stores before it is overwritten: leave that store out.";
+    case Kind::silent_store:
+        return "The second place stores what is there already: skip the work when nothing has changed.";
+    case Kind::redundant_load:
+        break;
+    }
+    return "The second place reads what the first has read: keep the value, or the result that it leads to.";
+}
+
+/// The lines of source that made an access, with those that they are inlined into.
+std::string source_of_access(const Stack& stack) {
+    std::string text;
+    for (const Frame& frame : stack) {
+        text += frame.source + '\n';
+        if (!frame.inlined && !report::is_in_the_system(frame)) break;
+    }
+    return text;
+}
+
+/// One piece of evidence, as a finding.
+class Case {
+public:
+    Case(const Evidence& evidence, const Witness& witness, debuginfo::Symbolizer& symbolizer)
+        : witness_(witness),
+          finding_{.kind = evidence.kind,
+                   .count = evidence.count,
+                   .share = evidence.share,
+                   .first = hit_of(witness.first, witness.thread_names[0], symbolizer),
+                   .second = hit_of(witness.second, witness.thread_names[1], symbolizer),
+                   .advice = advice_for(evidence.kind)},
+          names_(witness, source_of_access(finding_.first.stack) + source_of_access(finding_.second.stack)) {
+        // Unless they are different bytes, what matters is what both have touched.
+        const Range common = witness.first.range & witness.second.range;
+        place_ = name(finding_.first, witness.first, common.empty() ? witness.first.range : common);
+        name(finding_.second, witness.second, common.empty() ? witness.second.range : common);
+    }
+
+    Finding& finding() noexcept { return finding_; }
+
+    Judgement judge_race() {
+        const Touch& first = witness_.first;
+        const Touch& second = witness_.second;
+        if (is_inside_runtime(first, finding_.first.stack) ||
+            is_inside_runtime(second, finding_.second.stack) || is_atomic())
+            return Judgement::excused;
+        const bool can_tell = place_.type || (has_text(finding_.first) && has_text(finding_.second)) ||
+                              !has_atomic_shape(first) || !has_atomic_shape(second);
+        if (can_tell) return Judgement::reported;
+        // Publishing a value takes a store and a load. Two stores are seldom meant to meet.
+        if (!writes(first.access) || !writes(second.access)) return Judgement::undecided;
+        finding_.advice += " If it is atomic already, build with -g so that this shows.";
+        return Judgement::reported;
+    }
+
+    /// What is stored for another thread or process, or loaded from one, is not wasted.
+    Judgement judge_waste() const {
+        return witness_.in_shared_mapping || is_atomic() ? Judgement::excused : Judgement::reported;
+    }
+
+    void add_line(std::set<Use> uses) {
+        for (const Touch* touch : {&witness_.first, &witness_.second})
+            uses.insert({touch->range, touch->tid, writes(touch->access)});
+        const Range line = line_at(witness_.first.range.begin);
+        for (Address address = line.begin; address < line.end;) {
+            const auto use =
+                std::ranges::find_if(uses, [&](const Use& each) { return each.range.contains(address); });
+            const auto named = names_.at({address, address + 1});
+            const bool is_member = named && (!named->type || named->type->members.empty());
+            const expr::Place place =
+                is_member ? *named : unnamed(use != uses.end() ? use->range : Range{address, address + 1});
+            const Range range = place.range & Range{address, line.end};
+            Finding::Member member = member_at(place.path, range, uses);
+            // The elements of an array would drown the rest.
+            const bool says_something = is_member && !place.path.ends_with(']') && place.range.size() > 1;
+            if (says_something || !member.readers.empty() || !member.writers.empty())
+                finding_.line.push_back(std::move(member));
+            address = std::max(range.end, address + 1);
+        }
+    }
+
+private:
+    static Hit hit_of(const Touch& touch, const std::string& thread_name, debuginfo::Symbolizer& symbolizer) {
+        return {.access = touch.access,
+                .time_ns = touch.time_ns,
+                .pid = touch.pid(),
+                .tid = touch.tid,
+                .comm = thread_name,
+                .ip = touch.ip(),
+                .instruction = touch.text ? *touch.text : "",
+                .stack = symbolizer.symbolize(touch.program->space, touch.walk.steps),
+                .stack_truncated = touch.walk.truncated};
+    }
+
+    static expr::Place unnamed(Range range) { return {range, fmt::format("{:#x}", range.begin)}; }
+
+    static bool has_text(const Hit& hit) { return !hit.stack.empty() && !hit.stack.front().source.empty(); }
+
+    static Finding::Member member_at(const std::string& path, Range range, const std::set<Use>& uses) {
+        std::map<Tid, bool> has_written;
+        for (const Use& use : uses)
+            if (use.range.overlaps(range)) has_written[use.tid] |= use.writes;
+        Finding::Member member{path, range.begin, range.size()};
+        for (const auto& [tid, written] : has_written)
+            (written ? member.writers : member.readers).push_back(tid);
+        return member;
+    }
+
+    expr::Place name(Hit& hit, const Touch& touch, Range range) {
+        expr::Place place = names_.at(range).value_or(unnamed(range));
+        hit.watch = hit.path = place.path;
+        hit.address = place.range.begin;
+        hit.size = place.range.size();
+        if (!touch.value.empty() && touch.range.contains(place.range))
+            hit.new_value =
+                expr::value_of(place, std::span(touch.value).subspan(place.range.begin - touch.range.begin));
+        return place;
+    }
+
+    bool is_atomic() const {
+        const auto shows_it = [](const Touch& touch, const Hit& hit) {
+            return touch.atomic || (has_atomic_shape(touch) && shows_atomic(hit.stack));
+        };
+        return (place_.type && place_.type->is_atomic) || shows_it(witness_.first, finding_.first) ||
+               shows_it(witness_.second, finding_.second);
+    }
+
+    const Witness& witness_;
+    Finding finding_;
+    Names names_;
+    expr::Place place_;
+};
+
+Notice notice_of_undecided(const std::vector<Finding>& undecided) {
+    const auto place_of = [](const Hit& hit) {
+        return hit.stack.empty() ? "?" : report::describe_frame(hit.stack.front(), {});
+    };
+    return {true, fmt::format("left out: {} where a load met a store, as between {} and {}. Without debug "
+                              "information, a race cannot be told from atomics there",
+                              report::counted(undecided.size(), "pair") + " of places",
+                              place_of(undecided.front().first), place_of(undecided.front().second))};
+}
+
+}  // namespace
+
+std::vector<Record> judge(Tally& tally, const Selection& selection) {
+    const std::vector<const Evidence*> all = tally.evidence();
+    // Memory that one instruction treats as atomic is so for the plain loads and stores too.
+    const auto is_atomic_elsewhere = [&](const Touch& touch) {
+        return std::ranges::any_of(all, [&](const Evidence* other) {
+            const Touch& second = other->witness->second;
+            return second.atomic && second.pid() == touch.pid() && second.range.overlaps(touch.range);
+        });
+    };
+    debuginfo::Symbolizer symbolizer;
+    report::Findings findings(selection);
+    report::Findings undecided(selection);
+    for (const Evidence* evidence : all) {
+        const Witness& witness = *evidence->witness;
+        if (evidence->count <= 2 * evidence->refuted) continue;
+        if (evidence->kind == Kind::race && is_atomic_elsewhere(witness.first)) continue;
+        Case examined(*evidence, witness, symbolizer);
+        Judgement judgement = Judgement::reported;
+        if (evidence->kind == Kind::race)
+            judgement = examined.judge_race();
+        else if (report::is_waste(evidence->kind))
+            judgement = examined.judge_waste();
+        else
+            examined.add_line(tally.uses_near(witness.first));
+        if (judgement != Judgement::excused)
+            (judgement == Judgement::reported ? findings : undecided).add(std::move(examined.finding()));
+    }
+    std::vector<Record> records;
+    for (Finding& finding : findings.ranked()) records.emplace_back(std::move(finding));
+    if (const auto left_out = undecided.ranked(); !left_out.empty())
+        records.emplace_back(notice_of_undecided(left_out));
+    return records;
+}
+
+}  // namespace trapline::hunt

@@ -1,0 +1,13 @@
+// From the evidence of a hunt to its findings: stacks, names, what is excused, and what to do.
+#pragma once
+
+#include <vector>
+
+#include "hunt/tally.hpp"
+
+namespace trapline::hunt {
+
+/// The findings that `selection` keeps, merged and ranked, and then notices of what could not be judged.
+std::vector<Record> judge(Tally& tally, const Selection& selection);
+
+}  // namespace trapline::hunt
