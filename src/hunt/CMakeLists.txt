@@ -1,5 +1,6 @@
 trapline_part(hunt
     analysis.cpp
+    census.cpp
     exemptions.cpp
     hunter.cpp
     lures.cpp

@@ -22,6 +22,14 @@ struct Field {
     std::uint64_t samples = 0;
 };
 
+/// A thread that has been stopped at a random moment.
+struct Moment {
+    Pid pid;
+    Tid tid;
+    Address ip = 0;
+    double weight = 1;  ///< How much of the program's work it stands for.
+};
+
 class Analysis {
 public:
     explicit Analysis(Field& field) noexcept : field_(field) {}
@@ -30,8 +38,7 @@ public:
     /// Is there nothing to find in a process with one thread?
     virtual bool needs_threads() const noexcept = 0;
 
-    /// A sample is due, and `tid` has been stopped at a random moment, which stands for `weight`.
-    virtual void sample(Pid pid, Tid tid, double weight) = 0;
+    virtual void sample(const Moment& moment) = 0;
     virtual void on_trap(const trace::Stop& stop, const arch::Slot& slot) = 0;
     virtual void on_call(const trace::Stop& /*entry*/) {}
 

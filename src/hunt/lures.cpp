@@ -34,10 +34,9 @@ void Lures::add_function_at(Address address) {
     if (function && functions_.insert(function->begin).second) unread_.push_back(*function);
 }
 
-void Lures::learn(const Touch& touch) {
+void Lures::learn(const debuginfo::Walk& walk) {
     const std::size_t before = unread_.size();
-    for (const debuginfo::Step& step : touch.walk.steps)
-        add_function_at(step.pc - (step.returns_here ? 1 : 0));
+    for (const debuginfo::Step& step : walk.steps) add_function_at(step.pc - (step.returns_here ? 1 : 0));
     // What is known to run comes before what might.
     std::rotate(unread_.begin(), unread_.begin() + static_cast<std::ptrdiff_t>(before), unread_.end());
 }
@@ -90,7 +89,10 @@ std::vector<Address> Lures::choose(bool suspects) {
     const auto last = ranked.begin() + static_cast<std::ptrdiff_t>(std::min(ranked.size(), arch::slot_count));
     std::partial_sort(ranked.begin(), last, ranked.end());
     std::vector<Address> chosen;
-    for (auto each = ranked.begin(); each != last; ++each) chosen.push_back(each->second);
+    // The first to fire ends the wait for all, so one that is well ahead must stay out.
+    for (auto each = ranked.begin(); each != last && each->first <= ranked.front().first + longest_hold_ns;
+         ++each)
+        chosen.push_back(each->second);
     return chosen;
 }
 

@@ -18,7 +18,7 @@ public:
     const Program& program() const noexcept { return program_; }
 
     /// Takes note of the functions on a stack.
-    void learn(const Touch& touch);
+    void learn(const debuginfo::Walk& walk);
 
     /// Another thread has touched the memory of this instruction, so long after it.
     void suspect(Address instruction, std::uint64_t delay_ns);

@@ -29,13 +29,15 @@ public:
 
     bool needs_threads() const noexcept override { return true; }
 
-    void sample(Pid pid, Tid tid, double /*weight*/) override {
+    void sample(const Moment& moment) override {
+        const auto& [pid, tid, ip, weight] = moment;
         if (lures_ != nullptr) cancel(lures_->program()->pid);
         std::erase_if(lures_by_process_,
                       [&](const auto& entry) { return !field().tracer.traces(entry.first); });
         const Program program = field().sampler.program(pid);
         lures_ = &lures_by_process_.try_emplace(pid, program).first->second;
         if (lures_->program() != program) *lures_ = Lures(program);
+        lures_->learn(field().sampler.walk(pid, tid));
 
         round_ = static_cast<Round>(std::ranges::min_element(spent_ns_) - spent_ns_.begin());
         spent_ns_[round_] += round_cost_ns;
@@ -111,8 +113,7 @@ private:
     void hold(Touch touch) {
         ++field().samples;
         touch.weight = 1;
-        lures_->learn(touch);
-        field().tally.open(Finding::Kind::race, touch);
+        field().tally.open(Finding::Kind::race, spot_of(touch), touch.weight);
         field().tracer.park(touch.tid, true);
         watched_ = field().sampler.slot_within(touch.range, touch.access).range;
         first_ = std::move(touch);

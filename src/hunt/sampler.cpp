@@ -7,9 +7,6 @@
 namespace trapline::hunt {
 namespace {
 
-/// A sample is one of the accesses among so many instructions. Each step costs as much as a trap.
-constexpr int sample_window = 8;
-
 /// How much of a stack is kept, to find the variables that point to an address.
 constexpr std::size_t kept_stack_size = 2048;
 constexpr std::size_t most_kept_frames = 128;
@@ -105,14 +102,20 @@ void Sampler::add_stack(Touch& touch, const arch::Registers& registers) {
     touch.stack.assign(kept.begin(), kept.end());
 }
 
-std::optional<Touch> Sampler::pick(Pid pid, Tid tid, const Filter& wanted) {
-    constexpr double smoothing = 0.1;
+std::optional<Address> Sampler::locate(Pid pid, Tid tid) {
+    constexpr int remembered = 16;
+    const auto position = position_of(program(pid), tid);
+    if (!position) return {};
+    located_ = std::min(located_ + 1, remembered);
+    share_repeating_ += ((position->preview.repeats ? 1 : 0) - share_repeating_) / located_;
+    return position->registers.ip();
+}
+
+std::optional<Touch> Sampler::pick(Pid pid, Tid tid, const Filter& wanted, int skipped) {
     const Program running = program(pid);
-    const auto skipped = static_cast<int>(random(sample_window));
     for (int index = 0, previous = -1;; ++index) {
         const auto position = position_of(running, tid);
         if (!position) return {};
-        if (index == 0) share_repeating_ += smoothing * (position->preview.repeats - share_repeating_);
         if (const auto operand = operand_of(running, *position, wanted)) {
             if (index >= skipped) {
                 // Each number of skipped instructions since the previous access leads to this one.
@@ -123,8 +126,14 @@ std::optional<Touch> Sampler::pick(Pid pid, Tid tid, const Filter& wanted) {
             previous = index;
         }
         // A stop must be handled while its thread still stands there.
-        if (index + 1 == sample_window || !tracer_.step(tid) || tracer_.has_waiting()) return {};
+        if (index + 1 == window || !tracer_.step(tid) || tracer_.has_waiting()) return {};
     }
+}
+
+debuginfo::Walk Sampler::walk(Pid pid, Tid tid) {
+    Touch touch{program(pid)};
+    if (const auto state = trace::Tracee(tid).state()) add_stack(touch, state->registers());
+    return std::move(touch.walk);
 }
 
 std::optional<Touch> Sampler::next_access(Pid pid, Tid tid, const Filter& wanted) {

@@ -16,6 +16,9 @@ public:
     /// Is this operand, of an instruction that has yet to run, worth a sample?
     using Filter = std::function<bool(const Program&, const arch::Registers&, const arch::Preview&, Range)>;
 
+    /// A sample is one of the accesses among so many instructions. Each step costs as much as a trap.
+    static constexpr int window = 8;
+
     Sampler(trace::Tracer& tracer, debuginfo::ModuleStore& store) : tracer_(tracer), store_(store) {}
 
     Program program(Pid pid);
@@ -26,9 +29,18 @@ public:
     /// It has ended or exec'd.
     void forget(Pid pid) { programs_.erase(pid); }
 
-    /// For a thread that was stopped at a random moment: steps it to an access. The weights make up for which
-    /// instruction a timer favours, and for how dense the accesses are.
-    std::optional<Touch> pick(Pid pid, Tid tid, const Filter& wanted);
+    /// Where a thread that was stopped at a random moment stands; nothing if it is in the kernel.
+    std::optional<Address> locate(Pid pid, Tid tid);
+
+    /// Steps it past `skipped` instructions, a random number below `window`, and on to an access. The weights
+    /// make up for which instruction a timer favours, and for how dense the accesses are.
+    std::optional<Touch> pick(Pid pid, Tid tid, const Filter& wanted, int skipped);
+    std::optional<Touch> pick(Pid pid, Tid tid, const Filter& wanted) {
+        return pick(pid, tid, wanted, static_cast<int>(random(window)));
+    }
+
+    /// The frames of a stopped thread.
+    debuginfo::Walk walk(Pid pid, Tid tid);
 
     /// The access that a stopped thread is about to make, if any.
     std::optional<Touch> next_access(Pid pid, Tid tid, const Filter& wanted);
@@ -46,7 +58,7 @@ public:
     /// From 0 up to, but not including, `limit`.
     std::uint64_t random(std::uint64_t limit) { return random_() % limit; }
 
-    /// The share of the recent samples that found their thread in a repeated instruction.
+    /// The share of the recent calls of `locate` that found their thread in a repeated instruction.
     double share_repeating() const noexcept { return share_repeating_; }
 
 private:
@@ -75,6 +87,7 @@ private:
     std::vector<std::byte> stack_buffer_;
     std::mt19937_64 random_{std::random_device{}()};
     double share_repeating_ = 0;
+    int located_ = 0;
 };
 
 /// Is it in the innermost part of the thread's own stack, or in the block that its thread pointer points to?

@@ -29,11 +29,13 @@ constexpr std::uint64_t unseen_cost_ns = 30'000;
 /// Measures how long we keep the program waiting.
 class Stopwatch {
 public:
-    /// Leaves out the wait for a processor on an overloaded machine, which would leave no time for samples.
+    /// Leaves out the wait for a processor on an overloaded machine, and the first reading of a module's
+    /// tables: either would leave a short run without samples.
     std::uint64_t cost_ns() const noexcept {
-        constexpr std::uint64_t most_for_our_own = 3;
+        constexpr std::uint64_t most_for_our_own = 2;
+        constexpr std::uint64_t dearest_ns = 2 * os::millisecond;
         const std::uint64_t own_ns = os::now_ns(CLOCK_THREAD_CPUTIME_ID) - own_ns_;
-        return unseen_cost_ns + std::min(os::now_ns() - began_ns_, most_for_our_own * own_ns);
+        return unseen_cost_ns + std::min({os::now_ns() - began_ns_, most_for_our_own * own_ns, dearest_ns});
     }
 
 private:
@@ -110,33 +112,49 @@ bool Session::is_over() const {
     return command_ == Pid() || (!field_.tracer.traces_any() && !os::process_of(os::main_thread(command_)));
 }
 
-void Session::turn() {
+std::optional<trace::Stop> Session::wait_until(std::uint64_t due_ns) {
     trace::Tracer& tracer = field_.tracer;
+    if (tracer.has_waiting()) return tracer.next();
+    const std::uint64_t now = os::now_ns();
+    tracer.set_tick(
+        std::chrono::nanoseconds(std::clamp(due_ns, now + shortest_wait_ns, now + longest_wait_ns) - now));
+    auto stop = tracer.next();
+    // Ticks would only get in the way of steps.
+    tracer.set_tick(std::chrono::nanoseconds(longest_wait_ns));
+    if (!stop && !tracer.traces_any()) std::this_thread::sleep_for(std::chrono::nanoseconds(idle_wait_ns));
+    return stop;
+}
+
+void Session::turn() {
     const auto deadline_ns = analysis_->deadline_ns();
     const std::uint64_t due_ns = deadline_ns.value_or(std::max(field_.pace.sample_due_ns(), not_before_ns_));
-    const std::uint64_t now = os::now_ns();
-    if (!tracer.has_waiting())
-        tracer.set_tick(std::chrono::nanoseconds(
-            std::clamp(due_ns, now + shortest_wait_ns, now + longest_wait_ns) - now));
-    const auto stop = tracer.next();
-    if (!stop && !tracer.traces_any()) std::this_thread::sleep_for(std::chrono::nanoseconds(idle_wait_ns));
-    if (!stop && os::now_ns() < due_ns) return;
-    tracer.set_tick(std::chrono::nanoseconds(longest_wait_ns));
-
-    // Only when no thread has just stopped by itself is the moment a random one.
-    const auto runner = stop || deadline_ns ? std::nullopt : choose_runner();
-    if (!stop && !deadline_ns && !runner) return;
-    const Stopwatch stopwatch;
-    if (stop) on_stop(*stop);
-    if (runner) take_sample(*runner);
-    const auto still_due_ns = analysis_->deadline_ns();
-    if (still_due_ns && *still_due_ns <= os::now_ns() && !tracer.has_waiting()) analysis_->on_deadline();
-
-    if (!stop || stop->kind == trace::Stop::Kind::slots)
-        field_.pace.charge_sample(stopwatch.cost_ns(), os::now_ns());
-    else if (!field_.pace.charge_call(stopwatch.cost_ns(), os::now_ns()) && is_call_stop(*stop))
-        relax(stop->pid);
+    if (const auto stop = wait_until(std::min(due_ns, disarm_due_ns()))) {
+        const Stopwatch stopwatch;
+        on_stop(*stop);
+        if (stop->kind == trace::Stop::Kind::slots)
+            field_.pace.charge_sample(stopwatch.cost_ns(), os::now_ns());
+        else if (!field_.pace.charge_call(stopwatch.cost_ns(), os::now_ns()) && is_call_stop(*stop))
+            relax(stop->pid);
+    } else if (!deadline_ns && os::now_ns() >= due_ns) {
+        // Only when no thread has just stopped by itself is the moment a random one.
+        if (const auto runner = choose_runner()) take_sample(*runner);
+    }
+    if (!field_.tracer.has_waiting()) meet_deadlines();
     while (!to_let_go_.empty()) let_go(to_let_go_.extract(to_let_go_.begin()).value());
+}
+
+void Session::meet_deadlines() {
+    const std::uint64_t now = os::now_ns();
+    const bool is_late = now >= analysis_->deadline_ns().value_or(UINT64_MAX);
+    if (!is_late && now < disarm_due_ns()) return;
+    const Stopwatch stopwatch;
+    if (is_late) {
+        analysis_->on_deadline();
+    } else {
+        charge_for_repeats();
+        for (const Pid pid : field_.tracer.processes()) disarm(pid);
+    }
+    field_.pace.charge_sample(stopwatch.cost_ns(), now);
 }
 
 std::optional<Session::Runner> Session::choose_runner() {
@@ -171,16 +189,45 @@ void Session::take_sample(const Runner& runner) {
     usual_interval_ns_ += (usual_interval_ns_ == 0 ? 1 : smoothing) * (interval_ns - usual_interval_ns_);
 
     if (request_.quarry != Quarry::races) meter_.start(runner.tid);
+    const Stopwatch stopwatch;
     take_care(runner.pid);
     const bool is_stopped = field_.tracer.interrupt(runner.tid, std::chrono::nanoseconds(longest_wait_ns));
     const auto rate = request_.quarry != Quarry::races ? meter_.rate() : 1.0;
     // A thread that has stopped for a reason of its own may have a signal to take.
-    if (!drain(runner.tid) && is_stopped && rate && field_.tracer.stopped(runner.tid) != nullptr &&
-        !to_let_go_.contains(runner.pid))
-        analysis_->sample(runner.pid, runner.tid,
-                          *rate * usual_interval_ns_ * static_cast<double>(runner.rivals));
+    const bool is_usable = !drain(runner.tid) && is_stopped && !to_let_go_.contains(runner.pid);
+    if (const auto ip = is_usable ? field_.sampler.locate(runner.pid, runner.tid) : std::nullopt;
+        ip && rate) {
+        charge_for_repeats();
+        analysis_->sample(
+            {runner.pid, runner.tid, *ip, *rate * usual_interval_ns_ * static_cast<double>(runner.rivals)});
+        armed_ns_ = os::now_ns();
+    }
+    field_.pace.charge_sample(stopwatch.cost_ns(), os::now_ns());
     // Out of step with whatever the program does at intervals.
     not_before_ns_ = os::now_ns() + field_.sampler.random(os::millisecond);
+}
+
+/// While a slot is on, a processor may run repeated instructions, as in a large `memcpy`, many times slower.
+/// So in a program that spends time in them, slots are charged for that share of the time, and do not stay
+/// long.
+std::uint64_t Session::disarm_due_ns() const noexcept {
+    constexpr double most_cost_ns = 500'000;
+    constexpr double least_share = 0.002;
+    const double share = field_.sampler.share_repeating();
+    if (!armed_ns_ || share < least_share) return UINT64_MAX;
+    return *armed_ns_ + static_cast<std::uint64_t>(most_cost_ns / share);
+}
+
+void Session::charge_for_repeats() {
+    const std::uint64_t now = os::now_ns();
+    const auto time_ns = static_cast<double>(std::min(now, disarm_due_ns()) - armed_ns_.value_or(now));
+    field_.pace.charge_sample(static_cast<std::uint64_t>(time_ns * field_.sampler.share_repeating()), now);
+    armed_ns_.reset();
+}
+
+void Session::disarm(Pid pid) {
+    analysis_->cancel(pid);
+    analysis_->arm(pid);
 }
 
 void Session::on_stop(const trace::Stop& stop) {
@@ -241,8 +288,7 @@ void Session::relax(Pid pid) {
     const Stopwatch stopwatch;
     tracer.hold(pid);
     drain();
-    analysis_->cancel(pid);
-    analysis_->arm(pid);
+    disarm(pid);
     tracer.relax(pid);
     field_.pace.charge_sample(stopwatch.cost_ns(), os::now_ns());
 }

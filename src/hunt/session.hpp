@@ -41,10 +41,15 @@ private:
 
     void begin(std::optional<SuspendedChild> child);
     bool is_over() const;
+    std::optional<trace::Stop> wait_until(std::uint64_t due_ns);
     void turn();
+    void meet_deadlines();
 
     std::optional<Runner> choose_runner();
     void take_sample(const Runner& runner);
+    std::uint64_t disarm_due_ns() const noexcept;
+    void charge_for_repeats();
+    void disarm(Pid pid);
 
     void on_stop(const trace::Stop& stop);
     void on_call(const trace::Stop& stop);
@@ -67,8 +72,9 @@ private:
     Pid command_;  ///< Until it has ended.
     Summary summary_;
     std::optional<std::uint64_t> end_ns_;
-    std::uint64_t not_before_ns_ = 0;  ///< For the next sample.
-    std::uint64_t sampled_ns_ = 0;     ///< When the latest was due.
+    std::uint64_t not_before_ns_ = 0;        ///< For the next sample.
+    std::uint64_t sampled_ns_ = 0;           ///< When the latest was due.
+    std::optional<std::uint64_t> armed_ns_;  ///< Since when slots may have been on without being charged for.
     double usual_interval_ns_ = 0;
     bool saw_threads_ = false;
     std::set<Pid> to_let_go_;  ///< As soon as no stop is half handled.

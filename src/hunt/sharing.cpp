@@ -5,9 +5,12 @@
 namespace trapline::hunt {
 namespace {
 
-/// How long the other threads are watched for each part of the line, and the two threads after they have met.
-constexpr std::uint64_t search_ns = 4 * os::millisecond;
-constexpr std::uint64_t check_ns = 6 * os::millisecond;
+/// How long the other threads are watched for each part of the line: long enough to get a processor.
+constexpr std::uint64_t search_ns = 8 * os::millisecond;
+
+/// Once two threads have met: how long both have to come back, and how long they are watched after that.
+constexpr std::uint64_t return_ns = 40 * os::millisecond;
+constexpr std::uint64_t check_ns = 4 * os::millisecond;
 
 /// As much of a line as the slots cover at once.
 constexpr std::uint64_t part_size = arch::slot_count * arch::slot_width;
@@ -25,13 +28,13 @@ public:
 
     bool needs_threads() const noexcept override { return true; }
 
-    void sample(Pid pid, Tid tid, double weight) override {
-        auto touch = field().sampler.pick(pid, tid, can_be_shared);
+    void sample(const Moment& moment) override {
+        auto touch = field().sampler.pick(moment.pid, moment.tid, can_be_shared);
         if (!touch) return;
         ++field().samples;
-        touch->weight *= weight;
-        field().tally.open(Kind::false_sharing, *touch);
-        field().tally.open(Kind::true_sharing, *touch);
+        touch->weight *= moment.weight;
+        for (const Kind kind : {Kind::false_sharing, Kind::true_sharing})
+            field().tally.open(kind, spot_of(*touch), touch->weight);
         line_ = line_at(touch->range.begin);
         part_ = touch->range.begin - touch->range.begin % part_size;
         parts_left_ = line_.size() / part_size;
@@ -43,6 +46,7 @@ public:
         for (Side& side : sides_) {
             if (side.touch.tid != stop.tid || side.slot != slot.range) continue;
             side.recurs = true;
+            if (std::ranges::all_of(sides_, &Side::recurs)) deadline_ns_ = os::now_ns() + check_ns;
             return;
         }
         auto touch = field().sampler.explain(stop, slot);
@@ -52,7 +56,7 @@ public:
         });
         field().tally.note_use(sides_.front().touch);
         field().tally.note_use(*touch);
-        if (shared == sides_.end() && sides_.size() == 1) return join(std::move(*touch), check_ns);
+        if (shared == sides_.end() && sides_.size() == 1) return join(std::move(*touch), return_ns);
 
         if (sides_.size() == 2) field().tally.refute(Kind::false_sharing, sides_[0].touch, sides_[1].touch);
         // If it is the second thread's bytes that are shared, they are counted when they are sampled.

@@ -15,9 +15,9 @@ constexpr std::size_t most_witnesses = 512;
 constexpr std::size_t most_lines = 1 << 10;
 constexpr std::size_t most_uses_of_a_line = 64;
 
-/// One race is a defect. Anything else costs time only if it recurs.
+/// One race is a defect, and one sample of false sharing has seen it recur. The rest may be chance.
 constexpr std::uint64_t least_count(Finding::Kind kind) noexcept {
-    return kind == Finding::Kind::race ? 1 : 2;
+    return kind == Finding::Kind::race || kind == Finding::Kind::false_sharing ? 1 : 2;
 }
 
 /// Adds the words of `data` that are nearest below `target`.
@@ -59,21 +59,21 @@ Range line_at(Address address) noexcept {
     return {begin, begin + size};
 }
 
-Tally::Spot Tally::spot_of(const Touch& touch) {
-    debuginfo::AddressSpace& space = touch.program->space;
-    const auto place_of = [&](Address address) {
-        const debuginfo::LoadedModule loaded = space.module_at(address).value_or(debuginfo::LoadedModule{});
-        return Spot{loaded.module, address - loaded.bias};
-    };
-    Spot spot = place_of(touch.ip());
-    spot.caller = place_of(caller_outside_runtime(touch)).address;
+Spot spot_of(const Program& program, Address code) {
+    const debuginfo::LoadedModule loaded = program->space.module_at(code).value_or(debuginfo::LoadedModule{});
+    return {loaded.module, code - loaded.bias};
+}
+
+Spot spot_of(const Touch& touch) {
+    Spot spot = spot_of(touch.program, touch.ip());
+    spot.caller = spot_of(touch.program, caller_outside_runtime(touch)).address;
     return spot;
 }
 
-void Tally::open(Finding::Kind kind, const Touch& sample) {
-    totals_[kind] += sample.weight;
-    const std::pair key(kind, spot_of(sample));
-    if (spots_.size() < most_spots || spots_.contains(key)) spots_[key].opened += sample.weight;
+void Tally::open(Finding::Kind kind, const Spot& spot, double weight) {
+    totals_[kind] += weight;
+    const std::pair key(kind, spot);
+    if (spots_.size() < most_spots || spots_.contains(key)) spots_[key].opened += weight;
 }
 
 Tally::Pair& Tally::pair_of(Finding::Kind kind, const Touch& first, const Touch& second) {

@@ -14,6 +14,18 @@ namespace trapline::hunt {
 /// The cache line that holds `address`.
 Range line_at(Address address) noexcept;
 
+/// An instruction, in whichever process; in the C library, also the place that has called it.
+struct Spot {
+    const debuginfo::Module* module = nullptr;
+    Address address = 0;
+    Address caller = 0;
+
+    auto operator<=>(const Spot&) const = default;
+};
+
+Spot spot_of(const Program& program, Address code);
+Spot spot_of(const Touch& touch);
+
 /// One sample that showed a finding, with what it takes to describe it after the program has gone.
 struct Witness {
     Touch first;
@@ -44,10 +56,10 @@ struct Use {
 
 class Tally {
 public:
-    /// `sample` has been picked, and could turn out to be of that kind.
-    void open(Finding::Kind kind, const Touch& sample);
-    /// It has, together with `second`; or, given null, it has not. A sample that is never settled is taken to
-    /// be like the others from its instruction.
+    /// An access there has been met, which could turn out to be of that kind.
+    void open(Finding::Kind kind, const Spot& spot, double weight);
+    /// A sample has, together with `second`; or, given null, it has not. A sample that is never settled is
+    /// taken to be like the others from its instruction.
     void settle(Finding::Kind kind, const Touch& sample, const Touch* second);
     /// The two looked like that kind, and were not.
     void refute(Finding::Kind kind, const Touch& sample, const Touch& second);
@@ -59,15 +71,6 @@ public:
     std::vector<const Evidence*> evidence();
 
 private:
-    /// An instruction, in whichever process; in the C library, also the place that has called it.
-    struct Spot {
-        const debuginfo::Module* module = nullptr;
-        Address address = 0;
-        Address caller = 0;
-
-        auto operator<=>(const Spot&) const = default;
-    };
-
     struct Weights {
         double opened = 0;
         double settled = 0;
@@ -78,7 +81,6 @@ private:
         double weight = 0;
     };
 
-    static Spot spot_of(const Touch& touch);
     Pair& pair_of(Finding::Kind kind, const Touch& first, const Touch& second);
 
     std::map<Finding::Kind, double> totals_;

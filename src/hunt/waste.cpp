@@ -1,6 +1,7 @@
 // Dead stores, silent stores and redundant loads: what next touches the bytes of a sampled access?
 #include "arch/footprint.hpp"
 #include "hunt/analysis.hpp"
+#include "hunt/census.hpp"
 #include "os/clock.hpp"
 
 namespace trapline::hunt {
@@ -27,29 +28,15 @@ public:
 
     bool needs_threads() const noexcept override { return false; }
 
-    void sample(Pid pid, Tid tid, double weight) override {
-        auto touch = field().sampler.pick(pid, tid, can_be_waste);
-        if (!touch) return;
-        // No other thread may get at the bytes before it has a slot on them.
-        field().tracer.hold(pid);
-        if (!field().sampler.perform(*touch)) return;
-        touch->weight *= weight;
-        touch->value = bytes_at(touch->program, touch->range);
-        if (touch->value.empty()) return;
-        ++field().samples;
-
-        Watch watch{.slot = field().sampler.slot_within(touch->range, Access::read_write).range,
-                    .armed_ns = os::now_ns(),
-                    .expires = field().samples + patience()};
-        watch.unwritten = bits_of(watch, watch.slot);
-        watch.open = writes(touch->access) ? std::set{Kind::dead_store, Kind::silent_store}
-                                           : std::set{Kind::redundant_load};
-        for (const Kind kind : watch.open) field().tally.open(kind, *touch);
-        watch.sample = std::move(*touch);
-        if (watches_.size() == arch::slot_count)
-            watches_.erase(std::ranges::min_element(watches_, {}, &Watch::expires));
-        watches_.push_back(std::move(watch));
-        arm(pid);
+    void sample(const Moment& moment) override {
+        const Spot place = spot_of(field().sampler.program(moment.pid), moment.ip);
+        if (const auto skipped = census_.plan(place, field().sampler)) {
+            auto touch = field().sampler.pick(moment.pid, moment.tid, can_be_waste, *skipped);
+            if (touch && !perform(*touch)) touch.reset();
+            census_.record(place, touch ? &*touch : nullptr, touch ? kinds_of(*touch) : std::vector<Kind>{});
+            if (touch) begin_watch(std::move(*touch));
+        }
+        census_.count(place, moment.weight, field().tally);
     }
 
     void on_trap(const trace::Stop& stop, const arch::Slot& slot) override {
@@ -100,14 +87,41 @@ private:
         std::uint64_t armed_ns = 0;
         std::uint64_t expires = 0;  ///< The watch with the lowest gives way to a new one.
         unsigned unwritten = 0;     ///< A bit for each byte of `slot` that still holds what was stored.
-        std::set<Kind> open;        ///< What it may yet turn out to be.
+        std::vector<Kind> open;     ///< What it may yet turn out to be.
+
+        bool may_be(Kind kind) const { return std::ranges::count(open, kind) != 0; }
     };
+
+    static std::vector<Kind> kinds_of(const Touch& touch) {
+        if (!writes(touch.access)) return {Kind::redundant_load};
+        return {Kind::dead_store, Kind::silent_store};
+    }
+
+    /// Has the thread make the access, and reads what it leaves.
+    bool perform(Touch& touch) const {
+        // No other thread may get at the bytes before it has a slot on them.
+        field().tracer.hold(touch.pid());
+        if (field().sampler.perform(touch)) touch.value = bytes_at(touch.program, touch.range);
+        return !touch.value.empty();
+    }
+
+    void begin_watch(Touch touch) {
+        Watch watch{.slot = field().sampler.slot_within(touch.range, Access::read_write).range,
+                    .armed_ns = os::now_ns(),
+                    .expires = ++field().samples + patience(),
+                    .open = kinds_of(touch)};
+        watch.unwritten = bits_of(watch, watch.slot);
+        watch.sample = std::move(touch);
+        if (watches_.size() == arch::slot_count)
+            watches_.erase(std::ranges::min_element(watches_, {}, &Watch::expires));
+        arm(watches_.emplace_back(std::move(watch)).sample.pid());
+    }
 
     std::vector<arch::Slot> slots_of(Pid pid, Tid tid) const override {
         std::vector<arch::Slot> slots;
         for (const Watch& watch : watches_) {
-            const bool reads_matter = watch.open.contains(Kind::dead_store) ||
-                                      (watch.open.contains(Kind::redundant_load) && watch.sample.tid == tid);
+            const bool reads_matter = watch.may_be(Kind::dead_store) ||
+                                      (watch.may_be(Kind::redundant_load) && watch.sample.tid == tid);
             if (watch.sample.pid() == pid)
                 slots.push_back({watch.slot, reads_matter ? Access::read_write : Access::write});
         }
@@ -131,7 +145,7 @@ private:
         const unsigned before = std::exchange(watch.unwritten, watch.unwritten & ~bits_of(watch, next.range));
         if (next.repeats && !next.finished && watch.unwritten != 0 && watch.unwritten != before) return;
         if (next.atomic) return clear(watch);
-        if (watch.open.contains(Kind::silent_store))
+        if (watch.may_be(Kind::silent_store))
             settle(watch, Kind::silent_store, has_same_value(watch, next) ? &next : nullptr);
         if (watch.unwritten == 0 || watch.unwritten == before)
             settle(watch, Kind::dead_store, watch.unwritten == 0 ? &next : nullptr);
@@ -156,7 +170,7 @@ private:
     }
 
     void settle(Watch& watch, Kind kind, const Touch* second) {
-        if (watch.open.erase(kind) == 0) return;
+        if (std::erase(watch.open, kind) == 0) return;
         if (second != nullptr && field().tracer.threads(second->pid()).size() > 1) {
             // Another thread may have trapped earlier, and be reported later.
             field().tracer.hold(second->pid());
@@ -167,13 +181,14 @@ private:
 
     /// It was no waste of any kind.
     void clear(Watch& watch) {
-        while (!watch.open.empty()) settle(watch, *watch.open.begin(), nullptr);
+        while (!watch.open.empty()) settle(watch, watch.open.front(), nullptr);
     }
 
     void drop_settled() {
         std::erase_if(watches_, [](const Watch& watch) { return watch.open.empty(); });
     }
 
+    Census census_;
     std::vector<Watch> watches_;
 };
 
