@@ -117,7 +117,7 @@ private:
     }
 
     void on_call(const trace::Stop& stop) {
-        const auto& [number, arguments, result, resumes] = stop.call;
+        const auto& [number, arguments, result, resumes, disturbed] = stop.call;
         const bool protects = number == SYS_mprotect || number == SYS_pkey_mprotect;
         if (!(protects || number == SYS_mmap) || result < 0 || (arguments[2] & PROT_EXEC) == 0) return;
         const Address begin = protects ? arguments[0] : result;

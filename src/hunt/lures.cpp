@@ -1,6 +1,5 @@
 #include "hunt/lures.hpp"
 
-#include "arch/calls.hpp"
 #include "hunt/exemptions.hpp"
 #include "hunt/sampler.hpp"
 #include "os/clock.hpp"
@@ -41,12 +40,25 @@ void Lures::learn(const debuginfo::Walk& walk) {
     std::rotate(unread_.begin(), unread_.begin() + static_cast<std::ptrdiff_t>(before), unread_.end());
 }
 
+bool Lures::leads_to_library(const arch::Transfer& transfer) const {
+    if (!transfer.target) return transfer.slot.has_value();
+    std::array<std::byte, 16> stub{};
+    program_->space.read_some(*transfer.target, stub);
+    const arch::Outline outline = arch::outline(stub, *transfer.target);
+    return !outline.transfers.empty() && !outline.transfers.front().call && outline.transfers.front().slot;
+}
+
 void Lures::read(Range function) {
     std::vector<std::byte> code(std::min(function.size(), longest_function));
     code.resize(program_->space.read_some(function.begin, code));
     const arch::Outline outline = arch::outline(code, function.begin);
-    for (const arch::Transfer& transfer : outline.transfers)
-        if (transfer.target && !function.contains(*transfer.target)) add_function_at(*transfer.target);
+    for (const arch::Transfer& transfer : outline.transfers) {
+        if (transfer.target && function.contains(*transfer.target)) continue;
+        if (!leads_to_library(transfer))
+            add_function_at(transfer.target.value_or(function.begin));
+        else if (lures_.size() < most_lures)
+            lures_[transfer.instruction.begin].is_call = true;
+    }
     for (const Address taken : outline.addresses_taken) add_function_at(taken);
 
     // The program's own decoder would remember every instruction.
@@ -98,6 +110,11 @@ std::vector<Address> Lures::choose(bool suspects) {
 
 void Lures::charge(Address instruction, std::uint64_t time_ns) {
     if (const auto found = lures_.find(instruction); found != lures_.end()) found->second.had_ns += time_ns;
+}
+
+bool Lures::is_call(Address instruction) const {
+    const auto found = lures_.find(instruction);
+    return found != lures_.end() && found->second.is_call;
 }
 
 std::uint64_t Lures::patience_ns(Address instruction) const {

@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "arch/calls.hpp"
 #include "hunt/touch.hpp"
 
 namespace trapline::hunt {
@@ -28,6 +29,9 @@ public:
 
     void charge(Address instruction, std::uint64_t time_ns);
 
+    /// Is it a call into a library, which may copy or fill memory, and not an access itself?
+    bool is_call(Address instruction) const;
+
     /// How long to hold a thread there.
     std::uint64_t patience_ns(Address instruction) const;
 
@@ -35,9 +39,11 @@ private:
     struct Lure {
         std::uint64_t had_ns = 0;
         std::uint64_t delay_ns = 0;  ///< 0 unless it is a suspect.
+        bool is_call = false;
     };
 
     void add_function_at(Address address);
+    bool leads_to_library(const arch::Transfer& transfer) const;
     void read(Range function);
 
     Program program_;

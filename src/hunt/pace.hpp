@@ -14,6 +14,11 @@ public:
 
     std::uint64_t sample_due_ns() const noexcept { return samples_.even_ns; }
 
+    /// What samples may cost in so much time.
+    std::uint64_t earned_in(std::uint64_t time_ns) const noexcept {
+        return static_cast<std::uint64_t>(static_cast<double>(time_ns) * samples_.rate);
+    }
+
     void charge_sample(std::uint64_t cost_ns, std::uint64_t now_ns) noexcept;
 
     /// Returns false once the program must be left to make its calls without stopping, until the next sample.

@@ -14,11 +14,20 @@ constexpr std::uint64_t lure_ns = 10 * os::millisecond;
 /// About what a round costs besides its hold.
 constexpr std::uint64_t round_cost_ns = 200'000;
 
+/// How far into a library's function its copying or filling may begin.
+constexpr int steps_into_a_call = 20;
+
+bool may_be_copying(const Program& /*program*/, const arch::Registers& registers,
+                    const arch::Preview& preview, Range range) {
+    return (preview.repeats || range.size() > sizeof(Address)) && !preview.atomic &&
+           !is_own_memory(registers, range);
+}
+
 bool can_race(const Program& program, const arch::Registers& registers, const arch::Preview& preview,
               Range range) {
-    const bool may_be_copying = preview.repeats || range.size() > sizeof(Address);
-    return !preview.atomic && !is_own_memory(registers, range) &&
-           (may_be_copying || !is_in_runtime(program->space, registers.ip()));
+    if (is_in_runtime(program->space, registers.ip()))
+        return may_be_copying(program, registers, preview, range);
+    return !preview.atomic && !is_own_memory(registers, range);
 }
 
 /// Most accesses are to memory that one thread has to itself, so a first hold is short. The slots then stay,
@@ -44,7 +53,7 @@ public:
         if (round_ != by_timer) waiting_at_ = lures_->choose(round_ == at_suspects);
         if (!waiting_at_.empty()) return wait(lure_ns);
         arm(pid, tid);
-        if (auto touch = field().sampler.pick(pid, tid, can_race)) hold(std::move(*touch));
+        if (const auto touch = field().sampler.pick(pid, tid, can_race)) hold(*touch, touch->ip());
     }
 
     void on_trap(const trace::Stop& stop, const arch::Slot& slot) override {
@@ -56,9 +65,9 @@ public:
         const bool is_race = conflicts && deadline_ns_ && field().sampler.perform(*first_);
         if (is_race) {
             // It is known now: let others have their turn.
-            lures_->charge(first_->ip(), 10 * lure_ns);
+            lures_->charge(origin_, 10 * lure_ns);
         } else if (conflicts && !second->atomic) {
-            for (const Address instruction : {first_->ip(), second->ip()})
+            for (const Address instruction : {origin_, second->ip()})
                 lures_->suspect(instruction, stop.time_ns - std::min(stop.time_ns, began_ns_));
         }
         if (deadline_ns_) release(is_race ? &*second : nullptr);
@@ -96,28 +105,37 @@ private:
     }
 
     void end_wait() {
+        const std::uint64_t waited_ns = os::now_ns() - began_ns_;
         for (const Address instruction : std::exchange(waiting_at_, {}))
-            lures_->charge(instruction, os::now_ns() - began_ns_);
+            lures_->charge(instruction, waited_ns);
+        // It has cost the program nothing, but other rounds could have been made meanwhile.
+        spent_ns_[round_] += field().pace.earned_in(waited_ns);
         deadline_ns_.reset();
     }
 
     void on_lure(const trace::Stop& stop, Address instruction) {
         end_wait();
         lures_->charge(instruction, lure_ns);
-        if (auto touch = field().sampler.next_access(stop.pid, stop.tid, can_race))
-            hold(std::move(*touch));
+        arm(stop.pid, stop.tid);
+        Sampler& sampler = field().sampler;
+        if (const auto touch =
+                lures_->is_call(instruction)
+                    ? sampler.next_access(stop.pid, stop.tid, may_be_copying, steps_into_a_call)
+                    : sampler.next_access(stop.pid, stop.tid, can_race, 0))
+            hold(*touch, instruction);
         else
             lures_->charge(instruction, 10 * lure_ns);
     }
 
-    void hold(Touch touch) {
+    void hold(Touch touch, Address origin) {
         ++field().samples;
         touch.weight = 1;
         field().tally.open(Finding::Kind::race, spot_of(touch), touch.weight);
         field().tracer.park(touch.tid, true);
         watched_ = field().sampler.slot_within(touch.range, touch.access).range;
         first_ = std::move(touch);
-        wait(lures_->patience_ns(first_->ip()));
+        origin_ = origin;
+        wait(lures_->patience_ns(origin));
     }
 
     void release(const Touch* second) {
@@ -138,6 +156,7 @@ private:
 
     std::vector<Address> waiting_at_;
     std::optional<Touch> first_;  ///< Its thread is held until the deadline.
+    Address origin_ = 0;          ///< Its instruction, or the lure that has led to it.
     Range watched_;
     std::uint64_t began_ns_ = 0;
     std::optional<std::uint64_t> deadline_ns_;

@@ -125,8 +125,7 @@ std::optional<Touch> Sampler::pick(Pid pid, Tid tid, const Filter& wanted, int s
             }
             previous = index;
         }
-        // A stop must be handled while its thread still stands there.
-        if (index + 1 == window || !tracer_.step(tid) || tracer_.has_waiting()) return {};
+        if (index + 1 == window || !step(tid)) return {};
     }
 }
 
@@ -136,11 +135,19 @@ debuginfo::Walk Sampler::walk(Pid pid, Tid tid) {
     return std::move(touch.walk);
 }
 
-std::optional<Touch> Sampler::next_access(Pid pid, Tid tid, const Filter& wanted) {
+std::optional<Touch> Sampler::next_access(Pid pid, Tid tid, const Filter& wanted, int most_steps) {
     const Program running = program(pid);
-    const auto position = position_of(running, tid);
-    const auto operand = position ? operand_of(running, *position, wanted) : std::nullopt;
-    return operand ? std::optional(touch_at(running, tid, *position, *operand)) : std::nullopt;
+    for (int steps = 0; const auto position = position_of(running, tid); ++steps) {
+        if (const auto operand = operand_of(running, *position, wanted))
+            return touch_at(running, tid, *position, *operand);
+        if (steps == most_steps || !step(tid)) break;
+    }
+    return {};
+}
+
+bool Sampler::step(Tid tid) {
+    // A stop must be handled while its thread still stands there.
+    return tracer_.step(tid) && !tracer_.has_waiting();
 }
 
 bool Sampler::perform(const Touch& touch) {

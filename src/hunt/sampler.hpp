@@ -42,8 +42,8 @@ public:
     /// The frames of a stopped thread.
     debuginfo::Walk walk(Pid pid, Tid tid);
 
-    /// The access that a stopped thread is about to make, if any.
-    std::optional<Touch> next_access(Pid pid, Tid tid, const Filter& wanted);
+    /// Steps a stopped thread to its next access, if that comes within so many steps.
+    std::optional<Touch> next_access(Pid pid, Tid tid, const Filter& wanted, int most_steps);
 
     /// Has the thread, which still stands before `touch`, make it. Returns false if it did something else, as
     /// when it faults or its restartable sequence is aborted.
@@ -74,6 +74,7 @@ private:
         arch::Preview preview;
     };
 
+    bool step(Tid tid);
     std::optional<Position> position_of(const Program& program, Tid tid);
     std::optional<arch::Preview::Operand> operand_of(const Program& program, const Position& position,
                                                      const Filter& wanted);

@@ -96,6 +96,7 @@ void Session::run() {
     std::exception_ptr failure;
     try {
         while (!is_over()) turn();
+        leave_between_writes();
     } catch (const Error& error) {
         summary_.gaps.push_back(fmt::format("the hunt ended early: {}", error.what()));
         failure = std::current_exception();
@@ -291,6 +292,23 @@ void Session::relax(Pid pid) {
     disarm(pid);
     tracer.relax(pid);
     field_.pace.charge_sample(stopwatch.cost_ns(), os::now_ns());
+}
+
+/// Lets each process go as soon as none of its threads is in a write. The others are left to `let_go`.
+void Session::leave_between_writes() {
+    constexpr std::uint64_t patience_ns = 1000 * os::millisecond;
+    trace::Tracer& tracer = field_.tracer;
+    for (const std::uint64_t limit_ns = os::now_ns() + patience_ns; os::now_ns() < limit_ns;) {
+        for (const Pid pid : tracer.processes()) {
+            take_care(pid);
+            disarm(pid);
+            tracer.hold(pid);
+            drain();
+            if (!transfers_.any_could_be_cut(pid)) let_go(pid);
+        }
+        if (!tracer.traces_any()) return;
+        if (const auto stop = wait_until(limit_ns)) on_stop(*stop);
+    }
 }
 
 void Session::let_go(Pid pid) {

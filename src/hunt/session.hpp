@@ -56,6 +56,7 @@ private:
     bool drain(Tid watched = {});
     void take_care(Pid pid);
     void relax(Pid pid);
+    void leave_between_writes();
     void let_go(Pid pid);
 
     void notice(std::string text);

@@ -9,6 +9,10 @@
 namespace trapline::hunt {
 namespace {
 
+bool is_write(long number) {
+    return number == SYS_write || number == SYS_writev || number == SYS_sendto;
+}
+
 /// On some processors the result has taken the place of the first.
 std::optional<arch::CallArguments> arguments_of_call(Tid tid) {
     const std::string text = os::read_file(os::proc_path(Pid(tid.value), "syscall")).value_or("");
@@ -37,8 +41,6 @@ std::optional<trace::SystemCall> rest_of(Tid tid, trace::SystemCall call) {
                 return {};
         }
         call = {SYS_write, {arguments[0], piece[0], piece[1]}};
-    } else if (call.number != SYS_write && call.number != SYS_sendto) {
-        return {};
     }
     if (done >= arguments[2]) return {};
     arguments[1] += done;
@@ -49,15 +51,17 @@ std::optional<trace::SystemCall> rest_of(Tid tid, trace::SystemCall call) {
 }  // namespace
 
 void Transfers::resume(Pid pid) {
-    for (const Tid tid : tracer_.threads(pid)) {
-        const trace::Tracee* thread = tracer_.stopped(tid);
-        const auto state = thread != nullptr ? thread->state() : std::nullopt;
-        if (!state || !state->is_native() || state->call_number() < 0 || state->call_result() <= 0) continue;
-        const auto arguments = arguments_of_call(tid);
-        if (!arguments) continue;
-        const Transfer transfer{pid, *state, {state->call_number(), *arguments, state->call_result()}};
-        if (send_back(tid, transfer)) transfers_.insert({tid, transfer});
-    }
+    for (const Tid tid : tracer_.threads(pid))
+        if (tracer_.stopped(tid) != nullptr) resume(pid, tid);
+}
+
+void Transfers::resume(Pid pid, Tid tid) {
+    const auto state = trace::Tracee(tid).state();
+    if (!state || !state->is_native() || !is_write(state->call_number()) || state->call_result() <= 0) return;
+    const auto arguments = arguments_of_call(tid);
+    if (!arguments) return;
+    const Transfer transfer{pid, *state, {state->call_number(), *arguments, state->call_result()}};
+    if (send_back(tid, transfer)) transfers_.insert({tid, transfer});
 }
 
 bool Transfers::send_back(Tid tid, const Transfer& transfer) const {
@@ -73,8 +77,10 @@ bool Transfers::send_back(Tid tid, const Transfer& transfer) const {
 void Transfers::on_stop(const trace::Stop& stop) {
     using enum trace::Stop::Kind;
     const auto found = transfers_.find(stop.tid);
-    if (found == transfers_.end()) return;
-    if (stop.kind == call_entry) {
+    if (found == transfers_.end()) {
+        if (stop.kind == call_exit && stop.call.disturbed && tracer_.is_careful(stop.pid))
+            resume(stop.pid, stop.tid);
+    } else if (stop.kind == call_entry) {
         // From here its registers could not be put back, so it does not stay here.
         tracer_.run_call(stop.tid, {});
     } else if (stop.kind == call_exit && stop.call.result > 0) {
@@ -95,6 +101,12 @@ void Transfers::finish(Tid tid) {
 
 bool Transfers::under_way(Pid pid) const {
     return std::ranges::any_of(transfers_, [&](const auto& entry) { return entry.second.pid == pid; });
+}
+
+bool Transfers::any_could_be_cut(Pid pid) const {
+    return under_way(pid) || std::ranges::any_of(tracer_.calls_in_progress(pid), [](const auto& each) {
+               return is_write(each.second.number);
+           });
 }
 
 void Transfers::give_up(Pid pid) {

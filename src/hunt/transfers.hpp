@@ -23,6 +23,9 @@ public:
     /// The tracer must take care of the process for as long as this holds.
     bool under_way(Pid pid) const;
 
+    /// Would stopping every thread now, for good, leave a write short?
+    bool any_could_be_cut(Pid pid) const;
+
     /// Lets those in that process end as short ones. Its threads must be stopped, and their stops seen.
     void give_up(Pid pid);
 
@@ -33,6 +36,7 @@ private:
         trace::SystemCall call;  ///< Its result is the bytes so far.
     };
 
+    void resume(Pid pid, Tid tid);
     bool send_back(Tid tid, const Transfer& transfer) const;
     void finish(Tid tid);
 

@@ -127,6 +127,7 @@ void Tracer::on_call(Thread& thread) {
         thread.substitute.reset();
         std::ranges::copy(info.entry.args, thread.call->arguments.begin());
         // Our interrupt came too late to stop it, and would cut the call short: let it start afresh.
+        thread.call->disturbed = thread.interrupted;
         if (thread.interrupted) rewind_call(thread);
         if (thread.state != Thread::State::stopped || !thread.call) return;
         track_call(thread, true);
