@@ -7,7 +7,7 @@
 #include "os/descriptor.hpp"
 #include "os/proc.hpp"
 #include "watching/contenders.hpp"
-#include "watching/table.hpp"
+#include "watching/named.hpp"
 
 namespace trapline::benchmarks {
 namespace {
@@ -210,45 +210,18 @@ private:
     bool quick_;
 };
 
-struct Named {
-    std::string_view name;
-    void (Benchmarks::*measure)() const;
-};
-
-constexpr std::array all{
-    Named{"cost", &Benchmarks::cost},     Named{"filter", &Benchmarks::filter},
-    Named{"runs", &Benchmarks::runs},     Named{"flood", &Benchmarks::flood},
-    Named{"memory", &Benchmarks::memory}, Named{"last", &Benchmarks::last},
-    Named{"budget", &Benchmarks::budget}, Named{"objects", &Benchmarks::objects},
-};
-
-int run_named(std::vector<std::string_view> names) {
-    const bool quick = std::erase(names, "--quick") != 0;
-    for (const std::string_view name : names) {
-        if (std::ranges::count(all, name, &Named::name) != 0) continue;
-        fmt::print(stderr, "there is no benchmark '{}'; there are:", name);
-        for (const Named& each : all) fmt::print(stderr, " {}", each.name);
-        fmt::print(stderr, "\n");
-        return 2;
-    }
-    const Benchmarks benchmarks(quick);
-    print_heading();
-    int status = 0;
-    for (const auto& [name, measure] : all) {
-        if (!names.empty() && std::ranges::count(names, name) == 0) continue;
-        try {
-            (benchmarks.*measure)();
-        } catch (const std::exception& error) {
-            fmt::print(stderr, "{} went wrong: {}\n", name, error.what());
-            status = 1;
-        }
-    }
-    return status;
-}
-
 }  // namespace
 }  // namespace trapline::benchmarks
 
 int main(int argc, char** argv) {
-    return trapline::benchmarks::run_named({argv + 1, argv + argc});
+    using trapline::benchmarks::Benchmarks;
+    return trapline::benchmarks::run_named<Benchmarks>({{"cost", &Benchmarks::cost},
+                                                        {"filter", &Benchmarks::filter},
+                                                        {"runs", &Benchmarks::runs},
+                                                        {"flood", &Benchmarks::flood},
+                                                        {"memory", &Benchmarks::memory},
+                                                        {"last", &Benchmarks::last},
+                                                        {"budget", &Benchmarks::budget},
+                                                        {"objects", &Benchmarks::objects}},
+                                                       {argv + 1, argv + argc});
 }

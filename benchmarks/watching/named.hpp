@@ -1,0 +1,45 @@
+// The `main` of a program whose benchmarks are chosen by name.
+#pragma once
+
+#include <algorithm>
+#include <string_view>
+#include <vector>
+
+#include "watching/table.hpp"
+
+namespace trapline::benchmarks {
+
+template <typename Benchmarks>
+struct Named {
+    std::string_view name;
+    void (Benchmarks::*measure)() const;
+};
+
+/// Runs those in `names`, or all, and returns the exit status. `Benchmarks` is told if `--quick` is among
+/// them.
+template <typename Benchmarks>
+int run_named(const std::vector<Named<Benchmarks>>& all, std::vector<std::string_view> names) {
+    const bool quick = std::erase(names, "--quick") != 0;
+    for (const std::string_view name : names) {
+        if (std::ranges::count(all, name, &Named<Benchmarks>::name) != 0) continue;
+        fmt::print(stderr, "there is no benchmark '{}'; there are:", name);
+        for (const Named& each : all) fmt::print(stderr, " {}", each.name);
+        fmt::print(stderr, "\n");
+        return 2;
+    }
+    const Benchmarks benchmarks(quick);
+    print_heading();
+    int status = 0;
+    for (const auto& [name, measure] : all) {
+        if (!names.empty() && std::ranges::count(names, name) == 0) continue;
+        try {
+            (benchmarks.*measure)();
+        } catch (const std::exception& error) {
+            fmt::print(stderr, "{} went wrong: {}\n", name, error.what());
+            status = 1;
+        }
+    }
+    return status;
+}
+
+}  // namespace trapline::benchmarks

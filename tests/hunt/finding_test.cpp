@@ -1,0 +1,166 @@
+// Hunts in programs with known answers. Each goes on until it has its finding or its samples, however long
+// that takes on a busy machine.
+#include <gmock/gmock.h>
+
+#include "hunt/hunts.hpp"
+
+namespace trapline::testing {
+namespace {
+
+using Kind = Finding::Kind;
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+
+/// The program must also come through unharmed.
+Bag hunt_until(const std::vector<std::string>& command, Quarry quarry,
+               const std::function<bool(const Bag&)>& is_enough) {
+    Prey prey(command);
+    Bag bag;
+    std::chrono::milliseconds duration(50);
+    wait_for(
+        [&] {
+            bag.hunt(prey.pid(), quarry, {.budget = 1, .duration = duration});
+            duration += duration / 2;
+            return is_enough(bag) || kill(prey.pid().value, 0) != 0;
+        },
+        "enough of a hunt in " + command.back());
+    const Outcome outcome = prey.finish();
+    EXPECT_EQ(outcome.status, 0) << command.back() << ": " << outcome.out;
+    return bag;
+}
+
+Bag take_samples(const std::vector<std::string>& command, Quarry quarry, std::uint64_t count) {
+    return hunt_until(command, quarry, [&](const Bag& bag) { return bag.samples >= count; });
+}
+
+Finding hunt_for(const KnownPair& known, Quarry quarry, Kind kind) {
+    const auto found_in = [&](const Bag& bag) { return bag.find(kind, known.one, known.other); };
+    const Bag bag = hunt_until(command_of(known.in), quarry, found_in);
+    for (const Finding& each : bag.findings)
+        EXPECT_TRUE(each.kind != kind || (known.allows(each.first.stack) && known.allows(each.second.stack)));
+    const Finding found = *found_in(bag);
+    EXPECT_THAT((std::vector{found.first.path, found.second.path}),
+                ::testing::Contains(StartsWith(known.path)));
+    return found;
+}
+
+std::string listed(const Bag& bag) {
+    std::string text;
+    for (const Finding& each : bag.findings)
+        text += each.first.path + ": " + each.first.instruction + " and " + each.second.instruction + '\n';
+    return text;
+}
+
+TEST(Races, AreCaughtWithBothStacksAndTheName) {
+    for (const KnownPair& known : known_races()) {
+        SCOPED_TRACE(known.in.name);
+        const Finding race = hunt_for(known, Quarry::races, Kind::race);
+        EXPECT_NE(race.first.tid, race.second.tid);
+        EXPECT_TRUE(writes(race.first.access) || writes(race.second.access));
+    }
+}
+
+TEST(Races, AreNotSeenInLocksOrAtomics) {
+    for (const Case& clean : without_races())
+        EXPECT_EQ(listed(take_samples(command_of(clean), Quarry::races, 10)), "") << clean.name;
+}
+
+TEST(Races, AreToldFromAtomicsInOtherBuildsToo) {
+    for (const char* name : {"mutex", "relaxed_heap", "allocator"}) {
+        EXPECT_EQ(listed(take_samples(command_of(in_c(name), {"-static"}), Quarry::races, 10)), "") << name;
+        EXPECT_EQ(listed(take_samples(command_of(in_c(name), {"-O0"}), Quarry::races, 10)), "") << name;
+    }
+}
+
+TEST(Races, InAStrippedProgramAreReportedOnlyIfTheyCannotBePublishing) {
+    const Bag racy = hunt_until(command_of(in_c("hot_global"), {"-s"}), Quarry::races,
+                                [](const Bag& bag) { return !bag.findings.empty(); });
+    EXPECT_THAT(racy.findings.front().first.path, StartsWith("0x"));
+
+    const Bag clean = hunt_until(command_of(in_c("ring"), {"-s"}), Quarry::races,
+                                 [](const Bag& bag) { return !bag.notices.empty(); });
+    EXPECT_EQ(listed(clean), "");
+    EXPECT_THAT(clean.notices.front(), HasSubstr("cannot be told from atomics"));
+}
+
+TEST(Sharing, IsFalseBetweenNeighbours) {
+    for (const KnownPair& known : known_false_sharing()) {
+        SCOPED_TRACE(known.in.name);
+        const Finding found = hunt_for(known, Quarry::sharing, Kind::false_sharing);
+        EXPECT_NE(found.first.path, found.second.path);
+    }
+}
+
+TEST(Sharing, ShowsWhoUsesWhichMemberOfTheLine) {
+    const Finding found = hunt_for(known_false_sharing().front(), Quarry::sharing, Kind::false_sharing);
+    std::map<std::string, std::vector<Tid>> writers;
+    for (const Finding::Member& member : found.line) writers[member.path] = member.writers;
+    EXPECT_EQ(writers, (decltype(writers){{"traffic.limit", {}},
+                                          {found.first.path, {found.first.tid}},
+                                          {found.second.path, {found.second.tid}},
+                                          {"traffic.far", {}}}));
+}
+
+TEST(Sharing, IsNotFalseForPaddedOrCommonData) {
+    for (const Case& clean : without_false_sharing())
+        EXPECT_EQ(take_samples(command_of(clean), Quarry::sharing, 6).count(Kind::false_sharing), 0)
+            << clean.name;
+    hunt_for({in_c("hot_global"), "add_to_total", "add_to_total", "total"}, Quarry::sharing,
+             Kind::true_sharing);
+}
+
+TEST(Waste, IsFoundWhereItIsAndNowhereElse) {
+    for (const KnownWaste& known : known_waste()) {
+        SCOPED_TRACE(known.in.name);
+        const std::map<Kind, double> truths{{Kind::dead_store, known.dead},
+                                            {Kind::silent_store, known.silent},
+                                            {Kind::redundant_load, known.redundant}};
+        const Bag bag = hunt_until(command_of(known.in), Quarry::waste, [&](const Bag& so_far) {
+            return so_far.samples >= 20 && std::ranges::all_of(truths, [&](const auto& truth) {
+                       return truth.second == 0 || so_far.count(truth.first) != 0;
+                   });
+        });
+        // The loop around the cases reloads a little.
+        for (const Finding& each : bag.findings)
+            EXPECT_TRUE(truths.at(each.kind) != 0 ||
+                        (each.kind == Kind::redundant_load && each.first.stack.front().function != "sum"))
+                << listed(bag);
+    }
+}
+
+TEST(Waste, HasItsShare) {
+    // One instruction makes all the loads, so the timer has no bias. The bounds are five deviations wide.
+    Prey prey(command_of(in_loops("reread_half")));
+    Bag bag;
+    for (std::chrono::milliseconds duration(400); bag.samples < 300; duration *= 2) {
+        bag = {};
+        bag.hunt(prey.pid(), Quarry::waste, {.budget = 1, .duration = duration});
+    }
+    EXPECT_NEAR(bag.share(Kind::redundant_load), 0.5, 0.25);
+}
+
+TEST(Waste, IsAPairOfPlacesInOrder) {
+    const Bag bag = hunt_until(command_of(in_loops("dead_half")), Quarry::waste,
+                               [](const Bag& so_far) { return so_far.count(Kind::dead_store) != 0; });
+    const Finding& dead = bag.findings.front();
+    EXPECT_EQ(dead.first.stack.front().function, "clear");
+    EXPECT_EQ(dead.second.stack.front().function, "fill");
+    EXPECT_THAT(dead.first.path, StartsWith("cells["));
+    EXPECT_EQ(dead.first.new_value, Value(std::int64_t{0}));
+}
+
+TEST(Conduct, OfTheProgramIsAsAlone) {
+    for (const char* name : {"handlers", "forks", "thread_churn", "saved_flags", "whole_writes"})
+        for (const Quarry quarry : {Quarry::races, Quarry::waste})
+            take_samples(command_of({"hunted_conduct.c", name}), quarry, 5);
+    take_samples(command_of({"hunted_conduct.c", "handlers"}, {"-static"}), Quarry::waste, 10);
+}
+
+TEST(Conduct, TimeoutsExpireBesideAThreadThatKeepsCalling) {
+    Prey prey(command_of({"hunted_conduct.c", "timeouts"}));
+    const Hunter hunter({.processes = {prey.pid()}}, Quarry::waste, {.budget = 0.2});
+    for (int i = 0; i < 2; ++i) EXPECT_EQ(prey.answer(), "timed out");
+}
+
+}  // namespace
+}  // namespace trapline::testing
