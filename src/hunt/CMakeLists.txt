@@ -1,0 +1,18 @@
+trapline_part(hunt
+    analysis.cpp
+    census.cpp
+    exemptions.cpp
+    hunter.cpp
+    lures.cpp
+    meter.cpp
+    names.cpp
+    pace.cpp
+    races.cpp
+    sampler.cpp
+    session.cpp
+    sharing.cpp
+    tally.cpp
+    transfers.cpp
+    verdict.cpp
+    waste.cpp
+)
