@@ -48,10 +48,11 @@ Error open_failure(int error_number, const perf_event_attr& attributes, PerfEven
     case EPERM:
     case ENOSYS:
         return explain_perf_refusal(error_number, attributes, scope.thread);
+    case E2BIG:  // The attributes reach as far as `sig_data`.
     case EINVAL:
         if ((attributes.remove_on_exec || attributes.inherit_thread) && !kernel_knows_remove_on_exec())
             return {Error::Kind::unsupported, "this kernel's perf events cannot be made to end at an exec",
-                    "use Linux 5.13 or later; `trapline watch --engine ptrace` does without", error_number};
+                    "use Linux 5.13 or later; before that, only the ptrace engine can watch", error_number};
         if (is_breakpoint && static_cast<std::int64_t>(attributes.bp_addr) < 0 && scope.thread &&
             !attributes.exclude_kernel)
             return {Error::Kind::unsupported,

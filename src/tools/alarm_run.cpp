@@ -74,7 +74,9 @@ void AlarmRun::cover(Pid pid, const std::vector<Tid>& threads, const Event& even
 void AlarmRun::open(Pid pid, Tid tid, const Event& event) {
     if (threads_.contains(tid)) return;
     try {
-        Countdown countdown(EventInfo::of(event), tid, request_.target.cpus);
+        // We see each exec ourselves, so kernels that cannot end an event there will do.
+        Countdown countdown(EventInfo::of(event), tid, request_.target.cpus,
+                            [](perf_event_attr& attributes) { attributes.remove_on_exec = 0; });
         for (auto& part : countdown.parts()) part.signal_at_overflow(tid, SIGSTOP);
         threads_.emplace(tid, Counting{pid, std::move(countdown), request_.count});
     } catch (const Error& error) {
