@@ -53,6 +53,9 @@ std::optional<std::uint64_t> register_named(const Registers& registers, std::str
 std::uint64_t perf_register_mask() noexcept;
 Registers from_perf_sample(std::span<const std::uint64_t> values) noexcept;
 
+/// A mask for the one register in which a string instruction counts down; 0 where there is no such thing.
+std::uint64_t perf_countdown_mask() noexcept;
+
 /// From the kernel's `struct pt_regs`, as a BPF program sees it.
 Registers from_pt_regs(std::span<const std::uint64_t> words) noexcept;
 

@@ -26,6 +26,8 @@ struct KernelState {
     std::optional<arch::Registers> registers;  ///< Lockdown can withhold them.
     std::span<const Address> chain;            ///< The address of the trap, then return addresses.
     Captured code;                             ///< Around the trap, if the engine can read it.
+    /// Without `registers`: what a string instruction, if this is one, has left to do.
+    std::optional<std::uint64_t> countdown;
 };
 
 /// One debug register fired once. The spans last until the next call to the engine.

@@ -61,7 +61,8 @@ struct SampleFormat {
     bool kernel = false;
     bool kernel_registers = false;
     /// The kernel's registers add a tenth to the cost of every trap, also in user code. For a slot in user
-    /// memory they are of use only together with the kernel's code, to decode the access.
+    /// memory they are of use only together with the kernel's code, to decode the access. Otherwise one is
+    /// enough, to tell the traps of one string instruction from those of several.
     bool for_user_slots_too = true;
     std::uint32_t stack_size = 0;
     std::size_t register_count = std::popcount(arch::perf_register_mask());
@@ -76,10 +77,10 @@ struct SampleFormat {
             attributes.sample_type |= PERF_SAMPLE_CALLCHAIN;
             attributes.exclude_callchain_user = 1;
         }
-        if (kernel_registers && (for_user_slots_too || arch::is_kernel_address(attributes.bp_addr))) {
-            attributes.sample_type |= PERF_SAMPLE_REGS_INTR;
-            attributes.sample_regs_intr = arch::perf_register_mask();
-        }
+        if (!kernel_registers) return;
+        const bool wants_all = for_user_slots_too || arch::is_kernel_address(attributes.bp_addr);
+        attributes.sample_regs_intr = wants_all ? arch::perf_register_mask() : arch::perf_countdown_mask();
+        if (attributes.sample_regs_intr != 0) attributes.sample_type |= PERF_SAMPLE_REGS_INTR;
     }
 };
 
@@ -225,7 +226,11 @@ private:
             return true;
         }
         while (!chain.empty() && chain.front() >= PERF_CONTEXT_MAX) chain = chain.subspan(1);
-        trap.kernel = KernelState{.registers = take_registers(), .chain = chain};
+        trap.kernel = KernelState{.chain = chain};
+        if (rest.size() == 2)  // The kind of registers, and one.
+            trap.kernel->countdown = rest.back();
+        else
+            trap.kernel->registers = take_registers();
         return !is_echo(event.tid, trap);
     }
 

@@ -68,6 +68,19 @@ void CallTracker::hook_entries(Process& process) {
     const std::set<Address> before = std::exchange(process.scene.entries, wanted_entries(process));
     for (const Address address : process.scene.entries) hook(process, address);
     for (const Address address : before) unhook(process, address);
+
+    const auto warn_if_inlined = [&](const expr::CodePoint& point) {
+        if (!point.also_inlined) return;
+        context_.reporter.notice(
+            fmt::format("the compiler may have inlined some calls of {}, and those are not "
+                        "seen; build with -fno-inline to see them all",
+                        printable(point.function)),
+            true);
+    };
+    for (const Names::Arrival& arrival : process.names.arrivals) warn_if_inlined(arrival.point);
+    std::ranges::for_each(process.names.releases, warn_if_inlined);
+    for (const auto& spec : process.names.specs)
+        if (spec) std::ranges::for_each(spec->needs().lives_in, warn_if_inlined);
 }
 
 void CallTracker::hook(Process& process, Address address) {

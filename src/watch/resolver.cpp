@@ -39,6 +39,10 @@ bool has_left(const arch::Repeat& repeat, Range range) {
            (repeat.downwards ? repeat.position <= range.begin : repeat.position >= range.end);
 }
 
+std::optional<std::uint64_t> countdown_of(const engines::Trap& trap) {
+    return trap.kernel ? trap.kernel->countdown : std::nullopt;
+}
+
 bool continues(const arch::Repeat& earlier, const arch::Repeat& later) {
     return !earlier.finished && earlier.limit == later.limit &&
            (later.downwards ? later.position < earlier.position : later.position > earlier.position);
@@ -85,7 +89,8 @@ void Resolver::on_early_trap(Process& process, const engines::Event& event, cons
     arch::Decoder& decoder = kernel != nullptr ? kernel_decoder_ : process.decoder;
     SavedMemory memory(trap, nullptr);
     const arch::Slot anywhere{{0, ~Address{0}}, Access::read_write};
-    if (registers.ip() == trap.slot || !decoder.explain(registers, anywhere, memory, {}, effect_) || !effect_.touched)
+    if (registers.ip() == trap.slot || !decoder.explain(registers, anywhere, memory, {}, effect_) ||
+        !effect_.touched)
         return on_slot(process, event, trap);
     if (effect_.exclusive) {
         if (event.time_ns < stalled_until_ns_) return;
@@ -213,8 +218,11 @@ Resolver::Held& Resolver::held_for(const Sighting& sighting, const std::shared_p
                                  ? effect->repeat && held.repeat && held.hit.ip == effect->instruction &&
                                        continues(*held.repeat, *effect->repeat)
                                  : arch::continues_string_instruction(held.registers, sighting.registers);
+        const auto countdown = countdown_of(sighting.trap);
+        const bool counts_on =
+            held.registers == sighting.registers && countdown && countdown < held.countdown;
         held.slots_fired = 0;
-        if (goes_on) return held;
+        if (goes_on || counts_on) return held;
     }
 
     // A value that was read after this trap is not what the cell held before it.
@@ -251,6 +259,7 @@ void Resolver::on_access(const Sighting& sighting, const std::shared_ptr<Cell>& 
     change.add(sighting.evidence);
     held.registers = sighting.registers;
     held.repeat = effect != nullptr ? effect->repeat : std::nullopt;
+    held.countdown = countdown_of(sighting.trap);
     held.slots_fired |= slot_bit(*cell, sighting.trap.slot);
     held.latest_ns = held.hit.time_ns = moment.time_ns;
     held.hit.tid = moment.tid;

@@ -44,6 +44,7 @@ private:
         Change change;
         arch::Registers registers;  ///< At its latest trap: the kernel's, if it is the kernel's.
         std::optional<arch::Repeat> repeat;
+        std::optional<std::uint64_t> countdown;  ///< As in `KernelState`.
         unsigned slots_fired = 0;  ///< With those registers; a bit for each of the cell's slots.
         std::uint64_t latest_ns = 0;
         std::uint64_t resumed_ns = 0;  ///< When the thread could go on after its latest trap.

@@ -201,7 +201,9 @@ void Supervisor::on_call_exit(Process& process, const trace::Stop& stop) {
     const auto thread = process.threads.find(stop.tid);
     const bool sets_pointer = arch::tells_of_thread_pointer(stop.call.number, stop.call.arguments) &&
                               stop.call.result >= 0 && thread != process.threads.end();
-    if (sets_pointer) thread->second.thread_pointer = registers_of(context_.tracer, stop.tid).value_or(arch::Registers{}).thread_pointer;
+    if (sets_pointer)
+        thread->second.thread_pointer =
+            registers_of(context_.tracer, stop.tid).value_or(arch::Registers{}).thread_pointer;
     // What the kernel writes, maps or unmaps raises no trap.
     if (!sets_pointer && (scene.guarded.empty() || scene.instances.size() > most_checked_after_call)) return;
     for (const auto& [id, instance] : scene.instances)
@@ -241,7 +243,10 @@ void Supervisor::follow_pointers(Process& process) {
         const auto found = scene.instances.find(id);
         return found != scene.instances.end() && Placer::has_moved(process, found->second);
     };
-    if (scene.borrows_memory || std::ranges::none_of(scene.disturbed, has_moved)) {
+    const bool any_moved = std::ranges::any_of(scene.disturbed, has_moved);
+    if (any_moved && scene.borrows_memory)
+        context_.reporter.gap("a child of vfork changed a pointer, which was followed only after its exec");
+    if (scene.borrows_memory || !any_moved) {
         scene.disturbed.clear();
         if (++scene.idle_guard_traps != most_idle_guard_traps || scene.borrows_memory) return;
         choose_guards(process);

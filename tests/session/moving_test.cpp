@@ -133,6 +133,13 @@ TEST_P(Supervision, CountsOnlyArrivalsThatPassTheirCondition) {
     EXPECT_EQ(launch(at, moving({"once"})).changes(), "[[2, 20]]"_json);
 }
 
+TEST_P(Supervision, WarnsOfCallsThatWereInlined) {
+    const WatchRun run = launch({"*where", "--at", "mark", "--at-every"}, {build("watch_label.c")});
+    EXPECT_THAT(run.all("notice"),
+                ::testing::Contains(::testing::ResultOf([](const Json& notice) { return notice.dump(); },
+                                                        HasSubstr("inlined some calls of mark"))));
+}
+
 TEST_P(Supervision, MakesAndReleasesThousandsOfWatches) {
     const Words at{"$return->value", "--at", "new_leaf:return", "--at-every", "--until", "drop_leaf"};
     const WatchRun run = launch(at + Words{"--from", "put"}, moving({"many", "2000"}));

@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "watch/run.hpp"
 #include "support/processor.hpp"
+#include "watch/run.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -40,7 +40,8 @@ TEST_P(Accesses, AHitNamesTheInstructionThatMadeIt) {
     const Json hit = launch({"stock"}, {program}).hits.at(1);
     // arm64 takes one instruction to form the address.
     EXPECT_EQ(hit["ip"], fmt::format("{:#x}", address_of(program, "set_stock") + (on_x86 ? 0 : 4)));
-    EXPECT_THAT(hit["instruction"].get<std::string>(), StartsWith(on_x86 ? "mov dword ptr [rip+" : "str w0, [x1"));
+    EXPECT_THAT(hit["instruction"].get<std::string>(),
+                StartsWith(on_x86 ? "mov dword ptr [rip+" : "str w0, [x1"));
     EXPECT_EQ(hit["stack"][0]["line"], line_of("watch_shop.c", "set_stock"));
     EXPECT_EQ(hit["address"], fmt::format("{:#x}", address_of(program, "stock")));
     EXPECT_EQ(hit["size"], 4);
@@ -151,8 +152,7 @@ TEST_P(Accesses, AVectorStoreCoversAField) {
     EXPECT_THAT(functions_of(run.hits[0]), Contains("store_vector"));
     // It takes the vector registers, or the memory just after the store.
     const bool can_know = engine() == "ptrace" || (engine() == "bpf" && !arch::traps_before_access);
-    EXPECT_TRUE(!can_know ? may_have_stored(run.hits[0], 33) : run.hits[0]["new"] == 33)
-        << run.hits[0];
+    EXPECT_TRUE(!can_know ? may_have_stored(run.hits[0], 33) : run.hits[0]["new"] == 33) << run.hits[0];
     EXPECT_EQ(run.hits[1]["new"], 0);
     EXPECT_FALSE(run.hits[1].contains("approximate"));
 }
@@ -187,7 +187,7 @@ TEST_P(Accesses, ASystemCallsWriteIsReportedOrSaidToBeUnseen) {
         EXPECT_EQ(run.hits.size(), 0);
         return;
     }
-    ASSERT_FALSE(run.hits.empty());
+    ASSERT_EQ(run.hits.size(), 1);
     EXPECT_EQ(run.hits.back()["kernel"], true);
     EXPECT_TRUE(may_have_stored(run.hits.back(), 7007));
     EXPECT_THAT(functions_of(run.hits.back()), Contains("receive"));

@@ -1,6 +1,6 @@
 // The options that shape the output, and the text for people.
-#include "watch/run.hpp"
 #include "support/processor.hpp"
+#include "watch/run.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -29,8 +29,14 @@ TEST_P(Options, ChangesLeavesOutWritesOfTheSameValue) {
     EXPECT_EQ(run.summary()["hits"], 2);
 }
 
+TEST_P(Options, ChangesKeepsAWritePastTheEndOfAText) {
+    const WatchRun run = launch({"label", "--changes"}, {build("watch_label.c")});
+    EXPECT_EQ(run.changes(), R"([["label", "ab"], ["ab\u0000el", "ab\u0000XXXXX"]])"_json);
+}
+
 TEST_P(Options, RegistersAreThoseAtTheTrap) {
-    EXPECT_EQ(launch({"stock", "--registers"}, {build("watch_shop.c")}).hits.at(1)["registers"][first_argument_register],
+    EXPECT_EQ(launch({"stock", "--registers"}, {build("watch_shop.c")})
+                  .hits.at(1)["registers"][first_argument_register],
               "0x31");
 }
 

@@ -31,6 +31,10 @@ std::optional<std::uint64_t> register_named(const Registers& registers, std::str
     return name.front() == 'w' ? registers.general[*number] & UINT32_MAX : registers.general[*number];
 }
 
+std::uint64_t perf_countdown_mask() noexcept {
+    return 0;
+}
+
 std::uint64_t perf_register_mask() noexcept {
     return (std::uint64_t{1} << Registers::count) - 1;
 }

@@ -101,6 +101,10 @@ std::optional<std::uint64_t> register_named(const Registers& registers, std::str
     return std::nullopt;
 }
 
+std::uint64_t perf_countdown_mask() noexcept {
+    return std::uint64_t{1} << PERF_REG_X86_CX;
+}
+
 std::uint64_t perf_register_mask() noexcept {
     // The kernel refuses ds, es, fs and gs, which lie between these two runs.
     constexpr std::uint64_t legacy = (std::uint64_t{2} << PERF_REG_X86_SS) - 1;
