@@ -29,12 +29,26 @@ std::string why_unprotectable(Range range, std::int64_t result) {
 
 }  // namespace
 
+bool GuardedSpace::is_user(Tid tid) const {
+    return traced_ && std::ranges::any_of(traced_->threads, [&](const trace::Thread* thread) {
+               return thread->tracee.tid() == tid;
+           });
+}
+
+// A child of vfork keeps its ids at exec, but leaves this memory to its parent.
+void GuardedSpace::keep_to_users() {
+    if (traced_ && !traced_->threads.empty() && tracer.space_of(pid) != traced_)
+        pid = traced_->threads.front()->process->pid;
+}
+
 std::optional<std::int64_t> GuardedSpace::call(Tid tid, long number, const arch::CallArguments& arguments) {
     // Another thread's exec leaves the same ids to a program whose pages we know nothing of.
     if (memory.is_gone() || annex_.out_of_reach) return {};
-    if (const auto result = tracer.call(tid, number, arguments)) return result;
+    if (const auto result = is_user(tid) ? tracer.call(tid, number, arguments) : std::nullopt) return result;
+    keep_to_users();
     const auto other = tracer.borrow(pid);
-    return other && !memory.is_gone() ? tracer.call(*other, number, arguments) : std::nullopt;
+    return other && is_user(*other) && !memory.is_gone() ? tracer.call(*other, number, arguments)
+                                                         : std::nullopt;
 }
 
 // The parts of a mapping that is split before its first write never join again, and then the program's
@@ -63,6 +77,7 @@ void GuardedSpace::settle(Tid tid) {
     for (int attempt = 0; plan.needs_review(); ++attempt) {
         const auto changes = plan.take_changes();
         if (changes.empty()) return;
+        keep_to_users();
         tracer.hold(pid);
         std::string failure;
         for (const PagePlan::Change& change : changes) {
@@ -92,6 +107,7 @@ void GuardedSpace::close(Tid tid, std::span<const Range> ranges) {
 }
 
 void GuardedSpace::reconcile() {
+    keep_to_users();
     plan.reconcile(os::mappings_of(pid));
 }
 

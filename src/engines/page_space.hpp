@@ -29,7 +29,11 @@ public:
     };
 
     GuardedSpace(trace::Tracer& its_tracer, const PageGuard::Client& its_client, Pid its_pid)
-        : tracer(its_tracer), client(its_client), pid(its_pid), memory(its_pid) {}
+        : tracer(its_tracer),
+          client(its_client),
+          pid(its_pid),
+          memory(its_pid),
+          traced_(tracer.space_of(pid)) {}
 
     trace::Tracer& tracer;
     const PageGuard::Client& client;
@@ -77,6 +81,8 @@ public:
     void abandon_annex() noexcept { annex_.out_of_reach = true; }
 
 private:
+    bool is_user(Tid tid) const;
+    void keep_to_users();
     std::optional<std::int64_t> call(Tid tid, long number, const arch::CallArguments& arguments);
     std::int64_t apply(Tid tid, const PagePlan::Change& change);
     void keep_mergeable(Range range);
@@ -85,6 +91,7 @@ private:
     void follow_remap(const trace::SystemCall& call);
     Range map(Tid tid, std::uint64_t size);
 
+    std::shared_ptr<const trace::Space> traced_;
     Annex annex_;
     std::set<Range> rented_;
     bool bench_refused_ = false;

@@ -45,6 +45,8 @@ public:
     std::vector<Tid> threads(Pid pid) const;
     /// The processes that use the memory of `pid`, itself included.
     std::vector<Pid> sharers(Pid pid) const;
+    /// The memory that `pid` uses now, which it may leave to others by exec. Null unless it is traced.
+    std::shared_ptr<const Space> space_of(Pid pid) const { return traces(pid) ? find(pid)->space : nullptr; }
 
     // Running and stopping (tracer.cpp)
 
