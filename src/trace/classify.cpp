@@ -124,7 +124,7 @@ void Tracer::on_interrupt(Thread& thread, int signal) {
     thread.needs_signal_check = false;
     note_owed_step(thread);
     const auto wait = std::exchange(thread.wait, {});
-    if (!thread.group_stopped) thread.tracee.hide_interruption(wait);
+    if (!thread.group_stopped) repeat_wait(thread, wait);
     if (process.careful)
         thread.mask = thread.tracee.signal_mask().value_or(thread.mask);
     else
@@ -147,11 +147,12 @@ void Tracer::on_call(Thread& thread) {
         if (thread.interrupted) rewind_call(thread);
         if (thread.state != Thread::State::stopped || !thread.call) return;
         track_call(thread, true);
+        time_wait(thread);
         report(thread, Stop::Kind::call_entry).call = *thread.call;
         return;
     }
     mark_stopped(thread, Thread::Place::call_exit);
-    if (info.exit.rval == -EINTR && thread.tracee.hide_interruption()) thread.needs_signal_check = true;
+    info.exit.rval = leave_wait(thread, info.exit.rval);
     if (!thread.call) return;
     thread.call->result = info.exit.rval;
     if (const auto made = std::exchange(thread.substitute, {}))
@@ -253,8 +254,16 @@ void Tracer::on_signal(Thread& thread, int signal) {
         }
         return;
     }
-    // A traced thread is woken even for a signal that it ignores.
-    if (!thread.process->careful) thread.tracee.hide_interruption();
+    if (signal == SIGSEGV && thread.process->careful && has_absorbed_trap(thread)) {
+        // The instruction will fault again, and then we learn where.
+        withhold_signal(thread);
+        thread.last_signal = previous;
+        return;
+    }
+    // A traced thread is woken even for a signal that it ignores. A handler does end its wait.
+    if (!thread.process->careful) repeat_wait(thread);
+    if (thread.repeated_wait && (status_mask(thread.tracee.tid(), "SigCgt") & mask_of(signal)) != 0)
+        thread.repeated_wait.reset();
     if (signal == SIGSEGV && thread.process->careful &&
         (thread.last_signal.si_code == SEGV_ACCERR || claim_key_fault(thread))) {
         Stop& stop = report(thread, Stop::Kind::fault);

@@ -58,6 +58,16 @@ struct Process {
     }
 };
 
+/// A wait that the kernel makes again because we have hidden its interruption. Its timeout starts over each
+/// time, so we follow it to its exit, and end it ourselves when it is due.
+struct RepeatedWait {
+    static constexpr std::uint64_t never = UINT64_MAX;
+
+    std::uint64_t since_ns = 0;  ///< It began no later than this.
+    std::uint64_t due_ns = never;
+    std::int64_t timed_out = 0;  ///< What it returns then.
+};
+
 struct Thread {
     enum class State {
         stopped,
@@ -97,6 +107,10 @@ struct Thread {
     std::optional<SystemCall> substitute;  ///< What the kernel gets instead of `call`.
     long resumable_call = -1;              ///< The one that `restart_syscall` would carry on.
     SignalAction new_action;               ///< What its `rt_sigaction` in progress asks for.
+    std::uint64_t entered_ns = 0;          ///< When `call` began.
+    std::optional<RepeatedWait> repeated_wait;
+    /// Signals that were blocked and pending until a trap of ours brought them out.
+    std::vector<siginfo_t> withheld;
 
     std::vector<arch::Slot> slots;  ///< In its debug registers.
     std::vector<arch::Slot> wanted_slots;

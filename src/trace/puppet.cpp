@@ -301,7 +301,8 @@ bool Tracer::advance(Thread& thread, Address next, Pace pace) {
         thread.stepping = true;
         classify({tid.value, *status});
         thread.stepping = false;
-        done = thread.is_usable() && (thread.signal == 0 || thread.signal == SIGTRAP);
+        done = thread.is_usable() && WSTOPSIG(*status) != SIGSEGV &&
+               (thread.signal == 0 || thread.signal == SIGTRAP);
         // An unfinished string instruction, or one that has faulted, has still to pass the breakpoint.
         const auto after = lifted ? thread.tracee.state() : std::nullopt;
         if (after && after->registers().ip() == ip) thread.at_breakpoint = ip;

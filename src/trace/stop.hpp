@@ -34,7 +34,7 @@ struct Stop {
         breakpoint,   ///< The thread stands at our breakpoint at `address`.
         fault,        ///< Page protection refused `address`. It becomes a SIGSEGV unless it is suppressed.
         signal,       ///< The program is about to get `signal`.
-        call_entry,   ///< Of `call`; only while the tracer takes care.
+        call_entry,   ///< Of `call`; while the tracer takes care, and for a `RepeatedWait`.
         call_exit,    ///< Likewise.
         born,         ///< A new thread or process, before its first instruction.
         exec,         ///< A new program, before its first instruction. It has no slots and no breakpoints.

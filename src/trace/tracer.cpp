@@ -79,6 +79,8 @@ void Tracer::detach(Pid pid, bool leave_stopped) {
 }
 
 void Tracer::release(Thread& thread) {
+    return_withheld(thread);
+    if (thread.state != Thread::State::stopped) return;
     thread.wanted_slots.clear();
     apply_slots(thread);
     apply_rights(thread);
@@ -121,6 +123,7 @@ std::vector<Pid> Tracer::sharers(Pid pid) const {
 
 std::optional<Stop> Tracer::next() {
     if (waiting_.empty()) resume_all();
+    interrupt_due_waits();
     if (waiting_.empty()) collect(!threads_.empty());
     return next_waiting();
 }
@@ -293,6 +296,9 @@ void Tracer::resume_all() {
 
 void Tracer::resume(Thread& thread) {
     using enum Thread::Place;
+    // Only by a system call can it unblock a signal, or learn that one is pending.
+    if (thread.place == call_entry || !thread.process->careful) return_withheld(thread);
+    if (thread.state != Thread::State::stopped) return;
     if (thread.place == exit) {
         report(thread, Stop::Kind::ended);
         thread.tracee.detach();
@@ -319,7 +325,7 @@ void Tracer::resume(Thread& thread) {
     if (thread.place == call_entry && thread.substitute) load_call(thread, *thread.substitute);
     const bool in_call = thread.place == call_entry || thread.place == inside_call;
     thread.state = careful && in_call ? Thread::State::in_kernel : Thread::State::running;
-    if (careful)
+    if (careful || thread.repeated_wait)
         thread.tracee.resume_until_call(std::exchange(thread.signal, 0));
     else if (std::exchange(thread.owes_step, false))
         thread.tracee.step(std::exchange(thread.signal, 0));  // The kernel takes it for its own, and runs on.

@@ -196,6 +196,18 @@ private:
     void restore_actions(Process& process);
     void apply_slots(Thread& thread);
 
+    // pending.cpp
+    static bool has_absorbed_trap(const Thread& thread);
+    void withhold_signal(Thread& thread);
+    void return_withheld(Thread& thread);
+    bool queue_to_itself(Thread& thread, const siginfo_t& info);
+
+    // waits.cpp
+    static bool repeat_wait(Thread& thread, const std::optional<Wait>& before = {});
+    void time_wait(Thread& thread);
+    static std::int64_t leave_wait(Thread& thread, std::int64_t result);
+    void interrupt_due_waits();
+
     // keys.cpp
     static void apply_rights(Thread& thread);
     static bool claim_key_fault(Thread& thread);
@@ -235,6 +247,7 @@ private:
     std::map<Tid, int> unclaimed_;
     std::deque<Stop> waiting_;
     Pid child_;
+    std::uint64_t first_due_ns_ = RepeatedWait::never;  ///< No repeated wait is due before this.
 };
 
 }  // namespace trapline::trace

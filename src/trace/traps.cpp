@@ -112,8 +112,7 @@ bool Tracer::claim_trap(Thread& thread) {
     auto state = thread.tracee.state();
     if (!state) return false;
     const int code = thread.last_signal.si_code;
-    // A SIGTRAP that was sent while blocked absorbs ours, and comes out because ours has unblocked it.
-    const bool merged = code <= 0 && (thread.mask & mask_of(SIGTRAP)) != 0 && state->call_number() < 0;
+    const bool merged = has_absorbed_trap(thread);
     const Address site = arch::breakpoint_before(state->registers().ip());
     const Breakpoints& breakpoints = thread.space().breakpoints;
 
@@ -141,8 +140,8 @@ bool Tracer::claim_trap(Thread& thread) {
     } else {
         return false;
     }
-    // The kernel queues a signal again if it is blocked by the time we pass it on.
-    if (!merged) thread.signal = 0;
+    if (merged) withhold_signal(thread);
+    thread.signal = 0;
     undo_forced_signal(thread, SIGTRAP);
     return true;
 }
