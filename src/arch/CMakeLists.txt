@@ -26,6 +26,7 @@ set(arm64_sources
     arm64/calls.cpp
     arm64/decoder.cpp
     arm64/flow.cpp
+    arm64/guarding.cpp
     arm64/in_handler.cpp
     arm64/load_store.cpp
     arm64/own_calls.cpp

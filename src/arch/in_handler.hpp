@@ -18,8 +18,8 @@ Slot first_slot(Range range, Access access) noexcept;
 
 Registers registers_in(const ucontext_t& context) noexcept;
 
-/// Carries out the interrupted instruction, with exactly one access to the same memory, and moves the ip past it.
-/// Returns false for all but the common loads, stores and atomic operations.
+/// Carries out the interrupted instruction, with exactly one access to the same memory, and moves the ip past
+/// it. Returns false for all but the common loads, stores and atomic operations.
 bool replay_access(ucontext_t& context) noexcept;
 
 }  // namespace trapline::arch

@@ -30,6 +30,14 @@ struct Stride {
     std::array<Address, 4> exit_room{};
     std::size_t exit_count = 0;
     bool may_spin = false;  ///< Unless it waits in a loop for another thread.
+
+    /// How many instructions it has run by the time that it stands at `ip`.
+    std::size_t length_to(Address ip) const noexcept {
+        for (std::size_t i = 0; kind == Kind::sequence && i < exit_count; ++i)
+            if (exit_room[i] == ip) return lengths[i];
+        return 1;
+    }
+    std::array<std::uint8_t, 4> lengths{};
 };
 
 /// How far to follow a thread whose store-exclusive has failed, for it to try again.

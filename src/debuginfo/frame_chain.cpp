@@ -65,7 +65,8 @@ std::optional<FrameRegisters> caller_without_table(AddressSpace& space, const St
     constexpr int link = arch::Registers::return_address_number;
     constexpr arch::RegisterSet fp_bit = arch::register_bit(fp_number);
     constexpr arch::RegisterSet sp_bit = arch::register_bit(arch::Registers::stack_pointer_number);
-    constexpr arch::RegisterSet ip_and_sp = arch::register_bit(arch::Registers::instruction_pointer_number) | sp_bit;
+    constexpr arch::RegisterSet ip_and_sp =
+        arch::register_bit(arch::Registers::instruction_pointer_number) | sp_bit;
     constexpr bool calls_push = arch::call_stack_size != 0;
     const UntabledCode code(space, step.pc - (step.returns_here ? 1 : 0));
     const auto has_frame = code.has_made_frame();
@@ -75,7 +76,8 @@ std::optional<FrameRegisters> caller_without_table(AddressSpace& space, const St
     // Where calls do not push, nothing tells how far a function without a table has moved the stack pointer.
     if (!calls_push && !code.in_stub(step.pc)) caller.known &= ~sp_bit;
 
-    if (const auto top = calls_push ? word_at(stack, sp) : arch::without_signature(frame.registers.general[link]);
+    if (const auto top =
+            calls_push ? word_at(stack, sp) : arch::without_signature(frame.registers.general[link]);
         !step.returns_here && has_frame != true && top && code.can_return_to(*top)) {
         caller.registers.set_ip(*top);
         caller.registers.set_sp(sp + arch::call_stack_size);

@@ -137,11 +137,14 @@ struct Unwinder::State {
             walk.truncated = at.kind != Foothold::Kind::last;
             // Only the innermost frame can have left its return address in a register, and need no stack.
             const bool is_in_register = arch::call_stack_size == 0 && at.plain.saved_return_address == 0;
-            const auto return_address = is_in_register ? registers.general[arch::Registers::return_address_number]
-                                                       : word_at(stack, cfa + at.plain.saved_return_address);
-            if (!walk.truncated || (is_in_register ? returns_here : cfa <= sp) || walk.steps.size() == most_steps)
+            const auto return_address = is_in_register
+                                            ? registers.general[arch::Registers::return_address_number]
+                                            : word_at(stack, cfa + at.plain.saved_return_address);
+            if (!walk.truncated || (is_in_register ? returns_here : cfa <= sp) ||
+                walk.steps.size() == most_steps)
                 return true;
-            if (!return_address) return arch::call_stack_size != 0 || cfa + at.plain.saved_return_address >= sp;
+            if (!return_address)
+                return arch::call_stack_size != 0 || cfa + at.plain.saved_return_address >= sp;
             if (at.plain.saved_frame_pointer != 0) {
                 const auto saved = word_at(stack, cfa + at.plain.saved_frame_pointer);
                 if (!saved && cfa + at.plain.saved_frame_pointer >= sp) return false;
@@ -172,7 +175,8 @@ struct Unwinder::State {
                 if (step.cfa != 0) caller = at.rule->caller(frame, stack, step.cfa);
             } else if (at.kind == Foothold::Kind::no_table) {
                 caller = caller_without_table(space, step, frame, stack);
-                if (caller && caller->knows(arch::Registers::stack_pointer_number)) step.cfa = caller->registers.sp();
+                if (caller && caller->knows(arch::Registers::stack_pointer_number))
+                    step.cfa = caller->registers.sp();
             }
             walk.truncated =
                 at.rule != nullptr ? !at.rule->is_outermost() : at.kind == Foothold::Kind::no_table;

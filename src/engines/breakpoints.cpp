@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <ctime>
 
+#include "arch/stride.hpp"
 #include "engines/cpu_rings.hpp"
 #include "trapline/error.hpp"
 
@@ -23,6 +24,14 @@ void check_slots(std::span<const arch::Slot> slots) {
         if (slot.access == Access::execute && arch::is_kernel_address(slot.range.begin)) {
             throw Error(Error::Kind::unsupported, "the execution of kernel code cannot be watched",
                         "use a kprobe");
+        }
+        if constexpr (arch::traps_before_access) {
+            if (arch::is_kernel_address(slot.range.begin) && arch::relies_on_sequences())
+                throw Error(
+                    Error::Kind::unsupported,
+                    "the kernel's memory cannot be watched on this processor: it has no LSE atomics, so an "
+                    "atomic operation on that memory would hang the machine",
+                    "use a kprobe");
         }
     }
 }

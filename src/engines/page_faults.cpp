@@ -275,7 +275,8 @@ private:
             touches.add_changes(pages.begin, old, space_.memory.copy(pages));
         if (!unlocated_.empty())
             space_.gap(
-                "an instruction with no single address, such as a gather or scatter, has touched a "
+                "an instruction with no single address, such as a gather or a load-exclusive loop, has "
+                "touched a "
                 "guarded page: only the bytes that it changed are reported");
         report(touches, false);
         return passed;

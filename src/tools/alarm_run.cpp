@@ -65,7 +65,8 @@ void AlarmRun::attach() {
 }
 
 void AlarmRun::cover(Pid pid, const std::vector<Tid>& threads, const Event& event) {
-    const bool traps_early = arch::traps_before_access && EventInfo::of(event).attributes.type == PERF_TYPE_BREAKPOINT;
+    const bool traps_early =
+        arch::traps_before_access && EventInfo::of(event).attributes.type == PERF_TYPE_BREAKPOINT;
     if (request_.stepped != 0 || traps_early) tracer_.take_care(pid);
     events_.insert_or_assign(pid, event);
     for (const Tid tid : threads) open(pid, tid, event);

@@ -16,7 +16,8 @@ public:
 
     std::size_t read_some(Address address, std::span<std::byte> into) noexcept override {
         constexpr Address smallest_page = 4096;
-        if (address / smallest_page == ip_ / smallest_page && (address + into.size() - 1) / smallest_page == ip_ / smallest_page) {
+        if (address / smallest_page == ip_ / smallest_page &&
+            (address + into.size() - 1) / smallest_page == ip_ / smallest_page) {
             std::copy_n(reinterpret_cast<const std::byte*>(address), into.size(), into.begin());
             return into.size();
         }
@@ -55,7 +56,8 @@ bool Detour::goes_on(const ucontext_t& context) noexcept {
     CodeAround code(arch::resume_address(context));
     awaits_retry_ |= arch::has_failed_to_store(arch::registers_in(context), code);
     const arch::Stride stride = stride_in(context);
-    if (!awaits_retry_ || --strides_left_ == 0 || stride.kind == arch::Stride::Kind::system_call) return false;
+    if (!awaits_retry_ || --strides_left_ == 0 || stride.kind == arch::Stride::Kind::system_call)
+        return false;
     awaits_retry_ = stride.kind != arch::Stride::Kind::sequence;
     return await_exits(stride);
 }
@@ -63,7 +65,8 @@ bool Detour::goes_on(const ucontext_t& context) noexcept {
 bool Detour::await_exits(const arch::Stride& stride) noexcept {
     for (const Address exit : stride.exits()) {
         perf_event_attr attributes = os::breakpoint_attributes({exit, exit + 1}, Access::execute);
-        attributes.exclude_kernel = attributes.exclude_hv = attributes.sigtrap = attributes.remove_on_exec = 1;
+        attributes.exclude_kernel = attributes.exclude_hv = attributes.sigtrap = attributes.remove_on_exec =
+            1;
         attributes.sample_period = 1;
         attributes.sig_data = key_;
         const int descriptor = os::try_open_own_event(attributes);

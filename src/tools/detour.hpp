@@ -12,7 +12,8 @@ namespace trapline::tools {
 
 arch::Stride stride_in(const ucontext_t& context) noexcept;
 
-/// Does the interrupted thread stand before what made the slot at `address` trap? A late signal finds it past that.
+/// Does the interrupted thread stand before what made the slot at `address` trap? A late signal finds it past
+/// that.
 bool stands_before_trap(const ucontext_t& context, Address address) noexcept;
 
 /// The caller keeps the slots off while it lasts. It needs no destructor, so that it can be thread-local.

@@ -105,9 +105,11 @@ struct Postponed {
 
 [[gnu::tls_model("initial-exec")]] thread_local constinit Postponed postponed;
 
-void call_listeners(int thread, const PerfSignalFields& fields, const ucontext_t& context, bool is_echo) noexcept {
+void call_listeners(int thread, const PerfSignalFields& fields, const ucontext_t& context,
+                    bool is_echo) noexcept {
     const Interruption interruption{context, fields.address, fields.delayed != 0};
-    visit_listeners(thread, is_echo ? 0 : fields.key, [&](Listener& each) { each.interrupted(interruption); });
+    visit_listeners(thread, is_echo ? 0 : fields.key,
+                    [&](Listener& each) { each.interrupted(interruption); });
 }
 
 /// Calls `visit` for all the listeners that count on `thread`.
@@ -120,8 +122,7 @@ void visit_covering(int thread, Visit visit) noexcept {
 /// Where a trap comes before its instruction, it would come again after each return from the handler. So we
 /// make the access here; failing that, the thread makes it with the slots off, which other threads share.
 /// Returns whether to call the listeners now, with what `fields` then are.
-bool get_past_trap(int thread, PerfSignalFields& fields, ucontext_t& context,
-                   int& saved_errno) noexcept {
+bool get_past_trap(int thread, PerfSignalFields& fields, ucontext_t& context, int& saved_errno) noexcept {
     if constexpr (arch::traps_before_access) {
         constexpr std::uint64_t detour_key = key_tag << key_tag_shift;
         const auto hold = [](Listener& each) { each.hold(true); };
@@ -134,7 +135,8 @@ bool get_past_trap(int thread, PerfSignalFields& fields, ucontext_t& context,
             fields = signal.value_or(fields);
             return signal.has_value();
         }
-        if (fields.type != PERF_TYPE_BREAKPOINT || fields.delayed || !stands_before_trap(context, fields.address))
+        if (fields.type != PERF_TYPE_BREAKPOINT || fields.delayed ||
+            !stands_before_trap(context, fields.address))
             return true;
         const bool is_on_code = fields.address == arch::resume_address(context);
         if (is_on_code) {
@@ -147,7 +149,8 @@ bool get_past_trap(int thread, PerfSignalFields& fields, ucontext_t& context,
             if (replayed) {
                 const Range touched = *stride.touched;
                 const Address trapped = std::max(touched.begin, fields.address);
-                visit_covering(thread, [&](Listener& each) { each.replayed(touched, *stride.access, trapped); });
+                visit_covering(thread,
+                               [&](Listener& each) { each.replayed(touched, *stride.access, trapped); });
                 return true;
             }
         }
@@ -173,7 +176,8 @@ void on_sigtrap(int /*signal*/, siginfo_t* info, void* context) noexcept {
     int saved_errno = errno;
     const int thread = gettid();
     const bool is_echo = echo_expected && fields.delayed;
-    if (get_past_trap(thread, fields, interrupted, saved_errno)) call_listeners(thread, fields, interrupted, is_echo);
+    if (get_past_trap(thread, fields, interrupted, saved_errno))
+        call_listeners(thread, fields, interrupted, is_echo);
     // errno may be what is watched: leave it alone in an echo, or there would be another.
     if (!is_echo) errno = saved_errno;
     if (!postponed.signal) visit_listeners(thread, 0, [](Listener& each) { each.settle(); });

@@ -26,7 +26,8 @@ public:
     virtual void interrupted(const Interruption& interruption) noexcept = 0;
     /// For a listener on one thread, when all have been called: what they have touched is no news.
     virtual void settle() noexcept {}
-    /// Where `arch::traps_before_access`: turns its slots off, or on again once each who held them has let go.
+    /// Where `arch::traps_before_access`: turns its slots off, or on again once each who held them has let
+    /// go.
     virtual void hold(bool held) noexcept = 0;
     /// Likewise: the handler has made the thread's access for it. The kernel has counted it only in the slots
     /// that hold `trapped`, and twice in those that were not held meanwhile.

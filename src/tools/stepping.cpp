@@ -30,7 +30,10 @@ std::uint64_t step_instructions(trace::Tracer& tracer, Pid pid, Tid tid, std::ui
         arch::Preview preview;
         const bool unfinished = after->registers().ip() == before->registers().ip() &&
                                 decoder.preview(before->registers(), {}, preview) && preview.repeats;
-        if (!unfinished) ++done;
+        if constexpr (arch::traps_before_access)
+            done += arch::stride_from(before->registers(), space).length_to(after->registers().ip());
+        else if (!unfinished)
+            ++done;
         before = after;
     }
     return done;

@@ -5,8 +5,8 @@ namespace trapline::trace {
 bool Breakpoints::insert(const Tracee& through, Address address) {
     if (is_set(address)) return true;
     Instruction found{};
-    if (address % arch::instruction_alignment != 0 || !through.peek(address, found) || found == arch::breakpoint_instruction ||
-        !through.poke(address, arch::breakpoint_instruction))
+    if (address % arch::instruction_alignment != 0 || !through.peek(address, found) ||
+        found == arch::breakpoint_instruction || !through.poke(address, arch::breakpoint_instruction))
         return false;
     sites_[address] = {found, true};
     return true;

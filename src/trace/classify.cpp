@@ -53,7 +53,12 @@ void note_cut_short_call(Thread& thread) {
     thread.cut_short_at = state->registers().ip();
 }
 
-void note_owed_step(Thread& thread) {
+/// At a stop where signals are delivered.
+void note_progress(Thread& thread) {
+    // A handler has begun, for example.
+    if (thread.cut_short &&
+        thread.cut_short_at - registers_of(thread).ip() > arch::system_call_instruction.size())
+        thread.cut_short.reset();
     if constexpr (arch::traps_before_access)
         thread.owes_step |= !thread.stepping && arch::is_stepped_by_kernel(thread.tracee.tid());
 }
@@ -122,7 +127,7 @@ void Tracer::on_interrupt(Thread& thread, int signal) {
     }
     mark_stopped(thread, Thread::Place::interrupt);
     thread.needs_signal_check = false;
-    note_owed_step(thread);
+    note_progress(thread);
     const auto wait = std::exchange(thread.wait, {});
     if (!thread.group_stopped) thread.tracee.hide_interruption(wait);
     if (process.careful)
@@ -243,7 +248,7 @@ void Tracer::on_signal(Thread& thread, int signal) {
     mark_stopped(thread, Thread::Place::signal);
     const siginfo_t previous = std::exchange(thread.last_signal, thread.tracee.signal_info());
     thread.signal = signal;
-    note_owed_step(thread);
+    note_progress(thread);
     if (signal == SIGTRAP && thread.process->careful && claim_trap(thread)) {
         [[maybe_unused]] const siginfo_t trap = std::exchange(thread.last_signal, previous);
         if constexpr (arch::traps_before_access) {

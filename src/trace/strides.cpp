@@ -26,7 +26,8 @@ arch::Slot code_slot(Address address) {
 std::optional<std::uint64_t> word_of(const Thread& thread, const arch::Slot& slot) {
     std::uint64_t word = 0;
     const Address address = slot.range.begin & ~Address{arch::slot_width - 1};
-    return thread.tracee.peek(address, std::as_writable_bytes(std::span(&word, 1))) ? std::optional(word) : std::nullopt;
+    return thread.tracee.peek(address, std::as_writable_bytes(std::span(&word, 1))) ? std::optional(word)
+                                                                                    : std::nullopt;
 }
 
 /// The data slots, and what they held before a stride.
@@ -38,10 +39,12 @@ public:
     }
 
     /// Adds those that an access has touched. The processor names only one address, near one of the slots.
-    void add_touched(Stop& stop, Access access, std::optional<Range> touched, std::optional<Address> trapped) const {
+    void add_touched(Stop& stop, Access access, std::optional<Range> touched,
+                     std::optional<Address> trapped) const {
         const auto distance = [&](const auto& entry) {
             const Range range = entry.first.range;
-            return *trapped < range.begin ? range.begin - *trapped : *trapped - std::min(*trapped, range.end - 1);
+            return *trapped < range.begin ? range.begin - *trapped
+                                          : *trapped - std::min(*trapped, range.end - 1);
         };
         const auto nearest = trapped ? std::ranges::min_element(slots_, {}, distance) : slots_.end();
         for (auto entry = slots_.begin(); entry != slots_.end(); ++entry) {
@@ -49,8 +52,10 @@ public:
             if (!(reads(slot.access) && reads(access)) && !(writes(slot.access) && writes(access))) continue;
             if (touched && !touched->overlaps(slot.range)) continue;
             const auto after = writes(access) ? word_of(thread_, slot) : before;
-            const std::uint64_t changed = (before.value_or(0) ^ after.value_or(0)) >> slot.range.begin % arch::slot_width * 8;
-            if (!touched && entry != nearest && changed << (arch::slot_width - slot.range.size()) * 8 == 0) continue;
+            const std::uint64_t changed =
+                (before.value_or(0) ^ after.value_or(0)) >> slot.range.begin % arch::slot_width * 8;
+            if (!touched && entry != nearest && changed << (arch::slot_width - slot.range.size()) * 8 == 0)
+                continue;
             stop.fired.push_back(slot);
             stop.words.push_back({before, after});
         }
@@ -101,9 +106,11 @@ bool Tracer::pass_instruction(Thread& thread, std::optional<Address> trapped) {
     if (first.kind != Kind::doomed_store) return done;
 
     // Left alone, it would fail in the same way for ever. So see it through its next attempt.
-    for (int steps = 0; done && steps < arch::most_strides_to_retry && (state = thread.tracee.state()); ++steps) {
+    for (int steps = 0; done && steps < arch::most_strides_to_retry && (state = thread.tracee.state());
+         ++steps) {
         const arch::Stride next = arch::stride_from(state->registers(), code);
-        if (next.kind == Kind::system_call || thread.space().breakpoints.is_set(state->registers().ip())) break;
+        if (next.kind == Kind::system_call || thread.space().breakpoints.is_set(state->registers().ip()))
+            break;
         done = take_stride(thread, state->registers(), next, {});
         if (!done || next.kind != Kind::sequence || next.touched != first.touched) continue;
         // An interrupt can make it fail once more.
@@ -117,13 +124,18 @@ bool Tracer::take_stride(Thread& thread, const arch::Registers& from, const arch
                          std::optional<Address> trapped) {
     using Kind = arch::Stride::Kind;
     report_code_slot(thread, from);
+    // Holding the others lets them make their accesses, so it comes before we look.
+    if (thread.space().breakpoints.is_set(from.ip()) && hold(thread.process->pid) && !thread.is_usable())
+        return false;
     const WatchedWords words(thread);
     const bool runs = stride.kind == Kind::sequence;
     // The kernel keeps a step that it was waiting for to itself, and lets the thread run on.
     std::vector<arch::Slot> slots;
     if (runs || (thread.owes_step && stride.kind != Kind::system_call))
         for (const Address exit : stride.exits()) slots.push_back(code_slot(exit));
-    const Pace pace = !runs ? Pace::one_step : stride.may_spin ? Pace::to_slot_or_not_for_long : Pace::to_slot;
+    const Pace pace = !runs             ? Pace::one_step
+                      : stride.may_spin ? Pace::to_slot_or_not_for_long
+                                        : Pace::to_slot;
 
     thread.wanted_slots.swap(slots);
     const bool done = advance(thread, 0, pace);

@@ -194,7 +194,8 @@ bool while_stopped(Tid thread, std::chrono::nanoseconds limit,
         const auto signal_of = [](int status) { return status >> 16 == 0 ? WSTOPSIG(status) : 0; };
         auto status = tracee.wait(limit);
         if constexpr (arch::traps_before_access) {
-            for (; status && WIFSTOPPED(*status) && arch::is_stepped_by_kernel(thread); status = tracee.wait(limit))
+            for (; status && WIFSTOPPED(*status) && arch::is_stepped_by_kernel(thread);
+                 status = tracee.wait(limit))
                 tracee.nudge(signal_of(*status));
         }
         if (!status || !WIFSTOPPED(*status)) return false;

@@ -82,7 +82,8 @@ void Tracer::release(Thread& thread) {
     thread.wanted_slots.clear();
     apply_slots(thread);
     apply_rights(thread);
-    if (std::exchange(thread.owes_step, false) && thread.is_usable() && thread.place != Thread::Place::call_entry) {
+    if (std::exchange(thread.owes_step, false) && thread.is_usable() &&
+        thread.place != Thread::Place::call_entry) {
         thread.tracee.nudge(std::exchange(thread.signal, 0));
         thread.state = Thread::State::running;
         return;
@@ -271,7 +272,8 @@ void Tracer::resume_all() {
         if (thread.state != Thread::State::stopped) continue;
         Process& process = *thread.process;
         const bool must_step =
-            (thread.space().breakpoints.is_set(thread.at_breakpoint) || thread.awaits_stride()) && thread.signal == 0;
+            (thread.space().breakpoints.is_set(thread.at_breakpoint) || thread.awaits_stride()) &&
+            thread.signal == 0;
         // Another thread's trap may have reset the handler a moment ago.
         const SignalAction* action = process.careful ? process.action(thread.signal) : nullptr;
         const bool must_deliver =

@@ -175,10 +175,11 @@ void Plan::overflow(const std::shared_ptr<Cell>& cell) {
     for (const auto& other : in_registers()) {
         const bool is_sample = other->seen.range != other->place.range;
         if (other->cover != Cover::registers || other->access == Access::execute || is_sample) continue;
-        const bool must_yield = cell->cover == Cover::pages
-                                    ? pages_of(range).overlaps(other->place.range)
-                                    : other->role == Cell::Role::data && samples_.empty() &&
-                                          arch::slots_taken(slots(other->owner, Cell::Role::data)) == arch::usable_slots();
+        const bool must_yield =
+            cell->cover == Cover::pages
+                ? pages_of(range).overlaps(other->place.range)
+                : other->role == Cell::Role::data && samples_.empty() &&
+                      arch::slots_taken(slots(other->owner, Cell::Role::data)) == arch::usable_slots();
         if (!must_yield) continue;
         leave(*other);
         overflow(other);
@@ -200,7 +201,8 @@ void Plan::enter(const std::shared_ptr<Cell>& cell) {
     std::size_t& most = cell->role == Cell::Role::data ? most_for_data_ : most_for_guards_;
     most = std::max(most, arch::slots_taken(slots(cell->owner, cell->role)));
     if (cell->owner_only) return;
-    for (const auto& [thread, cells] : owned_) most = std::max(most, arch::slots_taken(slots(thread, cell->role)));
+    for (const auto& [thread, cells] : owned_)
+        most = std::max(most, arch::slots_taken(slots(thread, cell->role)));
 }
 
 void Plan::leave(const Cell& cell) {
@@ -235,8 +237,8 @@ double Plan::rotate(std::mt19937_64 random) {
     if (words == 0) return 1;
 
     // Evenly spaced from a random start: each word is as likely as any other, and none comes twice.
-    const std::uint64_t picks =
-        std::min<std::uint64_t>(words, arch::usable_slots() - arch::slots_taken(slots(Tid(), Cell::Role::data)));
+    const std::uint64_t picks = std::min<std::uint64_t>(
+        words, arch::usable_slots() - arch::slots_taken(slots(Tid(), Cell::Role::data)));
     const std::uint64_t start = random() % words;
     for (std::uint64_t pick = 0; pick < picks; ++pick) {
         std::uint64_t word = (start + pick * words / picks) % words;

@@ -24,7 +24,9 @@ public:
     SavedMemory(const engines::Trap& trap, Memory* stopped) noexcept : trap_(trap), stopped_(stopped) {}
 
     /// For a trap that came before its access: makes it read as it does afterwards.
-    void show_after(const arch::Effect& effect) noexcept { pending_ = writes(effect.access) ? &effect : nullptr; }
+    void show_after(const arch::Effect& effect) noexcept {
+        pending_ = writes(effect.access) ? &effect : nullptr;
+    }
 
     std::size_t read_some(Address address, std::span<std::byte> into) override {
         const std::size_t count = read_saved(address, into);
@@ -33,7 +35,8 @@ public:
         const Range written = pending_->touched.value_or(word) & Range{address, address + count};
         for (Address byte = written.begin; byte < written.end; ++byte) {
             const std::size_t offset = byte - pending_->after.address;
-            if (offset >= arch::Patch::capacity || (pending_->after.known >> offset & 1) == 0) return byte - address;
+            if (offset >= arch::Patch::capacity || (pending_->after.known >> offset & 1) == 0)
+                return byte - address;
             into[byte - address] = pending_->after.bytes[offset];
         }
         return count;

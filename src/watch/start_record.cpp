@@ -48,7 +48,9 @@ Start describe_start(const Context& context, Rig& rig, Pid command) {
     const Process* first = processes.empty() ? rig.capture().pattern() : processes.front();
     for (std::size_t watch = 0; watch < request.specs.size(); ++watch)
         start.watches.push_back(describe_watch(request.specs[watch], watch, first));
-    const auto is_on_kernel = [](const WatchInfo& watch) { return arch::is_kernel_address(watch.address.value_or(0)); };
+    const auto is_on_kernel = [](const WatchInfo& watch) {
+        return arch::is_kernel_address(watch.address.value_or(0));
+    };
     start.sees_kernel &= arch::traps_in_system_calls || std::ranges::all_of(start.watches, is_on_kernel);
     return start;
 }

@@ -35,7 +35,8 @@ struct MachineState {
     std::array<std::byte, 256> memory;
 };
 
-/// Runs one instruction on registers of our choice: a signal handler puts them in, and another takes them out.
+/// Runs one instruction on registers of our choice: a signal handler puts them in, and another takes them
+/// out.
 class Processor {
 public:
     Processor() {
@@ -124,23 +125,30 @@ constexpr std::array<Group, 11> groups{{{"unsigned offset", 0x3b000000, 0x390000
 bool is_predictable(const a64::LoadStore& instruction) {
     const auto data = std::span(instruction.data).first(instruction.count);
     const bool base_is_data = !instruction.vector && std::ranges::count(data, instruction.base) != 0;
-    return instruction.index.number != instruction.base && !(instruction.writes_back && base_is_data) &&
+    // A store-exclusive fails on its own.
+    return instruction.kind != a64::LoadStore::Kind::exclusive &&
+           instruction.index.number != instruction.base && !(instruction.writes_back && base_is_data) &&
            !(instruction.count == 2 && data[0] == data[1]);
 }
 
 /// Random, but for a base that leads into the processor's memory. Nothing if the stack pointer cannot.
-std::optional<MachineState> state_for(const a64::LoadStore& instruction, Address ip, std::mt19937_64& random) {
+std::optional<MachineState> state_for(const a64::LoadStore& instruction, Address ip,
+                                      std::mt19937_64& random) {
     MachineState state;
     for (auto& value : state.registers.general) value = random();
     for (auto& value : state.vectors) value = random();
-    for (std::size_t i = 0; i < state.memory.size(); i += 8) std::memcpy(&state.memory[i], &state.vectors[random() % 64], 8);
-    const bool must_align = instruction.atomic != a64::Atomic::none || instruction.acquires || instruction.releases;
-    const Address wanted = Processor::memory().begin + 64 + (must_align || random() % 2 == 0 ? 16 : random() % 64);
+    for (std::size_t i = 0; i < state.memory.size(); i += 8)
+        std::memcpy(&state.memory[i], &state.vectors[random() % 64], 8);
+    const bool must_align =
+        instruction.atomic != a64::Atomic::none || instruction.acquires || instruction.releases;
+    const Address wanted =
+        Processor::memory().begin + 64 + (must_align || random() % 2 == 0 ? 16 : random() % 64);
     auto& general = state.registers.general;
     if (instruction.atomic == a64::Atomic::cas && random() % 2 == 0)
         for (std::size_t i = 0; i < instruction.count; ++i)
             std::memcpy(&general[instruction.result + i],
-                        &state.memory[wanted - Processor::memory().begin + i * instruction.size], instruction.size);
+                        &state.memory[wanted - Processor::memory().begin + i * instruction.size],
+                        instruction.size);
     general[instruction.base] += wanted - a64::address_of(instruction, general);
     state.registers.set_ip(ip);
     if (instruction.base == a64::zero_register && state.registers.sp() % 16 != 0) return {};
@@ -148,7 +156,8 @@ std::optional<MachineState> state_for(const a64::LoadStore& instruction, Address
 }
 
 /// The memory as the decoder says that it will be.
-decltype(MachineState::memory) foretold(const MachineState& before, const arch::Effect& effect, const MachineState& after) {
+decltype(MachineState::memory) foretold(const MachineState& before, const arch::Effect& effect,
+                                        const MachineState& after) {
     auto memory = before.memory;
     const Range touched = effect.touched.value();
     const std::size_t offset = touched.begin - Processor::memory().begin;
@@ -161,7 +170,8 @@ decltype(MachineState::memory) foretold(const MachineState& before, const arch::
         // Only a comparison of 16 bytes may leave it open.
         const bool is_open = effect.access == Access::read_write && touched.size() == 16;
         EXPECT_EQ(std::popcount(effect.after.known), is_open ? 0 : touched.size());
-        std::memcpy(&memory[offset], is_open ? &after.memory[offset] : effect.after.bytes.data(), touched.size());
+        std::memcpy(&memory[offset], is_open ? &after.memory[offset] : effect.after.bytes.data(),
+                    touched.size());
     }
     return memory;
 }
@@ -177,7 +187,9 @@ TEST(Arm64Decoder, ForetellsAndReplaysWhatTheProcessorDoes) {
         const Group& group = groups[round % groups.size()];
         const auto word = (static_cast<std::uint32_t>(random()) & ~group.mask) | group.value;
         const auto instruction = a64::decode_load_store(word);
-        if (!instruction || instruction->kind == a64::LoadStore::Kind::unlocated || !is_predictable(*instruction)) continue;
+        if (!instruction || instruction->kind == a64::LoadStore::Kind::unlocated ||
+            !is_predictable(*instruction))
+            continue;
         const auto before = state_for(*instruction, processor.load(word), random);
         if (!before) continue;
         MachineState after = *before;
@@ -189,11 +201,13 @@ TEST(Arm64Decoder, ForetellsAndReplaysWhatTheProcessorDoes) {
 
         const auto vectors = std::as_bytes(std::span(before->vectors));
         arch::Effect effect;
-        ASSERT_TRUE(decoder.explain(before->registers, {Processor::memory(), Access::read_write}, code, vectors, effect));
+        ASSERT_TRUE(decoder.explain(before->registers, {Processor::memory(), Access::read_write}, code,
+                                    vectors, effect));
         ASSERT_TRUE(foretold(*before, effect, after) == after.memory);
         arch::Preview preview;
         ASSERT_TRUE(decoder.preview(before->registers, vectors, preview));
-        ASSERT_TRUE(preview.kind != arch::Preview::Kind::store || preview.registers_after(before->registers) == after.registers);
+        ASSERT_TRUE(preview.kind != arch::Preview::Kind::store ||
+                    preview.registers_after(before->registers) == after.registers);
 
         MachineState replayed = *before;
         if (Processor::run(replayed, true) == SIGUSR1) continue;
@@ -201,7 +215,8 @@ TEST(Arm64Decoder, ForetellsAndReplaysWhatTheProcessorDoes) {
         ASSERT_EQ(replayed.registers.general, after.registers.general);
         ASSERT_TRUE(replayed.vectors == after.vectors && replayed.memory == after.memory);
     }
-    for (const char* name : {"unsigned offset", "unscaled or indexed", "register offset", "pair", "structures", "one structure"})
+    for (const char* name :
+         {"unsigned offset", "unscaled or indexed", "register offset", "pair", "structures", "one structure"})
         EXPECT_GT(runs[name], 50) << name;
     EXPECT_GT(replays, 1000);
 }

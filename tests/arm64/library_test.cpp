@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-
 #include "os/helpers.hpp"
 #include "trapline/alarm.hpp"
 #include "trapline/watchpoint.hpp"
@@ -15,7 +14,10 @@ protected:
     void SetUp() override { NEEDS_PERF(); }
 
     void add_exclusively() {
-        asm volatile("1: ldxr x9, %0; add x9, x9, #1; stxr w10, x9, %0; cbnz w10, 1b" : "+Q"(word) : : "x9", "x10");
+        asm volatile("1: ldxr x9, %0; add x9, x9, #1; stxr w10, x9, %0; cbnz w10, 1b"
+                     : "+Q"(word)
+                     :
+                     : "x9", "x10");
     }
 
     long word = 0;

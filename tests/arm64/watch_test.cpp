@@ -1,6 +1,8 @@
 // What differs on arm64, end to end.
 #include <sys/auxv.h>
 
+#include <set>
+
 #include "trapline/backtrace.hpp"
 #include "watch/run.hpp"
 
@@ -59,11 +61,13 @@ TEST_P(Arm64, AnExclusiveLoopEndsAndIsExactOrSaidNotToBe) {
     const WatchRun run = play({"block.first"}, "exclusives");
     if (engine() == "ptrace") {
         EXPECT_EQ(run.changes(), "[[0,1], [1,2], [2,9]]"_json);
-        EXPECT_EQ(play({"block.first:r"}, "exclusives").column("new"), "[0, 1, 2, 2]"_json);
+        // An interrupt can make it load again.
+        const auto loaded = play({"block.first:r"}, "exclusives").column("new").get<std::set<int>>();
+        EXPECT_EQ(loaded, (std::set{0, 1, 2}));
     } else {
         EXPECT_EQ(run.culprits().at(0), "add_exclusively");
         EXPECT_THAT(run.column("approximate"), Each(true));
-        EXPECT_THAT(run.err, HasSubstr("--engine ptrace"));
+        EXPECT_THAT(run.summary().dump(), HasSubstr("--engine ptrace"));
     }
     EXPECT_EQ(run.summary()["exact"], engine() == "ptrace");
 }
@@ -88,7 +92,8 @@ TEST(Arm64Steps, AThreadThatWaitsForALockLetsItsOwnerRun) {
 }
 
 TEST(Arm64Steps, ABreakpointOnALoadExclusiveIsPassed) {
-    const WatchRun run = unharmed(watch_launched({"add_exclusively:x", "--engine", "ptrace"}, scene("exclusives")));
+    const WatchRun run =
+        unharmed(watch_launched({"add_exclusively:x", "--engine", "ptrace"}, scene("exclusives")));
     EXPECT_GE(run.hits.size(), 2);
 }
 
@@ -108,7 +113,8 @@ TEST(Arm64Steps, StoppingAThreadDoesNotTurnItsWatchOff) {
 }
 
 TEST(Arm64Pages, AnExclusiveLoopEnds) {
-    EXPECT_EQ(unharmed(watch_launched({"large"}, scene("large-exclusives"))).changes(), "[[0,1], [1,2], [2,9]]"_json);
+    EXPECT_EQ(unharmed(watch_launched({"large"}, scene("large-exclusives"))).changes(),
+              "[[0,1], [1,2], [2,9]]"_json);
 }
 
 TEST(Arm64Pages, OurSystemCallsSpareTheScalableRegisters) {
@@ -117,7 +123,8 @@ TEST(Arm64Pages, OurSystemCallsSpareTheScalableRegisters) {
 }
 
 TEST(Arm64Pages, ASignalStillCutsACallShort) {
-    EXPECT_EQ(unharmed(watch_launched({"large", "-n", "1"}, scene("interrupted"))).column("new"), Json({SIGALRM}));
+    EXPECT_EQ(unharmed(watch_launched({"large", "-n", "1"}, scene("interrupted"))).column("new"),
+              Json({SIGALRM}));
 }
 
 }  // namespace

@@ -48,7 +48,8 @@ int Stopped::wait() {
     ptrace(PTRACE_GETSIGINFO, thread_, nullptr, &cause);
     after_breakpoint_ = cause.si_signo == SIGTRAP && arch::is_breakpoint_code(cause.si_code);
     if (auto state = after_breakpoint_ ? arch::ThreadState::load(Tid(thread_)) : std::nullopt) {
-        state->return_to_breakpoint(arch::breakpoint_before(state->registers().ip()) + arch::breakpoint_instruction.size());
+        state->return_to_breakpoint(arch::breakpoint_before(state->registers().ip()) +
+                                    arch::breakpoint_instruction.size());
         state->store(Tid(thread_));
     }
     return WSTOPSIG(status);
@@ -70,8 +71,10 @@ bool Stopped::step() {
 }
 
 Snapshot Stopped::snapshot() const {
-    Snapshot result{arch::ThreadState::load(Tid(thread_)).value().registers(), std::vector<std::byte>(1 << 15)};
-    if (after_breakpoint_) result.registers.set_ip(result.registers.ip() - arch::breakpoint_instruction.size());
+    Snapshot result{arch::ThreadState::load(Tid(thread_)).value().registers(),
+                    std::vector<std::byte>(1 << 15)};
+    if (after_breakpoint_)
+        result.registers.set_ip(result.registers.ip() - arch::breakpoint_instruction.size());
     result.bytes.resize(ProcessMemory(pid()).read_some(result.registers.sp(), result.bytes));
     result.bytes.shrink_to_fit();
     return result;

@@ -3,8 +3,8 @@
 
 #include "engines/rig.hpp"
 #include "os/clock.hpp"
-#include "trapline/error.hpp"
 #include "support/processor.hpp"
+#include "trapline/error.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -190,7 +190,8 @@ TEST_P(Capture, AWriteByTheKernelHasBothSides) {
     const Harvest harvest = rig.harvest();
     ASSERT_THAT(harvest.traps, ::testing::Not(IsEmpty()));
     const KeptTrap& kept = harvest.traps.back();
-    EXPECT_EQ(arch::register_named(kept.trap.registers, second_argument_register), rig.word(0)) << "the argument of read";
+    EXPECT_EQ(arch::register_named(kept.trap.registers, second_argument_register), rig.word(0))
+        << "the argument of read";
     EXPECT_TRUE(kept.stack.contains(kept.trap.registers.sp()));
     ASSERT_GE(kept.kernel_chain.size(), 3);
     EXPECT_THAT(kept.kernel_chain, ::testing::Each(::testing::Truly(arch::is_kernel_address)));

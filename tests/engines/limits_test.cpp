@@ -11,8 +11,8 @@
 
 #include "engines/cpu_rings.hpp"
 #include "engines/rig.hpp"
-#include "trapline/error.hpp"
 #include "support/processor.hpp"
+#include "trapline/error.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -74,14 +74,13 @@ TEST_P(Limits, AFloodFromSeveralThreadsSurvivesAStalledReader) {
         rig.ask("threads 2 " + std::to_string(each));
         rig.engine->finish();
 
-<<<<<<< HEAD
         bool dropped = false;
         std::map<Address, std::uint64_t> in_order;
         rig.drain([&](const engines::Event& event) {
             dropped |= std::holds_alternative<engines::Dropped>(event.what);
             if (const auto* trap = std::get_if<engines::Trap>(&event.what)) {
                 std::uint64_t& count = in_order[trap->slot];
-                count += arch::register_named(trap->registers, "rsi") == count + 1 ? 1 : 0;
+                count += arch::register_named(trap->registers, second_argument_register) == count + 1 ? 1 : 0;
             }
         });
         if (dropped && attempts_left > 0) continue;
@@ -89,17 +88,6 @@ TEST_P(Limits, AFloodFromSeveralThreadsSurvivesAStalledReader) {
         EXPECT_EQ(in_order, (std::map<Address, std::uint64_t>{{rig.word(0), each}, {rig.word(1), each}}));
         return;
     }
-=======
-    std::map<Address, std::uint64_t> in_order;
-    rig.drain([&](const engines::Event& event) {
-        EXPECT_FALSE(std::holds_alternative<engines::Dropped>(event.what));
-        if (const auto* trap = std::get_if<engines::Trap>(&event.what)) {
-            std::uint64_t& count = in_order[trap->slot];
-            count += arch::register_named(trap->registers, second_argument_register) == count + 1 ? 1 : 0;
-        }
-    });
-    EXPECT_EQ(in_order, (std::map<Address, std::uint64_t>{{rig.word(0), each}, {rig.word(1), each}}));
->>>>>>> 12fcd65 (Make the tests portable, and test arm64)
 }
 
 TEST_P(Limits, WhatDoesNotFitIsCountedToTheEnd) {

@@ -5,8 +5,8 @@
 
 #include "os/clock.hpp"
 #include "support/build.hpp"
-#include "trapline/error.hpp"
 #include "support/processor.hpp"
+#include "trapline/error.hpp"
 
 namespace trapline::testing {
 namespace {

@@ -131,7 +131,7 @@ expr::Moment Debuggee::moment(const Hit* hit) {
     std::vector<std::byte> stack(65536);
     stack.resize(memory_.read_some(registers.sp(), stack));
     debuginfo::Unwinder().unwind(space_, registers, {registers.sp(), stack}, walk_, true);
-    return {memory_, &walk_, raw.fs_base, hit};
+    return {memory_, &walk_, registers.thread_pointer, hit};
 }
 
 expr::Bound Debuggee::bind(const std::string& spec, const expr::Scope& scope) {

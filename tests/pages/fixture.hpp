@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "os/proc.hpp"
+#include "support/processor.hpp"
 #include "watch/run.hpp"
 
 namespace trapline::testing {
@@ -26,6 +27,7 @@ inline WatchRun guard(const Words& arguments, const std::string& scenario) {
 
 /// It does not ask trapline.
 inline bool machine_has_keys() {
+    if (!on_x86) return false;  // Others are not used.
     const int key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
     return key > 0 && pkey_free(key) == 0;
 }

@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "support/processor.hpp"
 #include "trapline/error.hpp"
 #include "watch/change.hpp"
 #include "watch/plan.hpp"
@@ -26,7 +27,8 @@ TEST(Planning, ReadsAndCodeGetTheRegistersFirst) {
     std::vector<Cover> covers;
     for (const Cell::Id id : plan.add_all(cells)) covers.push_back(plan.find(id)->cover);
     using enum WatchInfo::Cover;
-    EXPECT_EQ(covers, (std::vector{registers, registers, pages, pages, registers, registers}));
+    // On arm64, code has registers of its own.
+    EXPECT_EQ(covers, (std::vector{registers, registers, on_x86 ? pages : registers, pages, registers, registers}));
 }
 
 TEST(Planning, AWordOnAProtectedPageGivesUpItsRegister) {

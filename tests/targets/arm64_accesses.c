@@ -6,9 +6,7 @@
 #include <stdbool.h>
 #include <sys/time.h>
 
-_Alignas(2048) struct {
-    long first, second, rest[254];
-} block;
+_Alignas(2048) struct { long first, second, rest[254]; } block;
 _Alignas(4096) long large[1024];
 volatile long turns;
 
@@ -38,7 +36,10 @@ OUTLINED void atomics(void) {
 }
 
 OUTLINED void add_exclusively(long* cell) {
-    __asm__ volatile("1: ldxr x9, %0; add x9, x9, #1; stxr w10, x9, %0; cbnz w10, 1b" : "+Q"(*cell) : : "x9", "x10");
+    __asm__ volatile("1: ldxr x9, %0; add x9, x9, #1; stxr w10, x9, %0; cbnz w10, 1b"
+                     : "+Q"(*cell)
+                     :
+                     : "x9", "x10");
 }
 
 // It leaves the second try to its caller.
@@ -85,7 +86,10 @@ static void spin_lock(void) {
 
 // A system call between the two stores would clear the predicate, and most of the vector.
 OUTLINED void store_scalable(long* cells) {
-    __asm__ volatile("ptrue p0.d, vl4; index z0.d, #1, #1; st1d z0.d, p0, [%0]" : : "r"(cells) : "p0", "v0", "memory");
+    __asm__ volatile("ptrue p0.d, vl4; index z0.d, #1, #1; st1d z0.d, p0, [%0]"
+                     :
+                     : "r"(cells)
+                     : "p0", "v0", "memory");
 }
 
 static void scalable(void) {
@@ -127,8 +131,14 @@ int main(int argc, char** argv) {
         const char* name;
         void (*play)(void);
     } scenes[] = {
-        {"pairs", pairs}, {"atomics", atomics}, {"exclusives", exclusives}, {"large-exclusives", large_exclusives},
-        {"spin-lock", spin_lock}, {"scalable", scalable}, {"interrupted", interrupted}, {"spin", spin},
+        {"pairs", pairs},
+        {"atomics", atomics},
+        {"exclusives", exclusives},
+        {"large-exclusives", large_exclusives},
+        {"spin-lock", spin_lock},
+        {"scalable", scalable},
+        {"interrupted", interrupted},
+        {"spin", spin},
     };
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (size_t i = 0; argc > 1 && i < sizeof scenes / sizeof *scenes; i++) {

@@ -482,7 +482,9 @@ static void own_keys(void) {
 }
 
 static void own_rights(void) {
+#ifdef __x86_64__
     __asm__ volatile("wrpkru" : : "a"(0), "c"(0), "d"(0) : "memory");
+#endif
     put(&cells[1], 1);
     sched_yield();
     put(&cells[1], 2);
@@ -616,26 +618,43 @@ int main(int argc, char** argv) {
         const char* name;
         void (*run)(void);
     } scenarios[] = {
-        SCENARIO(instructions),   SCENARIO(straddle),
-                SCENARIO(reads),
-        SCENARIO(threads),        SCENARIO(calls),
-        SCENARIO(sleeping_read),  SCENARIO(futexes),
-        SCENARIO(ring),           SCENARIO(confined),
-        SCENARIO(blocked),        SCENARIO(crash),
-        SCENARIO(own_protection), SCENARIO(signal_stack),
-        SCENARIO(timer),          SCENARIO(thread_stack),
-        SCENARIO(main_stack),     SCENARIO(thread_locals),
-        SCENARIO(remap),          SCENARIO(heap),
-        SCENARIO(family),         SCENARIO(serve),
-        SCENARIO(serve_by_poll),  SCENARIO(robust),
-        SCENARIO(busy_exec),      SCENARIO(serve_in_handler),
-        SCENARIO(refused_call),   
-        SCENARIO(bystander),      SCENARIO(sleeping_splice),
-        SCENARIO(handlers),       SCENARIO(tell_key),
-        SCENARIO(own_keys),       SCENARIO(own_rights),
-        SCENARIO(serve_with_key), SCENARIO(serve_confined),
+        SCENARIO(instructions),
+        SCENARIO(straddle),
+        SCENARIO(reads),
+        SCENARIO(threads),
+        SCENARIO(calls),
+        SCENARIO(sleeping_read),
+        SCENARIO(futexes),
+        SCENARIO(ring),
+        SCENARIO(confined),
+        SCENARIO(blocked),
+        SCENARIO(crash),
+        SCENARIO(own_protection),
+        SCENARIO(signal_stack),
+        SCENARIO(timer),
+        SCENARIO(thread_stack),
+        SCENARIO(main_stack),
+        SCENARIO(thread_locals),
+        SCENARIO(remap),
+        SCENARIO(heap),
+        SCENARIO(family),
+        SCENARIO(serve),
+        SCENARIO(serve_by_poll),
+        SCENARIO(robust),
+        SCENARIO(busy_exec),
+        SCENARIO(serve_in_handler),
+        SCENARIO(refused_call),
+        SCENARIO(bystander),
+        SCENARIO(sleeping_splice),
+        SCENARIO(handlers),
+        SCENARIO(tell_key),
+        SCENARIO(own_keys),
+        SCENARIO(own_rights),
+        SCENARIO(serve_with_key),
+        SCENARIO(serve_confined),
 #ifdef __x86_64__
-        SCENARIO(masked), SCENARIO(repeats),
+        SCENARIO(masked),
+        SCENARIO(repeats),
 #endif
     };
     CHECK(argc == 2 && socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);

@@ -226,7 +226,8 @@ SHAPE(made_at_run_time) {
     const size_t frameless = 8;
 #else
     // stp x29, x30, [sp, #-16]!; mov x29, sp; blr x0; ldp x29, x30, [sp], #16; ret. Then: brk #0; ret.
-    static const uint32_t code[] = {0xa9bf7bfd, 0x910003fd, 0xd63f0000, 0xa8c17bfd, 0xd65f03c0, 0xd4200000, 0xd65f03c0};
+    static const uint32_t code[] = {0xa9bf7bfd, 0x910003fd, 0xd63f0000, 0xa8c17bfd,
+                                    0xd65f03c0, 0xd4200000, 0xd65f03c0};
     const size_t frameless = 20;
 #endif
     char* page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -77,8 +77,8 @@ static void* park(void* depth) {
     return (void*)(nest((long)depth) + 1);
 }
 
-// Each round is six instructions, of which on x86 one repeats. SIGUSR1 ends the program, with the round as its
-// status.
+// Each round is six instructions, of which on x86 one repeats. SIGUSR1 ends the program, with the round as
+// its status.
 static void loop(void) {
     looping = 1;
 #ifdef __x86_64__

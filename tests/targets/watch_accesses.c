@@ -146,7 +146,7 @@ OUTLINED void take_signals(void) {
 #ifdef __x86_64__
     __asm__ volatile("int3");
 #else
-    raise(SIGTRAP);  // A handler would return to the breakpoint.
+    raise(SIGTRAP);                                            // A handler would return to the breakpoint.
 #endif
     printf("%ld\n", word);
 }
@@ -205,10 +205,19 @@ int main(int argc, char** argv) {
         void (*play)(void);
     } scenes[] = {
 #ifdef __x86_64__
-        {"repeat", repeat}, {"transfers", transfers}, {"return-address", call_on_slab},
+        {"repeat", repeat},
+        {"transfers", transfers},
+        {"return-address", call_on_slab},
 #endif
-        {"typed", set_typed}, {"straddle", straddle}, {"vectors", vectors}, {"receive", receive}, {"sort", sort},
-        {"plugin", use_plugin}, {"signals", take_signals}, {"generated", run_generated}, {"fibre", run_fibre},
+        {"typed", set_typed},
+        {"straddle", straddle},
+        {"vectors", vectors},
+        {"receive", receive},
+        {"sort", sort},
+        {"plugin", use_plugin},
+        {"signals", take_signals},
+        {"generated", run_generated},
+        {"fibre", run_fibre},
         {"alias", write_through_alias},
     };
     setvbuf(stdout, NULL, _IOLBF, 0);

@@ -6,9 +6,9 @@
 #include <latch>
 #include <thread>
 
+#include "support/processor.hpp"
 #include "tools/sigtrap.hpp"
 #include "tools/tools.hpp"
-#include "support/processor.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -270,8 +270,8 @@ TEST_F(Watchpoints, RefuseWhatTheRegistersCannotCover) {
     EXPECT_EQ(refusal(0, Access::write).kind(), Error::Kind::usage);
     EXPECT_EQ(refusal(33, Access::write).kind(), Error::Kind::exhausted);
     if (on_x86) {
- EXPECT_EQ(refusal(8, Access::read).kind(), Error::Kind::unsupported);
-}
+        EXPECT_EQ(refusal(8, Access::read).kind(), Error::Kind::unsupported);
+    }
     EXPECT_THAT(refusal(8, Access::write, 0).what(), HasSubstr("no signal"));
 
     // One that fails halfway gives its registers back.

@@ -19,7 +19,8 @@ std::uint32_t first_word(std::span<const std::byte> code) noexcept {
 std::optional<Transfer> as_transfer(std::uint32_t word, Address address) noexcept {
     const auto branch = arm64::decode_branch(word, address);
     if (!branch || branch->kind == arm64::Branch::Kind::back) return {};
-    return Transfer{{address, address + sizeof word}, branch->kind == arm64::Branch::Kind::call, branch->target};
+    return Transfer{
+        {address, address + sizeof word}, branch->kind == arm64::Branch::Kind::call, branch->target};
 }
 
 /// Follows the addresses that code builds from `adrp`, until the next branch.

@@ -5,7 +5,6 @@
 
 #include "arch/arm64/load_store.hpp"
 #include "arch/arm64/text.hpp"
-#include "arch/displace.hpp"
 
 namespace trapline::arch {
 namespace arm64 {
@@ -57,7 +56,8 @@ struct Decoder::State {
     /// Null if there is no code. The word is read each time: other code may have taken its place.
     const arm64::Site* site_at(Address address) {
         constexpr std::size_t most_sites = 1 << 16;
-        const auto word = address % instruction_alignment == 0 ? code.try_read<std::uint32_t>(address) : std::nullopt;
+        const auto word =
+            address % instruction_alignment == 0 ? code.try_read<std::uint32_t>(address) : std::nullopt;
         if (!word) return nullptr;
         if (sites.size() > most_sites) sites.clear();
         arm64::Site& site = sites[address];
@@ -107,7 +107,8 @@ bool Decoder::preview(const Registers& registers, VectorState vectors, Preview& 
     const arm64::LoadStore& instruction = *site->access;
     const auto touched = arm64::touched_by(instruction, registers.general, arm64::zero_block_size());
     // A load-exclusive is run together with its store.
-    preview.complete = touched && !(instruction.kind == Kind::exclusive && instruction.access == Access::read);
+    preview.complete =
+        touched && !(instruction.kind == Kind::exclusive && instruction.access == Access::read);
     if (!touched) return true;
     preview.operands[preview.operand_count++] = {*touched, instruction.access};
     if (instruction.kind != Kind::plain || instruction.access != Access::write ||
@@ -134,19 +135,6 @@ Registers Preview::registers_after(Registers registers, std::uint64_t /*elements
     if (moved_base) registers.general[moved_base->first] = moved_base->second;
     registers.set_ip(registers.ip() + length);
     return registers;
-}
-
-// No instruction is displaced: what is not a plain store runs in place.
-Displaced displace(std::span<const std::byte> /*code*/, Address /*at*/, Address /*operand*/) {
-    return {};
-}
-
-bool touches_stack_alone(std::span<const std::byte> /*code*/) noexcept {
-    return false;
-}
-
-bool reveals_stepping(std::span<const std::byte> /*code*/) noexcept {
-    return false;
 }
 
 }  // namespace trapline::arch

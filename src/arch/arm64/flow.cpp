@@ -17,7 +17,7 @@ public:
     Neighbourhood(Address load, Memory& code) : first_(load - radius * instruction_size), code_(code) {}
 
     Sequence sequence() {
-        explore(address_at(radius + 1));
+        explore(address_at(radius + 1), 2);
         // An instruction is inside if a store can follow it.
         for (Set before; before != inside_;) {
             before = inside_;
@@ -36,10 +36,12 @@ public:
                     std::ranges::count(result.exits, next) != 0)
                     continue;
                 fits &= result.exit_count < result.exits.size();
-                if (fits) result.exits[result.exit_count++] = next;
+                if (!fits) continue;
+                result.lengths[result.exit_count] = lengths_[i];
+                result.exits[result.exit_count++] = next;
             }
         }
-        return fits && result.exit_count != 0 ? result : Sequence{{address_at(radius + 1)}, 1};
+        return fits && result.exit_count != 0 ? result : Sequence{{address_at(radius + 1)}, {1}, 1};
     }
 
 private:
@@ -52,10 +54,11 @@ private:
     }
 
     /// Any other access to memory ends a way, since it must not go unseen.
-    void explore(Address address) {
+    void explore(Address address, int length) {
         const std::size_t index = index_of(address);
         if (index >= size || seen_[index]) return;
         seen_[index] = true;
+        lengths_[index] = static_cast<std::uint8_t>(length);
         const auto word = code_.try_read<std::uint32_t>(address);
         if (!word || is_system_call(*word)) return;
         if (const auto access = decode_load_store(*word)) {
@@ -64,14 +67,16 @@ private:
             return;
         }
         const auto branch = decode_branch(*word, address);
-        if (!branch || branch->kind == Branch::Kind::conditional) next_[index][0] = address + instruction_size;
+        if (!branch || branch->kind == Branch::Kind::conditional)
+            next_[index][0] = address + instruction_size;
         if (branch && branch->kind != Branch::Kind::call) next_[index][1] = branch->target.value_or(0);
-        for (const Address next : next_[index]) explore(next);
+        for (const Address next : next_[index]) explore(next, length + 1);
     }
 
     Address first_;
     Memory& code_;
     std::array<Ways, size> next_{};
+    std::array<std::uint8_t, size> lengths_{};  ///< From the load to each, both included.
     Set seen_;
     Set stores_;
     Set inside_;
@@ -81,7 +86,9 @@ private:
 
 std::optional<Branch> decode_branch(std::uint32_t word, Address address) noexcept {
     using enum Branch::Kind;
-    const auto target = [&](int lowest, int count) { return address + signed_field(word, lowest, count) * 4; };
+    const auto target = [&](int lowest, int count) {
+        return address + signed_field(word, lowest, count) * 4;
+    };
     if ((word & 0x7c000000) == 0x14000000) return Branch{bit(word, 31) ? call : jump, target(0, 26)};
     if ((word & 0xff000000) == 0x54000000 || (word & 0x7e000000) == 0x34000000)
         return Branch{conditional, target(5, 19)};

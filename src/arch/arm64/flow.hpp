@@ -27,6 +27,7 @@ struct Sequence {
 
     /// The first instruction on each way out of it: after a store, or where none can follow any more.
     std::array<Address, most_exits> exits{};
+    std::array<std::uint8_t, most_exits> lengths{};  ///< How many instructions lead to each.
     std::size_t exit_count = 0;
     bool may_spin = false;  ///< A way leads back, as in the wait for a lock.
 };

@@ -29,14 +29,16 @@ void run_instruction(Address address, Bytes& data) noexcept {
 
 using Runner = void (*)(Address, Bytes&) noexcept;
 
-/// For 1, 2, 4, 8, 16 and 32 bytes: `strb w0`, `strh w0`, `str w0`, `str x0`, `stp x0, x1` and `stp q0, q1`, or
-/// with `Load` the loads.
+/// For 1, 2, 4, 8, 16 and 32 bytes: `strb w0`, `strh w0`, `str w0`, `str x0`, `stp x0, x1` and `stp q0, q1`,
+/// or with `Load` the loads.
 template <std::uint32_t Load>
 constexpr std::array<Runner, 6> plain_runners{
-    run_instruction<0x39000040 | Load>, run_instruction<0x79000040 | Load>, run_instruction<0xb9000040 | Load>,
-    run_instruction<0xf9000040 | Load>, run_instruction<0xa9000440 | Load>, run_instruction<0xad000440 | Load>};
+    run_instruction<0x39000040 | Load>, run_instruction<0x79000040 | Load>,
+    run_instruction<0xb9000040 | Load>, run_instruction<0xf9000040 | Load>,
+    run_instruction<0xa9000440 | Load>, run_instruction<0xad000440 | Load>};
 
-/// For each `Atomic` and each of four sizes. The operand is in x1; x0 is what is expected, and gets the old value.
+/// For each `Atomic` and each of four sizes. The operand is in x1; x0 is what is expected, and gets the old
+/// value.
 template <std::size_t... Index>
 constexpr auto atomic_runners(std::index_sequence<Index...> /*all*/) noexcept {
     constexpr auto word = [](std::uint32_t index) -> std::uint32_t {
@@ -52,8 +54,8 @@ void set_data_register(ucontext_t& context, std::size_t number, std::uint64_t va
 
 void replay_atomic(const LoadStore& instruction, const General& registers, ucontext_t& context) noexcept {
     static constexpr auto runners = atomic_runners(std::make_index_sequence<4 * std::size_t(Atomic::cas)>());
-    auto data = std::bit_cast<Bytes>(std::array<std::uint64_t, 4>{data_register(registers, instruction.result),
-                                                                  data_register(registers, instruction.data[0])});
+    auto data = std::bit_cast<Bytes>(std::array<std::uint64_t, 4>{
+        data_register(registers, instruction.result), data_register(registers, instruction.data[0])});
     const std::size_t index = (std::size_t(instruction.atomic) - 1) * 4 + std::countr_zero(instruction.size);
     runners[index](address_of(instruction, registers), data);
     set_data_register(context, instruction.result, std::bit_cast<std::array<std::uint64_t, 4>>(data).front());
@@ -84,9 +86,11 @@ bool replay_plain(const LoadStore& instruction, const General& registers, uconte
     const auto vectors = std::as_writable_bytes(std::span(saved.vregs));
     Bytes data{};
     if (!loads) gather_data(instruction, registers, vectors, data);
-    (loads ? plain_runners<load_bit> : plain_runners<0>)[std::countr_zero(size)](address_of(instruction, registers), data);
+    (loads ? plain_runners<load_bit> : plain_runners<0>)[std::countr_zero(size)](
+        address_of(instruction, registers), data);
     if (instruction.writes_back)
-        (instruction.base == zero_register ? context.uc_mcontext.sp : context.uc_mcontext.regs[instruction.base]) =
+        (instruction.base == zero_register ? context.uc_mcontext.sp
+                                           : context.uc_mcontext.regs[instruction.base]) =
             base_after(instruction, registers);
     if (loads) scatter_data(instruction, data, vectors, context);
     return true;
@@ -110,11 +114,13 @@ Registers registers_in(const ucontext_t& context) noexcept {
 bool replay_access(ucontext_t& context) noexcept {
     using Kind = arm64::LoadStore::Kind;
     const Registers registers = registers_in(context);
-    const auto instruction = arm64::decode_load_store(*reinterpret_cast<const std::uint32_t*>(registers.ip()));
+    const auto instruction =
+        arm64::decode_load_store(*reinterpret_cast<const std::uint32_t*>(registers.ip()));
     if (!instruction) return false;
     if (instruction->kind == Kind::atomic && instruction->count == 1)
         arm64::replay_atomic(*instruction, registers.general, context);
-    else if (instruction->kind != Kind::plain || !arm64::replay_plain(*instruction, registers.general, context))
+    else if (instruction->kind != Kind::plain ||
+             !arm64::replay_plain(*instruction, registers.general, context))
         return false;
     context.uc_mcontext.pc += arm64::instruction_size;
     context.uc_mcontext.pstate &= ~arm64::branch_type_flags;

@@ -184,7 +184,8 @@ std::optional<LoadStore> decode_load_store(std::uint32_t word) noexcept {
     if (is(0xffffffe0, 0xd50b7420))
         return LoadStore{LoadStore::Kind::zero_block, Access::write, field(word, 0, 5)};
     if (is(0x3fe00c00, 0x19c00400)) return unlocated(Access::write);  // The instructions for memset.
-    if (is(0x9e000000, 0x84000000)) return unlocated(field(word, 29, 2) == 3 ? Access::write : Access::read);  // SVE
+    if (is(0x9e000000, 0x84000000))
+        return unlocated(field(word, 29, 2) == 3 ? Access::write : Access::read);                    // SVE
     if (is(0xfe000000, 0xe0000000)) return unlocated(bit(word, 21) ? Access::write : Access::read);  // SME
     // Those for memcpy and for tags, and whatever else the architecture has added to the group.
     if (is(0x0a000000, 0x08000000)) return unlocated(Access::read_write);

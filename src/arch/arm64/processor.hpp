@@ -29,8 +29,10 @@ constexpr std::size_t longest_call = 4;
 constexpr std::size_t instruction_alignment = 4;
 
 /// `svc #0` and `brk #0`.
-inline constexpr std::array system_call_instruction{std::byte{1}, std::byte{0}, std::byte{0}, std::byte{0xd4}};
-inline constexpr std::array breakpoint_instruction{std::byte{0}, std::byte{0}, std::byte{0x20}, std::byte{0xd4}};
+inline constexpr std::array system_call_instruction{std::byte{1}, std::byte{0}, std::byte{0},
+                                                    std::byte{0xd4}};
+inline constexpr std::array breakpoint_instruction{std::byte{0}, std::byte{0}, std::byte{0x20},
+                                                   std::byte{0xd4}};
 
 constexpr Address breakpoint_before(Address ip) noexcept {
     return ip;

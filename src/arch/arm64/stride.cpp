@@ -11,7 +11,8 @@ namespace {
 /// Nothing unless a store-exclusive lies just before the ip.
 std::optional<std::uint64_t> status_of_store_before(const Registers& registers, Memory& code) {
     using namespace arm64;
-    const auto store = decode_load_store(code.try_read<std::uint32_t>(registers.ip() - instruction_size).value_or(0));
+    const auto store =
+        decode_load_store(code.try_read<std::uint32_t>(registers.ip() - instruction_size).value_or(0));
     if (!store || store->kind != LoadStore::Kind::exclusive || store->access != Access::write) return {};
     return data_register(registers.general, store->result);
 }
@@ -43,6 +44,7 @@ Stride stride_from(const Registers& registers, Memory& code) {
     const Sequence sequence = sequence_from(ip, code);
     stride.exit_room = sequence.exits;
     stride.exit_count = sequence.exit_count;
+    stride.lengths = sequence.lengths;
     stride.may_spin = sequence.may_spin;
     return stride;
 }

@@ -13,8 +13,10 @@ std::string capstone_text(std::uint32_t word, Address address) {
     if (cs_open(CS_ARCH_ARM64, CS_MODE_LITTLE_ENDIAN, &handle) != CS_ERR_OK) return {};
     std::string text;
     cs_insn* found = nullptr;
-    if (cs_disasm(handle, reinterpret_cast<const std::uint8_t*>(&word), sizeof word, address, 1, &found) == 1) {
-        text = found->op_str[0] == '\0' ? found->mnemonic : fmt::format("{} {}", found->mnemonic, found->op_str);
+    if (cs_disasm(handle, reinterpret_cast<const std::uint8_t*>(&word), sizeof word, address, 1, &found) ==
+        1) {
+        text =
+            found->op_str[0] == '\0' ? found->mnemonic : fmt::format("{} {}", found->mnemonic, found->op_str);
         cs_free(found, 1);
     }
     cs_close(&handle);

@@ -19,7 +19,12 @@ namespace trapline::arch {
 namespace {
 
 /// `struct user_pt_regs` comes first, with the general registers under their DWARF numbers.
-enum StateWord : std::size_t { call_register = 8, flags_word = Registers::count, thread_pointer_word, call_word };
+enum StateWord : std::size_t {
+    call_register = 8,
+    flags_word = Registers::count,
+    thread_pointer_word,
+    call_word
+};
 
 constexpr std::size_t ip_word = Registers::instruction_pointer_number;
 constexpr std::uint64_t aarch32_flag = 1 << 4;
@@ -44,8 +49,10 @@ public:
             constexpr unsigned enabled_for_user = 0b101;
             const Address skipped = on_code ? 0 : slot.range.begin % slot_width;
             const unsigned bytes = on_code ? 0xf : ((1U << slot.range.size()) - 1) << skipped;
-            const unsigned condition = on_code ? 0 : (reads(slot.access) ? 1 : 0) | (writes(slot.access) ? 2 : 0);
-            state_.dbg_regs[count_++] = {slot.range.begin - skipped, bytes << 5 | condition << 3 | enabled_for_user};
+            const unsigned condition =
+                on_code ? 0 : (reads(slot.access) ? 1 : 0) | (writes(slot.access) ? 2 : 0);
+            state_.dbg_regs[count_++] = {slot.range.begin - skipped,
+                                         bytes << 5 | condition << 3 | enabled_for_user};
         }
     }
 
@@ -152,7 +159,8 @@ CallClobbered::CallClobbered(Tid thread) : thread_(thread) {
     constexpr int streaming_set = 0x40b;  // NT_ARM_SSVE
     for (const int set : {streaming_set, NT_ARM_SVE}) {
         user_sve_header header{};
-        if (get_register_set(thread, set, &header, sizeof header) == 0 || (header.flags & SVE_PT_REGS_SVE) == 0)
+        if (get_register_set(thread, set, &header, sizeof header) == 0 ||
+            (header.flags & SVE_PT_REGS_SVE) == 0)
             continue;
         set_ = set;
         saved_.resize(header.size);
@@ -196,8 +204,9 @@ int write_slots(Tid thread, std::span<const Slot> current, std::span<const Slot>
 
 VectorState read_vectors(Tid thread, std::vector<std::byte>& buffer) {
     buffer.resize(32 * arm64::vector_size);
-    return get_register_set(thread, NT_PRFPREG, buffer.data(), buffer.size()) == buffer.size() ? buffer
-                                                                                               : VectorState();
+    return get_register_set(thread, NT_PRFPREG, buffer.data(), buffer.size()) == buffer.size()
+               ? buffer
+               : VectorState();
 }
 
 bool continues_string_instruction(const Registers& /*earlier*/, const Registers& /*later*/) noexcept {

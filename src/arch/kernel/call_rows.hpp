@@ -15,9 +15,11 @@ using ParameterExtent = CallBuffer::Extent;
 
 /// The sizes of the kernel's structures, several of which differ from the C library's.
 namespace size_of {
-constexpr std::uint16_t time = 16, timer = 32, stat = sizeof(struct stat), statx = 256, statfs = 120, usage = 144, limit = 16;
+constexpr std::uint16_t time = 16, timer = 32, stat = sizeof(struct stat), statx = 256, statfs = 120,
+                        usage = 144, limit = 16;
 constexpr std::uint16_t signal_set = 8, signal_info = 128, signal_action = 32, signal_event = 64, stack = 24;
-constexpr std::uint16_t poll_entry = 8, epoll_event = sizeof(::epoll_event), terminal = 36, lock = 32, names = 390, system = 112;
+constexpr std::uint16_t poll_entry = 8, epoll_event = sizeof(::epoll_event), terminal = 36, lock = 32,
+                        names = 390, system = 112;
 constexpr std::uint16_t semaphore_step = 6, queue = 64, clock_state = 208;
 }  // namespace size_of
 

@@ -172,7 +172,8 @@ using CallTable = std::map<std::pair<long, long>, std::vector<Parameter>>;
 
 CallTable make_call_table() {
     CallTable table;
-    for (const auto rows : {calls_without_buffers, file_calls, waiting_calls, socket_calls, process_calls, own_calls})
+    for (const auto rows :
+         {calls_without_buffers, file_calls, waiting_calls, socket_calls, process_calls, own_calls})
         for (const CallRow& row : rows())
             for (const long number : row.numbers) table[{number, -1}] = row.parameters;
     RequestRows requests = requests_by_call();
@@ -209,9 +210,9 @@ bool takes_option(long number) {
 bool trapline::arch::is_repeatable_wait(long number) noexcept {
     // The list is signal(7)'s: these, and the calls on a socket that has a timeout.
     constexpr std::array<long, 19> waits{
-        SYS_epoll_pwait,  SYS_epoll_pwait2,   SYS_rt_sigtimedwait, SYS_semop,
-        SYS_semtimedop, SYS_io_getevents, SYS_io_uring_enter, SYS_accept,          SYS_accept4,
-        SYS_connect,    SYS_read,         SYS_readv,          SYS_recvfrom,        SYS_recvmsg,
-        SYS_recvmmsg,   SYS_write,        SYS_writev,         SYS_sendto,          SYS_sendmsg};
+        SYS_epoll_pwait,  SYS_epoll_pwait2,   SYS_rt_sigtimedwait, SYS_semop,   SYS_semtimedop,
+        SYS_io_getevents, SYS_io_uring_enter, SYS_accept,          SYS_accept4, SYS_connect,
+        SYS_read,         SYS_readv,          SYS_recvfrom,        SYS_recvmsg, SYS_recvmmsg,
+        SYS_write,        SYS_writev,         SYS_sendto,          SYS_sendmsg};
     return std::ranges::find(waits, number) != waits.end() || kernel::is_own_wait(number);
 }

@@ -145,8 +145,7 @@ bool describe_paging(long number, const CallArguments& arguments, BufferList& li
 const std::vector<Parameter>* listed_parameters(long number, const CallArguments& arguments) {
     if (number == SYS_ioctl || number == SYS_fcntl)
         return parameters_of(number, static_cast<std::uint32_t>(arguments[1]));
-    if (takes_option(number))
-        return parameters_of(number, static_cast<std::uint32_t>(arguments[0]));
+    if (takes_option(number)) return parameters_of(number, static_cast<std::uint32_t>(arguments[0]));
     const auto option = static_cast<int>(arguments[2]);
     const bool attaches_filter = number == SYS_setsockopt && static_cast<int>(arguments[1]) == SOL_SOCKET &&
                                  (option == SO_ATTACH_FILTER || option == SO_ATTACH_REUSEPORT_CBPF);

@@ -124,7 +124,8 @@ public:
     }
 
     bool cover(Tid thread, std::span<const arch::Slot> slots, Reach reach) override {
-        counts_own_reads_ |= sees_kernel_ && arch::traps_in_system_calls && std::ranges::any_of(slots, reads, &arch::Slot::access);
+        counts_own_reads_ |= sees_kernel_ && arch::traps_in_system_calls &&
+                             std::ranges::any_of(slots, reads, &arch::Slot::access);
         filters_.distrust();
         return RingEngine::cover(thread, slots, reach);
     }
