@@ -28,7 +28,8 @@ TEST(Planning, ReadsAndCodeGetTheRegistersFirst) {
     for (const Cell::Id id : plan.add_all(cells)) covers.push_back(plan.find(id)->cover);
     using enum WatchInfo::Cover;
     // On arm64, code has registers of its own.
-    EXPECT_EQ(covers, (std::vector{registers, registers, on_x86 ? pages : registers, pages, registers, registers}));
+    EXPECT_EQ(covers, (std::vector{registers, registers, testing::on_x86 ? pages : registers, pages,
+                                   registers, registers}));
 }
 
 TEST(Planning, AWordOnAProtectedPageGivesUpItsRegister) {
