@@ -20,15 +20,22 @@ bool contains_any(std::string_view text, Texts parts) {
 }
 
 /// A static program has the C library in it, without debug information.
-bool is_linked_from_runtime(const Frame& frame) {
-    return frame.file.empty() &&
+bool is_linked_from_runtime(debuginfo::AddressSpace& space, const Frame& frame) {
+    const auto is_linker = [](const debuginfo::LoadedModule& each) {
+        return is_dynamic_linker(*each.module);
+    };
+    return frame.file.empty() && std::ranges::none_of(space.modules(), is_linker) &&
            starts_with_any(frame.function,
                            {"_", "pthread_", "sem_", "mtx_", "cnd_", "malloc", "calloc", "realloc", "free",
                             "cfree", "tcache_", "unlink_chunk", "sysmalloc", "str"});
 }
 
 /// Is a function or macro called whose name is that of an atomic operation?
-bool calls_atomic(std::string_view line) {
+bool calls_atomic(const Frame& frame) {
+    std::string line = frame.source;
+    // A function on one line does not call itself.
+    if (const std::size_t own = line.find(frame.function + '('); !frame.function.empty() && own != line.npos)
+        line.erase(0, own + frame.function.size());
     std::string name;
     for (const unsigned char letter : line) {
         if (letter == '(' && contains_any(name, {"atomic", "relaxed", "_acquire", "_release", "__sync_",
@@ -61,7 +68,8 @@ Address caller_outside_runtime(const Touch& touch) {
 bool is_inside_runtime(const Touch& touch, const Stack& stack) {
     const Frame* function = std::ranges::find(stack, false, &Frame::inlined);
     if (function == stack.end()) return false;
-    if (!is_in_runtime(touch.program->space, touch.ip()) && !is_linked_from_runtime(*function)) return false;
+    debuginfo::AddressSpace& space = touch.program->space;
+    if (!is_in_runtime(space, touch.ip()) && !is_linked_from_runtime(space, *function)) return false;
     if (contains_any(function->function, {"memcpy", "memmove", "mempcpy", "memset"})) return false;
     // The other string functions read past the end of their strings, by design.
     const bool may_be_for_the_caller = function->function.empty()
@@ -79,8 +87,9 @@ bool has_atomic_shape(const Touch& touch) {
 bool shows_atomic(const Stack& stack) {
     for (const Frame& frame : stack) {
         if (starts_with_any(frame.function, {"std::atomic", "std::__atomic", "std::__1::__cxx_atomic",
-                                             "core::sync::atomic", "__gnu_cxx::__atomic", "atomic_"}) ||
-            (&frame == stack.begin() && calls_atomic(frame.source)))
+                                             "core::sync::atomic", "__gnu_cxx::__atomic"}) ||
+            (frame.inlined && frame.function.starts_with("atomic_")) ||
+            (&frame == stack.begin() && calls_atomic(frame)))
             return true;
         if (!frame.inlined) break;
     }

@@ -8,6 +8,7 @@
 
 #include "hunt/verdict.hpp"
 #include "os/clock.hpp"
+#include "os/descriptor.hpp"
 #include "os/proc.hpp"
 #include "trace/startup.hpp"
 #include "watch/hazards.hpp"
@@ -76,6 +77,8 @@ Session::Session(const Request& request, watch::Outbox& outbox, watch::Controls&
 }
 
 void Session::begin(std::optional<SuspendedChild> child) {
+    // Each process that is traced, or is in a finding, keeps a few files open.
+    os::raise_descriptor_limit();
     Start start = watch::start_now(request_.target);
     start.engine = "ptrace";
     start.hunt = to_string(request_.quarry);

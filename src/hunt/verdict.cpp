@@ -26,7 +26,7 @@ std::string advice_for(Kind kind) {
         return "Padding will not help: let each thread work on a copy of its own, and combine them less "
                "often.";
     case Kind::dead_store:
-        return "Nothing reads what the first place stores before it is overwritten: leave that store out.";
+        return "What the first place stored was overwritten unread: store it only when it will be needed.";
     case Kind::silent_store:
         return "The second place stores what is there already: skip the work when nothing has changed.";
     case Kind::redundant_load:
@@ -85,6 +85,19 @@ public:
         return witness_.in_shared_mapping || is_atomic() ? Judgement::excused : Judgement::reported;
     }
 
+    /// When a whole object passes from thread to thread, two of its members now and then look falsely shared.
+    Judgement judge_sharing(const std::set<Use>& uses) {
+        constexpr std::uint64_t least_beside_true_sharing = 5;
+        add_line(uses);
+        const bool has_true_sharing = std::ranges::any_of(finding_.line, [](const Finding::Member& member) {
+            return !member.writers.empty() && member.writers.size() + member.readers.size() > 1;
+        });
+        const bool is_doubtful = finding_.kind == Kind::false_sharing && has_true_sharing &&
+                                 finding_.count < least_beside_true_sharing;
+        return is_doubtful ? Judgement::excused : Judgement::reported;
+    }
+
+private:
     void add_line(std::set<Use> uses) {
         for (const Touch* touch : {&witness_.first, &witness_.second})
             uses.insert({touch->range, touch->tid, writes(touch->access)});
@@ -95,7 +108,7 @@ public:
             const auto named = names_.at({address, address + 1});
             const bool is_member = named && (!named->type || named->type->members.empty());
             const expr::Place place =
-                is_member ? *named : unnamed(use != uses.end() ? use->range : Range{address, address + 1});
+                is_member ? *named : unnamed({address, use != uses.end() ? use->range.end : address + 1});
             const Range range = place.range & Range{address, line.end};
             Finding::Member member = member_at(place.path, range, uses);
             // The elements of an array would drown the rest.
@@ -106,7 +119,6 @@ public:
         }
     }
 
-private:
     static Hit hit_of(const Touch& touch, const std::string& thread_name, debuginfo::Symbolizer& symbolizer) {
         return {.access = touch.access,
                 .time_ns = touch.time_ns,
@@ -193,7 +205,7 @@ std::vector<Record> judge(Tally& tally, const Selection& selection) {
         else if (report::is_waste(evidence->kind))
             judgement = examined.judge_waste();
         else
-            examined.add_line(tally.uses_near(witness.first));
+            judgement = examined.judge_sharing(tally.uses_near(witness.first));
         if (judgement != Judgement::excused)
             (judgement == Judgement::reported ? findings : undecided).add(std::move(examined.finding()));
     }

@@ -249,7 +249,7 @@ private:
         }
         json_.close(']').key("line").open('[');
         for (const Finding::Member& member : finding.line) {
-            json_.open('{').key("offset").number(member.address - finding.line.front().address);
+            json_.open('{').key("address").address(member.address);
             json_.key("path").string(printable(member.path)).key("size").number(member.size);
             json_.key("users").string(describe_users(member)).close('}');
         }

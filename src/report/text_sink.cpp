@@ -86,11 +86,10 @@ private:
             text += "  " + describe_side(finding, *side) + '\n' + details(*side);
         Table members;
         for (const Finding::Member& member : finding.line)
-            members.add(
-                {{fmt::format("+{}", member.address - finding.line.front().address), Ink::faint, true},
-                 {printable(member.path), Ink::bold},
-                 {counted(member.size, "byte"), Ink::plain, true},
-                 {describe_users(member)}});
+            members.add({{fmt::format("{:#x}", member.address), Ink::faint},
+                         {printable(member.path), Ink::bold},
+                         {counted(member.size, "byte"), Ink::plain, true},
+                         {describe_users(member)}});
         if (!finding.line.empty()) text += "  the cache line holds\n" + members.render(paint_, 6);
         print_paragraph(text + "  " + paint_(Ink::value, printable(finding.advice)) + '\n');
         ++findings_shown_;

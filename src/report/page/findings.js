@@ -4,8 +4,8 @@
 function findingPanel(finding) {
   const sides = finding.sides.map(({text, instruction, stack}) =>
     make("div", "scroll", make("h3", "", text), make("p", "quiet", make("code", "", instruction)), stackTable(stack)));
-  const members = finding.line.map(({offset, path, size, users}) =>
-    make("tr", "", make("td", "number quiet", `+${offset}`), make("td", "name", path), make("td", "number", counted(size, "byte")), make("td", "", users)));
+  const members = finding.line.map(({address, path, size, users}) =>
+    make("tr", "", make("td", "quiet", address), make("td", "name", path), make("td", "number", counted(size, "byte")), make("td", "", users)));
   return make("section", "finding",
     make("div", "heading", make("h2", "", finding.title), make("code", "name", finding.subject), make("span", "quiet", finding.extent)),
     make("p", "", finding.advice),

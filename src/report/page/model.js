@@ -12,7 +12,7 @@
  * @typedef {{kind: "lost"|"unseen"|"crash"|"warning", text: string, time: number?, stack: number}} RunEvent
  * @typedef {{title: string, subject: string, extent: string, advice: string,
  *     sides: {text: string, instruction: string, stack: number}[],
- *     line: {offset: number, path: string, size: number, users: string}[]}} Finding
+ *     line: {address: string, path: string, size: number, users: string}[]}} Finding
  * @typedef {{quarry: string, samples: number, caveats: string[], findings: Finding[]}} Hunt
  *
  * @typedef {object} Run
