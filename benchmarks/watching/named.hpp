@@ -23,7 +23,7 @@ int run_named(const std::vector<Named<Benchmarks>>& all, std::vector<std::string
     for (const std::string_view name : names) {
         if (std::ranges::count(all, name, &Named<Benchmarks>::name) != 0) continue;
         fmt::print(stderr, "there is no benchmark '{}'; there are:", name);
-        for (const Named& each : all) fmt::print(stderr, " {}", each.name);
+        for (const auto& each : all) fmt::print(stderr, " {}", each.name);
         fmt::print(stderr, "\n");
         return 2;
     }

@@ -236,7 +236,6 @@ void Session::disarm(Pid pid) {
 
 void Session::on_stop(const trace::Stop& stop) {
     using enum trace::Stop::Kind;
-    transfers_.on_stop(stop);
     if (stop.kind == slots) {
         for (const arch::Slot& slot : stop.fired) analysis_->on_trap(stop, slot);
     } else if (is_call_stop(stop)) {
@@ -251,6 +250,8 @@ void Session::on_stop(const trace::Stop& stop) {
         summary_.exit = stop.exit;
         command_ = Pid();
     }
+    transfers_.on_stop(stop);
+    if (transfers_.need_care(stop.pid)) take_care(stop.pid);
     if (stop.kind == slots || stop.kind == born) analysis_->arm(stop.pid, stop.tid);
 }
 
@@ -278,22 +279,19 @@ bool Session::drain(Tid watched) {
 
 void Session::take_care(Pid pid) {
     if (field_.tracer.is_careful(pid)) return;
-    field_.tracer.take_care(pid, true);
-    transfers_.resume(pid);
+    transfers_.take_care(pid);
     field_.sampler.doubt(pid);
 }
 
 void Session::relax(Pid pid) {
     trace::Tracer& tracer = field_.tracer;
     // A leak checker must be let go at the call with which it begins to trace.
-    if (!tracer.is_careful(pid) || transfers_.under_way(pid) || to_let_go_.contains(pid) ||
-        field_.sampler.checks_leaks(pid))
-        return;
+    if (!tracer.is_careful(pid) || field_.sampler.checks_leaks(pid)) return;
     const Stopwatch stopwatch;
     tracer.hold(pid);
     drain();
     disarm(pid);
-    tracer.relax(pid);
+    if (!transfers_.need_care(pid) && !to_let_go_.contains(pid)) tracer.relax(pid);
     field_.pace.charge_sample(stopwatch.cost_ns(), os::now_ns());
 }
 
@@ -301,16 +299,20 @@ void Session::relax(Pid pid) {
 void Session::leave_between_writes() {
     constexpr std::uint64_t patience_ns = 1000 * os::millisecond;
     trace::Tracer& tracer = field_.tracer;
-    for (const std::uint64_t limit_ns = os::now_ns() + patience_ns; os::now_ns() < limit_ns;) {
+    transfers_.begin_leaving();
+    for (const Pid pid : tracer.processes()) disarm(pid);
+    for (const std::uint64_t limit_ns = os::now_ns() + patience_ns;
+         tracer.traces_any() && os::now_ns() < limit_ns;) {
+        if (const auto stop = wait_until(os::now_ns() + os::millisecond)) on_stop(*stop);
         for (const Pid pid : tracer.processes()) {
-            take_care(pid);
-            disarm(pid);
-            tracer.hold(pid);
-            drain();
-            if (!transfers_.any_could_be_cut(pid)) let_go(pid);
+            if (!transfers_.any_could_be_cut(pid)) {
+                take_care(pid);
+                tracer.hold(pid);
+                drain();
+            }
+            // The write may be waiting for another thread, which should not be slowed.
+            transfers_.any_could_be_cut(pid) && !to_let_go_.contains(pid) ? relax(pid) : let_go(pid);
         }
-        if (!tracer.traces_any()) return;
-        if (const auto stop = wait_until(limit_ns)) on_stop(*stop);
     }
 }
 

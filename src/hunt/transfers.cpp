@@ -13,9 +13,25 @@ bool is_write(long number) {
     return number == SYS_write || number == SYS_writev || number == SYS_sendto;
 }
 
+bool was_interrupted(const trace::SystemCall& call) {
+    constexpr std::int64_t restart_if_allowed = -512;
+    return call.result == restart_if_allowed || call.result == -EINTR;
+}
+
+/// Its number, and then its arguments; or "running".
+std::string call_of(Tid tid) {
+    return os::read_file(os::proc_path(Pid(tid.value), "syscall")).value_or("");
+}
+
+bool may_be_writing(Tid tid) {
+    const std::string text = call_of(tid);
+    const auto number = parse_unsigned(text.substr(0, text.find(' ')));
+    return number ? is_write(static_cast<long>(*number)) : text.starts_with("running");
+}
+
 /// On some processors the result has taken the place of the first.
 std::optional<arch::CallArguments> arguments_of_call(Tid tid) {
-    const std::string text = os::read_file(os::proc_path(Pid(tid.value), "syscall")).value_or("");
+    const std::string text = call_of(tid);
     const auto words = split(text, ' ');
     arch::CallArguments arguments{};
     if (words.size() <= arguments.size()) return {};
@@ -50,9 +66,22 @@ std::optional<trace::SystemCall> rest_of(Tid tid, trace::SystemCall call) {
 
 }  // namespace
 
-void Transfers::resume(Pid pid) {
-    for (const Tid tid : tracer_.threads(pid))
+void Transfers::take_care(Pid pid) {
+    const auto spared = tracer_.calls_in_progress(pid);
+    tracer_.take_care(pid, true);
+    for (const Tid tid : tracer_.threads(pid)) {
+        const auto is_this = [&](const auto& each) { return each.first == tid; };
+        if (transfers_.contains(tid) || std::ranges::any_of(spared, is_this)) continue;
+        // The tracer does not wait long for a thread that is stuck behind a lock of the kernel's.
+        if (tracer_.stopped(tid) == nullptr && may_be_writing(tid))
+            tracer_.interrupt(tid, std::chrono::seconds(1));
         if (tracer_.stopped(tid) != nullptr) resume(pid, tid);
+    }
+}
+
+void Transfers::begin_leaving() {
+    leaving_ = true;
+    for (const Pid pid : tracer_.processes()) tracer_.repeat_stops(pid);
 }
 
 void Transfers::resume(Pid pid, Tid tid) {
@@ -77,14 +106,18 @@ bool Transfers::send_back(Tid tid, const Transfer& transfer) const {
 void Transfers::on_stop(const trace::Stop& stop) {
     using enum trace::Stop::Kind;
     const auto found = transfers_.find(stop.tid);
-    if (found == transfers_.end()) {
-        if (stop.kind == call_exit && stop.call.disturbed && tracer_.is_careful(stop.pid))
-            resume(stop.pid, stop.tid);
-    } else if (stop.kind == call_entry) {
-        // From here its registers could not be put back, so it does not stay here.
-        tracer_.run_call(stop.tid, {});
-    } else if (stop.kind == call_exit && stop.call.result > 0) {
-        found->second.call.result += stop.call.result;
+    const bool is_known = found != transfers_.end();
+    if (stop.kind == call_entry) {
+        // Here its registers could not be put back, and without the tracer's care its exit would go unseen.
+        if (is_known || (is_write(stop.call.number) && (stop.call.disturbed || leaving_)))
+            tracer_.run_call(stop.tid, {});
+        if (is_known) found->second.in_kernel = true;
+    } else if (!is_known) {
+        if (stop.kind == call_exit && stop.call.disturbed) resume(stop.pid, stop.tid);
+    } else if (stop.kind == call_exit && (stop.call.result > 0 || was_interrupted(stop.call))) {
+        // If it was a signal of the program's, the next stop ends the transfer.
+        found->second.call.result += std::max<std::int64_t>(stop.call.result, 0);
+        found->second.in_kernel = false;
         if (!send_back(stop.tid, found->second)) finish(stop.tid);
     } else if (stop.kind == call_exit || stop.kind == signal) {
         finish(stop.tid);
@@ -99,14 +132,16 @@ void Transfers::finish(Tid tid) {
     transfer.at_return.store(tid);
 }
 
-bool Transfers::under_way(Pid pid) const {
-    return std::ranges::any_of(transfers_, [&](const auto& entry) { return entry.second.pid == pid; });
+bool Transfers::need_care(Pid pid) const {
+    return std::ranges::any_of(
+        transfers_, [&](const auto& entry) { return entry.second.pid == pid && !entry.second.in_kernel; });
 }
 
 bool Transfers::any_could_be_cut(Pid pid) const {
-    return under_way(pid) || std::ranges::any_of(tracer_.calls_in_progress(pid), [](const auto& each) {
-               return is_write(each.second.number);
-           });
+    const auto is_its_own = [&](const auto& entry) { return entry.second.pid == pid; };
+    return std::ranges::any_of(transfers_, is_its_own) ||
+           std::ranges::any_of(tracer_.calls_in_progress(pid),
+                               [](const auto& each) { return is_write(each.second.number); });
 }
 
 void Transfers::give_up(Pid pid) {

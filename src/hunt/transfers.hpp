@@ -14,14 +14,17 @@ class Transfers {
 public:
     explicit Transfers(trace::Tracer& tracer) noexcept : tracer_(tracer) {}
 
-    /// For a process that the tracer has just begun to take care of.
-    void resume(Pid pid);
+    /// Has the tracer take care of the process, which interrupts the calls that it does not know of.
+    void take_care(Pid pid);
 
     /// Must see every stop.
     void on_stop(const trace::Stop& stop);
 
     /// The tracer must take care of the process for as long as this holds.
-    bool under_way(Pid pid) const;
+    bool need_care(Pid pid) const;
+
+    /// From now on no thread is left standing at the entry of a write, where a detach could cut it short.
+    void begin_leaving();
 
     /// Would stopping every thread now, for good, leave a write short?
     bool any_could_be_cut(Pid pid) const;
@@ -34,6 +37,7 @@ private:
         Pid pid;
         arch::ThreadState at_return;
         trace::SystemCall call;  ///< Its result is the bytes so far.
+        bool in_kernel = false;
     };
 
     void resume(Pid pid, Tid tid);
@@ -42,6 +46,7 @@ private:
 
     trace::Tracer& tracer_;
     std::map<Tid, Transfer> transfers_;
+    bool leaving_ = false;
 };
 
 }  // namespace trapline::hunt

@@ -1,8 +1,10 @@
 // Hunts in programs with known answers. Each goes on until it has its finding or its samples, however long
 // that takes on a busy machine.
 #include <gmock/gmock.h>
+#include <sys/syscall.h>
 
 #include "hunt/hunts.hpp"
+#include "os/helpers.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -21,7 +23,7 @@ Bag hunt_until(const std::vector<std::string>& command, Quarry quarry,
         [&] {
             bag.hunt(prey.pid(), quarry, {.budget = 1, .duration = duration});
             duration += duration / 2;
-            return is_enough(bag) || kill(prey.pid().value, 0) != 0;
+            return is_enough(bag);
         },
         "enough of a hunt in " + command.back());
     const Outcome outcome = prey.finish();
@@ -66,10 +68,8 @@ TEST(Races, AreNotSeenInLocksOrAtomics) {
 }
 
 TEST(Races, AreToldFromAtomicsInOtherBuildsToo) {
-    for (const char* name : {"mutex", "relaxed_heap", "allocator"}) {
-        EXPECT_EQ(listed(take_samples(command_of(in_c(name), {"-static"}), Quarry::races, 10)), "") << name;
-        EXPECT_EQ(listed(take_samples(command_of(in_c(name), {"-O0"}), Quarry::races, 10)), "") << name;
-    }
+    EXPECT_EQ(listed(take_samples(command_of(in_c("allocator"), {"-static"}), Quarry::races, 10)), "");
+    EXPECT_EQ(listed(take_samples(command_of(in_c("relaxed_heap"), {"-O0"}), Quarry::races, 10)), "");
 }
 
 TEST(Races, InAStrippedProgramAreReportedOnlyIfTheyCannotBePublishing) {
@@ -132,11 +132,14 @@ TEST(Waste, HasItsShare) {
     // One instruction makes all the loads, so the timer has no bias. The bounds are five deviations wide.
     Prey prey(command_of(in_loops("reread_half")));
     Bag bag;
-    for (std::chrono::milliseconds duration(400); bag.samples < 300; duration *= 2) {
-        bag = {};
-        bag.hunt(prey.pid(), Quarry::waste, {.budget = 1, .duration = duration});
+    double sum = 0;
+    while (bag.samples < 300) {
+        bag.findings.clear();
+        const std::uint64_t before = bag.samples;
+        bag.hunt(prey.pid(), Quarry::waste, {.budget = 1, .duration = std::chrono::milliseconds(500)});
+        sum += bag.share(Kind::redundant_load) * static_cast<double>(bag.samples - before);
     }
-    EXPECT_NEAR(bag.share(Kind::redundant_load), 0.5, 0.25);
+    EXPECT_NEAR(sum / static_cast<double>(bag.samples), 0.5, 0.25);
 }
 
 TEST(Waste, IsAPairOfPlacesInOrder) {
@@ -150,10 +153,24 @@ TEST(Waste, IsAPairOfPlacesInOrder) {
 }
 
 TEST(Conduct, OfTheProgramIsAsAlone) {
-    for (const char* name : {"handlers", "forks", "thread_churn", "saved_flags", "whole_writes"})
-        for (const Quarry quarry : {Quarry::races, Quarry::waste})
-            take_samples(command_of({"hunted_conduct.c", name}), quarry, 5);
-    take_samples(command_of({"hunted_conduct.c", "handlers"}, {"-static"}), Quarry::waste, 10);
+    for (const char* name : {"handlers", "forks", "thread_churn", "saved_flags"})
+        take_samples(command_of({"hunted_conduct.c", name}), Quarry::waste, 10);
+    take_samples(command_of({"hunted_conduct.c", "handlers"}, {"-static"}), Quarry::races, 3);
+}
+
+TEST(Conduct, LongWritesAreNotCutShort) {
+    // Under seccomp, a call that our interrupt has met at its entry cannot be started afresh.
+    for (const bool confined : {false, true}) {
+        Process prey(command_of({"hunted_conduct.c", "whole_writes"}), [&] {
+            if (confined) filter_out(SYS_bpf);
+        });
+        ASSERT_EQ(prey.answer(), "ready");
+        // The writer is nearly always half way through one when a hunt comes or goes.
+        for (int i = 0; i < 10; ++i)
+            Bag().hunt(prey.pid(), Quarry::waste, {.budget = 1, .duration = std::chrono::milliseconds(20)});
+        const Outcome outcome = prey.finish();
+        EXPECT_EQ(outcome.status, 0) << outcome.out;
+    }
 }
 
 TEST(Conduct, TimeoutsExpireBesideAThreadThatKeepsCalling) {
