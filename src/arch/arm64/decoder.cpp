@@ -3,6 +3,7 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "arch/arm64/flow.hpp"
 #include "arch/arm64/load_store.hpp"
 #include "arch/arm64/text.hpp"
 #include "arch/displace.hpp"
@@ -103,8 +104,12 @@ bool Decoder::preview(const Registers& registers, VectorState vectors, Preview& 
     const arm64::Site* site = state_->site_at(registers.ip());
     if (site == nullptr) return false;
     preview = {.length = arm64::instruction_size, .text = site->text};
+    preview.resists_step = arm64::is_system_call(site->word);
     if (!site->access) return true;
     const arm64::LoadStore& instruction = *site->access;
+    preview.resists_step = instruction.kind == Kind::exclusive;
+    preview.atomic = instruction.kind == Kind::exclusive || instruction.kind == Kind::atomic ||
+                     instruction.acquires || instruction.releases;
     const auto touched = arm64::touched_by(instruction, registers.general, arm64::zero_block_size());
     // A load-exclusive is run together with its store.
     preview.complete = touched && !(instruction.kind == Kind::exclusive && instruction.access == Access::read);
