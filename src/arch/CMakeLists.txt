@@ -37,6 +37,7 @@ set(arm64_sources
 )
 
 trapline_part(arch
+    narrow.cpp
     kernel/buffer_list.cpp
     kernel/call_table.cpp
     kernel/footprint.cpp

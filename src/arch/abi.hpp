@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include "arch/width.hpp"
 #include "trapline/types.hpp"
 
 namespace trapline::arch {
@@ -17,11 +18,11 @@ std::optional<int> argument_register(std::size_t index) noexcept;
 std::optional<std::int64_t> return_slot_at_entry() noexcept;
 
 /// Does a direct jump in `code`, which is whole instructions loaded at `address`, lead to `target`?
-bool jumps_to(std::span<const std::byte> code, Address address, Address target);
+bool jumps_to(std::span<const std::byte> code, Address address, Address target, Width width);
 
 /// For the function `code` at `address`, which aligns its stack before it branches or calls: the first
 /// instruction from which its stack pointer stays still.
-std::optional<Address> end_of_realignment(std::span<const std::byte> code, Address address);
+std::optional<Address> end_of_realignment(std::span<const std::byte> code, Address address, Width width);
 
 /// From the thread pointer to the program's own thread-local block, given its PT_TLS segment.
 std::int64_t program_tls_offset(Range segment, std::uint64_t alignment) noexcept;

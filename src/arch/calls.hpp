@@ -9,6 +9,7 @@
 
 #include "arch/processor.hpp"
 #include "trapline/memory.hpp"
+#include "arch/width.hpp"
 
 namespace trapline::arch {
 
@@ -18,6 +19,8 @@ struct Transfer {
     bool call = false;
     std::optional<Address> target;  ///< If the instruction names it.
     std::optional<Address> slot;    ///< If it takes its target from a fixed address.
+    /// If it takes its target as a 32-bit stub does, from so far past the global offset table.
+    std::optional<std::int64_t> table_offset;
 };
 
 /// What a run of instructions does, at a glance.
@@ -28,11 +31,11 @@ struct Outline {
 };
 
 /// `code` is at `address`, and starts with an instruction. Stops at the first bytes that are none.
-Outline outline(std::span<const std::byte> code, Address address);
+Outline outline(std::span<const std::byte> code, Address address, Width width);
 
 /// The call that `code`, which ends at `end`, seems to end with. The bytes could also be the tail of another
 /// instruction, so this can refute a return address, but not prove one.
-std::optional<Transfer> call_ending(std::span<const std::byte> code, Address end);
+std::optional<Transfer> call_ending(std::span<const std::byte> code, Address end, Width width);
 
 /// If `pc` is in the code that signal handlers return to, and that has no unwind table on this architecture:
 /// how far above the stack pointer the interrupted registers are, in the order of their numbers.

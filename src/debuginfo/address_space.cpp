@@ -226,6 +226,15 @@ Pid AddressSpace::pid() const noexcept {
     return state_->pid;
 }
 
+arch::Width AddressSpace::width() const noexcept {
+    const auto is_narrow = [](const LoadedModule& each) {
+        return each.module->file().width() == arch::Width::narrow;
+    };
+    const auto& modules = state_->ordered;
+    return !modules.empty() && std::ranges::all_of(modules, is_narrow) ? arch::Width::narrow
+                                                                       : arch::Width::wide;
+}
+
 void AddressSpace::refresh() {
     State& state = *state_;
     const auto mappings = os::mappings_of(state.pid);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "arch/decoder.hpp"
+#include "arch/width.hpp"
 #include "os/proc.hpp"
 #include "trapline/types.hpp"
 
@@ -61,6 +62,9 @@ public:
     ~AddressSpace() override;
 
     Pid pid() const noexcept;
+
+    /// Narrow if it has modules, and all of them are.
+    arch::Width width() const noexcept;
 
     /// Makes it agree with /proc/PID/maps, and takes hold of the files. Parses no debug information.
     /// Changes nothing if the process has gone.

@@ -7,6 +7,8 @@
 
 #include <algorithm>
 
+#include "debuginfo/elf_entries.hpp"
+
 namespace trapline::debuginfo {
 namespace {
 
@@ -14,10 +16,11 @@ constexpr std::uint32_t compressed_by_zstd = 2;  // ELFCOMPRESS_ZSTD, which olde
 
 }  // namespace
 
-std::unique_ptr<CompressedSection> CompressedSection::open(Bytes content) {
+std::unique_ptr<CompressedSection> CompressedSection::open(Bytes content, arch::Width width) {
     constexpr std::uint64_t best_ratio = 1032;  // Deflate can do no better.
     constexpr std::uint64_t largest = UINT32_MAX;
-    const auto header = object_at<Elf64_Chdr>(content, 0);
+    const Entries<Elf32_Chdr> headers(content, width);
+    const auto header = headers[0];
     if (!header || (header->ch_type != ELFCOMPRESS_ZLIB && header->ch_type != compressed_by_zstd) ||
         header->ch_size > std::min(content.size() * best_ratio, largest) || content.size() > largest)
         return nullptr;
@@ -26,7 +29,7 @@ std::unique_ptr<CompressedSection> CompressedSection::open(Bytes content) {
     if (memory == MAP_FAILED) return nullptr;
     std::unique_ptr<CompressedSection> section(new CompressedSection);
     section->method_ = header->ch_type;
-    section->input_ = content.subspan(sizeof *header);
+    section->input_ = content.subspan(headers.entry_size());
     section->output_ = {static_cast<std::byte*>(memory), header->ch_size};
     return section;
 }

@@ -12,7 +12,7 @@ namespace trapline::debuginfo {
 class CompressedSection {
 public:
     /// Null if the header is broken, or claims a size that the content cannot have.
-    static std::unique_ptr<CompressedSection> open(Bytes content);
+    static std::unique_ptr<CompressedSection> open(Bytes content, arch::Width width = arch::Width::wide);
 
     CompressedSection(const CompressedSection&) = delete;
     ~CompressedSection();

@@ -59,7 +59,9 @@ void DwarfFile::adopt(const Section& section) {
     if (section.name == ".gnu_debugaltlink") replace_content(section, {});
     if (!section.name.starts_with(".debug_")) return;
     if ((section.header.sh_flags & SHF_COMPRESSED) != 0) {
-        auto content = compressed_.contains(section.name) ? nullptr : CompressedSection::open(section.bytes);
+        auto content = compressed_.contains(section.name)
+                           ? nullptr
+                           : CompressedSection::open(section.bytes, file_.width());
         replace_content(section, content ? content->bytes() : std::span<std::byte>());
         if (!content) return warn_broken();
         compressed_.emplace(section.name, std::move(content));

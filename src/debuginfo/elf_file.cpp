@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "arch/narrow.hpp"
+#include "debuginfo/elf_entries.hpp"
+
 namespace trapline::debuginfo {
 
 Bytes slice(Bytes bytes, std::uint64_t offset, std::uint64_t size) noexcept {
@@ -17,6 +20,16 @@ std::string_view text_at(Bytes bytes, std::uint64_t offset) noexcept {
     const auto* text = reinterpret_cast<const char*>(rest.data());
     const auto length = strnlen(text, rest.size());
     return length == rest.size() ? std::string_view() : std::string_view(text, length);
+}
+
+std::optional<arch::Width> elf_width(Bytes bytes) noexcept {
+    // The fields up to the machine are alike in both classes.
+    const auto header = object_at<Elf32_Ehdr>(bytes, 0);
+    if (!header || header->e_ident[EI_DATA] != ELFDATA2LSB) return {};
+    if (header->e_ident[EI_CLASS] == ELFCLASS64) return arch::Width::wide;
+    if (header->e_ident[EI_CLASS] == ELFCLASS32 && header->e_machine == arch::narrow::elf_machine)
+        return arch::Width::narrow;
+    return {};
 }
 
 std::unique_ptr<ElfFile> ElfFile::open(os::Descriptor file) {
@@ -46,16 +59,19 @@ bool ElfFile::parse() {
     const char* data = elf_rawfile(elf_, &size);
     if (data == nullptr) return false;
     bytes_ = std::as_bytes(std::span(data, size));
-    header_ = object_at<Elf64_Ehdr>(bytes_, 0).value_or(Elf64_Ehdr{});
-    if (header_.e_ident[EI_CLASS] != ELFCLASS64 || header_.e_ident[EI_DATA] != ELFDATA2LSB) return false;
+    const auto width = elf_width(bytes_);
+    const auto header = width ? Entries<Elf32_Ehdr>(bytes_, *width)[0] : std::nullopt;
+    if (!width || !header) return false;
+    width_ = *width;
+    header_ = *header;
     read_segments();
     read_sections();
     return true;
 }
 
 void ElfFile::read_segments() {
-    const Bytes table = slice(bytes_, header_.e_phoff, header_.e_phnum * sizeof(Elf64_Phdr));
-    for (std::size_t at = 0; const auto entry = object_at<Elf64_Phdr>(table, at); at += sizeof *entry) {
+    const Entries<Elf32_Phdr> table(slice(bytes_, header_.e_phoff), width_);
+    for (std::size_t i = 0; const auto entry = i < header_.e_phnum ? table[i] : std::nullopt; ++i) {
         const Range range{entry->p_vaddr, entry->p_vaddr + entry->p_memsz};
         segments_.push_back(*entry);
         const Bytes content = slice(bytes_, entry->p_offset, entry->p_filesz);
@@ -69,7 +85,7 @@ void ElfFile::read_segments() {
 }
 
 void ElfFile::read_dynamic(Bytes entries) {
-    for (std::size_t at = 0; const auto entry = object_at<Elf64_Dyn>(entries, at); at += sizeof *entry) {
+    for (std::size_t i = 0; const auto entry = Entries<Elf32_Dyn>(entries, width_)[i]; ++i) {
         if (entry->d_tag == DT_NULL) return;
         dynamic_.push_back(*entry);
     }
@@ -135,7 +151,7 @@ bool ElfFile::is_code(Address address) const noexcept {
 std::optional<Address> ElfFile::dynamic_slot(std::int64_t tag) const noexcept {
     for (std::size_t i = 0; i < dynamic_.size(); ++i)
         if (dynamic_[i].d_tag == tag)
-            return segment(PT_DYNAMIC)->p_vaddr + i * sizeof(Elf64_Dyn) + offsetof(Elf64_Dyn, d_un);
+            return segment(PT_DYNAMIC)->p_vaddr + (2 * i + 1) * arch::word_size(width_);
     return {};
 }
 

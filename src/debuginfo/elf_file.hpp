@@ -13,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "arch/width.hpp"
 #include "os/descriptor.hpp"
 #include "trapline/types.hpp"
 
@@ -29,11 +30,19 @@ std::optional<T> object_at(Bytes bytes, std::uint64_t offset) noexcept {
     return object;
 }
 
+inline std::optional<std::uint64_t> word_in(Bytes bytes, std::uint64_t offset, arch::Width width) noexcept {
+    if (width == arch::Width::narrow) return object_at<std::uint32_t>(bytes, offset);
+    return object_at<std::uint64_t>(bytes, offset);
+}
+
 /// As much of `size` bytes from `offset` as is within `bytes`.
 Bytes slice(Bytes bytes, std::uint64_t offset, std::uint64_t size = UINT64_MAX) noexcept;
 
 /// The text at `offset`, with a NUL after it; empty if there is no such text.
 std::string_view text_at(Bytes bytes, std::uint64_t offset) noexcept;
+
+/// The width of the ELF file that begins with `bytes`; nothing if it is of a kind that we cannot read.
+std::optional<arch::Width> elf_width(Bytes bytes) noexcept;
 
 struct Section {
     std::string_view name;
@@ -42,7 +51,8 @@ struct Section {
     Bytes bytes;  ///< As they are in the file, so perhaps compressed.
 };
 
-/// A 64-bit little-endian ELF file. Nothing in it is trusted: what it hands out lies within the file.
+/// A little-endian ELF file, of 64 bits or for 32-bit x86, with its headers in their 64-bit form. Nothing in
+/// it is trusted: what it hands out lies within the file.
 class ElfFile {
 public:
     /// Null if it is no such file.
@@ -57,6 +67,7 @@ public:
     const os::Descriptor& descriptor() const noexcept { return file_; }
     Bytes bytes() const noexcept { return bytes_; }
     const Elf64_Ehdr& header() const noexcept { return header_; }
+    arch::Width width() const noexcept { return width_; }
     /// As it was when the file was opened; zero for an image.
     const struct stat& status() const noexcept { return status_; }
 
@@ -101,6 +112,7 @@ private:
     Elf* elf_ = nullptr;
     Bytes bytes_;
     Elf64_Ehdr header_{};
+    arch::Width width_ = arch::Width::wide;
     std::vector<Elf64_Phdr> segments_;
     std::vector<Section> sections_;
     std::vector<Elf64_Dyn> dynamic_;

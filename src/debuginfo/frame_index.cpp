@@ -51,14 +51,20 @@ std::uint8_t range_encoding(const ElfFile& file, Address address) {
     const Bytes values =
         slice(bytes, reinterpret_cast<const std::byte*>(entry.cie.augmentation_data) - bytes.data(),
               entry.cie.augmentation_data_size);
+    // `absptr` is a word of the file's width.
+    const auto explicit_format = [&](std::uint8_t encoding) -> std::uint8_t {
+        const bool is_narrow_word =
+            (encoding & pointer_format_mask) == DW_EH_PE_absptr && file.width() == arch::Width::narrow;
+        return is_narrow_word ? encoding | DW_EH_PE_udata4 : encoding;
+    };
     std::size_t at = 0;
     for (const char letter : std::string_view(entry.cie.augmentation)) {
-        const auto value = object_at<std::uint8_t>(values, at).value_or(DW_EH_PE_omit);
+        const auto value = explicit_format(object_at<std::uint8_t>(values, at).value_or(DW_EH_PE_omit));
         if (letter == 'R') return value;
         if (letter == 'L') at += 1;
         if (letter == 'P') at += 1 + encoded_size(value);
     }
-    return DW_EH_PE_absptr;
+    return explicit_format(DW_EH_PE_absptr);
 }
 
 /// The code that the entry at `address` covers; empty if it is a common entry, or broken.

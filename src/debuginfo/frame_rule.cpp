@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "arch/calls.hpp"
+#include "arch/narrow.hpp"
 #include "debuginfo/module.hpp"
 
 namespace trapline::debuginfo {
@@ -52,7 +52,7 @@ public:
     std::optional<std::uint64_t> run(std::span<const Dwarf_Op> operations) {
         for (const Dwarf_Op& operation : operations) execute(operation);
         const auto result = pop();
-        return failed_ ? std::nullopt : std::optional(result);
+        return failed_ ? std::nullopt : std::optional(arch::as_word(result, width_));
     }
 
 private:
@@ -87,7 +87,7 @@ private:
         case DW_OP_bregx: return push_register(operation.number, operation.number2);
         case DW_OP_regx: return push_register(operation.number, 0);
         case DW_OP_plus_uconst: return push(pop() + operation.number);
-        case DW_OP_deref: return push(word_at(stack_, pop()));
+        case DW_OP_deref: return push(word_at(stack_, arch::as_word(pop(), width_), width_));
         case DW_OP_neg: return push(-pop());
         case DW_OP_not: return push(~pop());
         case DW_OP_dup: return push_copy(0);
@@ -108,6 +108,7 @@ private:
     const FrameRegisters& frame_;
     StackCopy stack_;
     Address cfa_;
+    arch::Width width_ = arch::width_of(frame_.registers);
     std::array<std::uint64_t, 16> values_{};
     std::size_t depth_ = 0;
     bool failed_ = false;
@@ -119,6 +120,19 @@ std::optional<std::int64_t> saved_at_offset(const std::vector<Dwarf_Op>& operati
         operations[1].atom != DW_OP_plus_uconst)
         return {};
     return static_cast<std::int64_t>(operations[1].number);
+}
+
+/// The operations, with the index of each register in place of its DWARF number.
+std::vector<Dwarf_Op> with_indexes(const Dwarf_Op* first, std::size_t count, arch::Width width) {
+    std::vector<Dwarf_Op> operations(first, first + count);
+    for (Dwarf_Op& each : operations) {
+        if (each.atom == DW_OP_bregx || each.atom == DW_OP_regx)
+            each.number = arch::register_index(each.number, width);
+        if (each.atom >= DW_OP_breg0 && each.atom <= DW_OP_breg31)
+            each.atom =
+                static_cast<std::uint8_t>(DW_OP_breg0 + arch::register_index(each.atom - DW_OP_breg0, width));
+    }
+    return operations;
 }
 
 }  // namespace
@@ -133,19 +147,22 @@ std::optional<std::uint64_t> evaluate_unwind_expression(std::span<const Dwarf_Op
 
 std::optional<FrameRule> FrameRule::at(Module& module, Address address) {
     const auto frame = module.frame_at(address);
+    const arch::Width width = module.file().width();
     FrameRule rule;
+    rule.width_ = width;
     Dwarf_Op* operations = nullptr;
     std::size_t count = 0;
     if (!frame ||
-        dwarf_frame_info(frame.get(), nullptr, nullptr, &rule.signal_frame_) !=
+        arch::register_index(dwarf_frame_info(frame.get(), nullptr, nullptr, &rule.signal_frame_), width) !=
             arch::Registers::return_address_number ||
         dwarf_frame_cfa(frame.get(), &operations, &count) != 0 || count == 0)
         return {};
-    rule.cfa_.assign(operations, operations + count);
-    for (int number = 0; number < arch::Registers::count; ++number) {
+    rule.cfa_ = with_indexes(operations, count, width);
+    for (int column = 0; arch::register_index(column, width) != arch::Registers::count; ++column) {
+        const int number = arch::register_index(column, width);
         std::array<Dwarf_Op, 3> room{};
-        if (dwarf_frame_register(frame.get(), number, room.data(), &operations, &count) != 0) return {};
-        if (count != 0) rule.saved_[number].assign(operations, operations + count);
+        if (dwarf_frame_register(frame.get(), column, room.data(), &operations, &count) != 0) return {};
+        if (count != 0) rule.saved_[number] = with_indexes(operations, count, width);
         // With no operations, a null pointer says that the register has not changed.
         if (number == arch::Registers::return_address_number)
             rule.outermost_ = count == 0 && (operations != nullptr || !returns_by_register);
@@ -181,7 +198,7 @@ std::optional<PlainRule> FrameRule::plain() const {
         (base.number != Registers::stack_pointer_number && base.number != Registers::frame_pointer_number) ||
         !std::in_range<std::int32_t>(offset) || !std::in_range<std::int16_t>(saved) ||
         !std::in_range<std::int16_t>(saved_return) ||
-        (!returns_by_register && !is_outermost() && saved_return != -arch::call_stack_size))
+        (!returns_by_register && !is_outermost() && saved_return != -pushed_by_call(width_)))
         return {};
     return PlainRule{static_cast<std::int32_t>(offset), static_cast<std::int16_t>(saved), static_cast<std::int16_t>(saved_return),
                      base.number == Registers::frame_pointer_number};
@@ -201,7 +218,8 @@ std::optional<Address> FrameRule::cfa(const FrameRegisters& frame, StackCopy sta
 FrameRegisters FrameRule::caller(const FrameRegisters& frame, StackCopy stack, Address cfa) const {
     constexpr int link = arch::Registers::return_address_number;
     constexpr arch::RegisterSet link_bit = returns_by_register ? arch::register_bit(link) : 0;
-    FrameRegisters result{frame.registers, frame.known & (arch::preserved_registers | link_bit)};
+    const arch::RegisterSet preserved = width_ == arch::Width::wide ? arch::preserved_registers : arch::narrow::preserved_registers;
+    FrameRegisters result{frame.registers, frame.known & (preserved | link_bit)};
     result.registers.set_sp(cfa);
     result.known |= arch::register_bit(arch::Registers::stack_pointer_number);
     for (int number = 0; number < arch::Registers::count; ++number) {
@@ -217,7 +235,7 @@ FrameRegisters FrameRule::caller(const FrameRegisters& frame, StackCopy stack, A
                 continue;
             // In an epilogue, tables go on naming the slot of a register that has been popped from it.
             const bool popped = *value < frame.registers.sp();
-            value = word_at(stack, *value);
+            value = word_at(stack, *value, width_);
             if (!value && popped) continue;
         }
         result.registers.general[number] = value.value_or(0);

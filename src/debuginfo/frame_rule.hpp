@@ -3,11 +3,13 @@
 
 #include <elfutils/libdw.h>
 
+#include <algorithm>
 #include <array>
-#include <cstring>
 #include <optional>
 #include <vector>
 
+#include "arch/calls.hpp"
+#include "debuginfo/elf_file.hpp"
 #include "debuginfo/unwinder.hpp"
 
 namespace trapline::debuginfo {
@@ -15,12 +17,13 @@ namespace trapline::debuginfo {
 class Module;
 
 /// The word at `address`, if all of it is in the copy.
-inline std::optional<std::uint64_t> word_at(StackCopy stack, Address address) noexcept {
-    std::uint64_t word = 0;
-    if (stack.bytes.size() < sizeof word || address - stack.address > stack.bytes.size() - sizeof word)
-        return {};
-    std::memcpy(&word, stack.bytes.data() + (address - stack.address), sizeof word);
-    return word;
+inline std::optional<std::uint64_t> word_at(StackCopy stack, Address address, arch::Width width) noexcept {
+    return word_in(stack.bytes, address - stack.address, width);
+}
+
+/// How far a call moves the stack pointer.
+constexpr std::int64_t pushed_by_call(arch::Width width) noexcept {
+    return std::min<std::int64_t>(arch::call_stack_size, static_cast<std::int64_t>(arch::word_size(width)));
 }
 
 /// What a DWARF expression of an unwind table yields. Nothing if it is malformed, runs too long, or needs a
@@ -56,11 +59,13 @@ public:
     FrameRegisters caller(const FrameRegisters& frame, StackCopy stack, Address cfa) const;
 
 private:
+    /// These name registers by their indexes in `Registers::general`.
     std::vector<Dwarf_Op> cfa_;
     /// Where each register of the caller is; empty where the table does not say.
     std::array<std::vector<Dwarf_Op>, arch::Registers::count> saved_;
     bool signal_frame_ = false;
     bool outermost_ = false;
+    arch::Width width_ = arch::Width::wide;
 };
 
 }  // namespace trapline::debuginfo

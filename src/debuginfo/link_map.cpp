@@ -11,15 +11,20 @@ std::vector<Address> read_link_map(const LoadedModule& module, Memory& memory) {
     // The list is in the process's memory, so it may be damaged into a circle.
     constexpr std::size_t most_modules = 16384;
     const auto slot = module.module->file().dynamic_slot(DT_DEBUG);
-    const auto debug = slot ? memory.try_read<Address>(module.bias + *slot).value_or(0) : 0;
+    const arch::Width width = module.module->file().width();
+    // Each field of these structs takes one word, in a program of either width.
+    const auto field = [&](Address object, std::size_t our_offset) {
+        return arch::read_word(memory, object + our_offset / sizeof(Address) * arch::word_size(width), width);
+    };
+    const auto debug = slot ? field(module.bias + *slot, 0).value_or(0) : 0;
     if (debug == 0) return {};
     std::vector<Address> order;
-    auto at = memory.try_read<Address>(debug + offsetof(r_debug, r_map)).value_or(0);
+    auto at = field(debug, offsetof(r_debug, r_map)).value_or(0);
     while (at != 0 && order.size() < most_modules) {
-        const auto entry = memory.try_read<link_map>(at);
-        if (!entry) break;
-        order.push_back(reinterpret_cast<Address>(entry->l_ld));
-        at = reinterpret_cast<Address>(entry->l_next);
+        const auto dynamic = field(at, offsetof(link_map, l_ld));
+        if (!dynamic) break;
+        order.push_back(*dynamic);
+        at = field(at, offsetof(link_map, l_next)).value_or(0);
     }
     return order;
 }

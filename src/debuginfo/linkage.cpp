@@ -1,6 +1,6 @@
 #include "debuginfo/linkage.hpp"
 
-#include "debuginfo/elf_file.hpp"
+#include "debuginfo/elf_entries.hpp"
 #include "debuginfo/symbol_table.hpp"
 
 namespace trapline::debuginfo {
@@ -19,7 +19,7 @@ std::string_view relocated_name(Module& module, const Section& relocations, cons
     // A slot without a symbol is filled by the resolver that it names.
     if (ELF64_R_SYM(relocation.r_info) == 0) {
         std::string_view plainest;
-        for (const Symbol& symbol : module.symbol_table().starting_at(relocation.r_addend))
+        for (const Symbol& symbol : module.symbol_table().starting_at(addend_of(module.file(), relocation)))
             if (symbol.kind == Symbol::Kind::indirect_function &&
                 symbol.name.find_first_not_of('_') < plainest.find_first_not_of('_'))
                 plainest = symbol.name;
@@ -27,8 +27,7 @@ std::string_view relocated_name(Module& module, const Section& relocations, cons
     }
     if (relocations.header.sh_link >= sections.size()) return {};
     const Section& symbols = sections[relocations.header.sh_link];
-    const auto symbol =
-        object_at<Elf64_Sym>(symbols.bytes, ELF64_R_SYM(relocation.r_info) * sizeof(Elf64_Sym));
+    const auto symbol = SymbolEntries(symbols.bytes, module.file().width())[ELF64_R_SYM(relocation.r_info)];
     if (!symbol || symbols.header.sh_link >= sections.size()) return {};
     return text_at(sections[symbols.header.sh_link].bytes, symbol->st_name);
 }
@@ -43,7 +42,7 @@ bool is_stub(const ElfFile& file, Address address) {
 arch::Outline outline_of(const ElfFile& file, Range range) {
     constexpr std::uint64_t largest_function = 1 << 20;
     return arch::outline(slice(file.loaded_at(range.begin), 0, std::min(range.size(), largest_function)),
-                         range.begin);
+                         range.begin, file.width());
 }
 
 std::string_view linked_name(Module& module, const arch::Transfer& transfer) {
@@ -53,16 +52,16 @@ std::string_view linked_name(Module& module, const arch::Transfer& transfer) {
     if (transfer.target && is_stub(file, *transfer.target)) {
         const auto jumps = outline_of(file, {*transfer.target, *transfer.target + stub_size}).transfers;
         if (!jumps.empty()) slot = jumps.front().slot;
+        if (const auto offset = jumps.empty() ? std::nullopt : jumps.front().table_offset)
+            slot = file.dynamic_value(DT_PLTGOT).value_or(0) + *offset;
     }
     // Any other slot is a variable, which may since have been changed.
     if (!slot || !section_name_at(file, *slot).starts_with(".got")) return {};
     // The stubs' own table comes last, and is far the shorter.
     for (auto section = file.sections().rbegin(); section != file.sections().rend(); ++section) {
-        if (section->header.sh_type != SHT_RELA || (section->header.sh_flags & SHF_ALLOC) == 0) continue;
-        for (std::size_t at = 0; at < section->bytes.size(); at += sizeof(Elf64_Rela))
-            if (const auto entry = object_at<Elf64_Rela>(section->bytes, at);
-                entry && entry->r_offset == *slot)
-                return relocated_name(module, *section, *entry);
+        const auto relocations = relocations_in(file, *section);
+        for (std::size_t i = 0; const auto entry = relocations[i]; ++i)
+            if (entry->r_offset == *slot) return relocated_name(module, *section, *entry);
     }
     return {};
 }

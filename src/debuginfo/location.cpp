@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "arch/narrow.hpp"
+#include "debuginfo/elf_file.hpp"
 #include "debuginfo/lookup_entry.hpp"
+#include "debuginfo/module.hpp"
 
 namespace trapline::debuginfo {
 namespace {
@@ -24,9 +27,12 @@ Storage storage_of_block(const Dwarf_Block& block) {
     return {.bytes = {{bytes, bytes + std::min<std::uint64_t>(block.length, max_piece_size)}}};
 }
 
-std::optional<std::uint64_t> binary_result(std::uint8_t atom, std::uint64_t left, std::uint64_t right) {
-    const auto first = static_cast<std::int64_t>(left);
-    const auto second = static_cast<std::int64_t>(right);
+std::optional<std::uint64_t> binary_result(std::uint8_t atom, std::uint64_t left, std::uint64_t right,
+                                           arch::Width width) {
+    left = arch::as_word(left, width);
+    right = arch::as_word(right, width);
+    const std::int64_t first = arch::as_signed_word(left, width);
+    const std::int64_t second = arch::as_signed_word(right, width);
     // clang-format off
     switch (atom) {
     case DW_OP_plus:  return left + right;
@@ -60,6 +66,7 @@ struct LocationMachine {
     std::optional<Dwarf_Die> function = {};
     int depth = 0;
     std::vector<std::uint64_t> stack = {};
+    arch::Width width = unit_width(attribute.cu);
 
     Storage locate(Operations operations) {
         const auto is_piece = [](const Dwarf_Op& each) { return each.atom == DW_OP_piece; };
@@ -86,9 +93,15 @@ struct LocationMachine {
         if (last.atom == DW_OP_implicit_value)
             return dwarf_getlocation_implicit_value(&attribute, &last, &block) == 0 ? storage_of_block(block)
                                                                                     : Storage{};
-        if (last.atom != DW_OP_stack_value && !register_of(last)) return {.address = compute(operations)};
         const auto value = compute(operations);
-        return value ? storage_holding(*value) : Storage{};
+        if (!value) return {};
+        if (last.atom != DW_OP_stack_value && !register_of(last))
+            return {.address = arch::as_word(*value, width)};
+        Storage storage = storage_holding(*value);
+        // Only a constant can be wider than a word.
+        if (storage.bytes && (operations.size() != 2 || !constant_of(attribute, operations.front())))
+            storage.bytes->resize(arch::word_size(width));
+        return storage;
     }
 
     /// The top of the stack after `operations`; for a register as a location, its value.
@@ -104,7 +117,8 @@ struct LocationMachine {
             const auto taken = at->atom == DW_OP_skip ? std::optional<std::uint64_t>(1) : pop();
             if (!taken) return {};
             const std::uint64_t target = at->offset + 3 + static_cast<std::int16_t>(at->number);
-            at = *taken != 0 ? std::ranges::find(operations, target, &Dwarf_Op::offset) : at + 1;
+            at = arch::as_word(*taken, width) != 0 ? std::ranges::find(operations, target, &Dwarf_Op::offset)
+                                                   : at + 1;
         }
         return pop();
     }
@@ -154,12 +168,13 @@ struct LocationMachine {
     std::optional<std::uint64_t> result_of(const Dwarf_Op& operation, std::uint64_t top) {
         switch (operation.atom) {
         case DW_OP_deref:
-            return memory.try_read<std::uint64_t>(top);
+            return arch::read_word(memory, arch::as_word(top, width), width);
         case DW_OP_deref_size: {
             std::uint64_t value = 0;
             const auto into =
                 std::as_writable_bytes(std::span(&value, 1)).first(std::min(operation.number, sizeof value));
-            return memory.read_some(top, into) == into.size() ? std::optional(value) : std::nullopt;
+            return memory.read_some(arch::as_word(top, width), into) == into.size() ? std::optional(value)
+                                                                                    : std::nullopt;
         }
         case DW_OP_plus_uconst:
             return top + operation.number;
@@ -168,10 +183,10 @@ struct LocationMachine {
         case DW_OP_not:
             return ~top;
         case DW_OP_abs:
-            return static_cast<std::int64_t>(top) < 0 ? 0 - top : top;
+            return arch::as_signed_word(top, width) < 0 ? 0 - top : top;
         default:
             const auto under = pop();
-            return under ? binary_result(operation.atom, *under, top) : std::nullopt;
+            return under ? binary_result(operation.atom, *under, top, width) : std::nullopt;
         }
     }
 
@@ -262,9 +277,13 @@ Address FrameView::pc() const {
 }
 
 std::optional<std::uint64_t> FrameView::register_value(std::uint64_t number) const {
-    if (index >= walk.registers.size() || number >= arch::Registers::count) return {};
+    return register_at(arch::register_index(number, loaded.module->file().width()));
+}
+
+std::optional<std::uint64_t> FrameView::register_at(int place) const {
+    if (index >= walk.registers.size() || place >= arch::Registers::count) return {};
     const FrameRegisters& frame = walk.registers[index];
-    return (frame.known >> number & 1) != 0 ? std::optional(frame.registers.general[number]) : std::nullopt;
+    return (frame.known >> place & 1) != 0 ? std::optional(frame.registers.general[place]) : std::nullopt;
 }
 
 std::optional<Address> FrameView::cfa() const {
@@ -275,7 +294,7 @@ Storage locate_in_frame(Dwarf_Die variable, Dwarf_Die function, const FrameView&
     if (const auto location = entry_attribute(variable, DW_AT_location)) {
         // The registers are those after the instruction that made a hit, so their own pc chooses the rule.
         const auto ip = frame.index == 0 && !frame.walk.steps[0].returns_here
-                            ? frame.register_value(arch::Registers::instruction_pointer_number)
+                            ? frame.register_at(arch::Registers::instruction_pointer_number)
                             : std::nullopt;
         const bool is_next = ip && *ip - frame.loaded.bias - frame.pc() < 16;
         return LocationMachine{*location, frame.memory, &frame, function}.locate(

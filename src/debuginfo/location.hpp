@@ -39,7 +39,9 @@ struct FrameView {
 
     /// In the file; for a caller, inside its call instruction.
     Address pc() const;
+    /// By its DWARF number, and by its index in `Registers::general`.
     std::optional<std::uint64_t> register_value(std::uint64_t number) const;
+    std::optional<std::uint64_t> register_at(int place) const;
     std::optional<Address> cfa() const;
 };
 

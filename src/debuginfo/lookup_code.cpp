@@ -114,7 +114,8 @@ Definition called_function(AddressSpace& space, const Definition& definition) {
     ProcessMemory memory(space.pid());
     for (const Address slot : slots_resolved_by(*definition.loaded.module, definition.symbol.address)) {
         // Until it is relocated, the word holds no function's start.
-        const Address chosen = memory.try_read<Address>(definition.loaded.bias + slot).value_or(0);
+        const Address chosen =
+            arch::read_word(memory, definition.loaded.bias + slot, space.width()).value_or(0);
         const auto code = space.function_at(chosen);
         const auto loaded = space.module_at(chosen);
         if (!code || !loaded || code->begin != chosen || chosen == definition.address()) continue;
@@ -168,15 +169,17 @@ std::optional<Address> end_of_prologue(Module& module, Range function) {
     auto end = std::ranges::find_if(rows, &LineRow::ends_prologue);
     if (end == rows.end() && !is_optimised_unit(*unit))
         end = std::ranges::find_if(rows, [&](const LineRow& row) { return row.address > function.begin; });
-    if (end == rows.end() || arch::jumps_to(bytes_at(module, function), function.begin, end->address))
+    if (end == rows.end() ||
+        arch::jumps_to(bytes_at(module, function), function.begin, end->address, module.file().width()))
         return {};
     return end->address;
 }
 
 std::optional<Address> end_of_realignment(Module& module, Range function) {
     const auto code = bytes_at(module, function);
-    const auto end = arch::end_of_realignment(code, function.begin);
-    return end && !arch::jumps_to(code, function.begin, *end) ? end : std::nullopt;
+    const arch::Width width = module.file().width();
+    const auto end = arch::end_of_realignment(code, function.begin, width);
+    return end && !arch::jumps_to(code, function.begin, *end, width) ? end : std::nullopt;
 }
 
 std::optional<Range> code_range_of(Dwarf_Die function, Address address) {

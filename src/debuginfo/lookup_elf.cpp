@@ -1,7 +1,9 @@
 #include "debuginfo/lookup_elf.hpp"
 
 #include "arch/abi.hpp"
+#include "arch/narrow.hpp"
 #include "debuginfo/dwarf_file.hpp"
+#include "debuginfo/elf_entries.hpp"
 
 namespace trapline::debuginfo {
 namespace {
@@ -14,12 +16,10 @@ void visit_relocations(const ElfFile& file, const Visitor& visit) {
         return sections[section.header.sh_link < sections.size() ? section.header.sh_link : 0];
     };
     for (const Section& section : sections) {
-        if (section.header.sh_type != SHT_RELA || (section.header.sh_flags & SHF_ALLOC) == 0) continue;
+        const auto relocations = relocations_in(file, section);
         const Section& symbols = linked_to(section);
-        for (std::uint64_t at = 0; const auto relocation = object_at<Elf64_Rela>(section.bytes, at);
-             at += sizeof *relocation) {
-            const auto symbol =
-                object_at<Elf64_Sym>(symbols.bytes, ELF64_R_SYM(relocation->r_info) * sizeof(Elf64_Sym));
+        for (std::size_t i = 0; const auto relocation = relocations[i]; ++i) {
+            const auto symbol = SymbolEntries(symbols.bytes, file.width())[ELF64_R_SYM(relocation->r_info)];
             visit(*relocation, symbol ? text_at(linked_to(symbols).bytes, symbol->st_name) : "");
         }
     }
@@ -57,8 +57,11 @@ bool binds_dynamically(const Module& module, std::string_view symbol) {
 std::vector<Address> slots_resolved_by(const Module& module, Address resolver) {
     std::vector<Address> slots;
     visit_relocations(module.file(), [&](const Elf64_Rela& relocation, std::string_view) {
-        if (arch::is_indirect_relocation(ELF64_R_TYPE(relocation.r_info)) &&
-            static_cast<Address>(relocation.r_addend) == resolver)
+        const std::uint64_t type = ELF64_R_TYPE(relocation.r_info);
+        const bool is_indirect = module.file().width() == arch::Width::wide
+                                     ? arch::is_indirect_relocation(type)
+                                     : type == arch::narrow::indirect_relocation;
+        if (is_indirect && addend_of(module.file(), relocation) == resolver)
             slots.push_back(relocation.r_offset);
     });
     return slots;

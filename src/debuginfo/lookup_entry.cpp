@@ -61,6 +61,13 @@ std::optional<std::uint64_t> entry_number(Dwarf_Die entry, unsigned attribute) {
     return number;
 }
 
+arch::Width unit_width(Dwarf_CU* unit) {
+    Dwarf_Die top;
+    std::uint8_t address_size = 0;
+    dwarf_cu_die(unit, &top, nullptr, nullptr, &address_size, nullptr, nullptr, nullptr);
+    return address_size == arch::word_size(arch::Width::narrow) ? arch::Width::narrow : arch::Width::wide;
+}
+
 std::vector<Dwarf_Die> entry_children(Dwarf_Die entry) {
     std::vector<Dwarf_Die> children;
     Dwarf_Die child;

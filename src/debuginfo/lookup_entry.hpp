@@ -11,6 +11,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "arch/width.hpp"
 #include "debuginfo/lookup_name.hpp"
 #include "debuginfo/module.hpp"
 
@@ -68,5 +69,8 @@ private:
 
     std::unordered_map<const void*, std::vector<Dwarf_Die>> children_;
 };
+
+/// That of the code that `unit` describes.
+arch::Width unit_width(Dwarf_CU* unit);
 
 }  // namespace trapline::debuginfo

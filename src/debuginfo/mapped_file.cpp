@@ -28,12 +28,21 @@ bool is_file_of(const os::Descriptor& file, const os::Mapping& mapping) {
 }
 
 /// The loader may have added the bias to the addresses in the dynamic section.
-void undo_relocation(std::span<std::byte> dynamic, Address bias) {
-    for (std::size_t at = 0; at + sizeof(Elf64_Dyn) <= dynamic.size(); at += sizeof(Elf64_Dyn)) {
-        auto entry = object_at<Elf64_Dyn>(dynamic, at).value_or(Elf64_Dyn{});
-        if (entry.d_un.d_ptr >= bias) entry.d_un.d_ptr -= bias;
-        std::memcpy(dynamic.data() + at, &entry, sizeof entry);
+void undo_relocation(std::span<std::byte> dynamic, Address bias, arch::Width width) {
+    const std::size_t word = arch::word_size(width);
+    for (std::size_t at = word; at + word <= dynamic.size(); at += 2 * word) {
+        Address value = 0;
+        std::memcpy(&value, &dynamic[at], word);
+        if (value >= bias) value -= bias;
+        std::memcpy(&dynamic[at], &value, word);
     }
+}
+
+template <typename Header>
+void drop_section_table(std::span<std::byte> file) {
+    auto header = object_at<Header>(file, 0).value_or(Header{});
+    header.e_shoff = header.e_shnum = header.e_shstrndx = 0;
+    std::memcpy(file.data(), &header, sizeof header);
 }
 
 /// The first page of a file, without its claim to a section table, which is never loaded.
@@ -45,9 +54,10 @@ std::unique_ptr<ElfFile> read_loaded_header(Pid pid, const os::Mapping& mapping,
             start = other.range.begin;
     std::vector<std::byte> page(os::page_size());
     if (start == 0 || memory.read_some(start, page) != page.size()) return nullptr;
-    auto header = object_at<Elf64_Ehdr>(page, 0).value_or(Elf64_Ehdr{});
-    header.e_shoff = header.e_shnum = header.e_shstrndx = 0;
-    std::memcpy(page.data(), &header, sizeof header);
+    if (elf_width(page) == arch::Width::narrow)
+        drop_section_table<Elf32_Ehdr>(page);
+    else
+        drop_section_table<Elf64_Ehdr>(page);
     return ElfFile::from_image(std::move(page));
 }
 
@@ -93,7 +103,7 @@ std::unique_ptr<ElfFile> rebuild_from_memory(Pid pid, const os::Mapping& mapping
         image.resize(std::max(image.size(), segment.p_offset + segment.p_filesz));
         const auto part = std::span(image).subspan(segment.p_offset, segment.p_filesz);
         if (memory.read_some(*bias + segment.p_vaddr, part) != part.size()) return nullptr;
-        if (segment.p_type == PT_DYNAMIC) undo_relocation(part, *bias);
+        if (segment.p_type == PT_DYNAMIC) undo_relocation(part, *bias, start->width());
     }
     std::copy_n(start->bytes().begin(), sizeof(Elf64_Ehdr), image.begin());
     return ElfFile::from_image(std::move(image));
@@ -104,6 +114,13 @@ std::unique_ptr<ElfFile> open_vdso() {
     if (header == nullptr) return nullptr;
     const auto* bytes = reinterpret_cast<const std::byte*>(header);
     return ElfFile::from_image({bytes, bytes + header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr)});
+}
+
+std::unique_ptr<ElfFile> open_narrow_vdso(Range range, Memory& memory) {
+    std::vector<std::byte> image(range.size());
+    if (memory.read_some(range.begin, image) != image.size() || elf_width(image) != arch::Width::narrow)
+        return nullptr;
+    return ElfFile::from_image(std::move(image));
 }
 
 std::optional<Address> load_bias(const ElfFile& file, const os::Mapping& mapping, std::uint32_t flags) {

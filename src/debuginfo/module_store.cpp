@@ -17,6 +17,7 @@ struct ModuleStore::State {
     /// By device and inode.
     std::map<std::pair<std::uint64_t, std::uint64_t>, Module*> by_file;
     Module* vdso = nullptr;
+    Module* narrow_vdso = nullptr;
 
     Module* keep(const std::string& path, std::unique_ptr<ElfFile> file, std::shared_ptr<TargetFiles> files) {
         if (!file) return nullptr;
@@ -44,6 +45,12 @@ void ModuleStore::on_slow_work(std::function<void(std::string_view)> callback) {
 Module* ModuleStore::open(Pid pid, const os::Mapping& mapping, const std::shared_ptr<TargetFiles>& files,
                           Memory& memory) {
     State& state = *state_;
+    // The kernel puts no other so low.
+    if (mapping.path == "[vdso]" && mapping.range.begin <= UINT32_MAX) {
+        if (state.narrow_vdso == nullptr)
+            state.narrow_vdso = state.keep(mapping.path, open_narrow_vdso(mapping.range, memory), files);
+        return state.narrow_vdso;
+    }
     if (mapping.path == "[vdso]") {
         if (state.vdso == nullptr) state.vdso = state.keep(mapping.path, open_vdso(), files);
         return state.vdso;
@@ -69,7 +76,8 @@ Module* ModuleStore::open(Pid pid, const os::Mapping& mapping, const std::shared
     if ((!file || !reached) && loaded_from_disk)
         state.notices.warn(
             fmt::format("{} {}; {}", printable(mapping.path),
-                        reached ? "is no 64-bit ELF file" : "has been deleted or replaced, or cannot be read",
+                        reached ? "is no ELF file that trapline can read"
+                                : "has been deleted or replaced, or cannot be read",
                         file ? "using what the process has loaded of it" : "addresses in it are not named"));
     Module* module = state.keep(mapping.path, std::move(file), files);
     if (module != nullptr) state.by_file.emplace(key, module);

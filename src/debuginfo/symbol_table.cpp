@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "debuginfo/elf_entries.hpp"
+
 namespace trapline::debuginfo {
 namespace {
 
 /// The bytes of one table, and of those that go with it.
 struct RawSymbols {
-    Bytes entries;
+    SymbolEntries entries;
     Bytes names;
     Bytes versions;
     bool dynamic = false;
@@ -32,9 +34,8 @@ Symbol::Kind kind_of_symbol(const Elf64_Sym& entry) {
 void append_symbols(const RawSymbols& table, std::vector<Symbol>& symbols) {
     constexpr Elf64_Versym hidden_version = 0x8000;
     std::string_view file;
-    symbols.reserve(symbols.size() + table.entries.size() / sizeof(Elf64_Sym));
-    for (std::size_t i = 0; const auto entry = object_at<Elf64_Sym>(table.entries, i * sizeof(Elf64_Sym));
-         ++i) {
+    symbols.reserve(symbols.size() + table.entries.size());
+    for (std::size_t i = 0; const auto entry = table.entries[i]; ++i) {
         const auto type = ELF64_ST_TYPE(entry->st_info);
         if (type == STT_FILE) file = text_at(table.names, entry->st_name);
         if (type == STT_SECTION || entry->st_shndx == SHN_UNDEF || entry->st_shndx == SHN_ABS) continue;
@@ -61,11 +62,11 @@ void append_symbols(const RawSymbols& table, std::vector<Symbol>& symbols) {
 }
 
 /// The number of dynamic symbols, which only the hash table tells.
-std::uint64_t count_in_gnu_hash(Bytes table) {
+std::uint64_t count_in_gnu_hash(Bytes table, arch::Width width) {
     const auto word = [&](std::uint64_t index) { return object_at<std::uint32_t>(table, index * 4); };
     const std::uint64_t buckets = word(0).value_or(0);
     const std::uint64_t first_hashed = word(1).value_or(0);
-    const std::uint64_t first_bucket = 4 + 2 * std::uint64_t{word(2).value_or(0)};
+    const std::uint64_t first_bucket = 4 + arch::word_size(width) / 4 * word(2).value_or(0);
     std::uint64_t last = 0;
     for (std::uint64_t i = 0; i < buckets && word(first_bucket + i); ++i)
         last = std::max<std::uint64_t>(last, word(first_bucket + i).value_or(0));
@@ -80,9 +81,10 @@ RawSymbols symbols_of_dynamic_segment(const ElfFile& file) {
         const auto address = file.dynamic_value(tag);
         return address ? file.loaded_at(*address) : Bytes();
     };
-    const std::uint64_t count =
-        object_at<std::uint32_t>(table(DT_HASH), 4).value_or(count_in_gnu_hash(table(DT_GNU_HASH)));
-    return {slice(table(DT_SYMTAB), 0, count * sizeof(Elf64_Sym)), table(DT_STRTAB), table(DT_VERSYM), true};
+    const std::uint64_t count = object_at<std::uint32_t>(table(DT_HASH), 4)
+                                    .value_or(count_in_gnu_hash(table(DT_GNU_HASH), file.width()));
+    const std::uint64_t size = count * SymbolEntries({}, file.width()).entry_size();
+    return {{slice(table(DT_SYMTAB), 0, size), file.width()}, table(DT_STRTAB), table(DT_VERSYM), true};
 }
 
 void append_symbols(const ElfFile& file, std::vector<Symbol>& symbols) {
@@ -94,8 +96,10 @@ void append_symbols(const ElfFile& file, std::vector<Symbol>& symbols) {
         });
         if (table == sections.end() || table->header.sh_link >= sections.size()) continue;
         const Section* versions = type == SHT_DYNSYM ? file.section(".gnu.version") : nullptr;
-        append_symbols({table->bytes, sections[table->header.sh_link].bytes,
-                        versions != nullptr ? versions->bytes : Bytes(), type == SHT_DYNSYM},
+        append_symbols({{table->bytes, file.width()},
+                        sections[table->header.sh_link].bytes,
+                        versions != nullptr ? versions->bytes : Bytes(),
+                        type == SHT_DYNSYM},
                        symbols);
     }
 }

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
+#include "arch/narrow.hpp"
 #include "base/text.hpp"
 
 namespace trapline::debuginfo {
@@ -12,7 +14,7 @@ namespace {
 
 struct StandardInteger {
     std::string_view name;
-    std::uint64_t size;
+    std::uint64_t size;  ///< 0 for that of a pointer.
     bool is_signed;
 };
 
@@ -25,11 +27,11 @@ constexpr std::array<StandardInteger, 13> standard_integers{{
     {"uint16_t", 2, false},
     {"uint32_t", 4, false},
     {"uint64_t", 8, false},
-    {"intptr_t", 8, true},
-    {"uintptr_t", 8, false},
-    {"ssize_t", 8, true},
-    {"size_t", 8, false},
-    {"ptrdiff_t", 8, true},
+    {"intptr_t", 0, true},
+    {"uintptr_t", 0, false},
+    {"ssize_t", 0, true},
+    {"size_t", 0, false},
+    {"ptrdiff_t", 0, true},
 }};
 
 TypePtr scalar_type(Type::Kind kind, std::string_view name, std::uint64_t size, bool is_signed = false) {
@@ -42,16 +44,21 @@ TypePtr scalar_type(Type::Kind kind, std::string_view name, std::uint64_t size, 
 
 }  // namespace
 
-TypePtr builtin_type(std::string_view name) {
+TypePtr builtin_type(std::string_view name, arch::Width width) {
+    const std::uint64_t word_size = arch::word_size(width);
     if (name == "void") return scalar_type(Type::Kind::opaque, name, 0);
     if (name == "bool") return scalar_type(Type::Kind::boolean, name, 1);
     if (name == "float") return scalar_type(Type::Kind::floating, name, sizeof(float));
     if (name == "double") return scalar_type(Type::Kind::floating, name, sizeof(double));
-    if (name == "long double") return scalar_type(Type::Kind::floating, name, sizeof(long double));
+    if (name == "long double")
+        return scalar_type(Type::Kind::floating, name,
+                           width == arch::Width::wide ? sizeof(long double) : arch::narrow::long_double_size);
     for (const auto& integer : standard_integers)
         if (name == integer.name)
-            return scalar_type(Type::Kind::integer, name, integer.size, integer.is_signed);
+            return scalar_type(Type::Kind::integer, name, integer.size != 0 ? integer.size : word_size,
+                               integer.is_signed);
     std::uint64_t size = 4;
+    bool is_long = false;
     bool is_signed = name != "char" || std::is_signed_v<char>;
     for (const std::string_view word : split(name, ' ')) {
         if (word == "char")
@@ -59,7 +66,7 @@ TypePtr builtin_type(std::string_view name) {
         else if (word == "short")
             size = 2;
         else if (word == "long")
-            size = 8;
+            size = std::exchange(is_long, true) ? 8 : word_size;
         else if (word == "unsigned")
             is_signed = false;
         else if (word != "int" && word != "signed")
@@ -68,14 +75,16 @@ TypePtr builtin_type(std::string_view name) {
     return name.empty() ? nullptr : scalar_type(Type::Kind::integer, name, size, is_signed);
 }
 
-TypePtr pointer_to(const TypePtr& target) {
+TypePtr pointer_to(const TypePtr& target, arch::Width width) {
     std::string name = target->name;
     if (name.ends_with(']'))
         name.insert(std::min(name.find('['), name.size()), " (*)");
     else
         name += name.ends_with('*') ? "*" : " *";
-    return std::make_shared<const Type>(Type{
-        .kind = Type::Kind::pointer, .name = std::move(name), .size = sizeof(Address), .element = target});
+    return std::make_shared<const Type>(Type{.kind = Type::Kind::pointer,
+                                             .name = std::move(name),
+                                             .size = arch::word_size(width),
+                                             .element = target});
 }
 
 TypePtr array_of(const TypePtr& element, std::optional<std::uint64_t> count, std::uint64_t first_index) {

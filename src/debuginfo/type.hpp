@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "arch/width.hpp"
 #include "trapline/value.hpp"
 
 namespace trapline::debuginfo {
@@ -69,10 +70,11 @@ struct Type {
     bool is_text() const noexcept { return kind == Kind::array && element->is_character; }
 };
 
-/// One of C's own types, such as "unsigned long", or a standard one such as "uint32_t"; else null.
-TypePtr builtin_type(std::string_view name);
+/// One of C's own types, such as "unsigned long", or a standard one such as "uint32_t"; else null. `width`
+/// matters only to those whose size depends on it.
+TypePtr builtin_type(std::string_view name, arch::Width width = arch::Width::wide);
 
-TypePtr pointer_to(const TypePtr& target);
+TypePtr pointer_to(const TypePtr& target, arch::Width width);
 
 /// The size is left unknown if it overflows.
 TypePtr array_of(const TypePtr& element, std::optional<std::uint64_t> count, std::uint64_t first_index = 0);

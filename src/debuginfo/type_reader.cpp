@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "debuginfo/elf_file.hpp"
 #include "debuginfo/lookup_symbol.hpp"
 #include "debuginfo/unit_search.hpp"
 
@@ -17,8 +18,9 @@ Type base_type_at(Dwarf_Die entry) {
     type.is_character = type.size == 1 && (name == "char" || name == "char8_t");
     const bool is_integer = type.is_signed || encoding == DW_ATE_unsigned ||
                             encoding == DW_ATE_unsigned_char || encoding == DW_ATE_UTF;
-    const bool is_native_real = type.size == sizeof(float) || type.size == sizeof(double) ||
-                                (type.size == sizeof(long double) && name == "long double");
+    const bool is_native_real =
+        type.size == sizeof(float) || type.size == sizeof(double) ||
+        (name == "long double" && type.size == builtin_type(name, unit_width(entry.cu))->size);
     if (encoding == DW_ATE_boolean) type.kind = Type::Kind::boolean;
     if (encoding == DW_ATE_float && is_native_real) type.kind = Type::Kind::floating;
     if (is_integer && type.size > 0) type.kind = Type::Kind::integer;
@@ -132,6 +134,7 @@ TypePtr TypeReader::read(Module& module, Dwarf_Die entry) {
 }
 
 Type TypeReader::build(Module& module, Dwarf_Die entry) {
+    const std::uint64_t word_size = arch::word_size(module.file().width());
     switch (entry_tag(entry)) {
     case DW_TAG_base_type:
         return base_type_at(entry);
@@ -143,10 +146,10 @@ Type TypeReader::build(Module& module, Dwarf_Die entry) {
     case DW_TAG_atomic_type:
         return atomic_if(true, *type_of(module, entry));
     case DW_TAG_pointer_type:
-        return {.kind = Type::Kind::pointer, .size = sizeof(Address)};
+        return {.kind = Type::Kind::pointer, .size = word_size};
     case DW_TAG_reference_type:
     case DW_TAG_rvalue_reference_type:
-        return {.kind = Type::Kind::reference, .size = sizeof(Address)};
+        return {.kind = Type::Kind::reference, .size = word_size};
     case DW_TAG_array_type:
         return build_array(module, entry);
     case DW_TAG_enumeration_type:
@@ -158,7 +161,7 @@ Type TypeReader::build(Module& module, Dwarf_Die entry) {
     case DW_TAG_subroutine_type:
         return {.kind = Type::Kind::function};
     case DW_TAG_ptr_to_member_type:
-        return {.size = sizeof(Address) * (type_of(module, entry)->kind == Type::Kind::function ? 2 : 1)};
+        return {.size = word_size * (type_of(module, entry)->kind == Type::Kind::function ? 2 : 1)};
     default:
         return {.size = entry_number(entry, DW_AT_byte_size).value_or(0)};
     }

@@ -101,8 +101,10 @@ private:
 
 /// Can the unit give the address of `symbol` as a location?
 bool has_address_of(DwarfFile& dwarf, Dwarf_Die unit, const Symbol& symbol) {
-    const std::string address(reinterpret_cast<const char*>(&symbol.address), sizeof symbol.address);
-    const int operation = symbol.kind == Symbol::Kind::thread_local_object ? DW_OP_const8u : DW_OP_addr;
+    const arch::Width width = unit_width(unit.cu);
+    const std::string address(reinterpret_cast<const char*>(&symbol.address), arch::word_size(width));
+    const int constant = width == arch::Width::wide ? DW_OP_const8u : DW_OP_const4u;
+    const int operation = symbol.kind == Symbol::Kind::thread_local_object ? constant : DW_OP_addr;
     const Bytes bytes = bytes_of_unit(dwarf, unit);
     return bytes.empty() || find_bytes(table_of_unit(dwarf, unit, DW_AT_addr_base, ".debug_addr"), address) ||
            find_bytes(table_of_unit(dwarf, unit, DW_AT_GNU_addr_base, ".debug_addr"), address) ||

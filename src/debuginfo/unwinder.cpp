@@ -3,6 +3,7 @@
 #include <deque>
 #include <utility>
 
+#include "arch/narrow.hpp"
 #include "debuginfo/elf_file.hpp"
 #include "debuginfo/frame_chain.hpp"
 #include "debuginfo/frame_rule.hpp"
@@ -122,6 +123,7 @@ struct Unwinder::State {
     }
 
     /// Follows the stack and frame pointers alone. False at the first frame that needs more, or is new.
+    template <arch::Width Width>
     bool walk_plainly(std::uint64_t layout, const arch::Registers& registers, StackCopy stack, Walk& walk) {
         Address pc = registers.ip();
         Address sp = registers.sp();
@@ -138,12 +140,12 @@ struct Unwinder::State {
             // Only the innermost frame can have left its return address in a register, and need no stack.
             const bool is_in_register = arch::call_stack_size == 0 && at.plain.saved_return_address == 0;
             const auto return_address = is_in_register ? registers.general[arch::Registers::return_address_number]
-                                                       : word_at(stack, cfa + at.plain.saved_return_address);
+                                                       : word_at(stack, cfa + at.plain.saved_return_address, Width);
             if (!walk.truncated || (is_in_register ? returns_here : cfa <= sp) || walk.steps.size() == most_steps)
                 return true;
             if (!return_address) return arch::call_stack_size != 0 || cfa + at.plain.saved_return_address >= sp;
             if (at.plain.saved_frame_pointer != 0) {
-                const auto saved = word_at(stack, cfa + at.plain.saved_frame_pointer);
+                const auto saved = word_at(stack, cfa + at.plain.saved_frame_pointer, Width);
                 if (!saved && cfa + at.plain.saved_frame_pointer >= sp) return false;
                 fp = saved.value_or(fp);
             }
@@ -197,7 +199,11 @@ void Unwinder::unwind(AddressSpace& space, const arch::Registers& registers, Sta
     constexpr std::size_t most_footholds = 1 << 15;
     walk.steps.clear();
     walk.registers.clear();
-    if (!with_registers && state_->walk_plainly(space.layout(), registers, stack, walk)) return;
+    using enum arch::Width;
+    if (!with_registers && (arch::width_of(registers) == wide
+                                ? state_->walk_plainly<wide>(space.layout(), registers, stack, walk)
+                                : state_->walk_plainly<narrow>(space.layout(), registers, stack, walk)))
+        return;
     walk.steps.clear();
     if (state_->footholds.size() > most_footholds) *state_ = {};
     state_->walk_fully(space, registers, stack, walk, with_registers);

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "arch/abi.hpp"
+#include "arch/narrow.hpp"
+#include "debuginfo/elf_file.hpp"
 #include "debuginfo/lookup_code.hpp"
 
 namespace trapline::debuginfo {
@@ -57,6 +59,11 @@ std::vector<LocationRange> locations_of(Dwarf_Die variable) {
 /// What must be added to the register to get the canonical frame address, in the body of the function.
 /// The prologue and each call's arguments move the stack pointer, so this is the rule for most of `code`.
 std::optional<std::uint64_t> distance_to_cfa(Module& module, Range code, std::uint64_t number) {
+    const arch::Width width = module.file().width();
+    const bool is_stack_pointer =
+        arch::register_index(number, width) == arch::Registers::stack_pointer_number;
+    // 32-bit code pushes the arguments of every call, so no one rule need hold for most of it.
+    if (is_stack_pointer && width == arch::Width::narrow) return {};
     std::map<std::uint64_t, std::uint64_t> bytes_by_distance;
     bool moves_to_another_register = false;
     for (Address pc = code.begin; pc < code.end;) {
@@ -75,9 +82,7 @@ std::optional<std::uint64_t> distance_to_cfa(Module& module, Range code, std::ui
         pc = end;
     }
     // With a frame pointer, the tables no longer follow the stack pointer.
-    if (bytes_by_distance.empty() ||
-        (moves_to_another_register && number == arch::Registers::stack_pointer_number))
-        return {};
+    if (bytes_by_distance.empty() || (moves_to_another_register && is_stack_pointer)) return {};
     // A short function is mostly prologue and early return, where the frame is not whole yet.
     if (bytes_by_distance.size() > 1) bytes_by_distance.erase(bytes_by_distance.begin());
     return std::ranges::max_element(bytes_by_distance, {}, [](const auto& each) { return each.second; })
@@ -120,7 +125,8 @@ Passed how_passed(Dwarf_Die entry) {
 /// The register that the ABI passes `parameter` in, where that takes no classifying of structs, and the
 /// compiler cannot have changed the function's signature.
 std::optional<int> register_at_entry(Dwarf_Die function, Dwarf_Die parameter) {
-    if (how_passed(function) == Passed::otherwise || entry_reference(function, DW_AT_abstract_origin))
+    if (unit_width(function.cu) == arch::Width::narrow || how_passed(function) == Passed::otherwise ||
+        entry_reference(function, DW_AT_abstract_origin))
         return {};
     std::size_t integers = 0;
     for (const Dwarf_Die& each : entry_children(function)) {
@@ -140,9 +146,10 @@ bool has_fixed_frame_location(Dwarf_Die variable) {
     const auto operations = attribute ? sole_expression(*attribute) : std::span<const Dwarf_Op>();
     if (!gives_address(operations)) return false;
     const auto sum = register_offset_of(operations.front());
-    return operations.front().atom == DW_OP_fbreg ||
-           (sum && (sum->number == arch::Registers::stack_pointer_number ||
-                    sum->number == arch::Registers::frame_pointer_number));
+    const int base =
+        sum ? arch::register_index(sum->number, unit_width(variable.cu)) : arch::Registers::count;
+    return operations.front().atom == DW_OP_fbreg || base == arch::Registers::stack_pointer_number ||
+           base == arch::Registers::frame_pointer_number;
 }
 
 bool is_same_type(Dwarf_Die first, Dwarf_Die second) {

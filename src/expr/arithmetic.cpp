@@ -31,7 +31,8 @@ std::optional<Promoted> promoted(const Datum& datum) {
     const auto pattern = integer_of(datum.value);
     if (!pattern) return {};
     if (std::holds_alternative<bool>(datum.value)) return Promoted{*pattern};
-    if (std::holds_alternative<Pointer>(datum.value)) return Promoted{*pattern, 64, false};
+    if (std::holds_alternative<Pointer>(datum.value))
+        return Promoted{*pattern, datum.bits == 32 ? 32U : 64U, false};
     const bool is_signed = !std::holds_alternative<std::uint64_t>(datum.value) || datum.bits < 32;
     const bool fits = datum.bits <= 32 && wrapped(*pattern, 32, is_signed) == *pattern;
     return Promoted{*pattern, fits ? 32U : 64U, is_signed};
@@ -177,9 +178,11 @@ Datum apply(Operator op, const Datum& left, const Datum& right) {
         const bool by_pointer = std::holds_alternative<Pointer>(right.value);
         const std::uint64_t pattern = integer_of(result.value).value_or(0);
         if (op == Operator::subtract && from_pointer && by_pointer)
-            return {static_cast<std::int64_t>(pattern)};
-        if ((op == Operator::add || op == Operator::subtract) && from_pointer != by_pointer)
-            return {Pointer{pattern}};
+            return {static_cast<std::int64_t>(wrapped(pattern, result.bits, true))};
+        if ((op == Operator::add || op == Operator::subtract) && from_pointer != by_pointer) {
+            const unsigned bits = from_pointer ? first->bits : second->bits;
+            return {Pointer{wrapped(pattern, bits, false)}, bits};
+        }
         return result;
     }
     const auto* first_text = text_of(left.value);

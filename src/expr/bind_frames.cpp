@@ -246,7 +246,8 @@ Term Binder::return_address(const debuginfo::Name& function) {
     }
     if (lasts_for_each_call()) code.clear();
     needs_.frames = true;
-    const auto find = [code, offset = *slot](const Moment& moment, auto&) {
+    const auto word_size = static_cast<std::int64_t>(arch::word_size(width()));
+    const auto find = [code, offset = std::max(*slot, -word_size)](const Moment& moment, auto&) {
         for (const debuginfo::Step& step :
              moment.walk != nullptr ? std::span(moment.walk->steps) : std::span<const debuginfo::Step>()) {
             const auto is_here = [&](Range range) {
@@ -257,7 +258,7 @@ Term Binder::return_address(const debuginfo::Name& function) {
         }
         return Storage{};
     };
-    return frame_term(debuginfo::pointer_to(debuginfo::builtin_type("void")),
+    return frame_term(void_pointer(),
                       function.text() + (function.path.empty() ? "" : "::") + "$return_address", find);
 }
 
@@ -270,8 +271,7 @@ Term Binder::returned_value() {
     Dwarf_Die function = scopes.empty() ? Dwarf_Die{} : scopes.back();
     const bool described = !scopes.empty() && dwarf_diecu(&function, &unit, nullptr, nullptr) != nullptr &&
                            dwarf_srclang(&unit) != DW_LANG_Mips_Assembler;
-    auto type = described ? types().type_of(*loaded.module, function)
-                          : debuginfo::pointer_to(debuginfo::builtin_type("void"));
+    auto type = described ? types().type_of(*loaded.module, function) : void_pointer();
     if (type->name == "void") refuse(fmt::format("{} returns nothing", scope_.at->function));
     if (!type->is_scalar() || type->kind == debuginfo::Type::Kind::floating || type->size > sizeof(Address))
         refuse(fmt::format("{} returns {}, and $return can be only an integer or a pointer",

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "debuginfo/kernel_symbols.hpp"
+#include "arch/narrow.hpp"
 #include "debuginfo/lookup_code.hpp"
 #include "debuginfo/variable_global.hpp"
 #include "debuginfo/variable_thread.hpp"
@@ -27,13 +28,24 @@ bool is_plain_word(const debuginfo::Name& name) {
 }
 
 /// 0 if there is no such register.
-std::uint64_t register_width(std::string_view name) {
+std::uint64_t register_width(std::string_view name, arch::Width width) {
     arch::Registers ones{.flags = ~std::uint64_t{0},
                          .code_segment = 0xffff,
                          .stack_segment = 0xffff,
                          .thread_pointer = ~Address{0}};
+    if (width == arch::Width::narrow) ones.code_segment = arch::blank_registers(width).code_segment;
     ones.general.fill(~std::uint64_t{0});
-    return std::popcount(arch::register_named(ones, name).value_or(0));
+    const auto value = arch::register_named(ones, name);
+    return value ? std::max(8U, std::bit_ceil(static_cast<unsigned>(std::bit_width(*value)))) : 0;
+}
+
+/// Is it the instruction pointer, the stack pointer or the frame pointer?
+bool holds_address(std::string_view name) {
+    arch::Registers marked;
+    marked.set_ip(1);
+    marked.set_sp(1);
+    marked.general[arch::Registers::frame_pointer_number] = 1;
+    return arch::register_named(marked, name) == 1;
 }
 
 Term kernel_variable(const debuginfo::Name& name) {
@@ -53,10 +65,11 @@ std::optional<Term> Binder::builtin_name(const debuginfo::Name& name) {
         if (scope_.at_hit && word == field_name) return Term{.kind = Term::Kind::hit_field, .field = field};
     if (word == "$return") return returned_value();
     if (!word.starts_with('$') || word == "$return_address") return {};
-    const std::uint64_t bits = register_width(word.substr(1));
+    const std::uint64_t bits = register_width(word.substr(1), width());
     if (bits == 0) {
         NearestNames nearest(word);
-        for (const auto& [known, value] : arch::named_registers({})) nearest.consider("$" + known);
+        for (const auto& [known, value] : arch::named_registers(arch::blank_registers(width())))
+            nearest.consider("$" + known);
         nearest.consider("$return");
         nearest.consider("$return_address");
         refuse(fmt::format("there is no register named {}", quote(word)), nearest.suggestion());
@@ -65,10 +78,13 @@ std::optional<Term> Binder::builtin_name(const debuginfo::Name& name) {
         refuse(fmt::format("{} has a value only at some place in the code", word),
                "name the place with --at");
     needs_.frames = true;
-    return Term{.kind = Term::Kind::register_value,
-                .shape = {.type = debuginfo::builtin_type(bits > 32 ? "long" : "int")},
-                .number = bits,
-                .word = word.substr(1)};
+    // As an `int`, half of all addresses would be negative.
+    const bool is_pointer = width() == arch::Width::narrow && bits == 32 && holds_address(word.substr(1));
+    return Term{
+        .kind = Term::Kind::register_value,
+        .shape = {.type = is_pointer ? void_pointer() : debuginfo::builtin_type(bits > 32 ? "long" : "int")},
+        .number = bits,
+        .word = word.substr(1)};
 }
 
 /// In Go, `main.counter` is one name.
@@ -102,6 +118,9 @@ Term Binder::module_start(const std::string& name) {
 Term Binder::in_module(const debuginfo::LoadedModule& loaded, Address address, bool is_thread_local) {
     if (!is_thread_local)
         return {.kind = Term::Kind::fixed, .number = loaded.bias + address, .module = loaded.module};
+    if (width() == arch::Width::narrow)
+        refuse("the thread-local variables of a 32-bit program cannot be found",
+               "give the address of one thread's copy, with a length", Error::Kind::unsupported);
     const debuginfo::ThreadLocalBlock block(*space_, loaded);
     needs_.thread_pointer = true;
     needs_.pointers = needs_.pointers || (!is_spec_ && !block.is_at_fixed_distance());

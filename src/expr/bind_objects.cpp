@@ -138,7 +138,7 @@ Term Binder::dereference(Term pointer) {
         pointer = Term(std::move(pointer.operands[0]));
     const bool is_sum = pointer.kind == Term::Kind::binary && pointer.op == Operator::add;
     const auto offset = is_sum ? constant_integer(pointer.operands[1]) : std::nullopt;
-    object.operands.push_back(std::move(offset ? pointer.operands[0] : pointer));
+    object.operands.push_back(as_address(std::move(offset ? pointer.operands[0] : pointer)));
     return offset ? part_term(std::move(object), *offset, std::move(type), std::move(path)) : object;
 }
 

@@ -63,7 +63,7 @@ Term Binder::spec_object(const Node& node) {
     Term object = object_term(address ? Term::Kind::fixed : Term::Kind::pointee, nullptr,
                               address ? fmt::format("{:#x}", *address) : node.text);
     object.number = address.value_or(0);
-    if (!address) object.operands.push_back(std::move(term));
+    if (!address) object.operands.push_back(as_address(std::move(term)));
     return object;
 }
 

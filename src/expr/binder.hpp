@@ -41,6 +41,11 @@ private:
                              Error::Kind kind = Error::Kind::usage) const;
     [[noreturn]] void refuse_type(const Term& term, std::string_view wanted) const;
     debuginfo::TypeReader& types();
+    /// A recording does not tell.
+    arch::Width width() const { return space_ != nullptr ? space_->width() : arch::Width::wide; }
+    debuginfo::TypePtr void_pointer() const {
+        return debuginfo::pointer_to(debuginfo::builtin_type("void"), width());
+    }
 
     // bind_values.cpp
     Term bind(const Node& node);
@@ -50,6 +55,7 @@ private:
     Term number(Term term);
     Term integer(const Node& node);
     Term address_of(Term object);
+    Term as_address(Term value);
     Term bind_operand(const Node& binary, std::size_t side, const Term* other);
     Term bind_binary(const Node& node);
     Term compare_text(Operator op, Term left, Term right);

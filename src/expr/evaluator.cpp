@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <array>
 
+#include "arch/narrow.hpp"
+#include "debuginfo/lookup_entry.hpp"
 #include "expr/term.hpp"
 
 namespace trapline::expr {
@@ -29,13 +31,20 @@ private:
 std::optional<std::uint64_t> recorded_register(const Hit& hit, std::string_view name) {
     for (const auto& [recorded, value] : hit.registers)
         if (recorded == name) return value;
-    arch::Registers numbered;
+    const auto is_recorded = [&](const auto& named) {
+        return std::ranges::any_of(hit.registers,
+                                   [&](const auto& each) { return each.first == named.first; });
+    };
+    const bool is_narrow =
+        is_recorded(arch::named_registers(arch::blank_registers(arch::Width::narrow)).front());
+    arch::Registers registers = arch::blank_registers(is_narrow ? arch::Width::narrow : arch::Width::wide);
+    arch::Registers numbered = registers;
     for (std::size_t number = 0; number < numbered.general.size(); ++number)
         numbered.general[number] = number + 1;
-    arch::Registers registers;
     for (const auto& [full_name, number] : arch::named_registers(numbered))
         for (const auto& [recorded, value] : hit.registers)
-            if (number != 0 && recorded == full_name) registers.general.at(number - 1) = value;
+            if (number - 1 < registers.general.size() && recorded == full_name)
+                registers.general[number - 1] = value;
     return hit.registers.empty() ? std::nullopt : arch::register_named(registers, name);
 }
 
@@ -82,8 +91,9 @@ debuginfo::Storage Evaluator::locate(const Term& object) {
         return locate_element(object);
     case Term::Kind::virtual_base: {
         const auto derived = locate(object.operands[0]).address;
+        TrailedMemory memory(moment_.memory, trail_);
         // Of what is read, only the object's pointer to its table can change: as it is constructed.
-        if (derived) TrailedMemory(moment_.memory, trail_).try_read<Address>(*derived);
+        if (derived) arch::read_word(memory, *derived, debuginfo::unit_width(object.base_location.cu));
         return {.address =
                     derived ? debuginfo::locate_virtual_base(object.base_location, *derived, moment_.memory)
                             : derived};
@@ -173,7 +183,7 @@ Datum Evaluator::value(const Term& term) {
         return load(term.operands[0]);
     case Term::Kind::address: {
         const auto address = locate(term.operands[0]).address;
-        return address ? Datum{Pointer{*address}} : Datum{};
+        return address ? Datum{Pointer{*address}, static_cast<unsigned>(term.shape.type->size * 8)} : Datum{};
     }
     case Term::Kind::text:
         return text_at(term);

@@ -143,11 +143,12 @@ std::string comm_of(Tid tid) {
     return name;
 }
 
-std::optional<std::uint64_t> auxiliary_value(Pid pid, std::uint64_t key) {
+std::optional<std::uint64_t> auxiliary_value(Pid pid, std::uint64_t key, std::size_t word_size) {
     const auto table = read_thread_file(live_thread_of(pid).value_or(Tid()), "auxv").value_or("");
     std::array<std::uint64_t, 2> entry{};
-    for (std::size_t at = 0; at + sizeof entry <= table.size(); at += sizeof entry) {
-        std::memcpy(entry.data(), table.data() + at, sizeof entry);
+    for (std::size_t at = 0; at + 2 * word_size <= table.size(); at += 2 * word_size) {
+        std::memcpy(&entry.front(), &table[at], word_size);
+        std::memcpy(&entry.back(), &table[at + word_size], word_size);
         if (entry[0] == key) return entry[1];
     }
     return {};

@@ -64,8 +64,9 @@ std::optional<std::uint64_t> stat_field(Tid tid, int number);
 /// The thread's name; empty if it has gone.
 std::string comm_of(Tid tid);
 
-/// An entry of the auxiliary vector, such as AT_ENTRY.
-std::optional<std::uint64_t> auxiliary_value(Pid pid, std::uint64_t key);
+/// An entry of the auxiliary vector, such as AT_ENTRY. It is made of the program's own words.
+std::optional<std::uint64_t> auxiliary_value(Pid pid, std::uint64_t key,
+                                             std::size_t word_size = sizeof(long));
 
 /// Parses "0-3,8". Throws `Error` if it is no such list.
 std::vector<int> parse_cpu_list(std::string_view text);

@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "arch/narrow.hpp"
 #include "os/clock.hpp"
 #include "os/proc.hpp"
 #include "trace/tracer.hpp"
@@ -31,7 +32,10 @@ std::optional<Address> fault_address(const siginfo_t& info) {
 std::uint64_t flags_of_birth(const Thread& parent) {
     const auto state = parent.tracee.state();
     if (!state) return 0;
-    const std::uint64_t first = arch::first_argument(state->registers());
+    const arch::Registers registers = state->registers();
+    const std::uint64_t first = arch::width_of(registers) == arch::Width::wide
+                                    ? arch::first_argument(registers)
+                                    : arch::narrow::first_call_argument(registers);
     std::uint64_t flags = 0;
     if (state->call_number() == SYS_clone3)
         parent.tracee.peek(first, std::as_writable_bytes(std::span(&flags, 1)));
@@ -138,7 +142,11 @@ void Tracer::on_call(Thread& thread) {
     if (info.op == PTRACE_SYSCALL_INFO_ENTRY) {
         mark_stopped(thread, Thread::Place::call_entry);
         thread.call = SystemCall{};
-        if (arch::is_native_call(info.arch)) thread.call->number = static_cast<long>(info.entry.nr);
+        if (arch::is_native_call(info.arch))
+            thread.call->number = static_cast<long>(info.entry.nr);
+        else if (const auto state = thread.tracee.state();
+                 state && arch::width_of(state->registers()) == arch::Width::narrow)
+            thread.call->number = state->call_number();
         if (thread.call->number == SYS_restart_syscall) thread.call->resumes = thread.resumable_call;
         thread.substitute.reset();
         std::ranges::copy(info.entry.args, thread.call->arguments.begin());
@@ -160,7 +168,13 @@ void Tracer::on_call(Thread& thread) {
     if (info.exit.rval == resume_unless_handled) note_resumable_call(thread);
     if (arch::result_replaces_argument && info.exit.rval < 0) note_cut_short_call(thread);
     track_call(thread, false);
-    report(thread, Stop::Kind::call_exit).call = *std::exchange(thread.call, {});
+    const SystemCall call = *std::exchange(thread.call, {});
+    report(thread, Stop::Kind::call_exit).call = call;
+    // These have forms of their own, so the kernel is asked what has come of them.
+    if (!arch::narrow::is_old_action_call(call.number)) return;
+    const auto signal = static_cast<int>(call.arguments[0]);
+    SignalAction* action = thread.process->action(signal);
+    if (action != nullptr && call.result >= 0) call_sigaction(thread, signal, *action, false);
 }
 
 void Tracer::on_birth(Thread& parent, bool vfork) {

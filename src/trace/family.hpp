@@ -37,6 +37,12 @@ struct SignalAction {
     std::uint64_t flags = 0;
     Address restorer = 0;
     SignalMask mask = 0;
+
+    /// As it lies in a program's memory: three words and the mask, and in a 32-bit one room to spare.
+    using Image = std::array<std::byte, 32>;
+    Image image(arch::Width width) const noexcept;
+    /// Nothing if the stopped thread has no memory there.
+    static std::optional<SignalAction> read(const Tracee& thread, Address address) noexcept;
 };
 
 /// The signals that our traps and faults raise. If one is blocked or ignored at that moment, the kernel

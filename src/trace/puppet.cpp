@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "arch/narrow.hpp"
 #include "os/proc.hpp"
 #include "trace/tracer.hpp"
 #include "trapline/error.hpp"
@@ -31,12 +32,17 @@ bool is_sigstop(int status) {
     return WIFSTOPPED(status) && status >> 8 == SIGSTOP;
 }
 
-bool is_call_instruction(const Thread& thread, Address address) {
-    auto found = arch::system_call_instruction;
-    return thread.tracee.peek(address, found) && found == arch::system_call_instruction;
+std::span<const std::byte> call_instruction_of(const Thread& thread) {
+    if (thread.tracee.width() == arch::Width::narrow) return arch::narrow::system_call_instruction;
+    return arch::system_call_instruction;
 }
 
-Address find_call_instruction(Pid pid) {
+bool is_call_instruction(const Thread& thread, Address address) {
+    auto found = arch::system_call_instruction;
+    return thread.tracee.peek(address, found) && std::ranges::equal(found, call_instruction_of(thread));
+}
+
+Address find_call_instruction(Pid pid, std::span<const std::byte> wanted) {
     auto mappings = os::mappings_of(pid);
     std::erase_if(mappings, [](const os::Mapping& mapping) {
         return mapping.protection != (PROT_READ | PROT_EXEC) || mapping.path.empty();
@@ -48,7 +54,6 @@ Address find_call_instruction(Pid pid) {
         for (const os::Mapping& mapping : mappings) {
             std::vector<std::byte> code(std::min<std::size_t>(mapping.range.size(), 4 << 20));
             code.resize(memory.read_some(mapping.range.begin, code));
-            constexpr auto wanted = arch::system_call_instruction;
             for (std::size_t at = 0; at + wanted.size() <= code.size(); at += arch::instruction_alignment)
                 if (std::equal(wanted.begin(), wanted.end(), &code[at])) return mapping.range.begin + at;
         }
@@ -56,6 +61,17 @@ Address find_call_instruction(Pid pid) {
         // It has gone.
     }
     return 0;
+}
+
+void set_mask_after_handler(const Tracee& thread, const arch::Registers& registers, SignalMask mask) {
+    const auto bytes = std::as_bytes(std::span(&mask, 1));
+    if (arch::width_of(registers) == arch::Width::wide) {
+        thread.poke(arch::mask_after_handler(registers), bytes);
+        return;
+    }
+    const auto [low, high] = arch::narrow::mask_after_handler(registers);
+    thread.poke(low, bytes.first<4>());
+    thread.poke(high, bytes.last<4>());
 }
 
 }  // namespace
@@ -115,7 +131,8 @@ void Tracer::rewind_call(Thread& thread) {
 
 Address Tracer::call_instruction(Thread& thread) {
     Address& address = thread.space().call_instruction;
-    if (!is_call_instruction(thread, address)) address = find_call_instruction(thread.process->pid);
+    if (!is_call_instruction(thread, address))
+        address = find_call_instruction(thread.process->pid, call_instruction_of(thread));
     return address;
 }
 
@@ -233,7 +250,7 @@ std::optional<std::int64_t> Tracer::call_sigaction(Thread& thread, int signal, S
     if (!state) return {};
     // Below the red zone if there is room; a thread at the end of a small stack lends us its top instead.
     const Address sp = state->registers().sp() & ~Address{15};
-    const auto bytes = std::as_writable_bytes(std::span(&action, 1));
+    const auto bytes = action.image(arch::width_of(state->registers()));
     std::optional<std::int64_t> result;
     for (const Address scratch : {thread.space().spare, sp - arch::red_zone_size - sizeof action, sp}) {
         std::array<std::byte, sizeof action> lent{};
@@ -241,7 +258,7 @@ std::optional<std::int64_t> Tracer::call_sigaction(Thread& thread, int signal, S
         result = call(
             thread.tracee.tid(), SYS_rt_sigaction,
             {static_cast<std::uint64_t>(signal), set ? scratch : 0, set ? 0 : scratch, sizeof(SignalMask)});
-        if (!set && result == 0) thread.tracee.peek(scratch, bytes);
+        if (!set && result == 0) action = SignalAction::read(thread.tracee, scratch).value_or(action);
         thread.tracee.poke(scratch, lent);
         if (result != -EFAULT) break;
     }
@@ -337,8 +354,7 @@ void Tracer::deliver(Tid tid) {
     if (after->registers().sp() == before->registers().sp())
         thread->tracee.set_signal_mask(thread->mask = usual_mask);
     else
-        thread->tracee.poke(arch::mask_after_handler(after->registers()),
-                            std::as_bytes(std::span(&usual_mask, 1)));
+        set_mask_after_handler(thread->tracee, after->registers(), usual_mask);
 }
 
 }  // namespace trapline::trace

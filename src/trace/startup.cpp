@@ -44,15 +44,17 @@ void abandon(Tracer& tracer, Pid child) {
 }
 
 std::optional<Loader> Loader::find(debuginfo::AddressSpace& space) {
-    const auto base = os::auxiliary_value(space.pid(), AT_BASE).value_or(0);
+    const std::size_t word = arch::word_size(space.width());
+    const auto base = os::auxiliary_value(space.pid(), AT_BASE, word).value_or(0);
     const auto linker = base != 0 ? space.module_at(base) : std::nullopt;
     if (!linker) return {};
     Loader loader;
-    loader.entry_ = os::auxiliary_value(space.pid(), AT_ENTRY).value_or(0);
+    loader.entry_ = os::auxiliary_value(space.pid(), AT_ENTRY, word).value_or(0);
     for (const debuginfo::Symbol& symbol : linker->module->own_symbols()) {
         if (symbol.name == "_dl_debug_state") loader.hook_ = linker->bias + symbol.address;
         if (symbol.name == "_r_debug")
-            loader.state_ = linker->bias + symbol.address + offsetof(r_debug, r_state);
+            loader.state_ =
+                linker->bias + symbol.address + offsetof(r_debug, r_state) / sizeof(Address) * word;
     }
     return loader;
 }

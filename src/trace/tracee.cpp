@@ -15,6 +15,7 @@
 #include "os/permissions.hpp"
 #include "os/proc.hpp"
 #include "trace/stop.hpp"
+#include "arch/narrow.hpp"
 
 namespace trapline::trace {
 
@@ -161,12 +162,17 @@ bool Tracee::poke(Address address, std::span<const std::byte> bytes) const noexc
     return true;
 }
 
+arch::Width Tracee::width() const noexcept {
+    const auto now = state();
+    return now ? arch::width_of(now->registers()) : arch::Width::wide;
+}
+
 bool Tracee::hide_interruption(const std::optional<Wait>& before) const noexcept {
     auto now = state();
-    if (!now || !now->is_native() || now->call_result() != -EINTR) return false;
-    if (arch::is_repeatable_wait(now->call_number())) {
+    if (!now || now->call_result() != -EINTR) return false;
+    if ((now->is_native() ? arch::is_repeatable_wait : arch::narrow::is_repeatable_wait)(now->call_number())) {
         now->set_call_result(restart_unless_handled);
-    } else if (before && arch::is_repeatable_wait(before->number) && now->registers().ip() == before->ip &&
+    } else if (before && now->is_native() && arch::is_repeatable_wait(before->number) && now->registers().ip() == before->ip &&
                now->next_call_number() == before->number) {
         now->aim_at_call(before->ip - arch::system_call_instruction.size(), before->number);
         now->set_call_arguments(before->arguments);

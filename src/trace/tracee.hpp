@@ -9,6 +9,7 @@
 #include <span>
 
 #include "arch/thread_state.hpp"
+#include "arch/width.hpp"
 #include "trapline/types.hpp"
 
 namespace trapline::trace {
@@ -66,6 +67,7 @@ public:
     bool detach(int signal = 0) const noexcept;
 
     std::optional<arch::ThreadState> state() const noexcept { return arch::ThreadState::load(tid_); }
+    arch::Width width() const noexcept;
     siginfo_t signal_info() const noexcept;
     void set_signal_info(const siginfo_t& info) const noexcept;
     unsigned long event_message() const noexcept;

@@ -3,10 +3,35 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include <cstring>
+
+#include "arch/narrow.hpp"
 #include "trace/tracer.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::trace {
+
+SignalAction::Image SignalAction::image(arch::Width width) const noexcept {
+    const std::size_t word = arch::word_size(width);
+    Image bytes{};
+    std::memcpy(bytes.data(), &handler, word);
+    std::memcpy(&bytes[word], &flags, word);
+    std::memcpy(&bytes[2 * word], &restorer, word);
+    std::memcpy(&bytes[3 * word], &mask, sizeof mask);
+    return bytes;
+}
+
+std::optional<SignalAction> SignalAction::read(const Tracee& thread, Address address) noexcept {
+    const std::size_t word = arch::word_size(thread.width());
+    Image bytes{};
+    if (!thread.peek(address, std::span(bytes).first(3 * word + sizeof mask))) return {};
+    SignalAction action;
+    std::memcpy(&action.handler, bytes.data(), word);
+    std::memcpy(&action.flags, &bytes[word], word);
+    std::memcpy(&action.restorer, &bytes[2 * word], word);
+    std::memcpy(&action.mask, &bytes[3 * word], sizeof mask);
+    return action;
+}
 
 void Tracer::take_care(Pid pid, bool spare_calls) {
     const auto process = find(pid);
@@ -60,12 +85,13 @@ void Tracer::track_call(Thread& thread, bool entry) {
         SignalAction* action = thread.process->action(static_cast<int>(arguments[0]));
         if (action == nullptr) return;
         if (entry)
-            thread.tracee.peek(arguments[1], std::as_writable_bytes(std::span(&thread.new_action, 1)));
+            thread.new_action = SignalAction::read(thread.tracee, arguments[1]).value_or(SignalAction{});
         else if (call.result == 0)
             *action = thread.new_action;
     }
     if (entry) return;
-    if (call.number == SYS_rt_sigprocmask || call.number == SYS_rt_sigreturn)
+    if (call.number == SYS_rt_sigprocmask || call.number == SYS_rt_sigreturn ||
+        arch::narrow::is_old_mask_call(call.number))
         thread.mask = thread.tracee.signal_mask().value_or(thread.mask);
     if (call.number == SYS_rt_sigreturn && thread.space().has_keys) thread.rights.reset();
     const bool replaces = call.number == SYS_mmap && (arguments[3] & MAP_FIXED) != 0;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "arch/narrow.hpp"
 #include "base/text.hpp"
 
 namespace trapline::watch {
@@ -37,6 +38,12 @@ bool is_on_stack_of(const Call& call, const Call& other) {
     return std::ranges::any_of(call.callers, [&](const debuginfo::Step& step) {
         return step.cfa != 0 && (step.cfa == other.frame || step.cfa == outermost);
     });
+}
+
+std::uint64_t first_argument_in(Process& process, const arch::Registers& registers) {
+    const arch::Width width = arch::width_of(registers);
+    if (width == arch::Width::wide) return arch::first_argument(registers);
+    return arch::read_word(process.memory, arch::narrow::first_argument_slot(registers), width).value_or(0);
 }
 
 Address stop_for(const expr::CodePoint& point, const Trigger& trigger) {
@@ -139,8 +146,10 @@ void CallTracker::on_return(Process& process, const trace::Stop& stop) {
     const auto found = process.scene.open_calls.find(stop.tid);
     if (found == process.scene.open_calls.end()) return;
     std::vector<OpenCall>& calls = found->second;
+    const arch::Width width = arch::width_of(stop.registers);
+    const std::uint64_t most_popped = width == arch::Width::wide ? 0 : arch::narrow::most_popped_arguments;
     const auto returns_here = [&](const OpenCall& each) {
-        return each.returns_to == stop.address && each.call->frame == stop.registers.sp();
+        return each.returns_to == stop.address && stop.registers.sp() - each.call->frame <= most_popped;
     };
     while (true) {
         const auto latest = std::find_if(calls.rbegin(), calls.rend(), returns_here);
@@ -149,7 +158,7 @@ void CallTracker::on_return(Process& process, const trace::Stop& stop) {
         calls.erase(std::prev(latest.base()));
         close_abandoned(process, stop.tid, {.returns_to = done.returns_to, .call = done.call});
         close(process, done);
-        if (done.releases) release(process, arch::returned_value(stop.registers));
+        if (done.releases) release(process, arch::as_word(arch::returned_value(stop.registers), width));
         if (done.arrival)
             arrive(process, *done.arrival, context_.describer.walk(process, stop.registers), done.origin);
     }
@@ -160,7 +169,7 @@ void CallTracker::on_entry(Process& process, const trace::Stop& stop) {
     const Names& names = process.names;
     const Address address = *stop.address;
     const bool releases = std::ranges::count(names.releases, address, &expr::CodePoint::entry) != 0;
-    if (releases && !request.until->on_return) release(process, arch::first_argument(stop.registers));
+    if (releases && !request.until->on_return) release(process, first_argument_in(process, stop.registers));
 
     const auto arrival = std::ranges::find(names.arrivals, address, [&](const Names::Arrival& each) {
         return stop_for(each.point, *request.at);

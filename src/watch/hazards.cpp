@@ -12,6 +12,7 @@
 
 #include <climits>
 
+#include "debuginfo/elf_file.hpp"
 #include "debuginfo/module.hpp"
 #include "os/descriptor.hpp"
 #include "os/permissions.hpp"
@@ -49,9 +50,9 @@ bool has_leak_checker(Process& process) {
 
 bool is_foreign_program(Pid pid) {
     const auto file = os::Descriptor::open(os::proc_path(pid, "exe"), O_RDONLY);
-    std::array<unsigned char, EI_NIDENT> identity{};
-    return file && read(file.get(), identity.data(), identity.size()) == EI_NIDENT &&
-           identity[EI_CLASS] != ELFCLASS64;
+    std::array<std::byte, sizeof(Elf32_Ehdr)> header{};
+    return file && read(file.get(), header.data(), header.size()) == std::ssize(header) &&
+           !debuginfo::elf_width(header);
 }
 
 bool loses_privilege_when_traced(const std::string& path) {

@@ -15,7 +15,7 @@ std::optional<std::string> needs_to_be_untraced(const trace::Stop& stop);
 /// Has it a leak checker, which traces the program's own threads as it exits?
 bool has_leak_checker(Process& process);
 
-/// Is the program that `pid` runs built for another word size than trapline?
+/// Does `pid` run a 32-bit program of a kind that trapline does not know, such as x32?
 bool is_foreign_program(Pid pid);
 
 /// Would running this file give a program privileges that it does not get under our tracing?

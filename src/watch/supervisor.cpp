@@ -174,7 +174,7 @@ void Supervisor::on_exec(const trace::Stop& stop) {
     }
     if (!follows) return context_.tracer.detach(stop.pid);
     if (is_foreign_program(stop.pid)) {
-        context_.reporter.gap("a 32-bit program was run, and not watched");
+        context_.reporter.gap("a 32-bit program other than an i386 one was run, and not watched");
         return context_.tracer.detach(stop.pid);
     }
     Process& process = context_.processes.add(std::make_unique<Process>(context_.store, stop.pid));

@@ -1,9 +1,10 @@
 #include "arch/abi.hpp"
 
-#include <Zydis/Zydis.h>
 #include <elf.h>
 
 #include <array>
+
+#include "arch/x86/zydis.hpp"
 
 namespace trapline::arch {
 
@@ -16,9 +17,8 @@ std::optional<std::int64_t> return_slot_at_entry() noexcept {
     return -8;
 }
 
-bool jumps_to(std::span<const std::byte> code, Address address, Address target) {
-    ZydisDecoder decoder;
-    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+bool jumps_to(std::span<const std::byte> code, Address address, Address target, Width width) {
+    const ZydisDecoder decoder = x86::decoder_for(width);
     ZydisDecodedInstruction instruction;
     while (ZYAN_SUCCESS(
         ZydisDecoderDecodeInstruction(&decoder, nullptr, code.data(), code.size(), &instruction))) {
@@ -30,9 +30,8 @@ bool jumps_to(std::span<const std::byte> code, Address address, Address target) 
     return false;
 }
 
-std::optional<Address> end_of_realignment(std::span<const std::byte> code, Address address) {
-    ZydisDecoder decoder;
-    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+std::optional<Address> end_of_realignment(std::span<const std::byte> code, Address address, Width width) {
+    const ZydisDecoder decoder = x86::decoder_for(width);
     ZydisDecodedInstruction instruction;
     std::array<ZydisDecodedOperand, ZYDIS_MAX_OPERAND_COUNT> operands{};
     std::optional<Address> end;
@@ -45,7 +44,8 @@ std::optional<Address> end_of_realignment(std::span<const std::byte> code, Addre
             instruction.meta.category == ZYDIS_CATEGORY_COND_BR && instruction.raw.imm[0].value.s < 0;
         if (instruction.meta.branch_type != ZYDIS_BRANCH_TYPE_NONE && !loops) break;
         const bool on_stack_pointer =
-            operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER && operands[0].reg.value == ZYDIS_REGISTER_RSP;
+            operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER &&
+            operands[0].reg.value == (width == Width::wide ? ZYDIS_REGISTER_RSP : ZYDIS_REGISTER_ESP);
         const ZydisMnemonic mnemonic = instruction.mnemonic;
         const bool lowers =
             mnemonic == ZYDIS_MNEMONIC_PUSH ||

@@ -1,25 +1,33 @@
 #include "arch/calls.hpp"
 
-#include <Zydis/Zydis.h>
-
 #include <algorithm>
+
+#include "arch/x86/zydis.hpp"
 
 namespace trapline::arch {
 namespace {
 
 /// Leaves out the operands, which is several times as fast.
-bool decode_briefly(std::span<const std::byte> code, ZydisDecodedInstruction& instruction) {
-    ZydisDecoder decoder;
-    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+bool decode_briefly(std::span<const std::byte> code, Width width, ZydisDecodedInstruction& instruction) {
+    const ZydisDecoder decoder = x86::decoder_for(width);
     return ZYAN_SUCCESS(
         ZydisDecoderDecodeInstruction(&decoder, nullptr, code.data(), code.size(), &instruction));
 }
 
-std::optional<Address> ip_relative_operand(const ZydisDecodedInstruction& instruction, Address next) {
+/// One encoding is relative to the next instruction in 64-bit code, and absolute in 32-bit code.
+std::optional<Address> fixed_operand(const ZydisDecodedInstruction& instruction, Address next) {
     const auto& raw = instruction.raw;
     if ((instruction.attributes & ZYDIS_ATTRIB_HAS_MODRM) == 0 || raw.modrm.mod != 0 || raw.modrm.rm != 5)
         return {};
-    return next + raw.disp.value;
+    const Width width = x86::mode_of(instruction);
+    return as_word((width == Width::wide ? next : 0) + raw.disp.value, width);
+}
+
+/// Position-independent 32-bit code calls a stub with the address of the global offset table in ebx.
+std::optional<std::int64_t> offset_from_ebx(const ZydisDecodedInstruction& instruction) {
+    const auto& raw = instruction.raw;
+    if (x86::mode_of(instruction) == Width::wide || raw.modrm.mod != 2 || raw.modrm.rm != 3) return {};
+    return raw.disp.value;
 }
 
 std::optional<Transfer> as_transfer(const ZydisDecodedInstruction& instruction, Address address) {
@@ -29,8 +37,10 @@ std::optional<Transfer> as_transfer(const ZydisDecodedInstruction& instruction, 
         return {};
     const Address next = address + instruction.length;
     Transfer transfer{{address, next}, category == ZYDIS_CATEGORY_CALL};
-    if (instruction.raw.imm[0].is_relative != 0) transfer.target = next + instruction.raw.imm[0].value.s;
-    transfer.slot = ip_relative_operand(instruction, next);
+    if (instruction.raw.imm[0].is_relative != 0)
+        transfer.target = as_word(next + instruction.raw.imm[0].value.s, x86::mode_of(instruction));
+    transfer.slot = fixed_operand(instruction, next);
+    transfer.table_offset = offset_from_ebx(instruction);
     return transfer;
 }
 
@@ -39,7 +49,8 @@ bool copies_sp_to_frame_pointer(const ZydisDecodedInstruction& instruction) {
     constexpr int sp = 4;
     constexpr int fp = 5;
     const auto& raw = instruction.raw;
-    if (raw.rex.W == 0 || raw.rex.R != 0 || raw.rex.B != 0) return false;
+    if (instruction.operand_width != instruction.stack_width || raw.rex.R != 0 || raw.rex.B != 0)
+        return false;
     if (instruction.mnemonic == ZYDIS_MNEMONIC_LEA)
         return raw.modrm.reg == fp && raw.modrm.rm == sp && raw.sib.base == sp;
     if (instruction.mnemonic != ZYDIS_MNEMONIC_MOV || raw.modrm.mod != 3) return false;
@@ -49,14 +60,14 @@ bool copies_sp_to_frame_pointer(const ZydisDecodedInstruction& instruction) {
 
 }  // namespace
 
-Outline outline(std::span<const std::byte> code, Address address) {
+Outline outline(std::span<const std::byte> code, Address address, Width width) {
     Outline result;
     ZydisDecodedInstruction instruction;
-    while (!code.empty() && decode_briefly(code, instruction)) {
+    while (!code.empty() && decode_briefly(code, width, instruction)) {
         if (const auto transfer = as_transfer(instruction, address)) result.transfers.push_back(*transfer);
         address += instruction.length;
         code = code.subspan(instruction.length);
-        if (const auto taken = ip_relative_operand(instruction, address);
+        if (const auto taken = fixed_operand(instruction, address);
             taken && instruction.mnemonic == ZYDIS_MNEMONIC_LEA)
             result.addresses_taken.push_back(*taken);
         result.sets_frame_pointer |= copies_sp_to_frame_pointer(instruction);
@@ -64,11 +75,11 @@ Outline outline(std::span<const std::byte> code, Address address) {
     return result;
 }
 
-std::optional<Transfer> call_ending(std::span<const std::byte> code, Address end) {
+std::optional<Transfer> call_ending(std::span<const std::byte> code, Address end, Width width) {
     // The commonest first. A prefix only makes one of these longer.
     for (const std::size_t length : {5, 6, 2, 3, 4, 7}) {
         ZydisDecodedInstruction instruction;
-        if (length <= code.size() && decode_briefly(code.last(length), instruction) &&
+        if (length <= code.size() && decode_briefly(code.last(length), width, instruction) &&
             instruction.length == length && instruction.meta.category == ZYDIS_CATEGORY_CALL)
             return as_transfer(instruction, end - length);
     }

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 
+#include "arch/narrow.hpp"
 #include "arch/x86/blame.hpp"
 #include "arch/x86/listing.hpp"
 #include "arch/x86/operands.hpp"
@@ -12,12 +13,6 @@
 namespace trapline::arch {
 namespace x86 {
 namespace {
-
-/// The same bytes mean other things in a 32-bit program.
-bool is_32_bit(const Registers& registers) noexcept {
-    constexpr std::uint16_t user32_code_segment = 0x23;
-    return registers.code_segment == user32_code_segment;
-}
 
 /// Keeps the `selected` bytes of an operand at `address`, and makes the patch begin at `begin`.
 void place(Patch& patch, std::uint64_t selected, Address address, Address begin) noexcept {
@@ -55,17 +50,18 @@ void add_access(const Culprit& culprit, Address address, const Registers& regist
 
 struct Decoder::State {
     x86::Listing listing;
+    x86::Listing narrow_listing;  ///< The same bytes mean other things in a 32-bit program.
 };
 
-Decoder::Decoder(Code& code) : state_(new State{x86::Listing(code)}) {}
+Decoder::Decoder(Code& code) : state_(new State{{code, Width::wide}, {code, Width::narrow}}) {}
 
 Decoder::~Decoder() = default;
 
 bool Decoder::explain(const Registers& registers, const Slot& slot, Memory& memory, VectorState vectors,
                       Effect& effect) {
-    if (x86::is_32_bit(registers)) return false;
-    state_->listing.begin_round();
-    const x86::Culprit culprit = x86::blame(state_->listing, registers, slot, memory);
+    x86::Listing& listing = width_of(registers) == Width::wide ? state_->listing : state_->narrow_listing;
+    listing.begin_round();
+    const x86::Culprit culprit = x86::blame(listing, registers, slot, memory);
     if (!culprit) return false;
 
     // Field by field: the patches' bytes are large, and the text is mostly the same as last time.
@@ -100,7 +96,7 @@ bool Decoder::explain(const Registers& registers, const Slot& slot, Memory& memo
 }
 
 bool Decoder::preview(const Registers& registers, VectorState vectors, Preview& preview) {
-    if (x86::is_32_bit(registers)) return false;
+    if (width_of(registers) == Width::narrow) return false;
     state_->listing.begin_round();
     const x86::Site& site = state_->listing.site_at(registers.ip());
     if (site.next) preview = x86::preview_of(site.next->instruction, registers, vectors);

@@ -23,7 +23,7 @@ bool is_cache_hint(const Decoded& decoded) {
 
 Form form_of(const Decoded& decoded, const ZydisDecodedOperand& operand) {
     const auto category = decoded.info.meta.category;
-    if (operand.mem.type == ZYDIS_MEMOP_TYPE_VSIB || operand.size == 0 ||
+    if (operand.mem.type == ZYDIS_MEMOP_TYPE_VSIB || operand.size == 0 || decoded.info.address_width == 16 ||
         category == ZYDIS_CATEGORY_AMX_TILE || category == ZYDIS_CATEGORY_IOSTRINGOP ||
         is_any(decoded, {ZYDIS_MNEMONIC_XLAT, ZYDIS_MNEMONIC_ENTER})) {
         return Form::scattered;

@@ -13,6 +13,7 @@
 #include <cerrno>
 #include <csignal>
 
+#include "arch/narrow.hpp"
 #include "arch/x86/numbers.hpp"
 
 namespace trapline::arch {
@@ -22,6 +23,7 @@ namespace {
 constexpr std::array<int, Registers::count> word_of_register{RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8,
                                                              R9,  R10, R11, R12, R13, R14, R15, RIP};
 constexpr std::array<int, 6> word_of_argument{RDI, RSI, RDX, R10, R8, R9};
+constexpr std::array<int, 6> word_of_narrow_argument{RBX, RCX, RDX, RSI, RDI, RBP};
 constexpr std::uint64_t long_mode_segment = 0x33;
 
 constexpr std::size_t status_register = 6;
@@ -82,7 +84,8 @@ void ThreadState::return_to_breakpoint(Address address) noexcept {
 }
 
 long ThreadState::call_number() const noexcept {
-    return static_cast<long>(words_[ORIG_RAX]);
+    const auto number = static_cast<long>(words_[ORIG_RAX]);
+    return words_[CS] == narrow::code_segment ? narrow::call_from_kernel(number) : number;
 }
 
 std::int64_t ThreadState::call_result() const noexcept {
@@ -94,11 +97,12 @@ void ThreadState::set_call_result(std::int64_t result) noexcept {
 }
 
 void ThreadState::set_call_arguments(const CallArguments& arguments) noexcept {
-    for (std::size_t i = 0; i < arguments.size(); ++i) words_[word_of_argument[i]] = arguments[i];
+    const auto& places = words_[CS] == narrow::code_segment ? word_of_narrow_argument : word_of_argument;
+    for (std::size_t i = 0; i < arguments.size(); ++i) words_[places[i]] = arguments[i];
 }
 
 void ThreadState::set_call_number(long number) noexcept {
-    words_[ORIG_RAX] = number;
+    words_[ORIG_RAX] = words_[CS] == narrow::code_segment ? narrow::call_for_kernel(number) : number;
 }
 
 long ThreadState::next_call_number() const noexcept {
@@ -111,7 +115,7 @@ void ThreadState::set_next_call_number(long number) noexcept {
 
 void ThreadState::aim_at_call(Address address, long number) noexcept {
     words_[RIP] = address;
-    words_[RAX] = number;
+    words_[RAX] = words_[CS] == narrow::code_segment ? narrow::call_for_kernel(number) : number;
     words_[EFLAGS] |= x86::resume_flag;
     set_call_number(-1);
 }
@@ -138,7 +142,7 @@ bool tells_of_thread_pointer(long number, const CallArguments& arguments) noexce
 
 std::optional<std::uint64_t> clone_flags(long number, const CallArguments& arguments) noexcept {
     if (number == SYS_clone) return arguments[0];
-    if (number == SYS_vfork) return CLONE_VM | CLONE_VFORK;
+    if (number == SYS_vfork || narrow::is_vfork(number)) return CLONE_VM | CLONE_VFORK;
     if (number == SYS_fork) return 0;
     return {};
 }

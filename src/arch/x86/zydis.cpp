@@ -22,10 +22,18 @@ ZydisFormatter make_formatter() noexcept {
 
 }  // namespace
 
-std::optional<Decoded> decode(Address address, std::span<const std::byte> bytes) noexcept {
-    if (bytes.empty()) return std::nullopt;
+ZydisDecoder decoder_for(Width width) noexcept {
     ZydisDecoder decoder;
-    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    if (width == Width::wide)
+        ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    else
+        ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_COMPAT_32, ZYDIS_STACK_WIDTH_32);
+    return decoder;
+}
+
+std::optional<Decoded> decode(Address address, std::span<const std::byte> bytes, Width width) noexcept {
+    if (bytes.empty()) return std::nullopt;
+    ZydisDecoder decoder = decoder_for(width);
     // Today's processors run MPX instructions as nops.
     ZydisDecoderEnableMode(&decoder, ZYDIS_DECODER_MODE_MPX, ZYAN_FALSE);
     Decoded decoded{.address = address};
@@ -107,7 +115,7 @@ Flow flow_of(const Decoded& decoded) noexcept {
 std::optional<Address> target_of(const Decoded& decoded) noexcept {
     const ZydisDecodedOperand& first = decoded.all_operands[0];
     if (first.type != ZYDIS_OPERAND_TYPE_IMMEDIATE || !first.imm.is_relative) return std::nullopt;
-    return decoded.end() + first.imm.value.u;
+    return as_word(decoded.end() + first.imm.value.u, mode_of(decoded.info));
 }
 
 std::uint32_t clobbers_of(const Decoded& decoded) noexcept {

@@ -9,9 +9,16 @@
 #include <span>
 #include <string>
 
+#include "arch/width.hpp"
 #include "arch/x86/instruction.hpp"
 
 namespace trapline::arch::x86 {
+
+ZydisDecoder decoder_for(Width width) noexcept;
+
+inline Width mode_of(const ZydisDecodedInstruction& instruction) noexcept {
+    return instruction.machine_mode == ZYDIS_MACHINE_MODE_LONG_64 ? Width::wide : Width::narrow;
+}
 
 /// All that Zydis knows about one instruction.
 struct Decoded {
@@ -31,7 +38,8 @@ struct Decoded {
 };
 
 /// The instruction that `bytes`, which lie at `address`, begin with.
-std::optional<Decoded> decode(Address address, std::span<const std::byte> bytes) noexcept;
+std::optional<Decoded> decode(Address address, std::span<const std::byte> bytes,
+                              Width width = Width::wide) noexcept;
 
 /// In Intel syntax.
 std::string text_of(const Decoded& decoded);

@@ -1,0 +1,95 @@
+#include "arch/narrow.hpp"
+
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <initializer_list>
+
+namespace trapline::arch::narrow {
+namespace {
+
+struct CallNumbers {
+    long theirs;
+    long ours;
+};
+
+constexpr std::array<CallNumbers, 12> followed_calls{{
+    {0, SYS_restart_syscall},
+    {11, SYS_execve},
+    {26, SYS_ptrace},
+    {91, SYS_munmap},
+    {120, SYS_clone},
+    {125, SYS_mprotect},
+    {173, SYS_rt_sigreturn},
+    {174, SYS_rt_sigaction},
+    {175, SYS_rt_sigprocmask},
+    {192, SYS_mmap},
+    {380, SYS_pkey_mprotect},
+    {435, SYS_clone3},
+}};
+
+/// Added to the number of any other call.
+constexpr long other_calls = 1L << 32;
+
+bool is_among(long number, std::initializer_list<long> theirs) noexcept {
+    return number >= other_calls && std::ranges::find(theirs, number - other_calls) != theirs.end();
+}
+
+std::uint64_t by_dwarf_number(const Registers& registers, std::size_t number) noexcept {
+    return as_word(registers.general[register_indexes[number]], Width::narrow);
+}
+
+}  // namespace
+
+long call_from_kernel(long number) noexcept {
+    if (number < 0) return number;
+    const auto* const found = std::ranges::find(followed_calls, number, &CallNumbers::theirs);
+    return found != followed_calls.end() ? found->ours : other_calls + number;
+}
+
+long call_for_kernel(long number) noexcept {
+    if (number >= other_calls) return number - other_calls;
+    const auto* const found = std::ranges::find(followed_calls, number, &CallNumbers::ours);
+    // Our number for any other call would mean something else there, so make none.
+    return found != followed_calls.end() ? found->theirs : -1;
+}
+
+bool is_vfork(long number) noexcept {
+    return is_among(number, {190});
+}
+
+bool is_repeatable_wait(long number) noexcept {
+    return is_among(number, {3, 4, 145, 146}) ||                     // read, write, readv, writev
+           is_among(number, {256, 319, 441, 247, 426}) ||            // epoll, io_getevents, io_uring_enter
+           is_among(number, {177, 421, 117, 420}) ||                 // rt_sigtimedwait, semaphores
+           is_among(number, {102, 362, 364, 369, 370, 371, 372}) ||  // socketcall, and its parts
+           is_among(number, {337, 417});                             // recvmmsg
+}
+
+bool is_old_action_call(long number) noexcept {
+    return is_among(number, {48, 67});  // signal, sigaction
+}
+
+bool is_old_mask_call(long number) noexcept {
+    return is_among(number, {69, 119, 126});  // ssetmask, sigreturn, sigprocmask
+}
+
+std::uint64_t first_call_argument(const Registers& registers) noexcept {
+    constexpr std::size_t ebx = 3;
+    return by_dwarf_number(registers, ebx);
+}
+
+Address first_argument_slot(const Registers& registers) noexcept {
+    return registers.sp() + word_size(Width::narrow);
+}
+
+std::array<Address, 2> mask_after_handler(const Registers& registers) noexcept {
+    // A handler with SA_SIGINFO is given its ucontext in ecx. Any other has a `sigframe_ia32`, which keeps
+    // the halves apart.
+    constexpr std::size_t ecx = 1;
+    if (const Address context = by_dwarf_number(registers, ecx); context != 0)
+        return {context + 108, context + 112};
+    return {registers.sp() + 88, registers.sp() + 720};
+}
+
+}  // namespace trapline::arch::narrow
