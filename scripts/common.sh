@@ -23,7 +23,8 @@ quietly() {
 
 # packages USE...: those that are always needed, and those marked with one of the uses.
 packages() {
-    awk -v uses=" $* " '/^[a-z0-9]/ && (NF == 1 || index(uses, " " $2 " ")) { print $1 }' \
+    awk -v uses=" $* " -v machine="$(uname -m)" \
+        '/^[a-z0-9]/ && (NF == 1 || index(uses, " " $2 " ")) && (NF < 3 || $3 == machine) { print $1 }' \
         "$root/scripts/packages.txt" | sort -u
 }
 

@@ -16,9 +16,24 @@ namespace {
 
 constexpr unsigned long current_personality = 0xffffffff;
 
+/// Page protection would refuse it too, but perhaps only when the program has long been running.
+void refuse_large_in_narrow_program(const Request& request, const Process& process) {
+    if (process.space.width() == arch::Width::wide || request.options.budget) return;
+    constexpr std::size_t most = arch::slot_count * arch::slot_width;
+    for (std::size_t watch = 0; watch < request.specs.size(); ++watch)
+        if (const expr::Place* shape = process.names.shape(watch);
+            shape != nullptr && shape->range.size() > most)
+            throw Error(Error::Kind::unsupported,
+                        fmt::format("'{}' has {} bytes, and in a 32-bit program only the debug registers can "
+                                    "watch, {} at most",
+                                    printable(request.specs[watch].text), shape->range.size(), most),
+                        "watch a part of it, or sample with --budget");
+}
+
 void look_up_or_refuse(const Request& request, Process& process) {
     for (const Error& error : process.names.look_up(request, process.space))
         if (!request.pending || error.kind() != Error::Kind::not_found) throw Error(error);
+    refuse_large_in_narrow_program(request, process);
 }
 
 void refuse_foreign(Pid pid) {
