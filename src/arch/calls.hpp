@@ -27,6 +27,8 @@ struct Transfer {
 struct Outline {
     std::vector<Transfer> transfers;
     std::vector<Address> addresses_taken;
+    /// In 32-bit code: what it adds to registers, which may hold the address of the global offset table.
+    std::vector<std::int64_t> offsets_taken;
     bool sets_frame_pointer = false;
 };
 

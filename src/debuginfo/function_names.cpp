@@ -19,8 +19,11 @@ const FunctionNames::Variants& FunctionNames::variants_in(Module& module) {
     if (!is_new) return place->second;
     for (const Symbol& symbol : module.symbols()) {
         if (symbol.kind != Symbol::Kind::indirect_function) continue;
-        for (const Address taken :
-             outline_of(module.file(), {symbol.address, symbol.address + symbol.size}).addresses_taken)
+        auto outline = outline_of(module.file(), {symbol.address, symbol.address + symbol.size});
+        if (const auto table = module.file().dynamic_value(DT_PLTGOT))
+            for (const std::int64_t offset : outline.offsets_taken)
+                outline.addresses_taken.push_back(*table + offset);
+        for (const Address taken : outline.addresses_taken)
             if (module.file().is_code(taken)) place->second.emplace(taken, &symbol);
     }
     return place->second;

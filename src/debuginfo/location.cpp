@@ -4,6 +4,8 @@
 
 #include "arch/narrow.hpp"
 #include "debuginfo/elf_file.hpp"
+#include "debuginfo/frame_rule.hpp"
+#include "debuginfo/lookup_code.hpp"
 #include "debuginfo/lookup_entry.hpp"
 #include "debuginfo/module.hpp"
 
@@ -55,6 +57,45 @@ std::optional<std::uint64_t> binary_result(std::uint8_t atom, std::uint64_t left
     default:          return {};
     }
     // clang-format on
+}
+
+/// How far the stack pointer is below the CFA at `pc`, if the unwind table goes by it.
+std::optional<std::int32_t> frame_depth(Module& module, Address pc) {
+    const auto rule = FrameRule::at(module, pc);
+    const auto plain = rule ? rule->plain() : std::nullopt;
+    return plain && !plain->from_frame_pointer ? std::optional(plain->cfa_offset) : std::nullopt;
+}
+
+/// Does the stack pointer stay where it was at the entry, but for a call that only finds the code's address?
+bool is_frameless(Module& module, Range code) {
+    for (Address pc = code.begin, end = 0; pc < code.end; pc = end) {
+        const auto row = module.frame_at(pc);
+        if (!row || dwarf_frame_info(row.get(), nullptr, &end, nullptr) < 0 || end <= pc) return false;
+        if (frame_depth(module, pc) != pushed_by_call(arch::Width::narrow) && end - pc > 1) return false;
+    }
+    return true;
+}
+
+/// clang's 32-bit code pushes arguments, but its locations go by the stack pointer as the prologue left it.
+/// This is how far it has sunk since; 0 for other code, and nothing if that cannot be told.
+std::optional<std::uint64_t> pushed_since_prologue(Dwarf_Die function, const FrameView& frame) {
+    Module& module = *frame.loaded.module;
+    const arch::Width width = module.file().width();
+    const auto attribute =
+        width == arch::Width::narrow ? entry_attribute(function, DW_AT_frame_base) : std::nullopt;
+    const auto base = attribute ? sole_expression(*attribute) : Operations();
+    const auto number = base.size() == 1 ? register_of(base.front()) : std::nullopt;
+    if (!number || arch::register_index(*number, width) != arch::Registers::stack_pointer_number) return 0;
+
+    const auto code = code_range_of(function, frame.pc());
+    const auto body = code ? end_of_prologue(module, *code) : std::nullopt;
+    const auto usual = body ? frame_depth(module, *body) : std::nullopt;
+    const auto cfa = frame.cfa();
+    const auto sp = frame.register_at(arch::Registers::stack_pointer_number);
+    if (!code || !usual || !cfa || !sp || *cfa - *usual < *sp) return {};
+    // The frame may be made only on some paths, after what is called the prologue.
+    if (*usual == pushed_by_call(width) && !is_frameless(module, *code)) return {};
+    return *cfa - *usual - *sp;
 }
 
 /// DWARF's stack machine. Whatever it cannot work out, such as a typed or floating-point operation, makes the
@@ -146,7 +187,7 @@ struct LocationMachine {
         if (frame != nullptr) {
             if (const auto number = register_of(operation)) return push(frame->register_value(*number));
             if (const auto sum = register_offset_of(operation))
-                return push(frame->register_value(sum->number), sum->offset);
+                return is_sound_base(sum->number) && push(frame->register_value(sum->number), sum->offset);
             if (atom == DW_OP_call_frame_cfa) return push(frame->cfa());
             if (atom == DW_OP_fbreg) return push(frame_base(), operation.number);
             if (atom == DW_OP_entry_value || atom == DW_OP_GNU_entry_value)
@@ -190,11 +231,18 @@ struct LocationMachine {
         }
     }
 
+    bool is_sound_base(std::uint64_t number) const {
+        return !function || arch::register_index(number, width) != arch::Registers::stack_pointer_number ||
+               pushed_since_prologue(*function, *frame) == 0;
+    }
+
     std::optional<std::uint64_t> frame_base() const {
         const auto base = function ? entry_attribute(*function, DW_AT_frame_base) : std::nullopt;
-        if (!base) return {};
-        return LocationMachine{*base, memory, frame, function, depth + 1}.compute(
+        if (!function || !base) return {};
+        const auto pushed = pushed_since_prologue(*function, *frame);
+        const auto value = LocationMachine{*base, memory, frame, function, depth + 1}.compute(
             expression_at(*base, frame->pc()));
+        return value && pushed ? std::optional(*value + *pushed) : std::nullopt;
     }
 
     /// What a register held when the function was called, if the caller's DWARF says what it passed.

@@ -1,4 +1,5 @@
-// watch_narrow SCENE: built for 32-bit x86. The scene "wait" answers each line of input from epoll_wait.
+// watch_narrow SCENE: built for 32-bit x86. The scene "wait" answers each letter of input, which it awaits in
+// epoll_wait.
 #include "target.h"
 
 #include <errno.h>
@@ -132,6 +133,7 @@ int main(int argc, char** argv) {
     if (strcmp(scene, "calls") == 0) call_in_each_way();
     if (strcmp(scene, "nodes") == 0) change_nodes();
     if (strcmp(scene, "locals") == 0) set_level(count_up(30).count + count_up(40).count);
+    if (strcmp(scene, "fill") == 0) memset(large, 1, sizeof large - argc);
     if (strcmp(scene, "signals") == 0) return !keeps_its_handler(0) || !keeps_its_handler(1);
     if (strcmp(scene, "wait") == 0) serve();
     puts("done");

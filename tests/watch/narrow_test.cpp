@@ -84,6 +84,17 @@ TEST_P(NarrowPrograms, HaveLocalsArgumentsAndResults) {
               "[[20, 21]]"_json);
 }
 
+TEST_P(NarrowPrograms, ShowALocalWhileArgumentsArePushed) {
+    const WatchRun run = launch({"count_up::counter", "--from", "bump", "--show", "count_up::counter"},
+                                {build_narrow({}, "clang"), "locals"});
+    ASSERT_EQ(run.column("new"), "[31, 41]"_json) << run.err;
+    EXPECT_EQ(run.hits[1]["show"]["count_up::counter"], 41);
+}
+
+TEST_P(NarrowPrograms, HaveNamesForTheVersionsOfLibraryFunctions) {
+    EXPECT_THAT(play({"large[100]"}, "fill").culprits(), Contains(HasSubstr("memset")));
+}
+
 TEST_P(NarrowPrograms, KeepTheirSignalHandlersAndMasks) {
     const WatchRun run = play({"level"}, "signals");
     EXPECT_EQ(run.column("new"), "[0, 5, 0, 5, 0, 5, 0, 5]"_json);
@@ -94,14 +105,14 @@ TEST_P(NarrowPrograms, CanBeAttachedToAndReadWhileTheyWait) {
     Process program({build_narrow(), "wait"});
     ASSERT_EQ(program.answer(), "7");
     const std::string pid = std::to_string(program.pid().value);
-    const WatchRun watched = attach({"level"}, program.pid(), [&] { EXPECT_EQ(program.ask(""), "8"); });
+    const WatchRun watched = attach({"level"}, program.pid(), [&] { EXPECT_EQ(program.ask("x"), "8"); });
     EXPECT_EQ(watched.changes(), "[[7, 8]]"_json);
     EXPECT_THAT(functions_of(watched.hits.at(0)), IsSupersetOf({"set_level", "serve", "main"}));
 
     EXPECT_THAT(run({trapline_command(), "read", "-p", pid, "head->count"}).out, HasSubstr("-5"));
     EXPECT_THAT(run({trapline_command(), "read", "-p", pid, "ratio"}).out, HasSubstr("1.5"));
     EXPECT_THAT(run({trapline_command(), "stack", "-p", pid}).out, ::testing::ContainsRegex("serve.*main"));
-    EXPECT_EQ(program.ask(""), "9");
+    EXPECT_EQ(program.ask("x"), "9");
 }
 
 TEST_P(NarrowPrograms, AreNotRunForWhatCannotBeWatchedInThem) {

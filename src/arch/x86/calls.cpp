@@ -70,6 +70,9 @@ Outline outline(std::span<const std::byte> code, Address address, Width width) {
         if (const auto taken = fixed_operand(instruction, address);
             taken && instruction.mnemonic == ZYDIS_MNEMONIC_LEA)
             result.addresses_taken.push_back(*taken);
+        if (width == Width::narrow && instruction.mnemonic == ZYDIS_MNEMONIC_LEA &&
+            instruction.raw.modrm.mod == 2)
+            result.offsets_taken.push_back(instruction.raw.disp.value);
         result.sets_frame_pointer |= copies_sp_to_frame_pointer(instruction);
     }
     return result;
