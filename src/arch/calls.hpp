@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "arch/processor.hpp"
-#include "trapline/memory.hpp"
 #include "arch/width.hpp"
+#include "trapline/memory.hpp"
 
 namespace trapline::arch {
 

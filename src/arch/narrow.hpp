@@ -24,7 +24,7 @@ constexpr std::size_t long_double_size = 12;
 inline constexpr std::array<int, 9> register_indexes{0, 2, 1, 3, 7, 6, 4, 5, 16};
 
 /// ebx, esi, edi and ebp, by their indexes.
-constexpr std::uint32_t preserved_registers = 0xfU << 3;
+constexpr RegisterSet preserved_registers = 0xfU << 3;
 
 /// A function may take its arguments off the stack as it returns, as one that returns a struct does.
 constexpr std::uint64_t most_popped_arguments = 256;

@@ -67,7 +67,8 @@ std::optional<FrameRegisters> caller_without_table(AddressSpace& space, const St
     constexpr int link = arch::Registers::return_address_number;
     constexpr arch::RegisterSet fp_bit = arch::register_bit(fp_number);
     constexpr arch::RegisterSet sp_bit = arch::register_bit(arch::Registers::stack_pointer_number);
-    constexpr arch::RegisterSet ip_and_sp = arch::register_bit(arch::Registers::instruction_pointer_number) | sp_bit;
+    constexpr arch::RegisterSet ip_and_sp =
+        arch::register_bit(arch::Registers::instruction_pointer_number) | sp_bit;
     constexpr bool calls_push = arch::call_stack_size != 0;
     const UntabledCode code(space, step.pc - (step.returns_here ? 1 : 0));
     const auto has_frame = code.has_made_frame();
@@ -79,7 +80,8 @@ std::optional<FrameRegisters> caller_without_table(AddressSpace& space, const St
     // Where calls do not push, nothing tells how far a function without a table has moved the stack pointer.
     if (!calls_push && !code.in_stub(step.pc)) caller.known &= ~sp_bit;
 
-    if (const auto top = calls_push ? word_at(stack, sp, width) : arch::without_signature(frame.registers.general[link]);
+    if (const auto top =
+            calls_push ? word_at(stack, sp, width) : arch::without_signature(frame.registers.general[link]);
         !step.returns_here && has_frame != true && top && code.can_return_to(*top)) {
         caller.registers.set_ip(*top);
         caller.registers.set_sp(sp + pushed_by_call(width));
@@ -88,8 +90,7 @@ std::optional<FrameRegisters> caller_without_table(AddressSpace& space, const St
 
     const Address fp = frame.registers.general[fp_number];
     const bool in_code = !space.is_volatile(step.pc) || space.other_code_at(step.pc) != nullptr;
-    if (!in_code || has_frame == false || (frame.known & fp_bit) == 0 || fp < sp || fp % word != 0)
-        return {};
+    if (!in_code || has_frame == false || (frame.known & fp_bit) == 0 || fp < sp || fp % word != 0) return {};
     const auto outer_fp = word_at(stack, fp, width);
     const auto saved = word_at(stack, fp + word, width);
     if (!outer_fp || !saved) return {};

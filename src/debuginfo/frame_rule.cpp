@@ -190,7 +190,8 @@ std::optional<PlainRule> FrameRule::plain() const {
     const auto& frame_pointer = saved_[Registers::frame_pointer_number];
     const auto saved = frame_pointer.empty() ? 0 : saved_at_offset(frame_pointer).value_or(INT64_MAX);
     const auto& return_address = saved_[Registers::return_address_number];
-    const auto saved_return = return_address.empty() ? 0 : saved_at_offset(return_address).value_or(INT64_MAX);
+    const auto saved_return =
+        return_address.empty() ? 0 : saved_at_offset(return_address).value_or(INT64_MAX);
     const bool sp_is_cfa = stack_pointer.empty() ||
                            (stack_pointer.size() == 2 && stack_pointer[0].atom == DW_OP_call_frame_cfa &&
                             stack_pointer[1].atom == DW_OP_stack_value);
@@ -200,8 +201,8 @@ std::optional<PlainRule> FrameRule::plain() const {
         !std::in_range<std::int16_t>(saved_return) ||
         (!returns_by_register && !is_outermost() && saved_return != -pushed_by_call(width_)))
         return {};
-    return PlainRule{static_cast<std::int32_t>(offset), static_cast<std::int16_t>(saved), static_cast<std::int16_t>(saved_return),
-                     base.number == Registers::frame_pointer_number};
+    return PlainRule{static_cast<std::int32_t>(offset), static_cast<std::int16_t>(saved),
+                     static_cast<std::int16_t>(saved_return), base.number == Registers::frame_pointer_number};
 }
 
 std::optional<Address> FrameRule::cfa(const FrameRegisters& frame, StackCopy stack) const {
@@ -210,7 +211,8 @@ std::optional<Address> FrameRule::cfa(const FrameRegisters& frame, StackCopy sta
     // The chain of frame pointers has led here. It goes on through where this frame has saved its caller's.
     const auto saved = saved_at_offset(saved_[arch::Registers::frame_pointer_number]);
     const auto frame_pointer = known_register(frame, arch::Registers::frame_pointer_number);
-    if (!saved || !frame_pointer || saved_at_offset(saved_[arch::Registers::return_address_number]) != *saved + 8)
+    if (!saved || !frame_pointer ||
+        saved_at_offset(saved_[arch::Registers::return_address_number]) != *saved + 8)
         return {};
     return *frame_pointer - *saved;
 }
@@ -218,7 +220,8 @@ std::optional<Address> FrameRule::cfa(const FrameRegisters& frame, StackCopy sta
 FrameRegisters FrameRule::caller(const FrameRegisters& frame, StackCopy stack, Address cfa) const {
     constexpr int link = arch::Registers::return_address_number;
     constexpr arch::RegisterSet link_bit = returns_by_register ? arch::register_bit(link) : 0;
-    const arch::RegisterSet preserved = width_ == arch::Width::wide ? arch::preserved_registers : arch::narrow::preserved_registers;
+    const arch::RegisterSet preserved =
+        width_ == arch::Width::wide ? arch::preserved_registers : arch::narrow::preserved_registers;
     FrameRegisters result{frame.registers, frame.known & (preserved | link_bit)};
     result.registers.set_sp(cfa);
     result.known |= arch::register_bit(arch::Registers::stack_pointer_number);
@@ -242,9 +245,11 @@ FrameRegisters FrameRule::caller(const FrameRegisters& frame, StackCopy stack, A
         const arch::RegisterSet bit = arch::register_bit(number);
         result.known = value ? result.known | bit : result.known & ~bit;
     }
-    if (returns_by_register && saved_[arch::Registers::instruction_pointer_number].empty() && result.knows(link)) {
+    if (returns_by_register && saved_[arch::Registers::instruction_pointer_number].empty() &&
+        result.knows(link)) {
         result.registers.set_ip(arch::without_signature(result.registers.general[link]));
-        result.known = (result.known & ~link_bit) | arch::register_bit(arch::Registers::instruction_pointer_number);
+        result.known =
+            (result.known & ~link_bit) | arch::register_bit(arch::Registers::instruction_pointer_number);
     }
     return result;
 }

@@ -35,9 +35,9 @@ std::optional<std::uint64_t> evaluate_unwind_expression(std::span<const Dwarf_Op
 /// The rule of nearly all code, which needs no register but the stack and frame pointers.
 struct PlainRule {
     std::int32_t cfa_offset = 0;
-    std::int16_t saved_frame_pointer = 0;  ///< Relative to the CFA; 0 if it is still in its register.
+    std::int16_t saved_frame_pointer = 0;   ///< Relative to the CFA; 0 if it is still in its register.
     std::int16_t saved_return_address = 0;  ///< Likewise.
-    bool from_frame_pointer = false;       ///< What `cfa_offset` is added to; else the stack pointer.
+    bool from_frame_pointer = false;        ///< What `cfa_offset` is added to; else the stack pointer.
 };
 
 class FrameRule {

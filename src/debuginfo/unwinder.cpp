@@ -72,6 +72,10 @@ bool is_entry_code(const LoadedModule& loaded, Address pc) {
     const ElfFile& file = loaded.module->file();
     const bool is_run =
         file.header().e_type == ET_EXEC || file.dynamic_slot(DT_DEBUG) || is_dynamic_linker(*loaded.module);
+    // In a 32-bit program a helper without a rule, which any function may call, follows entry code that has
+    // one.
+    if (file.width() == arch::Width::narrow && FrameRule::at(*loaded.module, file.header().e_entry))
+        return false;
     return is_run && pc - loaded.bias - file.header().e_entry < entry_code_size;
 }
 
@@ -139,11 +143,14 @@ struct Unwinder::State {
             walk.truncated = at.kind != Foothold::Kind::last;
             // Only the innermost frame can have left its return address in a register, and need no stack.
             const bool is_in_register = arch::call_stack_size == 0 && at.plain.saved_return_address == 0;
-            const auto return_address = is_in_register ? registers.general[arch::Registers::return_address_number]
-                                                       : word_at(stack, cfa + at.plain.saved_return_address, Width);
-            if (!walk.truncated || (is_in_register ? returns_here : cfa <= sp) || walk.steps.size() == most_steps)
+            const auto return_address = is_in_register
+                                            ? registers.general[arch::Registers::return_address_number]
+                                            : word_at(stack, cfa + at.plain.saved_return_address, Width);
+            if (!walk.truncated || (is_in_register ? returns_here : cfa <= sp) ||
+                walk.steps.size() == most_steps)
                 return true;
-            if (!return_address) return arch::call_stack_size != 0 || cfa + at.plain.saved_return_address >= sp;
+            if (!return_address)
+                return arch::call_stack_size != 0 || cfa + at.plain.saved_return_address >= sp;
             if (at.plain.saved_frame_pointer != 0) {
                 const auto saved = word_at(stack, cfa + at.plain.saved_frame_pointer, Width);
                 if (!saved && cfa + at.plain.saved_frame_pointer >= sp) return false;
@@ -153,6 +160,24 @@ struct Unwinder::State {
             sp = cfa;
         }
         return false;
+    }
+
+    /// In parts of glibc's 32-bit memcpy, the table says that nothing has been pushed, though ebx has. Then
+    /// no call returns to the word on top of the stack, and one does to the next.
+    void allow_for_untold_push(AddressSpace& space, const FrameRegisters& frame, StackCopy stack, Step& step,
+                               FrameRegisters& caller) {
+        constexpr arch::Width width = arch::Width::narrow;
+        constexpr std::size_t word = arch::word_size(width);
+        if (arch::width_of(frame.registers) != width || step.cfa != frame.registers.sp() + word ||
+            foothold(space, {caller.registers.ip(), true}).kind != Foothold::Kind::no_return)
+            return;
+        const Address next = word_at(stack, step.cfa, width).value_or(0);
+        if (space.is_volatile(next) || !call_returning_to(space, next)) return;
+        step.cfa += word;
+        caller.registers.set_ip(next);
+        caller.registers.set_sp(step.cfa);
+        caller.known &=
+            ~arch::narrow::preserved_registers | arch::register_bit(arch::Registers::frame_pointer_number);
     }
 
     void walk_fully(AddressSpace& space, const arch::Registers& registers, StackCopy stack, Walk& walk,
@@ -172,9 +197,11 @@ struct Unwinder::State {
             if (at.rule != nullptr) {
                 step.cfa = at.rule->cfa(frame, stack).value_or(0);
                 if (step.cfa != 0) caller = at.rule->caller(frame, stack, step.cfa);
+                if (caller && !returns_here) allow_for_untold_push(space, frame, stack, step, *caller);
             } else if (at.kind == Foothold::Kind::no_table) {
                 caller = caller_without_table(space, step, frame, stack);
-                if (caller && caller->knows(arch::Registers::stack_pointer_number)) step.cfa = caller->registers.sp();
+                if (caller && caller->knows(arch::Registers::stack_pointer_number))
+                    step.cfa = caller->registers.sp();
             }
             walk.truncated =
                 at.rule != nullptr ? !at.rule->is_outermost() : at.kind == Foothold::Kind::no_table;

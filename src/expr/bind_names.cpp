@@ -5,8 +5,8 @@
 #include <array>
 #include <bit>
 
-#include "debuginfo/kernel_symbols.hpp"
 #include "arch/narrow.hpp"
+#include "debuginfo/kernel_symbols.hpp"
 #include "debuginfo/lookup_code.hpp"
 #include "debuginfo/variable_global.hpp"
 #include "debuginfo/variable_thread.hpp"

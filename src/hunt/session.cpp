@@ -82,6 +82,11 @@ void Session::begin(std::optional<SuspendedChild> child) {
     if (child) trace::run_to_exec(field_.tracer, std::move(*child));
     const auto warning = child ? watch::check_command(command_) : std::nullopt;
     for (const Pid pid : request_.target.processes) watch::check_process(pid);
+    const auto is_narrow = [](Pid pid) { return watch::program_width(pid) == arch::Width::narrow; };
+    if (child ? is_narrow(command_) : std::ranges::any_of(request_.target.processes, is_narrow))
+        throw Error(Error::Kind::unsupported,
+                    "this is a 32-bit program, and only 64-bit ones can be hunted in",
+                    "build it for 64 bits");
     for (const Pid pid : request_.target.processes) field_.tracer.attach(pid);
     start.pids = field_.tracer.processes();
     for (const Pid pid : start.pids) take_care(pid);

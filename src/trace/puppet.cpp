@@ -308,7 +308,9 @@ bool Tracer::advance(Thread& thread, Address next, Pace pace) {
         const bool gives_up = pace == Pace::to_slot_or_not_for_long && !status;
         if (gives_up) thread.tracee.interrupt();
         if (!status) status = await(thread);
-        if (!status || (gives_up && !is_sigstop(*status)) || !(is_interrupt_stop(*status) || is_sigstop(*status))) break;
+        if (!status || (gives_up && !is_sigstop(*status)) ||
+            !(is_interrupt_stop(*status) || is_sigstop(*status)))
+            break;
         if (is_interrupt_stop(*status)) thread.group_stopped = WSTOPSIG(*status) != SIGTRAP;
     }
     bool done = false;

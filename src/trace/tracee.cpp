@@ -9,13 +9,13 @@
 #include <future>
 #include <thread>
 
+#include "arch/narrow.hpp"
 #include "arch/stride.hpp"
 #include "base/text.hpp"
 #include "os/descriptor.hpp"
 #include "os/permissions.hpp"
 #include "os/proc.hpp"
 #include "trace/stop.hpp"
-#include "arch/narrow.hpp"
 
 namespace trapline::trace {
 
@@ -170,10 +170,11 @@ arch::Width Tracee::width() const noexcept {
 bool Tracee::hide_interruption(const std::optional<Wait>& before) const noexcept {
     auto now = state();
     if (!now || now->call_result() != -EINTR) return false;
-    if ((now->is_native() ? arch::is_repeatable_wait : arch::narrow::is_repeatable_wait)(now->call_number())) {
+    if ((now->is_native() ? arch::is_repeatable_wait
+                          : arch::narrow::is_repeatable_wait)(now->call_number())) {
         now->set_call_result(restart_unless_handled);
-    } else if (before && now->is_native() && arch::is_repeatable_wait(before->number) && now->registers().ip() == before->ip &&
-               now->next_call_number() == before->number) {
+    } else if (before && now->is_native() && arch::is_repeatable_wait(before->number) &&
+               now->registers().ip() == before->ip && now->next_call_number() == before->number) {
         now->aim_at_call(before->ip - arch::system_call_instruction.size(), before->number);
         now->set_call_arguments(before->arguments);
     } else {
@@ -200,7 +201,8 @@ bool while_stopped(Tid thread, std::chrono::nanoseconds limit,
         const auto signal_of = [](int status) { return status >> 16 == 0 ? WSTOPSIG(status) : 0; };
         auto status = tracee.wait(limit);
         if constexpr (arch::traps_before_access) {
-            for (; status && WIFSTOPPED(*status) && arch::is_stepped_by_kernel(thread); status = tracee.wait(limit))
+            for (; status && WIFSTOPPED(*status) && arch::is_stepped_by_kernel(thread);
+                 status = tracee.wait(limit))
                 tracee.nudge(signal_of(*status));
         }
         if (!status || !WIFSTOPPED(*status)) return false;

@@ -48,11 +48,12 @@ bool has_leak_checker(Process& process) {
     });
 }
 
-bool is_foreign_program(Pid pid) {
+std::optional<arch::Width> program_width(Pid pid) {
     const auto file = os::Descriptor::open(os::proc_path(pid, "exe"), O_RDONLY);
     std::array<std::byte, sizeof(Elf32_Ehdr)> header{};
-    return file && read(file.get(), header.data(), header.size()) == std::ssize(header) &&
-           !debuginfo::elf_width(header);
+    if (!file || read(file.get(), header.data(), header.size()) != std::ssize(header))
+        return arch::Width::wide;
+    return debuginfo::elf_width(header);
 }
 
 bool loses_privilege_when_traced(const std::string& path) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "arch/width.hpp"
 #include "trace/stop.hpp"
 #include "watch/process.hpp"
 
@@ -15,8 +16,8 @@ std::optional<std::string> needs_to_be_untraced(const trace::Stop& stop);
 /// Has it a leak checker, which traces the program's own threads as it exits?
 bool has_leak_checker(Process& process);
 
-/// Does `pid` run a 32-bit program of a kind that trapline does not know, such as x32?
-bool is_foreign_program(Pid pid);
+/// That of the program that `pid` runs; nothing if it is of a kind that trapline does not know, such as x32.
+std::optional<arch::Width> program_width(Pid pid);
 
 /// Would running this file give a program privileges that it does not get under our tracing?
 bool loses_privilege_when_traced(const std::string& path);

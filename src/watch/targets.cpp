@@ -37,7 +37,7 @@ void look_up_or_refuse(const Request& request, Process& process) {
 }
 
 void refuse_foreign(Pid pid) {
-    if (is_foreign_program(pid))
+    if (!program_width(pid))
         throw Error(Error::Kind::unsupported,
                     "this is a 32-bit program, and of those only i386 ones can be watched",
                     "build it for 64 bits, or use gdb");

@@ -78,6 +78,12 @@ static void change_nodes(void) {
     own = large[0];
 }
 
+OUTLINED void fill(int two) {
+    memset(large, 1, sizeof large - two);
+    memcpy(large, large + 128, 20 * two);
+    BARRIER();
+}
+
 OUTLINED void bump(volatile long* number) {
     *number += 1;
 }
@@ -133,7 +139,7 @@ int main(int argc, char** argv) {
     if (strcmp(scene, "calls") == 0) call_in_each_way();
     if (strcmp(scene, "nodes") == 0) change_nodes();
     if (strcmp(scene, "locals") == 0) set_level(count_up(30).count + count_up(40).count);
-    if (strcmp(scene, "fill") == 0) memset(large, 1, sizeof large - argc);
+    if (strcmp(scene, "fill") == 0) fill(argc);
     if (strcmp(scene, "signals") == 0) return !keeps_its_handler(0) || !keeps_its_handler(1);
     if (strcmp(scene, "wait") == 0) serve();
     puts("done");

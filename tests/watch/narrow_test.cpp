@@ -91,8 +91,10 @@ TEST_P(NarrowPrograms, ShowALocalWhileArgumentsArePushed) {
     EXPECT_EQ(run.hits[1]["show"]["count_up::counter"], 41);
 }
 
-TEST_P(NarrowPrograms, HaveNamesForTheVersionsOfLibraryFunctions) {
-    EXPECT_THAT(play({"large[100]"}, "fill").culprits(), Contains(HasSubstr("memset")));
+TEST_P(NarrowPrograms, HaveNamesAndCallersForTheVersionsOfLibraryFunctions) {
+    const WatchRun run = play({"large[20]"}, "fill");
+    EXPECT_THAT(run.culprits(), IsSupersetOf({HasSubstr("memset"), HasSubstr("memcpy")}));
+    for (const Json& hit : run.hits) EXPECT_THAT(functions_of(hit), IsSupersetOf({"fill", "main"}));
 }
 
 TEST_P(NarrowPrograms, KeepTheirSignalHandlersAndMasks) {

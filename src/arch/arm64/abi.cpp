@@ -18,12 +18,12 @@ std::optional<std::int64_t> return_slot_at_entry() noexcept {
     return {};
 }
 
-bool jumps_to(std::span<const std::byte> code, Address address, Address target) {
-    return std::ranges::any_of(outline(code, address).transfers,
+bool jumps_to(std::span<const std::byte> code, Address address, Address target, Width width) {
+    return std::ranges::any_of(outline(code, address, width).transfers,
                                [&](const Transfer& transfer) { return transfer.target == target; });
 }
 
-std::optional<Address> end_of_realignment(std::span<const std::byte> code, Address address) {
+std::optional<Address> end_of_realignment(std::span<const std::byte> code, Address address, Width /*width*/) {
     for (std::uint32_t word = 0; code.size() >= sizeof word; code = code.subspan(sizeof word)) {
         std::memcpy(&word, code.data(), sizeof word);
         if (arm64::decode_branch(word, address)) break;

@@ -19,7 +19,8 @@ std::uint32_t first_word(std::span<const std::byte> code) noexcept {
 std::optional<Transfer> as_transfer(std::uint32_t word, Address address) noexcept {
     const auto branch = arm64::decode_branch(word, address);
     if (!branch || branch->kind == arm64::Branch::Kind::back) return {};
-    return Transfer{{address, address + sizeof word}, branch->kind == arm64::Branch::Kind::call, branch->target};
+    return Transfer{
+        {address, address + sizeof word}, branch->kind == arm64::Branch::Kind::call, branch->target};
 }
 
 /// Follows the addresses that code builds from `adrp`, until the next branch.
@@ -54,7 +55,7 @@ private:
 
 }  // namespace
 
-Outline outline(std::span<const std::byte> code, Address address) {
+Outline outline(std::span<const std::byte> code, Address address, Width /*width*/) {
     constexpr std::size_t size = arm64::instruction_size;
     Outline result;
     BuiltAddresses built;
@@ -72,7 +73,7 @@ Outline outline(std::span<const std::byte> code, Address address) {
     return result;
 }
 
-std::optional<Transfer> call_ending(std::span<const std::byte> code, Address end) {
+std::optional<Transfer> call_ending(std::span<const std::byte> code, Address end, Width /*width*/) {
     constexpr std::size_t size = arm64::instruction_size;
     if (code.size() < size || end % size != 0) return {};
     const auto transfer = as_transfer(first_word(code.last(size)), end - size);
