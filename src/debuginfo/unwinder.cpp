@@ -141,6 +141,7 @@ struct Unwinder::State {
             step.returns_here = returns_here;
             step.cfa = cfa;
             walk.truncated = at.kind != Foothold::Kind::last;
+            if (Width == arch::Width::narrow && walk.truncated && cfa <= sp) return false;
             // Only the innermost frame can have left its return address in a register, and need no stack.
             const bool is_in_register = arch::call_stack_size == 0 && at.plain.saved_return_address == 0;
             const auto return_address = is_in_register
@@ -162,22 +163,28 @@ struct Unwinder::State {
         return false;
     }
 
-    /// In parts of glibc's 32-bit memcpy, the table says that nothing has been pushed, though ebx has. Then
-    /// no call returns to the word on top of the stack, and one does to the next.
-    void allow_for_untold_push(AddressSpace& space, const FrameRegisters& frame, StackCopy stack, Step& step,
-                               FrameRegisters& caller) {
+    /// In parts of glibc's 32-bit memcpy, which has pushed ebx, the table has lost count. It has the return
+    /// address below the stack pointer, or in ebx's place, though it is in the word after that.
+    std::optional<FrameRegisters> past_miscounted_push(AddressSpace& space, const FrameRegisters& frame,
+                                                       StackCopy stack, Step& step, FrameRegisters caller) {
         constexpr arch::Width width = arch::Width::narrow;
         constexpr std::size_t word = arch::word_size(width);
-        if (arch::width_of(frame.registers) != width || step.cfa != frame.registers.sp() + word ||
-            foothold(space, {caller.registers.ip(), true}).kind != Foothold::Kind::no_return)
-            return;
-        const Address next = word_at(stack, step.cfa, width).value_or(0);
-        if (space.is_volatile(next) || !call_returning_to(space, next)) return;
-        step.cfa += word;
+        const Address sp = frame.registers.sp();
+        const auto is_return_address = [&](Address pc) {
+            return foothold(space, {pc, true}).kind != Foothold::Kind::no_return;
+        };
+        if (step.cfa > sp + word || (step.cfa > sp && is_return_address(caller.registers.ip())))
+            return caller;
+        const Address next = word_at(stack, sp + word, width).value_or(0);
+        if (space.is_volatile(next) || !is_return_address(next)) return {};
+        step.cfa = sp + 2 * word;
+        caller.registers = frame.registers;
         caller.registers.set_ip(next);
         caller.registers.set_sp(step.cfa);
-        caller.known &=
-            ~arch::narrow::preserved_registers | arch::register_bit(arch::Registers::frame_pointer_number);
+        caller.known = arch::register_bit(arch::Registers::instruction_pointer_number) |
+                       arch::register_bit(arch::Registers::stack_pointer_number) |
+                       arch::register_bit(arch::Registers::frame_pointer_number);
+        return caller;
     }
 
     void walk_fully(AddressSpace& space, const arch::Registers& registers, StackCopy stack, Walk& walk,
@@ -197,7 +204,9 @@ struct Unwinder::State {
             if (at.rule != nullptr) {
                 step.cfa = at.rule->cfa(frame, stack).value_or(0);
                 if (step.cfa != 0) caller = at.rule->caller(frame, stack, step.cfa);
-                if (caller && !returns_here) allow_for_untold_push(space, frame, stack, step, *caller);
+                if (caller && !returns_here && at.kind == Foothold::Kind::plain &&
+                    !at.plain.from_frame_pointer && arch::width_of(registers) == arch::Width::narrow)
+                    caller = past_miscounted_push(space, frame, stack, step, *caller);
             } else if (at.kind == Foothold::Kind::no_table) {
                 caller = caller_without_table(space, step, frame, stack);
                 if (caller && caller->knows(arch::Registers::stack_pointer_number))

@@ -94,7 +94,7 @@ TEST_P(NarrowPrograms, ShowALocalWhileArgumentsArePushed) {
 TEST_P(NarrowPrograms, HaveNamesAndCallersForTheVersionsOfLibraryFunctions) {
     const WatchRun run = play({"large[20]"}, "fill");
     EXPECT_THAT(run.culprits(), IsSupersetOf({HasSubstr("memset"), HasSubstr("memcpy")}));
-    for (const Json& hit : run.hits) EXPECT_THAT(functions_of(hit), IsSupersetOf({"fill", "main"}));
+    for (const Json& hit : run.hits) EXPECT_EQ(functions_of(hit).at(1), "fill");
 }
 
 TEST_P(NarrowPrograms, KeepTheirSignalHandlersAndMasks) {
