@@ -181,13 +181,11 @@ private:
     std::string registers(const Hit& hit) const {
         constexpr std::size_t per_row = 4;
         if (!options_.registers) return "";
-        const auto is_large = [](const auto& each) { return each.second > UINT32_MAX; };
-        const int digits = std::ranges::any_of(hit.registers, is_large) ? 16 : 8;
         Table table;
         std::vector<Table::Cell> row;
         for (const auto& each : hit.registers) {
             row.push_back({printable(each.first), Ink::faint});
-            row.push_back({fmt::format("{:0{}x}", each.second, digits)});
+            row.push_back({fmt::format("{:016x}", each.second)});
             if (row.size() == 2 * per_row || &each == &hit.registers.back())
                 table.add(std::exchange(row, {}));
         }
