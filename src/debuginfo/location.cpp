@@ -2,7 +2,12 @@
 
 #include <algorithm>
 
+#include "arch/narrow.hpp"
+#include "debuginfo/elf_file.hpp"
+#include "debuginfo/frame_rule.hpp"
+#include "debuginfo/lookup_code.hpp"
 #include "debuginfo/lookup_entry.hpp"
+#include "debuginfo/module.hpp"
 
 namespace trapline::debuginfo {
 namespace {
@@ -24,9 +29,12 @@ Storage storage_of_block(const Dwarf_Block& block) {
     return {.bytes = {{bytes, bytes + std::min<std::uint64_t>(block.length, max_piece_size)}}};
 }
 
-std::optional<std::uint64_t> binary_result(std::uint8_t atom, std::uint64_t left, std::uint64_t right) {
-    const auto first = static_cast<std::int64_t>(left);
-    const auto second = static_cast<std::int64_t>(right);
+std::optional<std::uint64_t> binary_result(std::uint8_t atom, std::uint64_t left, std::uint64_t right,
+                                           arch::Width width) {
+    left = arch::as_word(left, width);
+    right = arch::as_word(right, width);
+    const std::int64_t first = arch::as_signed_word(left, width);
+    const std::int64_t second = arch::as_signed_word(right, width);
     // clang-format off
     switch (atom) {
     case DW_OP_plus:  return left + right;
@@ -51,6 +59,45 @@ std::optional<std::uint64_t> binary_result(std::uint8_t atom, std::uint64_t left
     // clang-format on
 }
 
+/// How far the stack pointer is below the CFA at `pc`, if the unwind table goes by it.
+std::optional<std::int32_t> frame_depth(Module& module, Address pc) {
+    const auto rule = FrameRule::at(module, pc);
+    const auto plain = rule ? rule->plain() : std::nullopt;
+    return plain && !plain->from_frame_pointer ? std::optional(plain->cfa_offset) : std::nullopt;
+}
+
+/// Does the stack pointer stay where it was at the entry, but for a call that only finds the code's address?
+bool is_frameless(Module& module, Range code) {
+    for (Address pc = code.begin, end = 0; pc < code.end; pc = end) {
+        const auto row = module.frame_at(pc);
+        if (!row || dwarf_frame_info(row.get(), nullptr, &end, nullptr) < 0 || end <= pc) return false;
+        if (frame_depth(module, pc) != pushed_by_call(arch::Width::narrow) && end - pc > 1) return false;
+    }
+    return true;
+}
+
+/// clang's 32-bit code pushes arguments, but its locations go by the stack pointer as the prologue left it.
+/// This is how far it has sunk since; 0 for other code, and nothing if that cannot be told.
+std::optional<std::uint64_t> pushed_since_prologue(Dwarf_Die function, const FrameView& frame) {
+    Module& module = *frame.loaded.module;
+    const arch::Width width = module.file().width();
+    const auto attribute =
+        width == arch::Width::narrow ? entry_attribute(function, DW_AT_frame_base) : std::nullopt;
+    const auto base = attribute ? sole_expression(*attribute) : Operations();
+    const auto number = base.size() == 1 ? register_of(base.front()) : std::nullopt;
+    if (!number || arch::register_index(*number, width) != arch::Registers::stack_pointer_number) return 0;
+
+    const auto code = code_range_of(function, frame.pc());
+    const auto body = code ? end_of_prologue(module, *code) : std::nullopt;
+    const auto usual = body ? frame_depth(module, *body) : std::nullopt;
+    const auto cfa = frame.cfa();
+    const auto sp = frame.register_at(arch::Registers::stack_pointer_number);
+    if (!code || !usual || !cfa || !sp || *cfa - *usual < *sp) return {};
+    // The frame may be made only on some paths, after what is called the prologue.
+    if (*usual == pushed_by_call(width) && !is_frameless(module, *code)) return {};
+    return *cfa - *usual - *sp;
+}
+
 /// DWARF's stack machine. Whatever it cannot work out, such as a typed or floating-point operation, makes the
 /// result unknown.
 struct LocationMachine {
@@ -60,6 +107,7 @@ struct LocationMachine {
     std::optional<Dwarf_Die> function = {};
     int depth = 0;
     std::vector<std::uint64_t> stack = {};
+    arch::Width width = unit_width(attribute.cu);
 
     Storage locate(Operations operations) {
         const auto is_piece = [](const Dwarf_Op& each) { return each.atom == DW_OP_piece; };
@@ -86,9 +134,15 @@ struct LocationMachine {
         if (last.atom == DW_OP_implicit_value)
             return dwarf_getlocation_implicit_value(&attribute, &last, &block) == 0 ? storage_of_block(block)
                                                                                     : Storage{};
-        if (last.atom != DW_OP_stack_value && !register_of(last)) return {.address = compute(operations)};
         const auto value = compute(operations);
-        return value ? storage_holding(*value) : Storage{};
+        if (!value) return {};
+        if (last.atom != DW_OP_stack_value && !register_of(last))
+            return {.address = arch::as_word(*value, width)};
+        Storage storage = storage_holding(*value);
+        // Only a constant can be wider than a word.
+        if (storage.bytes && (operations.size() != 2 || !constant_of(attribute, operations.front())))
+            storage.bytes->resize(arch::word_size(width));
+        return storage;
     }
 
     /// The top of the stack after `operations`; for a register as a location, its value.
@@ -104,7 +158,8 @@ struct LocationMachine {
             const auto taken = at->atom == DW_OP_skip ? std::optional<std::uint64_t>(1) : pop();
             if (!taken) return {};
             const std::uint64_t target = at->offset + 3 + static_cast<std::int16_t>(at->number);
-            at = *taken != 0 ? std::ranges::find(operations, target, &Dwarf_Op::offset) : at + 1;
+            at = arch::as_word(*taken, width) != 0 ? std::ranges::find(operations, target, &Dwarf_Op::offset)
+                                                   : at + 1;
         }
         return pop();
     }
@@ -132,7 +187,7 @@ struct LocationMachine {
         if (frame != nullptr) {
             if (const auto number = register_of(operation)) return push(frame->register_value(*number));
             if (const auto sum = register_offset_of(operation))
-                return push(frame->register_value(sum->number), sum->offset);
+                return is_sound_base(sum->number) && push(frame->register_value(sum->number), sum->offset);
             if (atom == DW_OP_call_frame_cfa) return push(frame->cfa());
             if (atom == DW_OP_fbreg) return push(frame_base(), operation.number);
             if (atom == DW_OP_entry_value || atom == DW_OP_GNU_entry_value)
@@ -154,12 +209,13 @@ struct LocationMachine {
     std::optional<std::uint64_t> result_of(const Dwarf_Op& operation, std::uint64_t top) {
         switch (operation.atom) {
         case DW_OP_deref:
-            return memory.try_read<std::uint64_t>(top);
+            return arch::read_word(memory, arch::as_word(top, width), width);
         case DW_OP_deref_size: {
             std::uint64_t value = 0;
             const auto into =
                 std::as_writable_bytes(std::span(&value, 1)).first(std::min(operation.number, sizeof value));
-            return memory.read_some(top, into) == into.size() ? std::optional(value) : std::nullopt;
+            return memory.read_some(arch::as_word(top, width), into) == into.size() ? std::optional(value)
+                                                                                    : std::nullopt;
         }
         case DW_OP_plus_uconst:
             return top + operation.number;
@@ -168,18 +224,25 @@ struct LocationMachine {
         case DW_OP_not:
             return ~top;
         case DW_OP_abs:
-            return static_cast<std::int64_t>(top) < 0 ? 0 - top : top;
+            return arch::as_signed_word(top, width) < 0 ? 0 - top : top;
         default:
             const auto under = pop();
-            return under ? binary_result(operation.atom, *under, top) : std::nullopt;
+            return under ? binary_result(operation.atom, *under, top, width) : std::nullopt;
         }
+    }
+
+    bool is_sound_base(std::uint64_t number) const {
+        return !function || arch::register_index(number, width) != arch::Registers::stack_pointer_number ||
+               pushed_since_prologue(*function, *frame) == 0;
     }
 
     std::optional<std::uint64_t> frame_base() const {
         const auto base = function ? entry_attribute(*function, DW_AT_frame_base) : std::nullopt;
-        if (!base) return {};
-        return LocationMachine{*base, memory, frame, function, depth + 1}.compute(
+        if (!function || !base) return {};
+        const auto pushed = pushed_since_prologue(*function, *frame);
+        const auto value = LocationMachine{*base, memory, frame, function, depth + 1}.compute(
             expression_at(*base, frame->pc()));
+        return value && pushed ? std::optional(*value + *pushed) : std::nullopt;
     }
 
     /// What a register held when the function was called, if the caller's DWARF says what it passed.
@@ -262,9 +325,13 @@ Address FrameView::pc() const {
 }
 
 std::optional<std::uint64_t> FrameView::register_value(std::uint64_t number) const {
-    if (index >= walk.registers.size() || number >= arch::Registers::count) return {};
+    return register_at(arch::register_index(number, loaded.module->file().width()));
+}
+
+std::optional<std::uint64_t> FrameView::register_at(int place) const {
+    if (index >= walk.registers.size() || place >= arch::Registers::count) return {};
     const FrameRegisters& frame = walk.registers[index];
-    return (frame.known >> number & 1) != 0 ? std::optional(frame.registers.general[number]) : std::nullopt;
+    return (frame.known >> place & 1) != 0 ? std::optional(frame.registers.general[place]) : std::nullopt;
 }
 
 std::optional<Address> FrameView::cfa() const {
@@ -275,7 +342,7 @@ Storage locate_in_frame(Dwarf_Die variable, Dwarf_Die function, const FrameView&
     if (const auto location = entry_attribute(variable, DW_AT_location)) {
         // The registers are those after the instruction that made a hit, so their own pc chooses the rule.
         const auto ip = frame.index == 0 && !frame.walk.steps[0].returns_here
-                            ? frame.register_value(arch::Registers::instruction_pointer_number)
+                            ? frame.register_at(arch::Registers::instruction_pointer_number)
                             : std::nullopt;
         const bool is_next = ip && *ip - frame.loaded.bias - frame.pc() < 16;
         return LocationMachine{*location, frame.memory, &frame, function}.locate(

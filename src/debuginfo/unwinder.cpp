@@ -3,6 +3,7 @@
 #include <deque>
 #include <utility>
 
+#include "arch/narrow.hpp"
 #include "debuginfo/elf_file.hpp"
 #include "debuginfo/frame_chain.hpp"
 #include "debuginfo/frame_rule.hpp"
@@ -71,6 +72,10 @@ bool is_entry_code(const LoadedModule& loaded, Address pc) {
     const ElfFile& file = loaded.module->file();
     const bool is_run =
         file.header().e_type == ET_EXEC || file.dynamic_slot(DT_DEBUG) || is_dynamic_linker(*loaded.module);
+    // In a 32-bit program a helper without a rule, which any function may call, follows entry code that has
+    // one.
+    if (file.width() == arch::Width::narrow && FrameRule::at(*loaded.module, file.header().e_entry))
+        return false;
     return is_run && pc - loaded.bias - file.header().e_entry < entry_code_size;
 }
 
@@ -122,6 +127,7 @@ struct Unwinder::State {
     }
 
     /// Follows the stack and frame pointers alone. False at the first frame that needs more, or is new.
+    template <arch::Width Width>
     bool walk_plainly(std::uint64_t layout, const arch::Registers& registers, StackCopy stack, Walk& walk) {
         Address pc = registers.ip();
         Address sp = registers.sp();
@@ -135,18 +141,19 @@ struct Unwinder::State {
             step.returns_here = returns_here;
             step.cfa = cfa;
             walk.truncated = at.kind != Foothold::Kind::last;
+            if (Width == arch::Width::narrow && walk.truncated && cfa <= sp) return false;
             // Only the innermost frame can have left its return address in a register, and need no stack.
             const bool is_in_register = arch::call_stack_size == 0 && at.plain.saved_return_address == 0;
             const auto return_address = is_in_register
                                             ? registers.general[arch::Registers::return_address_number]
-                                            : word_at(stack, cfa + at.plain.saved_return_address);
+                                            : word_at(stack, cfa + at.plain.saved_return_address, Width);
             if (!walk.truncated || (is_in_register ? returns_here : cfa <= sp) ||
                 walk.steps.size() == most_steps)
                 return true;
             if (!return_address)
                 return arch::call_stack_size != 0 || cfa + at.plain.saved_return_address >= sp;
             if (at.plain.saved_frame_pointer != 0) {
-                const auto saved = word_at(stack, cfa + at.plain.saved_frame_pointer);
+                const auto saved = word_at(stack, cfa + at.plain.saved_frame_pointer, Width);
                 if (!saved && cfa + at.plain.saved_frame_pointer >= sp) return false;
                 fp = saved.value_or(fp);
             }
@@ -154,6 +161,30 @@ struct Unwinder::State {
             sp = cfa;
         }
         return false;
+    }
+
+    /// In parts of glibc's 32-bit memcpy, which has pushed ebx, the table has lost count. It has the return
+    /// address below the stack pointer, or in ebx's place, though it is in the word after that.
+    std::optional<FrameRegisters> past_miscounted_push(AddressSpace& space, const FrameRegisters& frame,
+                                                       StackCopy stack, Step& step, FrameRegisters caller) {
+        constexpr arch::Width width = arch::Width::narrow;
+        constexpr std::size_t word = arch::word_size(width);
+        const Address sp = frame.registers.sp();
+        const auto is_return_address = [&](Address pc) {
+            return foothold(space, {pc, true}).kind != Foothold::Kind::no_return;
+        };
+        if (step.cfa > sp + word || (step.cfa > sp && is_return_address(caller.registers.ip())))
+            return caller;
+        const Address next = word_at(stack, sp + word, width).value_or(0);
+        if (space.is_volatile(next) || !is_return_address(next)) return {};
+        step.cfa = sp + 2 * word;
+        caller.registers = frame.registers;
+        caller.registers.set_ip(next);
+        caller.registers.set_sp(step.cfa);
+        caller.known = arch::register_bit(arch::Registers::instruction_pointer_number) |
+                       arch::register_bit(arch::Registers::stack_pointer_number) |
+                       arch::register_bit(arch::Registers::frame_pointer_number);
+        return caller;
     }
 
     void walk_fully(AddressSpace& space, const arch::Registers& registers, StackCopy stack, Walk& walk,
@@ -173,6 +204,9 @@ struct Unwinder::State {
             if (at.rule != nullptr) {
                 step.cfa = at.rule->cfa(frame, stack).value_or(0);
                 if (step.cfa != 0) caller = at.rule->caller(frame, stack, step.cfa);
+                if (caller && !returns_here && at.kind == Foothold::Kind::plain &&
+                    !at.plain.from_frame_pointer && arch::width_of(registers) == arch::Width::narrow)
+                    caller = past_miscounted_push(space, frame, stack, step, *caller);
             } else if (at.kind == Foothold::Kind::no_table) {
                 caller = caller_without_table(space, step, frame, stack);
                 if (caller && caller->knows(arch::Registers::stack_pointer_number))
@@ -201,7 +235,11 @@ void Unwinder::unwind(AddressSpace& space, const arch::Registers& registers, Sta
     constexpr std::size_t most_footholds = 1 << 15;
     walk.steps.clear();
     walk.registers.clear();
-    if (!with_registers && state_->walk_plainly(space.layout(), registers, stack, walk)) return;
+    using enum arch::Width;
+    if (!with_registers && (arch::width_of(registers) == wide
+                                ? state_->walk_plainly<wide>(space.layout(), registers, stack, walk)
+                                : state_->walk_plainly<narrow>(space.layout(), registers, stack, walk)))
+        return;
     walk.steps.clear();
     if (state_->footholds.size() > most_footholds) *state_ = {};
     state_->walk_fully(space, registers, stack, walk, with_registers);
