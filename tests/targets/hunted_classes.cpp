@@ -24,7 +24,9 @@ public:
     }
 
     OUTLINED void restock(unsigned shelf) { stock_[shelf] += 2; }
-    OUTLINED void beat() { pulse_.store(pulse_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed); }
+    OUTLINED void beat() {
+        pulse_.store(pulse_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    }
 
 private:
     std::mutex mutex_;

@@ -102,7 +102,8 @@ static void timeouts(long thread) {
 }
 
 static const struct hunted_case cases[] = {
-#define CASE(name) {#name, name, 2}
+#define CASE(name) \
+    { #name, name, 2 }
     CASE(handlers), CASE(forks), CASE(thread_churn), CASE(saved_flags), CASE(whole_writes), CASE(timeouts),
 };
 

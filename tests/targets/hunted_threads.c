@@ -22,21 +22,49 @@ static long* on_stack;
 
 // Races
 
-OUTLINED static void add_to_total(void) { total++; }
-OUTLINED static long get_total(void) { return total; }
-OUTLINED static void deposit(struct account* to, long amount) { to->balance += amount; }
-OUTLINED static void count_in_bin(unsigned bin) { bins[bin]++; }
-OUTLINED static void increment(long* counter) { ++*counter; }
+OUTLINED static void add_to_total(void) {
+    total++;
+}
+OUTLINED static long get_total(void) {
+    return total;
+}
+OUTLINED static void deposit(struct account* to, long amount) {
+    to->balance += amount;
+}
+OUTLINED static void count_in_bin(unsigned bin) {
+    bins[bin]++;
+}
+OUTLINED static void increment(long* counter) {
+    ++*counter;
+}
 
-static void hot_global(long thread) { add_to_total(); }
-static void warm_global(long thread) { think(500), add_to_total(); }
-static void lukewarm_global(long thread) { think(20000), add_to_total(); }
-static void cool_global(long thread) { think(200000), add_to_total(); }
-static void hot_heap(long thread) { deposit(account, 1); }
-static void lukewarm_heap(long thread) { think(20000), deposit(account, 1); }
-static void heap_array(long thread) { count_in_bin(think(50) % 16); }
-static void other_stack(long thread) { think(500), increment(on_stack); }
-static void among_calls(long thread) { think(500), getppid(), add_to_total(); }
+static void hot_global(long thread) {
+    add_to_total();
+}
+static void warm_global(long thread) {
+    think(500), add_to_total();
+}
+static void lukewarm_global(long thread) {
+    think(20000), add_to_total();
+}
+static void cool_global(long thread) {
+    think(200000), add_to_total();
+}
+static void hot_heap(long thread) {
+    deposit(account, 1);
+}
+static void lukewarm_heap(long thread) {
+    think(20000), deposit(account, 1);
+}
+static void heap_array(long thread) {
+    count_in_bin(think(50) % 16);
+}
+static void other_stack(long thread) {
+    think(500), increment(on_stack);
+}
+static void among_calls(long thread) {
+    think(500), getppid(), add_to_total();
+}
 
 static void wrong_lock(long thread) {
     think(500);
@@ -53,19 +81,25 @@ static void unlocked_reader(long thread) {
     pthread_mutex_unlock(&locks[0]);
 }
 
-static struct {
-    unsigned left : 4, right : 4;
-} flags LINE;
-OUTLINED static void flip_left(void) { flags.left++; }
-OUTLINED static void flip_right(void) { flags.right++; }
-static void bit_fields(long thread) { think(500), thread == 0 ? flip_left() : flip_right(); }
+static struct { unsigned left : 4, right : 4; } flags LINE;
+OUTLINED static void flip_left(void) {
+    flags.left++;
+}
+OUTLINED static void flip_right(void) {
+    flags.right++;
+}
+static void bit_fields(long thread) {
+    think(500), thread == 0 ? flip_left() : flip_right();
+}
 
 static char message[200] LINE;
 OUTLINED static void set_message(int letter, size_t size) {
     memset(message, letter, size);
     BARRIER();
 }
-static void in_memset(long thread) { think(500), set_message('a' + thread, sizeof message); }
+static void in_memset(long thread) {
+    think(500), set_message('a' + thread, sizeof message);
+}
 
 // No races
 
@@ -100,8 +134,12 @@ OUTLINED static void spinlock(long thread) {
 #define GET(what) atomic_load_explicit(what, 0)
 #define PUT(what, value) atomic_store_explicit(what, value, 0)
 static gauge progress LINE;
-static void relaxed_global(long thread) { PUT(&progress, GET(&progress) + 1); }
-static void relaxed_heap(long thread) { PUT(&account->level, GET(&account->level) + 1); }
+static void relaxed_global(long thread) {
+    PUT(&progress, GET(&progress) + 1);
+}
+static void relaxed_heap(long thread) {
+    PUT(&account->level, GET(&account->level) + 1);
+}
 
 static struct {
     unsigned long head LINE, tail LINE;
@@ -135,7 +173,9 @@ static void barrier(long thread) {
 }
 
 static void* _Atomic parcel LINE;
-static void allocator(long thread) { free(atomic_exchange(&parcel, calloc(1, 24 + think(5) % 2000))); }
+static void allocator(long thread) {
+    free(atomic_exchange(&parcel, calloc(1, 24 + think(5) % 2000)));
+}
 
 // `strlen` reads whole vectors, and so the counter too.
 static struct {
@@ -155,32 +195,76 @@ static struct {
     char rest[32];
     int far;
 } traffic LINE;
-static struct {
-    long count LINE;
-} padded[2];
+static struct { long count LINE; } padded[2];
 static int narrow[2] LINE;
 
-OUTLINED static void note_sent(void) { traffic.sent++; }
-OUTLINED static void note_received(void) { traffic.received++; }
-OUTLINED static void note_far(void) { traffic.far++; }
-OUTLINED static long get_limit(void) { return traffic.limit; }
-OUTLINED static void note_narrow(long thread) { narrow[thread]++; }
+OUTLINED static void note_sent(void) {
+    traffic.sent++;
+}
+OUTLINED static void note_received(void) {
+    traffic.received++;
+}
+OUTLINED static void note_far(void) {
+    traffic.far++;
+}
+OUTLINED static long get_limit(void) {
+    return traffic.limit;
+}
+OUTLINED static void note_narrow(long thread) {
+    narrow[thread]++;
+}
 
-static void members(long thread) { thread == 0 ? note_sent() : note_received(); }
-static void far_members(long thread) { thread == 0 ? note_sent() : note_far(); }
-static void reader_beside_writer(long thread) { thread == 0 ? note_sent() : (void)get_limit(); }
-static void one_word(long thread) { note_narrow(thread); }
-static void heap_neighbours(long thread) { count_in_bin(thread); }
-static void own_lines(long thread) { increment(&padded[thread].count); }
+static void members(long thread) {
+    thread == 0 ? note_sent() : note_received();
+}
+static void far_members(long thread) {
+    thread == 0 ? note_sent() : note_far();
+}
+static void reader_beside_writer(long thread) {
+    thread == 0 ? note_sent() : (void)get_limit();
+}
+static void one_word(long thread) {
+    note_narrow(thread);
+}
+static void heap_neighbours(long thread) {
+    count_in_bin(thread);
+}
+static void own_lines(long thread) {
+    increment(&padded[thread].count);
+}
 
 static const struct hunted_case cases[] = {
-#define CASE(name) {#name, name, 2}
-    CASE(hot_global), CASE(warm_global), CASE(lukewarm_global), CASE(cool_global), CASE(hot_heap),
-    CASE(lukewarm_heap), CASE(heap_array), CASE(other_stack), CASE(among_calls), CASE(wrong_lock),
-    CASE(unlocked_reader), CASE(bit_fields), CASE(in_memset), {"eight_threads", lukewarm_global, 8},
-    CASE(mutex), CASE(rwlock), CASE(spinlock), CASE(relaxed_global), CASE(relaxed_heap), CASE(ring),
-    CASE(semaphores), CASE(barrier), CASE(allocator), CASE(beside_string),
-    CASE(members), CASE(far_members), CASE(reader_beside_writer), CASE(one_word), CASE(heap_neighbours),
+#define CASE(name) \
+    { #name, name, 2 }
+    CASE(hot_global),
+    CASE(warm_global),
+    CASE(lukewarm_global),
+    CASE(cool_global),
+    CASE(hot_heap),
+    CASE(lukewarm_heap),
+    CASE(heap_array),
+    CASE(other_stack),
+    CASE(among_calls),
+    CASE(wrong_lock),
+    CASE(unlocked_reader),
+    CASE(bit_fields),
+    CASE(in_memset),
+    {"eight_threads", lukewarm_global, 8},
+    CASE(mutex),
+    CASE(rwlock),
+    CASE(spinlock),
+    CASE(relaxed_global),
+    CASE(relaxed_heap),
+    CASE(ring),
+    CASE(semaphores),
+    CASE(barrier),
+    CASE(allocator),
+    CASE(beside_string),
+    CASE(members),
+    CASE(far_members),
+    CASE(reader_beside_writer),
+    CASE(one_word),
+    CASE(heap_neighbours),
     CASE(own_lines),
 };
 

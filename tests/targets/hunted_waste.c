@@ -37,19 +37,37 @@ static long fresh(void) {
     return (++turn % 255 + 1) * 0x0101010101010101;
 }
 
-static void use(volatile long* buffer, long size) { fill(buffer, size, fresh()), sum(buffer, size); }
+static void use(volatile long* buffer, long size) {
+    fill(buffer, size, fresh()), sum(buffer, size);
+}
 
-static void thrifty(long thread) { use(cells, count); }
-static void dead_half(long thread) { clear(cells, count), use(cells, count); }
-static void dead_fifth(long thread) { clear(cells, count / 4), use(cells, count); }
-static void dead_far_apart(long thread) { clear(large, large_count), use(large, large_count); }
+static void thrifty(long thread) {
+    use(cells, count);
+}
+static void dead_half(long thread) {
+    clear(cells, count), use(cells, count);
+}
+static void dead_fifth(long thread) {
+    clear(cells, count / 4), use(cells, count);
+}
+static void dead_far_apart(long thread) {
+    clear(large, large_count), use(large, large_count);
+}
 static void dead_beside_slow(long thread) {
     clear(cells, count), fill_slowly(cells, count, fresh()), sum(cells, count);
 }
-static void silent_all(long thread) { fill(cells, count, 5), sum(cells, count); }
-static void silent_quarter(long thread) { fill(others, count / 3, 5), sum(others, count / 3), use(cells, count); }
-static void reread_half(long thread) { use(cells, count), sum(cells, count); }
-static void reread_all(long thread) { sum(large, count); }
+static void silent_all(long thread) {
+    fill(cells, count, 5), sum(cells, count);
+}
+static void silent_quarter(long thread) {
+    fill(others, count / 3, 5), sum(others, count / 3), use(cells, count);
+}
+static void reread_half(long thread) {
+    use(cells, count), sum(cells, count);
+}
+static void reread_all(long thread) {
+    sum(large, count);
+}
 
 static void read_by_kernel(long thread) {
     fill(large, 16 * count, fresh());
@@ -64,9 +82,18 @@ static void read_by_other_thread(long thread) {
 }
 
 static const struct hunted_case cases[] = {
-#define CASE(name) {#name, name, 1}
-    CASE(thrifty), CASE(dead_half), CASE(dead_fifth), CASE(dead_far_apart), CASE(dead_beside_slow),
-    CASE(silent_all), CASE(silent_quarter), CASE(reread_half), CASE(reread_all), CASE(read_by_kernel),
+#define CASE(name) \
+    { #name, name, 1 }
+    CASE(thrifty),
+    CASE(dead_half),
+    CASE(dead_fifth),
+    CASE(dead_far_apart),
+    CASE(dead_beside_slow),
+    CASE(silent_all),
+    CASE(silent_quarter),
+    CASE(reread_half),
+    CASE(reread_all),
+    CASE(read_by_kernel),
     {"read_by_other_thread", read_by_other_thread, 2},
 };
 

@@ -26,7 +26,8 @@ static void* work(void* seed) {
     unsigned state = (unsigned long)seed;
     for (long round = 0; round < rounds; round++) {
         for (long i = 0; i < size; i++) items[i] = state = state * 1664525 + 1013904223;
-        for (long i = 0; copies && i < 500; i++) memcpy(items + i % 2 * size, items + (i + 1) % 2 * size, size * sizeof *items);
+        for (long i = 0; copies && i < 500; i++)
+            memcpy(items + i % 2 * size, items + (i + 1) % 2 * size, size * sizeof *items);
         if (!copies) sort(items, size);
         pthread_mutex_lock(&lock);
         checksum += items[size / 2];
