@@ -2,14 +2,20 @@ find_package(GTest REQUIRED)
 find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
 include(GoogleTest)
 
-# trapline_test(NAME SOURCES...): one test program for one folder of tests/.
+# trapline_test(NAME SOURCES... [ALONE FILTER]): one test program for one folder of tests/. The tests that
+# match FILTER need two processors, so nothing runs beside them.
 function(trapline_test name)
-    add_executable(${name}_tests ${ARGN})
+    cmake_parse_arguments(PARSE_ARGV 1 given "" ALONE "")
+    add_executable(${name}_tests ${given_UNPARSED_ARGUMENTS})
     trapline_configure(${name}_tests)
     target_compile_options(${name}_tests PRIVATE -O0)
     target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
     target_link_libraries(${name}_tests PRIVATE trapline test_support GTest::gmock_main ${RAPIDCHECK_LIBRARY})
-    gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES LABELS ${name} TIMEOUT 120)
+    set(settings DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES LABELS ${name} TIMEOUT 180)
+    gtest_discover_tests(${name}_tests TEST_FILTER -${given_ALONE} ${settings})
+    if(given_ALONE)
+        gtest_discover_tests(${name}_tests TEST_FILTER ${given_ALONE} ${settings} RUN_SERIAL ON)
+    endif()
 endfunction()
 
 add_subdirectory(support)

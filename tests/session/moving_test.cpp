@@ -201,10 +201,10 @@ TEST_P(Supervision, ReportsTheCrashOfARunningProgramBeforeTheLastHits) {
 
 class Budgets : public OnEachEngine {
 protected:
-    /// Until there have been more hits than the budget allows in one burst.
+    /// With a budget that gives each engine some thousand hits.
     static WatchRun watch_busy(const Words& arguments) {
-        const std::string hits = engine() == "ptrace" ? "600" : "4000";
-        RunningWatch watch(on_engine(arguments) + Words{"-n", hits, "--", build("busy.c")});
+        const Words limits{"--budget", engine() == "ptrace" ? "20%" : "3%", "-d", "800ms"};
+        RunningWatch watch(on_engine(arguments) + limits + Words{"--", build("busy.c")});
         watch.await("summary");
         return watch.finish();
     }
@@ -212,7 +212,7 @@ protected:
 ON_EACH_ENGINE(Budgets);
 
 TEST_P(Budgets, WatchPartOfTheTimeAndFavourNoWriter) {
-    const WatchRun run = watch_busy({"counter", "--budget", "10%"});
+    const WatchRun run = watch_busy({"counter"});
     const Words culprits = run.culprits();
     const auto share =
         static_cast<double>(std::ranges::count(culprits, "often")) / static_cast<double>(culprits.size());
@@ -228,7 +228,7 @@ TEST_P(Budgets, WatchPartOfTheTimeAndFavourNoWriter) {
 }
 
 TEST_P(Budgets, RotateTheRegistersOverALargeWatch) {
-    const WatchRun run = watch_busy({"table", "--budget", "20%"});
+    const WatchRun run = watch_busy({"table"});
     EXPECT_EQ(run.start()["watches"][0]["cover"], "sampled");
     std::set<std::string> paths;
     for (const Json& hit : run.hits) {
