@@ -89,10 +89,11 @@ std::optional<std::uint64_t> pushed_since_prologue(Dwarf_Die function, const Fra
 
     const auto code = code_range_of(function, frame.pc());
     const auto body = code ? end_of_prologue(module, *code) : std::nullopt;
-    const auto usual = body ? frame_depth(module, *body) : std::nullopt;
+    if (!body) return {};
+    const auto usual = frame_depth(module, *body);
     const auto cfa = frame.cfa();
     const auto sp = frame.register_at(arch::Registers::stack_pointer_number);
-    if (!code || !usual || !cfa || !sp || *cfa - *usual < *sp) return {};
+    if (!usual || !cfa || !sp || *cfa - *usual < *sp) return {};
     // The frame may be made only on some paths, after what is called the prologue.
     if (*usual == pushed_by_call(width) && !is_frameless(module, *code)) return {};
     return *cfa - *usual - *sp;
