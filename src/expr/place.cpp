@@ -134,8 +134,9 @@ void add_children(const Place& place, std::size_t limit, std::vector<Place>& chi
 
 template <typename Real>
 double real_from(std::span<const std::byte> bytes) {
-    Real real;
-    std::memcpy(&real, bytes.data(), sizeof real);
+    // A 32-bit program's `long double` has less padding than ours.
+    Real real{};
+    std::memcpy(&real, bytes.data(), std::min(bytes.size(), sizeof real));
     return static_cast<double>(real);
 }
 

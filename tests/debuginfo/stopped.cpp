@@ -70,9 +70,12 @@ bool Stopped::step() {
     return !after_breakpoint_;
 }
 
+arch::Registers Stopped::registers() const {
+    return arch::ThreadState::load(Tid(thread_)).value().registers();
+}
+
 Snapshot Stopped::snapshot() const {
-    Snapshot result{arch::ThreadState::load(Tid(thread_)).value().registers(),
-                    std::vector<std::byte>(1 << 15)};
+    Snapshot result{registers(), std::vector<std::byte>(1 << 15)};
     if (after_breakpoint_)
         result.registers.set_ip(result.registers.ip() - arch::breakpoint_instruction.size());
     result.bytes.resize(ProcessMemory(pid()).read_some(result.registers.sp(), result.bytes));

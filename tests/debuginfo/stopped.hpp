@@ -36,6 +36,7 @@ public:
     bool step();
     void end();
 
+    arch::Registers registers() const;
     Snapshot snapshot() const;
 
 private:

@@ -36,9 +36,8 @@ TEST(Unwinder, ReachesMainFromEveryInstruction) {
         std::set<std::string> seen;
         std::set<Address> visited;
         while (program.step()) {
-            const Snapshot snapshot = program.snapshot();
-            if (!visited.insert(snapshot.registers.ip()).second) continue;
-            const Words names = functions_of(reader.read(snapshot), "_start");
+            if (!visited.insert(program.registers().ip()).second) continue;
+            const Words names = functions_of(reader.read(program.snapshot()), "_start");
             const auto tour = std::find(names.begin(), names.end(), "tour");
             ASSERT_EQ(Words(tour, names.end()), outer) << path << ' ' << ::testing::PrintToString(names);
             ASSERT_FALSE(reader.walk.truncated);
