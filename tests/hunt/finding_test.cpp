@@ -40,7 +40,7 @@ Finding hunt_for(const KnownPair& known, Quarry quarry, Kind kind) {
     const Bag bag = hunt_until(command_of(known.in), quarry, found_in);
     for (const Finding& each : bag.findings)
         EXPECT_TRUE(each.kind != kind || (known.allows(each.first.stack) && known.allows(each.second.stack)));
-    const Finding found = *found_in(bag);
+    Finding found = *found_in(bag);
     EXPECT_THAT((std::vector{found.first.path, found.second.path}),
                 ::testing::Contains(StartsWith(known.path)));
     return found;
