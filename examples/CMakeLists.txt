@@ -7,3 +7,5 @@ foreach(name alarm backtrace counters launch memory watcher watchpoint)
     set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
     add_dependencies(examples example_${name})
 endforeach()
+# It watches a copy of itself, whose variable has a type only with debug information.
+target_compile_options(example_watcher PRIVATE -g2)
