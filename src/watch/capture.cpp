@@ -26,12 +26,22 @@ void Capture::follow_machine() {
 }
 
 void Capture::drain() {
+    take_while_there_is_room();
+    if (resolver_.has_stalled()) end_stall();
+}
+
+bool Capture::take_while_there_is_room() {
     while (stops() || !(context_.reporter.is_backlogged() || context_.reporter.has_enough())) {
         const engines::Event* event = engine_->next();
-        if (event == nullptr) break;
+        if (event == nullptr) return true;
         take(*event);
     }
-    if (resolver_.has_stalled()) end_stall();
+    return false;
+}
+
+bool Capture::try_to_catch_up() {
+    engine_->sync();
+    return take_while_there_is_room();
 }
 
 void Capture::end_stall() {

@@ -31,6 +31,8 @@ public:
     void drain();
     /// Takes all that has happened so far.
     void catch_up();
+    /// The same, but gives up rather than drop a hit that the reader has no room for.
+    bool try_to_catch_up();
     /// For a cover that has been given up before the run began: drops what it has caught in that process and
     /// its children, and keeps the events of the other processes for later.
     void skip_events_of(Pid pid);
@@ -41,6 +43,7 @@ public:
     std::uint64_t traps() const noexcept { return traps_; }
 
 private:
+    bool take_while_there_is_room();
     void take(const engines::Event& event);
     void on_trap(const engines::Event& event, const engines::Trap& trap);
     bool is_in_interrupt(const engines::Trap& trap);

@@ -159,10 +159,8 @@ void Session::do_chores() {
     if (context_.tracer.has_waiting()) drain_.done_ns = 0;
     const bool is_current = !context_.tracer.has_waiting() && !reporter.is_backlogged();
 
-    if (is_current && unseen_.suspects_any() && now >= confirm_unseen_ns_) {
-        capture.catch_up();
+    if (is_current && unseen_.suspects_any() && now >= confirm_unseen_ns_ && capture.try_to_catch_up())
         unseen_.confirm(context_.processes, capture.engine());
-    }
     if (const std::uint64_t previous = survey_.done_ns; is_current && survey_.is_due(now)) {
         if (compares_values()) unseen_.look(context_.processes, capture.engine());
         confirm_unseen_ns_ = os::now_ns() + trap_delay_ns;
@@ -194,7 +192,7 @@ void Session::check_lives() {
     for (const Process* process : context_.processes.all())
         if (!process->supervised && kill(process->pid.value, 0) != 0 && errno == ESRCH)
             ended.push_back(process->pid);
-    if (!ended.empty()) rig_->capture().catch_up();
+    if (ended.empty() || !rig_->capture().try_to_catch_up()) return;
     for (const Pid pid : ended) context_.processes.remove(pid);
 }
 
@@ -220,21 +218,24 @@ void Session::stop_everything() {
     } while (tracer.has_waiting());
 }
 
+/// Not if the reader is behind: to keep its hits matters more.
+void Session::compare_values_at_end() {
+    Capture& capture = rig_->capture();
+    stop_everything();
+    if (!capture.try_to_catch_up()) return;
+    unseen_.look(context_.processes, capture.engine());
+    if (!unseen_.suspects_any()) return;
+    sleep_ns(tick_ns);
+    if (!capture.try_to_catch_up()) return;
+    capture.resolver().flush();
+    unseen_.confirm(context_.processes, capture.engine());
+}
+
 void Session::disarm() {
     Capture& capture = rig_->capture();
     Supervisor& supervisor = rig_->supervisor();
     if (budget_) summary_.watched_share = budget_->finish();
-    if (!context_.reporter.has_enough() && compares_values()) {
-        stop_everything();
-        capture.catch_up();
-        unseen_.look(context_.processes, capture.engine());
-        if (unseen_.suspects_any()) {
-            sleep_ns(tick_ns);
-            capture.catch_up();
-            capture.resolver().flush();
-            unseen_.confirm(context_.processes, capture.engine());
-        }
-    }
+    if (!context_.reporter.has_enough() && compares_values()) compare_values_at_end();
     stop_everything();
     const std::optional<Pid> stopper = context_.reporter.stopper();
     supervisor.leave(stopper);

@@ -40,6 +40,7 @@ private:
     void hint_at_cost(std::uint64_t passed_ns);
 
     void stop_everything();
+    void compare_values_at_end();
     void disarm();
     void await_command();
     void summarize();

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "os/proc.hpp"
 #include "support/processor.hpp"
 #include "watch/run.hpp"
 
@@ -217,6 +218,18 @@ TEST_P(Accesses, AChangeWithNoHitIsReportedSoonOrOnLeaving) {
     EXPECT_EQ(run.only("unseen")["old"], 0);
     EXPECT_EQ(run.only("unseen")["new"], 1);
     EXPECT_EQ(run.hits.size(), 0);
+}
+
+TEST_P(Accesses, AreKeptForAReaderThatBeginsAfterTheProgramHasEnded) {
+    if (engine() != "bpf") GTEST_SKIP() << "ptrace waits for the reader, and perf's rings may be small";
+    Process watch({trapline_command(), "watch", "last_id", "--format", "json", "-o", "-", "--",
+                   build("watch_family.c"), "flood", "25000"});
+    const Pid program = Json::parse(watch.answer())["pids"][0].get<int>();
+    wait_for([&] { return !os::live_thread_of(program); }, "the program's end");
+    const std::string out = watch.finish().out;
+    const Json summary = Json::parse(out.substr(out.rfind(R"({"type":"summary")")));
+    EXPECT_EQ(summary["hits"], 25000);
+    EXPECT_EQ(summary["lost"], 0);
 }
 
 TEST_P(Accesses, ATightLoopLosesNone) {
