@@ -85,6 +85,20 @@ bool ends_fibre(AddressSpace& space, Address pc) {
     return function && pc - function->begin <= arch::instruction_alignment;
 }
 
+std::optional<FrameRule> rule_for(AddressSpace& space, const LoadedModule& loaded, const Step& step,
+                                  bool follows_no_call) {
+    if (const auto offset = arch::interrupted_registers(space, step.pc))
+        return FrameRule::for_signal_return(*offset);
+    const Address pc = step.pc - loaded.bias;
+    // The rule of the code that a handler returns to usually begins a byte early. In the 32-bit vDSO of
+    // recent kernels it does not.
+    if (auto rule = follows_no_call ? FrameRule::at(*loaded.module, pc) : std::nullopt;
+        rule && rule->is_signal_frame())
+        return rule;
+    // A call can be the last instruction of its function.
+    return FrameRule::at(*loaded.module, pc - (step.returns_here ? 1 : 0));
+}
+
 }  // namespace
 
 struct Unwinder::State {
@@ -94,12 +108,9 @@ struct Unwinder::State {
     Foothold examine(AddressSpace& space, const LoadedModule& loaded, const Step& step) {
         using Kind = Foothold::Kind;
         Foothold result{Footholds::key_of(step.pc, step.returns_here), space.layout()};
-        // A call can be the last instruction of its function.
-        auto rule = FrameRule::at(*loaded.module, step.pc - loaded.bias - (step.returns_here ? 1 : 0));
-        if (const auto offset = arch::interrupted_registers(space, step.pc))
-            rule = FrameRule::for_signal_return(*offset);
-        if (step.returns_here && !(rule && rule->is_signal_frame()) && !call_returning_to(space, step.pc) &&
-            loaded.module->intact()) {
+        const bool follows_no_call = step.returns_here && !call_returning_to(space, step.pc);
+        auto rule = rule_for(space, loaded, step, follows_no_call);
+        if (follows_no_call && !(rule && rule->is_signal_frame()) && loaded.module->intact()) {
             result.kind = ends_fibre(space, step.pc) ? Kind::fibre_end : Kind::no_return;
         } else if (!rule) {
             result.kind = is_entry_code(loaded, step.pc) ? Kind::entry : Kind::no_table;
