@@ -51,7 +51,11 @@ std::vector<std::string> files_indexed_under(Debuggee& program, const std::strin
 class WithoutAnIndex : public ::testing::TestWithParam<Toolchain> {};
 
 TEST_P(WithoutAnIndex, TheBytesOfAUnitRuleItOut) {
-    Debuggee program({GetParam().build("names_data.c", "names_data_other.c")});
+    // Four bytes of another unit can match a name's offset by chance, and paths would move the offsets.
+    Toolchain toolchain = GetParam();
+    for (const std::string& folder : {target_source(""), std::filesystem::current_path().string()})
+        toolchain.flags.push_back("-fdebug-prefix-map=" + folder + "=./");
+    Debuggee program({toolchain.build("names_data.c", "names_data_other.c")});
     EXPECT_THAT(files_naming(program, "secret"), ElementsAre("names_data_other.c"));
     EXPECT_THAT(files_naming(program, "red"), ElementsAre("names_data.c"));
     EXPECT_THAT(files_naming(program, "opaque"), ::testing::Contains("names_data.c"));
