@@ -129,6 +129,17 @@ std::optional<Touch> Sampler::pick(Pid pid, Tid tid, const Filter& wanted, int s
     }
 }
 
+std::vector<Touch> Sampler::trail(Pid pid, Tid tid, const Filter& wanted, int length) {
+    const Program running = program(pid);
+    std::vector<Touch> touches;
+    for (int index = 1; const auto position = position_of(running, tid); ++index) {
+        if (const auto operand = operand_of(running, *position, wanted))
+            touches.push_back(touch_at(running, tid, *position, *operand));
+        if (index == length || !step(tid)) break;
+    }
+    return touches;
+}
+
 debuginfo::Walk Sampler::walk(Pid pid, Tid tid) {
     Touch touch{program(pid)};
     if (const auto state = trace::Tracee(tid).state()) add_stack(touch, state->registers());

@@ -39,6 +39,10 @@ public:
         return pick(pid, tid, wanted, static_cast<int>(random(window)));
     }
 
+    /// Steps it through so many instructions, or as far as it safely can, and returns the accesses that it
+    /// met.
+    std::vector<Touch> trail(Pid pid, Tid tid, const Filter& wanted, int length);
+
     /// The frames of a stopped thread.
     debuginfo::Walk walk(Pid pid, Tid tid);
 

@@ -12,6 +12,10 @@ constexpr std::uint64_t search_ns = 8 * os::millisecond;
 constexpr std::uint64_t return_ns = 40 * os::millisecond;
 constexpr std::uint64_t check_ns = 4 * os::millisecond;
 
+/// A timer stops a thread after its slowest instructions, which are locks and atomics; what false sharing
+/// costs is often paid there too. So many instructions lead out of a lock, and to the code around it.
+constexpr int trail_length = 32;
+
 /// As much of a line as the slots cover at once.
 constexpr std::uint64_t part_size = arch::slot_count * arch::slot_width;
 
@@ -29,16 +33,19 @@ public:
     bool needs_threads() const noexcept override { return true; }
 
     void sample(const Moment& moment) override {
-        auto touch = field().sampler.pick(moment.pid, moment.tid, can_be_shared);
-        if (!touch) return;
+        std::vector<Touch> trail = field().sampler.trail(moment.pid, moment.tid, can_be_shared, trail_length);
+        if (trail.empty()) return;
         ++field().samples;
-        touch->weight *= moment.weight;
-        for (const Kind kind : {Kind::false_sharing, Kind::true_sharing})
-            field().tally.open(kind, spot_of(*touch), touch->weight);
-        line_ = line_at(touch->range.begin);
-        part_ = touch->range.begin - touch->range.begin % part_size;
+        for (Touch& touch : trail) {
+            touch.weight = moment.weight;
+            for (const Kind kind : {Kind::false_sharing, Kind::true_sharing})
+                field().tally.open(kind, spot_of(touch), touch.weight);
+        }
+        Touch& touch = choose(trail);
+        line_ = line_at(touch.range.begin);
+        part_ = touch.range.begin - touch.range.begin % part_size;
         parts_left_ = line_.size() / part_size;
-        join(std::move(*touch), search_ns);
+        join(std::move(touch), search_ns);
     }
 
     void on_trap(const trace::Stop& stop, const arch::Slot& slot) override {
@@ -88,6 +95,25 @@ private:
         bool recurs = false;
     };
 
+    /// Trials are few, so an access goes first if neither its instruction nor its line has had one. The rest
+    /// are equally likely, which keeps the outcomes of an instruction a fair sample of it.
+    Touch& choose(std::vector<Touch>& trail) {
+        constexpr std::size_t most_remembered = 1 << 12;
+        const auto line_of = [](const Touch& touch) {
+            return std::pair(touch.pid(), line_at(touch.range.begin).begin);
+        };
+        const auto fresh = std::ranges::partition(trail, [&](const Touch& touch) {
+            return tried_spots_.contains(spot_of(touch)) || tried_lines_.contains(line_of(touch));
+        });
+        const auto choices = fresh.empty() ? std::span(trail) : std::span(fresh);
+        Touch& chosen = choices[field().sampler.random(choices.size())];
+        if (tried_spots_.size() == most_remembered) tried_spots_.clear();
+        if (tried_lines_.size() == most_remembered) tried_lines_.clear();
+        tried_spots_.insert(spot_of(chosen));
+        tried_lines_.insert(line_of(chosen));
+        return chosen;
+    }
+
     std::vector<arch::Slot> slots_of(Pid pid, Tid tid) const override {
         std::vector<arch::Slot> slots;
         if (sides_.empty() || sides_.front().touch.pid() != pid) return slots;
@@ -123,6 +149,8 @@ private:
     }
 
     std::vector<Side> sides_;  ///< None between trials; the sample; then the other thread's access too.
+    std::set<Spot> tried_spots_;
+    std::set<std::pair<Pid, Address>> tried_lines_;
     Range line_;
     Address part_ = 0;
     std::uint64_t parts_left_ = 0;

@@ -83,6 +83,7 @@ inline std::vector<KnownPair> known_false_sharing() {
         {in_c("reader_beside_writer"), "note_sent", "get_limit", "traffic.limit"},
         {in_c("one_word"), "note_narrow", "note_narrow", "narrow[1]"},
         {in_c("heap_neighbours"), "count_in_bin", "count_in_bin", "bins[1]"},
+        {in_c("beside_hot_lock"), "note_sent", "note_received", "traffic.sent"},
     };
 }
 

@@ -229,6 +229,13 @@ static void one_word(long thread) {
 static void heap_neighbours(long thread) {
     count_in_bin(thread);
 }
+// The time goes to the lock, so that a timer seldom stops a thread near the counters.
+static void beside_hot_lock(long thread) {
+    for (int i = 0; i < 8; i++) members(thread);
+    pthread_mutex_lock(&locks[0]);
+    add_to_total();
+    pthread_mutex_unlock(&locks[0]);
+}
 static void own_lines(long thread) {
     increment(&padded[thread].count);
 }
@@ -265,6 +272,7 @@ static const struct hunted_case cases[] = {
     CASE(reader_beside_writer),
     CASE(one_word),
     CASE(heap_neighbours),
+    CASE(beside_hot_lock),
     CASE(own_lines),
 };
 
