@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "cli/options.hpp"
 
 namespace trapline::cli {
 namespace {
@@ -15,32 +16,12 @@ namespace {
 constexpr int operand_code = 1;
 constexpr int first_long_code = 256;
 
-std::string help_row(const std::string& spelling, std::string_view help) {
-    constexpr std::size_t column = 27;
-    constexpr std::size_t width = 100;
-    std::string text;
-    std::string row = "  " + spelling + ' ';
-    if (row.size() > column) {
-        text = "  " + spelling + '\n';
-        row.clear();
-    }
-    row.resize(column, ' ');
-    for (const std::string_view word : split(help, ' ')) {
-        if (row.size() + word.size() >= width) text += std::exchange(row, std::string(column, ' ')) + '\n';
-        (row += ' ') += word;
-    }
-    return text + row + '\n';
-}
-
 }  // namespace
 
 CommandLine::CommandLine(std::vector<std::string> words, std::string_view job)
-    : words_(std::move(words)), job_(job) {
-    flag("-h,--help", "", [this] { throw HelpRequest{help()}; });
-}
-
-void CommandLine::heading(std::string_view title) {
-    option_help_ += fmt::format("\n{}:\n", title);
+    : words_(std::move(words)), definition_{.name = words_[0], .job = std::string(job)} {
+    flag("-h,--help", "", [this] { throw HelpRequest{definition_}; });
+    heading("Options");
 }
 
 void CommandLine::flag(std::string_view names, std::string_view help, bool& given) {
@@ -66,29 +47,36 @@ void CommandLine::option(std::string_view names, std::string_view value_name, st
 
 void CommandLine::option(std::string_view names, std::string_view value_name, std::string_view help,
                          Action action) {
-    Option& added =
-        options_.emplace_back(Option{.takes_value = !value_name.empty(), .action = std::move(action)});
-    std::string spelling;
+    Definition::Option added{.value_name = std::string(value_name),
+                             .help = std::string(help),
+                             .heading = std::exchange(heading_, {})};
     for (const std::string_view name : split(names, ',')) {
         if (name.starts_with("--"))
             added.name = name.substr(2);
         else
             added.letter = name[1];
-        (spelling += spelling.empty() ? "" : ", ") += name;
     }
-    if (help.empty()) return;
-    if (option_help_.empty()) heading("Options");
-    option_help_ += help_row(added.takes_value ? fmt::format("{} {}", spelling, value_name) : spelling, help);
+    definition_.options.push_back(std::move(added));
+    actions_.push_back(std::move(action));
+}
+
+void CommandLine::choice(std::string_view names, std::string_view value_name, std::string_view help,
+                         const std::vector<std::string>& choices,
+                         const std::function<void(std::size_t)>& action) {
+    option(names, value_name, help,
+           [choices, action](const std::string& text) { action(parse_choice(text, choices)); });
+    definition_.options.back().choices = choices;
 }
 
 void CommandLine::parse() {
     std::string letters = "-:";
     std::vector<::option> names;
-    for (std::size_t i = 0; i < options_.size(); ++i) {
-        const Option& each = options_[i];
-        if (each.letter != 0) (letters += each.letter) += each.takes_value ? ":" : "";
+    for (std::size_t i = 0; i < actions_.size(); ++i) {
+        const Definition::Option& each = definition_.options[i];
+        const bool takes_value = !each.value_name.empty();
+        if (each.letter != 0) (letters += each.letter) += takes_value ? ":" : "";
         if (!each.name.empty())
-            names.push_back({each.name.c_str(), each.takes_value ? required_argument : no_argument, nullptr,
+            names.push_back({each.name.c_str(), takes_value ? required_argument : no_argument, nullptr,
                              first_long_code + static_cast<int>(i)});
     }
     names.emplace_back();
@@ -113,30 +101,29 @@ void CommandLine::parse() {
         const int meant = code == '?' || code == ':' ? optopt : code;
         const std::string spelling = word.starts_with("--") ? word.substr(0, word.find('='))
                                                             : std::string{'-', static_cast<char>(meant)};
-        const Option& found = find(spelling);
+        const std::size_t found = find(spelling);
+        const bool takes_value = !definition_.options[found].value_name.empty();
         if (code == '?') throw misuse(spelling + " takes no value");
-        if (found.takes_value && (code == ':' || *optarg == '\0')) throw misuse(spelling + " needs a value");
+        if (takes_value && (code == ':' || *optarg == '\0')) throw misuse(spelling + " needs a value");
         try {
-            found.action(found.takes_value ? optarg : "");
+            actions_[found](takes_value ? optarg : "");
         } catch (const Error& error) {
             throw Error(error.kind(), spelling + ": " + error.what(), error.remedy(), error.error_number());
         }
     }
 }
 
-const CommandLine::Option& CommandLine::find(const std::string& spelling) const {
+std::size_t CommandLine::find(const std::string& spelling) const {
     // getopt takes abbreviations. We do not, as any option added later could break a script that used one.
-    for (const Option& each : options_)
-        if (spelling.starts_with("--") ? !each.name.empty() && spelling.substr(2) == each.name
-                                       : spelling[1] == each.letter)
-            return each;
+    for (std::size_t i = 0; i < actions_.size(); ++i)
+        if (std::ranges::count(definition_.options[i].spellings(), spelling) != 0) return i;
     throw unknown_option(spelling);
 }
 
 Error CommandLine::unknown_option(const std::string& spelling) const {
     NearestNames nearest(spelling);
     if (spelling.starts_with("--"))
-        for (const Option& each : options_) nearest.consider("--" + each.name);
+        for (const Definition::Option& each : definition_.options) nearest.consider("--" + each.name);
     return misuse(fmt::format("`{}` has no option {}", words_[0], spelling), nearest.suggestion());
 }
 
@@ -144,11 +131,6 @@ Error CommandLine::misuse(const std::string& cause, const std::string& remedy) c
     return {Error::Kind::usage, cause,
             remedy.empty() ? fmt::format("`trapline {} --help` lists the options, with examples", words_[0])
                            : remedy};
-}
-
-std::string CommandLine::help() const {
-    return fmt::format("{}\n\nUsage: trapline {} {}\n{}{}{}", job_, words_[0], usage_, option_help_,
-                       epilogue_.empty() ? "" : "\n", epilogue_);
 }
 
 }  // namespace trapline::cli

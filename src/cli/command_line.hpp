@@ -1,4 +1,4 @@
-// Declaring, parsing and explaining the options of one command.
+// Declaring and parsing the options of one command.
 #pragma once
 
 #include <functional>
@@ -7,13 +7,14 @@
 #include <string_view>
 #include <vector>
 
+#include "cli/definition.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::cli {
 
-/// Thrown for `--help`: `main` prints the text and exits with status 0.
+/// Thrown for `--help`, before the command has done anything.
 struct HelpRequest {
-    std::string text;
+    Definition definition;
 };
 
 /// Options and operands may come in any order; all that follows `--` is the command to start.
@@ -31,9 +32,9 @@ public:
     CommandLine(std::vector<std::string> words, std::string_view job);
 
     /// For the help: what follows the command's name, a heading for the next options, and closing text.
-    void usage(std::string_view arguments) { usage_ = arguments; }
-    void heading(std::string_view title);
-    void epilogue(std::string_view text) { epilogue_ = text; }
+    void usage(std::string_view arguments) { definition_.usage = arguments; }
+    void heading(std::string_view title) { heading_ = title; }
+    void epilogue(std::string_view text) { definition_.epilogue = text; }
 
     /// `names` is "-g", "--changes" or "-o,--output". An option without `help` is left out of the help.
     void flag(std::string_view names, std::string_view help, bool& given);
@@ -46,6 +47,9 @@ public:
                 std::vector<std::string>& values);
     /// An `Error` from `action` is passed on with the option's name before it.
     void option(std::string_view names, std::string_view value_name, std::string_view help, Action action);
+    /// `action` gets the value's position among the `choices`.
+    void choice(std::string_view names, std::string_view value_name, std::string_view help,
+                const std::vector<std::string>& choices, const std::function<void(std::size_t)>& action);
 
     /// Throws `Error` of kind `usage`, or `HelpRequest`.
     void parse();
@@ -58,23 +62,14 @@ public:
     Error misuse(const std::string& cause, const std::string& remedy = {}) const;
 
 private:
-    struct Option {
-        char letter = 0;
-        std::string name;  ///< Without the dashes.
-        bool takes_value = false;
-        Action action;
-    };
-
-    const Option& find(const std::string& spelling) const;
+    /// Its position among the options.
+    std::size_t find(const std::string& spelling) const;
     Error unknown_option(const std::string& spelling) const;
-    std::string help() const;
 
     std::vector<std::string> words_;
-    std::string job_;
-    std::string usage_;
-    std::string option_help_;
-    std::string epilogue_;
-    std::vector<Option> options_;
+    Definition definition_;
+    std::vector<Action> actions_;  ///< One for each option.
+    std::string heading_;          ///< For the next option.
     std::vector<std::string> operands_;
     std::optional<std::vector<std::string>> command_;
 };

@@ -29,22 +29,26 @@ const std::initializer_list<Command> all_commands = {
     {"breakpoint", breakpoint_command, "Hardware breakpoints, with perf-prof's command line and output."},
 };
 
-std::string overview() {
-    std::string text =
-        "trapline: who touched this memory?\n\n"
-        "Usage: trapline COMMAND [ARGUMENTS]\n\n"
-        "Commands:\n";
-    for (const Command& command : all_commands)
-        text += fmt::format("  {:<12}{}\n", command.name, command.job);
-    return text + R"(
-Examples:
-  trapline watch balance -- ./bank            every write, with its value and stack
-  trapline watch 'config->limit' -p 4242      in a running process, through a pointer
-  trapline watch length --last 20 -- ./app    the writes that led to a crash
-  trapline hunt races -- ./server             threads caught at the same bytes
+/// A command declares its options when it runs, and `--help` ends it there.
+std::vector<Definition> all_definitions() {
+    std::vector<Definition> definitions;
+    for (const Command& command : all_commands) {
+        try {
+            CommandLine line({std::string(command.name), "--help"}, command.job);
+            command.run(line);
+        } catch (const HelpRequest& help) {
+            definitions.push_back(help.definition);
+        }
+    }
+    return definitions;
+}
 
-`trapline COMMAND --help` describes a command; `trapline --version` prints the version.
-)";
+/// Prints it, and returns the status for that.
+int answer(std::string_view text) {
+    Output output("-");
+    output.write(text);
+    output.close();
+    return 0;
 }
 
 /// A file that we open must not become a standard stream that was closed. The command still finds it closed.
@@ -53,37 +57,35 @@ void occupy_closed_streams() {
         if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_PATH | O_CLOEXEC);
 }
 
-int dispatch(std::vector<std::string> words) {
+int run(std::vector<std::string> words) {
     if (words.empty()) {
-        print_to_stderr(overview());
+        print_to_stderr(overview(all_definitions()));
         return status_usage;
     }
-    if (words[0] == "help" && words.size() > 1) words = {words[1], "--help"};
+    if (words[0] == "help" && words.size() > 1) {
+        if (words[1] == "man") return answer(man_page(all_definitions()));
+        if (words[1] == "bash") return answer(bash_completion(all_definitions()));
+        if (words[1] == "zsh") return answer(zsh_completion(all_definitions()));
+        words = {words[1], "--help"};
+    }
     const std::string name = words[0];
-    if (name == "help" || name == "--help" || name == "-h") throw HelpRequest{overview()};
-    if (name == "--version" || name == "-V") throw HelpRequest{fmt::format("trapline {}\n", version())};
+    if (name == "help" || name == "--help" || name == "-h") return answer(overview(all_definitions()));
+    if (name == "--version" || name == "-V") return answer(fmt::format("trapline {}\n", version()));
 
     NearestNames nearest(name);
     for (const Command& command : all_commands) {
         nearest.consider(command.name);
         if (command.name != name) continue;
-        CommandLine line(std::move(words), command.job);
-        return command.run(line);
+        try {
+            CommandLine line(std::move(words), command.job);
+            return command.run(line);
+        } catch (const HelpRequest& help) {
+            return answer(help_text(help.definition));
+        }
     }
     const std::string suggestion = nearest.suggestion();
     throw Error(Error::Kind::usage, fmt::format("there is no command '{}'", name),
                 suggestion.empty() ? "`trapline --help` lists the commands" : suggestion);
-}
-
-int run(std::vector<std::string> words) {
-    try {
-        return dispatch(std::move(words));
-    } catch (const HelpRequest& help) {
-        Output output("-");
-        output.write(help.text);
-        output.close();
-        return 0;
-    }
 }
 
 int status_of(const Error& error) {

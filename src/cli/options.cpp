@@ -158,11 +158,9 @@ void add_selection_options(CommandLine& line, Selection& selection) {
     line.option("--not-from", "FUNC", "Only hits without this function on the stack.", selection.not_from);
     line.option("--last", "N", "Keep only the last N hits of each watch, and report them at the end.",
                 [&](const std::string& text) { selection.last = parse_count(text); });
-    line.option(
-        "--by", "GROUP", "Sum up by site (the default), caller, stack or thread.",
-        [&](const std::string& text) {
-            selection.by = static_cast<GroupBy>(parse_choice(text, {"site", "caller", "stack", "thread"}));
-        });
+    line.choice("--by", "GROUP", "Sum up by site (the default), caller, stack or thread.",
+                {"site", "caller", "stack", "thread"},
+                [&](std::size_t chosen) { selection.by = static_cast<GroupBy>(chosen); });
 }
 
 }  // namespace trapline::cli

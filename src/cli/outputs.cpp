@@ -48,10 +48,8 @@ void add_output_options(CommandLine& line, OutputOptions& options) {
         options.paths);
     std::vector<std::string> names{"text", "json", "folded", "html", "pprof", "trace"};
     if (!options.every_format) names.resize(2);
-    line.option("--format", "FORMAT", fmt::format("One of {}, whatever the ending.", join(names, ", ")),
-                [&options, names](const std::string& text) {
-                    options.format = static_cast<Format>(parse_choice(text, names));
-                });
+    line.choice("--format", "FORMAT", fmt::format("One of {}, whatever the ending.", join(names, ", ")),
+                names, [&options](std::size_t chosen) { options.format = static_cast<Format>(chosen); });
 }
 
 std::vector<Destination> open_outputs(const OutputOptions& options, bool starts_command) {

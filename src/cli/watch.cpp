@@ -52,11 +52,9 @@ void add_placement_options(CommandLine& line, WatchOptions& options) {
     line.heading("How to watch");
     line.flag("--stop", "At the first reported hit, leave the process stopped there, for gdb.", options.stop);
     line.flag("--no-aslr", "Start the command without address randomisation.", options.no_aslr);
-    line.option(
-        "--engine", "ENGINE", "auto (the default: the first that works here), bpf, perf or ptrace.",
-        [&](const std::string& text) {
-            options.engine = static_cast<Engine>(parse_choice(text, {"auto", "bpf", "perf", "ptrace"}));
-        });
+    line.choice("--engine", "ENGINE", "auto (the default: the first that works here), bpf, perf or ptrace.",
+                {"auto", "bpf", "perf", "ptrace"},
+                [&](std::size_t chosen) { options.engine = static_cast<Engine>(chosen); });
 }
 
 }  // namespace

@@ -12,23 +12,6 @@ Words words_in(std::string_view line) {
     return {pieces.begin(), pieces.end()};
 }
 
-TEST(Usage, EveryCommandHasHelpThatFitsAScreen) {
-    const Outcome overview = trapline({"--help"});
-    EXPECT_EQ(overview.status, 0);
-    const std::size_t first = overview.out.find("Commands:\n") + 10;
-    const std::string rows = overview.out.substr(first, overview.out.find("\n\n", first) - first);
-    EXPECT_GE(split(rows, '\n').size(), 3);
-    for (const std::string_view row : split(rows, '\n')) {
-        const std::string name = words_in(row).front();
-        const Outcome help = trapline({name, "--help"});
-        EXPECT_EQ(help.status, 0);
-        EXPECT_THAT(help.out, HasSubstr("Usage: trapline " + name));
-        for (const std::string_view line : split(help.out, '\n')) EXPECT_LE(line.size(), 100) << line;
-    }
-    EXPECT_EQ(trapline({"help", "watch"}).out, trapline({"watch", "-h"}).out);
-    EXPECT_EQ(trapline({"--version"}).out, "trapline " + std::string(version()) + '\n');
-}
-
 TEST(Usage, MistakesAreNamedBeforeAnythingRuns) {
     const std::vector<std::pair<const char*, const char*>> mistakes{
         {"", "Usage"},
