@@ -8,8 +8,6 @@
 namespace trapline::testing {
 namespace {
 
-const std::filesystem::path checkout = std::filesystem::path(target_source("")) / "../..";
-
 struct Recipe {
     std::string script;
     Words places;  ///< Each FILE:LINE of our own examples that the page shows.
@@ -17,13 +15,13 @@ struct Recipe {
 
 bool is_place_in_example(const std::string& word) {
     const std::string file = word.substr(0, word.find(':'));
-    return file != word && (is_regular_file(checkout / "examples" / file) ||
-                            is_regular_file(checkout / "examples/bugs" / file));
+    return file != word && (is_regular_file(checkout() / "examples" / file) ||
+                            is_regular_file(checkout() / "examples/bugs" / file));
 }
 
 std::vector<Recipe> recipes() {
     std::vector<Recipe> found;
-    std::ifstream page(checkout / "docs/recipes.md");
+    std::ifstream page(checkout() / "docs/recipes.md");
     for (std::string line; std::getline(page, line);) {
         if (line == "```console") found.emplace_back();
         if (found.empty()) continue;
@@ -37,7 +35,7 @@ std::vector<Recipe> recipes() {
 
 TEST(Recipes, FindWhatThePageShows) {
     const Scratch scratch;
-    std::filesystem::create_directory_symlink(checkout / "examples", scratch / "examples");
+    std::filesystem::create_directory_symlink(checkout() / "examples", scratch / "examples");
     std::filesystem::create_symlink(trapline_command(), scratch / "trapline");
     const auto all = recipes();
     ASSERT_GE(all.size(), 10);

@@ -17,6 +17,11 @@ std::string build(const std::string& source, const std::vector<std::string>& fla
 /// The path of a file in tests/targets.
 std::string target_source(const std::string& source);
 
+/// The top folder of the project's sources.
+inline std::filesystem::path checkout() {
+    return target_source("../..");
+}
+
 /// The number of the line of `source` that ends in "// @`mark`".
 int line_of(const std::string& source, const std::string& mark);
 
