@@ -1,10 +1,35 @@
-# `cmake --install`: the command, the library with its headers, a CMake package and a pkg-config file.
+# `cmake --install`, in two components: `command`, with its man page, completions and manual, and `library`, with
+# its headers, a CMake package and a pkg-config file.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/trapline)
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME command)
 install(TARGETS trapline_cli)
+install(FILES README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+# install_help(TOPIC PATH): what `trapline help TOPIC` prints, at that path among the shared data.
+function(install_help topic path)
+    set(made ${PROJECT_BINARY_DIR}/help/${topic})
+    file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/help)
+    add_custom_command(OUTPUT ${made} COMMAND trapline_cli help ${topic} > ${made} DEPENDS trapline_cli VERBATIM)
+    add_custom_target(trapline_help_${topic} ALL DEPENDS ${made})
+    add_dependencies(trapline_installed trapline_help_${topic})
+    cmake_path(GET path PARENT_PATH folder)
+    cmake_path(GET path FILENAME name)
+    install(FILES ${made} DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/${folder} RENAME ${name})
+endfunction()
+
+add_custom_target(trapline_installed DEPENDS trapline_cli)
+if(NOT CMAKE_CROSSCOMPILING)
+    install_help(man man/man1/trapline.1)
+    install_help(bash bash-completion/completions/trapline)
+    install_help(zsh zsh/vendor-completions/_trapline)
+endif()
+
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME library)
 install(TARGETS trapline EXPORT trapline-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/trapline TYPE INCLUDE)
 

@@ -5,7 +5,7 @@ function(trapline_configure target)
                            -Wno-missing-field-initializers $<$<BOOL:${TRAPLINE_WERROR}>:-Werror>)
     # In a unity build GCC takes each source for a header, whose classes must not hold a file-local type.
     target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-    target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:fmt::fmt>)
+    target_include_directories(${target} SYSTEM PRIVATE $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
 endfunction()
 
 # One folder of src/, as a part of libtrapline.

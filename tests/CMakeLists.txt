@@ -2,13 +2,22 @@ find_package(GTest REQUIRED)
 find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
 include(GoogleTest)
 
+# Compiling the tests takes longer than running them, and their own code needs neither speed nor UBSan.
+add_compile_options(-O0 $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=undefined>)
+file(CONFIGURE OUTPUT test_headers.cpp CONTENT "")
+add_library(test_headers OBJECT ${CMAKE_CURRENT_BINARY_DIR}/test_headers.cpp)
+trapline_configure(test_headers)
+target_link_libraries(test_headers PRIVATE GTest::gmock)
+target_precompile_headers(test_headers PRIVATE
+    <filesystem> <fmt/core.h> <fstream> <gmock/gmock.h> <nlohmann/json.hpp> <ranges> <thread>)
+
 # trapline_test(NAME SOURCES... [ALONE FILTER]): one test program for one folder of tests/. The tests that
 # match FILTER need two processors, so nothing runs beside them.
 function(trapline_test name)
     cmake_parse_arguments(PARSE_ARGV 1 given "" ALONE "")
     add_executable(${name}_tests ${given_UNPARSED_ARGUMENTS})
     trapline_configure(${name}_tests)
-    target_compile_options(${name}_tests PRIVATE -O0)
+    target_precompile_headers(${name}_tests REUSE_FROM test_headers)
     target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
     target_link_libraries(${name}_tests PRIVATE trapline test_support GTest::gmock_main ${RAPIDCHECK_LIBRARY})
     set(settings DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES LABELS ${name} TIMEOUT 180)

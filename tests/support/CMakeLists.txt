@@ -4,7 +4,6 @@ add_library(test_support STATIC
     process.cpp
 )
 trapline_configure(test_support)
-target_compile_options(test_support PRIVATE -O0)
 target_include_directories(test_support PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(test_support PUBLIC trapline)
 target_compile_definitions(test_support PRIVATE

@@ -4,15 +4,11 @@ trapline_test(tools
     counters_test.cpp
     doctor_test.cpp
     event_test.cpp
+    example_test.cpp
     inspect_test.cpp
-    package_test.cpp
     stat_test.cpp
     watchpoint_test.cpp
 )
 target_link_libraries(tools_tests PRIVATE watch_fixture)
 add_dependencies(tools_tests examples)
-target_compile_definitions(tools_tests PRIVATE
-    TRAPLINE_BUILD_FOLDER="${PROJECT_BINARY_DIR}"
-    TRAPLINE_CMAKE="${CMAKE_COMMAND}"
-    TRAPLINE_COMPILER="${CMAKE_CXX_COMPILER}"
-    TRAPLINE_COMPILER_FLAGS="${CMAKE_CXX_FLAGS} ${CMAKE_EXE_LINKER_FLAGS}")
+target_compile_definitions(tools_tests PRIVATE TRAPLINE_BUILD_FOLDER="${PROJECT_BINARY_DIR}")

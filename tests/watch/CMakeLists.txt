@@ -1,7 +1,7 @@
 # Link a test program to this to run the command and read its records: see run.hpp.
 add_library(watch_fixture STATIC run.cpp)
 trapline_configure(watch_fixture)
-target_compile_options(watch_fixture PRIVATE -O0)
+target_precompile_headers(watch_fixture REUSE_FROM test_headers)
 target_include_directories(watch_fixture PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_compile_definitions(watch_fixture PRIVATE TRAPLINE_COMMAND="$<TARGET_FILE:trapline_cli>")
 target_link_libraries(watch_fixture PUBLIC test_support GTest::gmock)
