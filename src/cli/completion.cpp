@@ -71,7 +71,7 @@ std::string zsh_word(std::string_view text, std::string_view special = {}) {
 std::string zsh_action(const Offer& offer) {
     if (offer.kind == Offer::Kind::choices) return '(' + offer.choices + ')';
     if (offer.kind == Offer::Kind::files) return "_files";
-    return offer.kind == Offer::Kind::processes ? "_pids" : " ";
+    return offer.kind == Offer::Kind::processes ? "_pids" : "( )";
 }
 
 std::string zsh_case(const Definition& command) {

@@ -3,6 +3,7 @@
 
 #include "base/text.hpp"
 #include "cli/teller.hpp"
+#include "cli/terminal.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -91,18 +92,18 @@ TEST(Help, ZshCompletesCommandsOptionsAndValues) {
     if (!is_installed("zsh")) GTEST_SKIP() << "zsh is not installed";
     const Scratch scratch;
     std::ofstream(scratch / "_trapline") << trapline({"help", "zsh"}).out;
-    // Completion needs a terminal. There, `trapline` only notes what it was given.
-    const Outcome outcome = run({"zsh", "-fc", R"(
-        cd $0
-        zmodload zsh/zpty
-        zpty shell 'zsh -fi'
-        zpty -w shell 'fpath+=($PWD); autoload compinit; compinit -uD; trapline() { print -r -- $* >>given }'
-        for line in "$@" exit; do zpty -w shell $line; done
-        zpty -r shell >/dev/null
-        cat given)",
-                                 scratch / "", "trapline hu\t sh\t --not-f\t x",
-                                 "trapline watch x --eng\t pt\t -o /dev/nul\t -- basena\t"});
-    EXPECT_EQ(outcome.out, "hunt sharing --not-from x\nwatch x --engine ptrace -o /dev/null -- basename\n");
+    Terminal terminal;
+    terminal.enter("exec zsh -f");
+    terminal.type("fpath+=(" + scratch / "" + "); autoload compinit; compinit -u -D\n");
+    terminal.type("trapline() { print -r -- got${:-:} $* end${:-.} }\n");
+    const auto completed = [&](const std::string& keys) {
+        terminal.type("trapline " + keys + '\n');
+        terminal.await("got: ");
+        return terminal.await(" end.");
+    };
+    EXPECT_EQ(completed("hu\t sh\t --not-f\t x"), "hunt sharing --not-from x end.");
+    EXPECT_EQ(completed("watch x --eng\t pt\t -o /dev/nul\t -- basenam\t"),
+              "watch x --engine ptrace -o /dev/null -- basename end.");
 }
 
 }  // namespace
