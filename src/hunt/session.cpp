@@ -53,6 +53,10 @@ bool is_call_stop(const trace::Stop& stop) {
     return stop.kind == trace::Stop::Kind::call_entry || stop.kind == trace::Stop::Kind::call_exit;
 }
 
+bool is_narrow(Pid pid) {
+    return watch::program_width(pid) == arch::Width::narrow;
+}
+
 }  // namespace
 
 SuspendedChild fork_command(const Request& request) {
@@ -85,7 +89,6 @@ void Session::begin(std::optional<SuspendedChild> child) {
     if (child) trace::run_to_exec(field_.tracer, std::move(*child));
     const auto warning = child ? watch::check_command(command_) : std::nullopt;
     for (const Pid pid : request_.target.processes) watch::check_process(pid);
-    const auto is_narrow = [](Pid pid) { return watch::program_width(pid) == arch::Width::narrow; };
     if (child ? is_narrow(command_) : std::ranges::any_of(request_.target.processes, is_narrow))
         throw Error(Error::Kind::unsupported,
                     "this is a 32-bit program, and only 64-bit ones can be hunted in",
@@ -248,6 +251,7 @@ void Session::on_stop(const trace::Stop& stop) {
     } else if (stop.kind == exec || (stop.kind == ended && !field_.tracer.traces(stop.pid))) {
         analysis_->cancel(stop.pid);
         field_.sampler.forget(stop.pid);
+        if (stop.kind == exec && is_narrow(stop.pid)) leave(stop.pid, "runs a 32-bit program");
     } else if (stop.kind == suspended) {
         outbox_.push(Suspended{stop.signal});
         outbox_.publish();
@@ -268,8 +272,12 @@ void Session::on_call(const trace::Stop& stop) {
         return;
     }
     analysis_->on_call(stop);
-    if (const auto reason = watch::needs_to_be_untraced(stop); reason && to_let_go_.insert(stop.pid).second)
-        notice(fmt::format("the hunt has left process {}, which {}", stop.pid.value, *reason));
+    if (const auto reason = watch::needs_to_be_untraced(stop)) leave(stop.pid, *reason);
+}
+
+void Session::leave(Pid pid, std::string_view reason) {
+    if (to_let_go_.insert(pid).second)
+        notice(fmt::format("the hunt has left process {}, which {}", pid.value, reason));
 }
 
 /// Handles the stops that are waiting, and tells whether one was of that thread.

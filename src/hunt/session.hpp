@@ -57,6 +57,7 @@ private:
     void take_care(Pid pid);
     void relax(Pid pid);
     void leave_between_writes();
+    void leave(Pid pid, std::string_view reason);
     void let_go(Pid pid);
 
     void notice(std::string text);
