@@ -10,18 +10,18 @@ trapline_part(engines
     bpf/program.cpp
     breakpoints.cpp
     cpu_rings.cpp
-    merger.cpp
     live_memory.cpp
-    page_buffers.cpp
-    page_calls.cpp
-    page_faults.cpp
-    page_keys.cpp
-    page_memory.cpp
-    page_plan.cpp
-    page_space.cpp
-    page_threads.cpp
-    page_touches.cpp
-    pages.cpp
+    merger.cpp
+    pages/buffers.cpp
+    pages/calls.cpp
+    pages/faults.cpp
+    pages/guard.cpp
+    pages/keys.cpp
+    pages/memory.cpp
+    pages/plan.cpp
+    pages/space.cpp
+    pages/threads.cpp
+    pages/touches.cpp
     perf_engine.cpp
     ptrace_engine.cpp
     ring_engine.cpp

@@ -1,11 +1,11 @@
 trapline_part(expr
     arithmetic.cpp
-    bind_frames.cpp
-    bind_library.cpp
-    bind_names.cpp
-    bind_objects.cpp
-    bind_spec.cpp
-    bind_values.cpp
+    bind/frames.cpp
+    bind/library.cpp
+    bind/names.cpp
+    bind/objects.cpp
+    bind/spec.cpp
+    bind/values.cpp
     bound.cpp
     code.cpp
     evaluator.cpp

@@ -1,4 +1,4 @@
-#include "expr/binder.hpp"
+#include "expr/bind/binder.hpp"
 #include "expr/evaluate.hpp"
 
 namespace trapline::expr {

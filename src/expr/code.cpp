@@ -6,7 +6,7 @@
 #include "debuginfo/lookup_code.hpp"
 #include "debuginfo/lookup_definition.hpp"
 #include "debuginfo/variable_local.hpp"
-#include "expr/binder.hpp"
+#include "expr/bind/binder.hpp"
 #include "expr/scanner.hpp"
 
 namespace trapline::expr {

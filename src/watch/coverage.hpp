@@ -6,7 +6,7 @@
 #include <set>
 #include <vector>
 
-#include "engines/pages.hpp"
+#include "engines/pages/guard.hpp"
 #include "watch/capture.hpp"
 #include "watch/touches.hpp"
 

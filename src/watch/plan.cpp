@@ -6,7 +6,7 @@
 
 #include "arch/thread_state.hpp"
 #include "base/text.hpp"
-#include "engines/pages.hpp"
+#include "engines/pages/guard.hpp"
 #include "os/proc.hpp"
 #include "trapline/error.hpp"
 

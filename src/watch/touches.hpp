@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "engines/pages.hpp"
+#include "engines/pages/guard.hpp"
 #include "watch/describer.hpp"
 #include "watch/reporter.hpp"
 

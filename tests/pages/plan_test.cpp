@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "engines/page_plan.hpp"
+#include "engines/pages/plan.hpp"
 
 namespace trapline::engines {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "engines/page_space.hpp"
+#include "engines/pages/space.hpp"
 
 namespace trapline::engines {
 

@@ -1,4 +1,4 @@
-#include "engines/page_threads.hpp"
+#include "engines/pages/threads.hpp"
 
 #include <linux/futex.h>
 #include <linux/rseq.h>
@@ -6,7 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "engines/page_buffers.hpp"
+#include "engines/pages/buffers.hpp"
 
 namespace trapline::engines {
 namespace {

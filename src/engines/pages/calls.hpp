@@ -1,8 +1,8 @@
 // Seeing the program's system calls past the protection.
 #pragma once
 
-#include "engines/page_buffers.hpp"
-#include "engines/page_threads.hpp"
+#include "engines/pages/buffers.hpp"
+#include "engines/pages/threads.hpp"
 
 namespace trapline::engines {
 

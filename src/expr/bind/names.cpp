@@ -10,7 +10,7 @@
 #include "debuginfo/lookup_code.hpp"
 #include "debuginfo/variable_global.hpp"
 #include "debuginfo/variable_thread.hpp"
-#include "expr/binder.hpp"
+#include "expr/bind/binder.hpp"
 
 namespace trapline::expr {
 namespace {

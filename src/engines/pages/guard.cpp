@@ -1,10 +1,10 @@
-#include "engines/pages.hpp"
+#include "engines/pages/guard.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "engines/page_calls.hpp"
-#include "engines/page_faults.hpp"
+#include "engines/pages/calls.hpp"
+#include "engines/pages/faults.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::engines {

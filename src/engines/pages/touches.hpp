@@ -2,8 +2,8 @@
 
 #include <list>
 
-#include "engines/page_memory.hpp"
-#include "engines/pages.hpp"
+#include "engines/pages/guard.hpp"
+#include "engines/pages/memory.hpp"
 
 namespace trapline::engines {
 

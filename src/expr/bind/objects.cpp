@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "expr/binder.hpp"
+#include "expr/bind/binder.hpp"
 #include "expr/path.hpp"
 
 namespace trapline::expr {

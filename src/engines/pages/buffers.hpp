@@ -2,8 +2,8 @@
 #pragma once
 
 #include "arch/footprint.hpp"
-#include "engines/page_space.hpp"
-#include "engines/page_touches.hpp"
+#include "engines/pages/space.hpp"
+#include "engines/pages/touches.hpp"
 
 namespace trapline::engines {
 

@@ -1,4 +1,4 @@
-#include "engines/page_touches.hpp"
+#include "engines/pages/touches.hpp"
 
 namespace trapline::engines {
 

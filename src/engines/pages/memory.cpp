@@ -1,4 +1,4 @@
-#include "engines/page_memory.hpp"
+#include "engines/pages/memory.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>

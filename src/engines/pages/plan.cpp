@@ -1,4 +1,4 @@
-#include "engines/page_plan.hpp"
+#include "engines/pages/plan.hpp"
 
 #include <utility>
 

@@ -1,7 +1,7 @@
 // Getting an instruction past the protection that has stopped it.
 #pragma once
 
-#include "engines/page_space.hpp"
+#include "engines/pages/space.hpp"
 
 namespace trapline::engines {
 

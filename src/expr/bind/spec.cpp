@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "expr/binder.hpp"
+#include "expr/bind/binder.hpp"
 #include "expr/path.hpp"
 
 namespace trapline::expr {

@@ -1,7 +1,7 @@
 // What is inside the pointers and containers of libstdc++ and libc++.
 #include <algorithm>
 
-#include "expr/binder.hpp"
+#include "expr/bind/binder.hpp"
 
 namespace trapline::expr {
 namespace {

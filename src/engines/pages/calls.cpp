@@ -1,4 +1,4 @@
-#include "engines/page_calls.hpp"
+#include "engines/pages/calls.hpp"
 
 #include <fmt/core.h>
 #include <sys/shm.h>

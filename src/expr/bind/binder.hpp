@@ -47,7 +47,7 @@ private:
         return debuginfo::pointer_to(debuginfo::builtin_type("void"), width());
     }
 
-    // bind_values.cpp
+    // values.cpp
     Term bind(const Node& node);
     Term bind_live(const Node& node);
     Term bind_recorded(const Node& node);
@@ -64,7 +64,7 @@ private:
     Term bind_size(const Node& node);
     debuginfo::TypePtr type_from(const TypeSyntax& syntax);
 
-    // bind_objects.cpp
+    // objects.cpp
     Term dereference(Term pointer);
     Term through_reference(Term object);
     Term member(Term object, const debuginfo::Name& name);
@@ -72,15 +72,15 @@ private:
     Term first_element(Term array, std::optional<Term>& count);
     void complete(Term& object);
 
-    // bind_library.cpp
+    // library.cpp
     std::optional<Sequence> sequence_in(const Term& object);
 
-    // bind_spec.cpp
+    // spec.cpp
     Term spec_object(const Node& node);
     Term at_offset(Term base, std::uint64_t offset, bool backwards, std::optional<std::uint64_t> length);
     void set_length(Term& object, std::uint64_t length);
 
-    // bind_names.cpp
+    // names.cpp
     Term bind_name(const debuginfo::Name& name);
     std::optional<Term> builtin_name(const debuginfo::Name& name);
     std::optional<debuginfo::Name> go_name(const Node& member);
@@ -90,7 +90,7 @@ private:
     Term in_module(const debuginfo::LoadedModule& loaded, Address address, bool is_thread_local);
     Term module_start(const std::string& name);
 
-    // bind_frames.cpp
+    // frames.cpp
     std::vector<Dwarf_Die> scopes_here(debuginfo::LoadedModule& loaded);
     std::optional<Term> local_here(const std::string& name, Misses& misses);
     std::optional<Term> local_of(const debuginfo::Name& name, debuginfo::Reach reach, Misses& misses);

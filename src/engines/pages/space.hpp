@@ -3,9 +3,9 @@
 
 #include <set>
 
-#include "engines/page_memory.hpp"
-#include "engines/page_plan.hpp"
-#include "engines/pages.hpp"
+#include "engines/pages/guard.hpp"
+#include "engines/pages/memory.hpp"
+#include "engines/pages/plan.hpp"
 
 namespace trapline::engines {
 

@@ -1,4 +1,4 @@
-#include "engines/page_space.hpp"
+#include "engines/pages/space.hpp"
 
 #include <fmt/core.h>
 #include <sys/auxv.h>

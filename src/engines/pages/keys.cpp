@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "arch/keys.hpp"
-#include "engines/page_space.hpp"
+#include "engines/pages/space.hpp"
 
 namespace trapline::engines {
 namespace {

@@ -1,10 +1,10 @@
-#include "engines/page_faults.hpp"
+#include "engines/pages/faults.hpp"
 
 #include <bit>
 
 #include "arch/displace.hpp"
 #include "arch/saved_state.hpp"
-#include "engines/page_touches.hpp"
+#include "engines/pages/touches.hpp"
 
 namespace trapline::engines {
 namespace {

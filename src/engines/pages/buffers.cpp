@@ -1,4 +1,4 @@
-#include "engines/page_buffers.hpp"
+#include "engines/pages/buffers.hpp"
 
 namespace trapline::engines {
 namespace {

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "engines/page_map.hpp"
+#include "engines/pages/run_map.hpp"
 #include "os/proc.hpp"
 
 namespace trapline::engines {
