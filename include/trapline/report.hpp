@@ -26,7 +26,6 @@ public:
     /// Opens `path`, or creates it with mode 0600. `-` is standard output. A path that ends in `.zst` is
     /// compressed. Throws `Error`.
     explicit Output(const std::string& path, Mode mode = Mode::replace);
-    static Output standard_error();
     Output(Output&&) noexcept;
     Output& operator=(Output&&) noexcept;
     ~Output();

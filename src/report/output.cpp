@@ -128,10 +128,6 @@ Output::Output(const std::string& path, Mode mode) : state_(std::make_unique<Sta
     }
 }
 
-Output Output::standard_error() {
-    return Output("/dev/stderr");
-}
-
 Output::Output(Output&&) noexcept = default;
 Output& Output::operator=(Output&&) noexcept = default;
 Output::~Output() = default;

@@ -91,12 +91,4 @@ void Tracer::repeat_stops(Pid pid) {
     }
 }
 
-std::optional<Tid> Tracer::about_to_run(Pid pid) const {
-    if (const auto process = find(pid))
-        for (const Thread* thread : process->space->threads)
-            if (thread->is_usable() && thread->place != Thread::Place::call_entry)
-                return thread->tracee.tid();
-    return {};
-}
-
 }  // namespace trapline::trace

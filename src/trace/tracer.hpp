@@ -159,9 +159,6 @@ public:
     /// Reports once more each `call_entry` and `signal` at which a thread in this memory still stands.
     void repeat_stops(Pid pid);
 
-    /// A stopped thread that would run instructions of its own next. Unlike `borrow`, it stops none.
-    std::optional<Tid> about_to_run(Pid pid) const;
-
 private:
     // tracer.cpp
     Thread* find(Tid tid);

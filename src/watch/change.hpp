@@ -38,8 +38,6 @@ public:
     /// For an instruction that is unknown: as far as the slot and the values tell.
     std::optional<Access> access() const noexcept { return access_; }
     Trust trust() const noexcept;
-    /// Does it rest on the last value seen, with nothing to confirm it?
-    bool is_computed() const noexcept { return (computed_ & ~read_ & ~certain_) != 0; }
     /// Has the instruction shown that the cell did not hold the last value seen?
     bool contradicts_history() const noexcept { return contradicts_; }
 
