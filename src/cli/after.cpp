@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cstring>
 
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/interrupts.hpp"
 #include "cli/options.hpp"
 #include "cli/printer.hpp"
+#include "os/signals.hpp"
 #include "report/wording.hpp"
 #include "trapline/remote_alarm.hpp"
 
@@ -24,12 +24,6 @@ Examples:
   trapline after 10ms -e task-clock --every --signal PROF -- ./app
 )";
 
-/// "SIGUSR1" or "SIGRTMIN+3".
-std::string name_of_signal(int signal) {
-    const char* name = sigabbrev_np(signal);
-    return name != nullptr ? fmt::format("SIG{}", name) : fmt::format("SIGRTMIN+{}", signal - SIGRTMIN);
-}
-
 int parse_signal(const std::string& text) {
     std::string name = text;
     std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::toupper(letter); });
@@ -40,10 +34,10 @@ int parse_signal(const std::string& text) {
     NearestNames nearest(name);
     for (int signal = 1; signal <= SIGRTMAX; ++signal) {
         if (signal > SIGSYS && signal < SIGRTMIN) continue;  // The C library's own.
-        if (text == std::to_string(signal) || name == name_of_signal(signal) ||
+        if (text == std::to_string(signal) || name == os::name_of_signal(signal) ||
             (signal >= SIGRTMIN && name == fmt::format("SIGRTMAX-{}", SIGRTMAX - signal)))
             return signal;
-        if (signal <= SIGSYS) nearest.consider(name_of_signal(signal));
+        if (signal <= SIGSYS) nearest.consider(os::name_of_signal(signal));
     }
     const auto suggestion = nearest.suggestion();
     throw Error(Error::Kind::usage, fmt::format("there is no signal '{}'", text),
@@ -69,7 +63,7 @@ std::string expiry_text(const RemoteExpiry& expiry, const Event& event, const Re
         return event.is_clock() ? fmt::format("{:.3f} ms", static_cast<double>(count) / 1e6)
                                 : report::grouped(count);
     };
-    std::string text = fmt::format("{} to {} when {} reached {}{}\n", name_of_signal(options.signal),
+    std::string text = fmt::format("{} to {} when {} reached {}{}\n", os::name_of_signal(options.signal),
                                    report::describe_thread(expiry.comm, expiry.pid, expiry.tid),
                                    printable(event.name()), amount(expiry.count),
                                    expiry.late == 0 ? "" : fmt::format(" ({} late)", amount(expiry.late)));
@@ -82,7 +76,7 @@ std::string expiry_text(const RemoteExpiry& expiry, const Event& event, const Re
 
 void write_expiry(JsonLines& lines, const RemoteExpiry& expiry, const Event& event, int signal) {
     auto json = lines.record("alarm");
-    json.key("event").string(event.name()).key("signal").string(name_of_signal(signal));
+    json.key("event").string(event.name()).key("signal").string(os::name_of_signal(signal));
     json.key("count").number(expiry.count).key("late").number(expiry.late);
     json.key("pid").number(expiry.pid.value).key("tid").number(expiry.tid.value);
     json.key("comm").string(expiry.comm).key("ip").address(expiry.ip);

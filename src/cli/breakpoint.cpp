@@ -1,6 +1,5 @@
 // The command line of `perf-prof breakpoint`.
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <bit>
 
@@ -9,6 +8,7 @@
 #include "cli/commands.hpp"
 #include "cli/options.hpp"
 #include "cli/worker.hpp"
+#include "os/proc.hpp"
 
 namespace trapline::cli {
 namespace {
@@ -60,7 +60,7 @@ std::size_t parse_ring_size(std::string_view text) {
     if (pages == 0 || pages > most_pages)
         throw Error(Error::Kind::usage, fmt::format("'{}' is not a number of pages", text),
                     fmt::format("give one from 1 to {}", most_pages));
-    return std::bit_ceil(pages) * sysconf(_SC_PAGESIZE);
+    return std::bit_ceil(pages) * os::page_size();
 }
 
 struct BreakpointOptions {

@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "base/text.hpp"
+#include "os/proc.hpp"
 
 namespace trapline::cli {
 namespace {
@@ -87,22 +88,11 @@ int parse_id(std::string_view text) {
 }
 
 std::vector<int> parse_cpus(std::string_view text) {
-    constexpr std::uint64_t most_cpus = 8192;
-    const auto refusal = [&] {
-        return bad_value(text, "a list of CPUs", "give numbers and ranges, such as 0,2-5");
-    };
-    std::vector<int> cpus;
-    for (const std::string_view piece : split(text, ',')) {
-        const std::size_t dash = piece.find('-');
-        const auto first = parse_unsigned(piece.substr(0, dash));
-        const auto last = parse_unsigned(piece.substr(dash + 1));
-        if (!first || !last || *first > *last || *last >= most_cpus) throw refusal();
-        for (auto cpu = *first; cpu <= *last; ++cpu) cpus.push_back(static_cast<int>(cpu));
+    try {
+        return os::parse_cpu_list(text);
+    } catch (const Error& error) {
+        throw bad_value(text, "a list of CPUs", error.remedy());
     }
-    if (cpus.empty()) throw refusal();
-    std::sort(cpus.begin(), cpus.end());
-    cpus.erase(std::unique(cpus.begin(), cpus.end()), cpus.end());
-    return cpus;
 }
 
 std::size_t parse_choice(std::string_view text, const std::vector<std::string>& choices) {

@@ -3,21 +3,16 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <utility>
 
 #include "cli/outputs.hpp"
+#include "os/quiet_thread.hpp"
 
 namespace trapline::cli {
 
 ProgressLine::ProgressLine(std::string activity) : activity_(std::move(activity)) {
     if (isatty(STDERR_FILENO) == 0 || !terminal_is_capable()) return;
-    sigset_t all;
-    sigset_t usual;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &usual);
-    thread_ = std::thread([this] { animate(); });
-    pthread_sigmask(SIG_SETMASK, &usual, nullptr);
+    thread_ = os::start_quiet_thread([this] { animate(); });
 }
 
 ProgressLine::~ProgressLine() {

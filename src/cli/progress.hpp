@@ -44,7 +44,7 @@ private:
 
     std::mutex screen_mutex_;
     bool drawn_ = false;
-    std::thread thread_;
+    std::jthread thread_;
 };
 
 }  // namespace trapline::cli

@@ -11,6 +11,7 @@
 #include "cli/commands.hpp"
 #include "cli/front.hpp"
 #include "cli/progress.hpp"
+#include "os/signals.hpp"
 
 namespace trapline::cli {
 namespace {
@@ -172,8 +173,7 @@ std::optional<ExitStatus> await_command(Pid front) {
         else if (WIFSTOPPED(status))
             suspend_front(front, WSTOPSIG(status));
         else
-            return WIFEXITED(status) ? ExitStatus{.code = WEXITSTATUS(status)}
-                                     : ExitStatus{.signal = WTERMSIG(status)};
+            return os::exit_status_of(status);
     }
     return {};
 }

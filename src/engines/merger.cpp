@@ -11,7 +11,7 @@
 #include <array>
 #include <cerrno>
 
-#include "engines/quiet_thread.hpp"
+#include "os/quiet_thread.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::engines {
@@ -67,7 +67,7 @@ Merger::Merger(std::vector<Input> inputs)
         source.kind = input.kind;
         source.feed = std::move(input.feed);
     }
-    thread_ = start_quiet_thread([this] { keep_rings_clear(); });
+    thread_ = os::start_quiet_thread([this] { keep_rings_clear(); });
 }
 
 Merger::~Merger() {

@@ -9,4 +9,5 @@ trapline_part(os
     process_memory.cpp
     proc.cpp
     ring.cpp
+    signals.cpp
 )

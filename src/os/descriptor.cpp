@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -18,6 +19,10 @@ std::atomic<rlim_t> original_soft_limit = 0;
 
 Descriptor Descriptor::open(const std::string& path, int flags) noexcept {
     return Descriptor(::open(path.c_str(), flags | O_CLOEXEC));
+}
+
+Descriptor Descriptor::of_process(Pid pid) noexcept {
+    return Descriptor(static_cast<int>(syscall(SYS_pidfd_open, pid.value, 0)));
 }
 
 void Descriptor::close() noexcept {

@@ -5,6 +5,8 @@
 #include <string>
 #include <utility>
 
+#include "trapline/types.hpp"
+
 namespace trapline::os {
 
 /// The one owner of a file descriptor.
@@ -22,6 +24,9 @@ public:
 
     /// Opens `path`, close-on-exec. On failure the result is false, and errno says why.
     static Descriptor open(const std::string& path, int flags) noexcept;
+
+    /// A pidfd, which fails in the same way.
+    static Descriptor of_process(Pid pid) noexcept;
 
     int get() const noexcept { return fd_; }
     explicit operator bool() const noexcept { return fd_ >= 0; }

@@ -5,7 +5,6 @@
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,6 +16,7 @@
 
 #include "base/text.hpp"
 #include "os/descriptor.hpp"
+#include "os/signals.hpp"
 #include "trapline/error.hpp"
 
 // Parent and child share a close-on-exec socket. The child says that it is held, the parent releases it,
@@ -117,8 +117,7 @@ ExitStatus RunningChild::wait() {
                                     "wait only once, and do not ignore SIGCHLD");
         }
     } while (WIFSTOPPED(status));
-    return WIFSIGNALED(status) ? ExitStatus{.signal = WTERMSIG(status)}
-                               : ExitStatus{.code = WEXITSTATUS(status)};
+    return os::exit_status_of(status);
 }
 
 SuspendedChild::SuspendedChild(std::unique_ptr<State> state) noexcept : state_(std::move(state)) {}
@@ -161,7 +160,7 @@ SuspendedChild launch(const std::vector<std::string>& command, const std::functi
             throw Error::from_errno(errno, "cannot start a process");
         state->channel = os::Descriptor(ends[0]);
         const os::Descriptor childs_end(ends[1]);
-        const os::Descriptor self(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
+        const auto self = os::Descriptor::of_process(getpid());
 
         sigset_t all;
         sigset_t mask;

@@ -36,12 +36,7 @@ RunningChild AlarmRun::start(SuspendedChild child) {
     const Pid pid = child.pid();
     const RunningChild running = trace::run_to_exec(tracer_, std::move(child));
     try {
-        if (needs_locating(request_.event)) {
-            debuginfo::ModuleStore store;
-            debuginfo::AddressSpace space(store, pid);
-            space.refresh();
-            trace::run_to_libraries(tracer_, space);
-        }
+        if (needs_locating(request_.event)) trace::run_to_libraries(tracer_, pid);
         cover(pid, tracer_.threads(pid), located(request_.event, pid));
     } catch (...) {
         trace::abandon(tracer_, pid);

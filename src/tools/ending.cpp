@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -51,8 +49,7 @@ Ending::Ending() : wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
 }
 
 void Ending::add(Pid process) {
-    awaited_.push_back(
-        {process.value, true, os::Descriptor(static_cast<int>(syscall(SYS_pidfd_open, process.value, 0)))});
+    awaited_.push_back({process.value, true, os::Descriptor::of_process(process)});
 }
 
 void Ending::add(Tid thread) {

@@ -68,10 +68,7 @@ struct Measurement::State {
         trace::Tracer tracer;
         child = trace::run_to_exec(tracer, std::move(held));
         try {
-            debuginfo::ModuleStore store;
-            debuginfo::AddressSpace space(store, pid);
-            space.refresh();
-            trace::run_to_libraries(tracer, space);
+            trace::run_to_libraries(tracer, pid);
             const auto paused = std::chrono::steady_clock::now();
             for (MeasuredGroup& group : groups)
                 if (group.names_memory()) group.attach({.process = pid}, target.cpus);

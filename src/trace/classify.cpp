@@ -6,15 +6,11 @@
 #include "arch/narrow.hpp"
 #include "os/clock.hpp"
 #include "os/proc.hpp"
+#include "os/signals.hpp"
 #include "trace/tracer.hpp"
 
 namespace trapline::trace {
 namespace {
-
-ExitStatus exit_status_of(int status) {
-    return WIFSIGNALED(status) ? ExitStatus{.signal = WTERMSIG(status)}
-                               : ExitStatus{.code = WEXITSTATUS(status)};
-}
 
 arch::Registers registers_of(const Thread& thread) {
     const auto state = thread.tracee.state();
@@ -105,7 +101,7 @@ void Tracer::classify_stranger(WaitStatus found) {
                             .pid = child_,
                             .time_ns = os::now_ns(),
                             .signal = stopped ? WSTOPSIG(found.status) : 0,
-                            .exit = exit_status_of(found.status)});
+                            .exit = os::exit_status_of(found.status)});
         if (!stopped) child_ = Pid();
     } else if (stopped && found.status >> 16 != PTRACE_EVENT_EXIT) {
         unclaimed_[Tid(found.id)] = found.status;
@@ -251,7 +247,7 @@ void Tracer::on_exit(Thread& thread) {
     mark_stopped(thread, Thread::Place::exit);
     thread.signal = 0;
     thread.at_breakpoint = 0;
-    const int signal = exit_status_of(static_cast<int>(thread.tracee.event_message())).signal;
+    const int signal = os::exit_status_of(static_cast<int>(thread.tracee.event_message())).signal;
     if (signal == 0 || signal != thread.last_signal.si_signo) return resume(thread);
     Stop& stop = report(thread, Stop::Kind::crash);
     stop.registers = registers_of(thread);

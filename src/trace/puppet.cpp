@@ -81,6 +81,12 @@ const Tracee* Tracer::stopped(Tid tid) {
     return thread != nullptr && thread->state == Thread::State::stopped ? &thread->tracee : nullptr;
 }
 
+std::optional<arch::Registers> Tracer::registers(Tid tid) {
+    const Tracee* tracee = stopped(tid);
+    const auto state = tracee != nullptr ? tracee->state() : std::nullopt;
+    return state ? std::optional(state->registers()) : std::nullopt;
+}
+
 std::optional<int> Tracer::await(Thread& thread) {
     for (const Tid tid = thread.tracee.tid();;) {
         if (const auto found = ticker_.wait(tid.value)) {

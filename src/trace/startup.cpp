@@ -80,4 +80,11 @@ void run_to_libraries(Tracer& tracer, debuginfo::AddressSpace& space) {
     space.refresh();
 }
 
+void run_to_libraries(Tracer& tracer, Pid pid) {
+    debuginfo::ModuleStore store;
+    debuginfo::AddressSpace space(store, pid);
+    space.refresh();
+    run_to_libraries(tracer, space);
+}
+
 }  // namespace trapline::trace

@@ -44,4 +44,7 @@ private:
 /// run, and updates `space`. Throws `Error` if it ends first, as when a library is missing.
 void run_to_libraries(Tracer& tracer, debuginfo::AddressSpace& space);
 
+/// The same, for a caller that has no use for the modules.
+void run_to_libraries(Tracer& tracer, Pid pid);
+
 }  // namespace trapline::trace

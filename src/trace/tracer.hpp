@@ -114,6 +114,8 @@ public:
 
     /// Null unless the thread is stopped.
     const Tracee* stopped(Tid tid);
+    /// Of a thread that is stopped; nothing for any other.
+    std::optional<arch::Registers> registers(Tid tid);
 
     /// Has it make a system call, and returns the result or minus the errno; nothing if it has gone. It
     /// then stands where it stood: at its own `call_entry`, or about to get its `signal`.

@@ -51,7 +51,7 @@ os::Descriptor borrow_socket(const Thread& thread, int fd) {
     struct stat its {};
     const std::string path = fmt::format("/proc/{}/fd/{}", thread.tracee.tid().value, fd);
     if (stat(path.c_str(), &its) != 0 || !S_ISSOCK(its.st_mode)) return {};
-    const os::Descriptor process(static_cast<int>(syscall(SYS_pidfd_open, thread.process->pid.value, 0)));
+    const auto process = os::Descriptor::of_process(thread.process->pid);
     os::Descriptor socket(static_cast<int>(syscall(SYS_pidfd_getfd, process.get(), fd, 0)));
     // A thread can have descriptors of its own.
     struct stat ours {};

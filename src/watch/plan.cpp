@@ -7,16 +7,12 @@
 #include "arch/thread_state.hpp"
 #include "base/text.hpp"
 #include "engines/pages/guard.hpp"
+#include "engines/pages/plan.hpp"
 #include "os/proc.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::watch {
 namespace {
-
-Range pages_of(Range range) {
-    const Address offset_bits = os::page_size() - 1;
-    return {range.begin & ~offset_bits, ((range.end - 1) | offset_bits) + 1};
-}
 
 bool is_small(const Cell& cell) {
     return cell.place.range.size() <= os::page_size();
@@ -127,7 +123,8 @@ bool Plan::fits_everywhere(const Cell& candidate) const {
 bool Plan::try_registers(const std::shared_ptr<Cell>& cell) {
     if (cell->slots.size() > arch::slot_count) return false;
     // Its accesses fault anyway, so a register would only add a trap.
-    if (cell->access != Access::execute && !on_pages(pages_of(cell->place.range)).empty()) return false;
+    if (cell->access != Access::execute && !on_pages(engines::pages_of(cell->place.range)).empty())
+        return false;
     if (!cell->owner_only && !fits_everywhere(*cell)) {
         if (cell->owner == Tid()) return false;
         confine_locals();
@@ -177,7 +174,7 @@ void Plan::overflow(const std::shared_ptr<Cell>& cell) {
         if (other->cover != Cover::registers || other->access == Access::execute || is_sample) continue;
         const bool must_yield =
             cell->cover == Cover::pages
-                ? pages_of(range).overlaps(other->place.range)
+                ? engines::pages_of(range).overlaps(other->place.range)
                 : other->role == Cell::Role::data && samples_.empty() &&
                       arch::slots_taken(slots(other->owner, Cell::Role::data)) == arch::usable_slots();
         if (!must_yield) continue;

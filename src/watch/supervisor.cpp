@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <cstring>
-
 #include "os/proc.hpp"
+#include "os/signals.hpp"
 #include "watch/hazards.hpp"
 #include "watch/libraries.hpp"
 
@@ -20,12 +19,6 @@ constexpr std::size_t most_checked_after_call = 16;
 bool dumps_core(int signal) {
     constexpr std::array signals{SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS};
     return std::ranges::count(signals, signal) != 0;
-}
-
-std::optional<arch::Registers> registers_of(trace::Tracer& tracer, Tid thread) {
-    const trace::Tracee* tracee = tracer.stopped(thread);
-    const auto state = tracee != nullptr ? tracee->state() : std::nullopt;
-    return state ? std::optional(state->registers()) : std::nullopt;
 }
 
 bool has_moving_spec(const Process& process) {
@@ -74,11 +67,11 @@ void Supervisor::take_on(Process& process) {
     }
     process.supervised = true;
     for (auto& [tid, thread] : process.threads)
-        thread.thread_pointer = registers_of(tracer, tid).value_or(arch::Registers{}).thread_pointer;
+        thread.thread_pointer = tracer.registers(tid).value_or(arch::Registers{}).thread_pointer;
     if (capture_.stops()) tracer.take_care(process.pid);
     if (process.scene.loader && process.names.looked_up()) follow_libraries(context_, placer_, process);
     for (const auto& [tid, thread] : process.threads)
-        if (const auto registers = registers_of(tracer, tid); registers)
+        if (const auto registers = tracer.registers(tid); registers)
             calls_.find_open_calls(process, tid, *registers);
     update(process);
     for (const auto& [tid, thread] : process.threads) coverage_.cover(process, tid);
@@ -203,7 +196,7 @@ void Supervisor::on_call_exit(Process& process, const trace::Stop& stop) {
                               stop.call.result >= 0 && thread != process.threads.end();
     if (sets_pointer)
         thread->second.thread_pointer =
-            registers_of(context_.tracer, stop.tid).value_or(arch::Registers{}).thread_pointer;
+            context_.tracer.registers(stop.tid).value_or(arch::Registers{}).thread_pointer;
     // What the kernel writes, maps or unmaps raises no trap.
     if (!sets_pointer && (scene.guarded.empty() || scene.instances.size() > most_checked_after_call)) return;
     for (const auto& [id, instance] : scene.instances)
@@ -217,10 +210,8 @@ void Supervisor::on_crash(const trace::Stop& stop) {
     coverage_.hold(stop.pid);
     Process* process = context_.processes.find(stop.pid);
     if (process == nullptr) return;
-    const char* name = sigabbrev_np(stop.signal);
     context_.reporter.crash(
-        {.signal = name != nullptr ? fmt::format("SIG{}", name)
-                                   : fmt::format("SIGRTMIN+{}", stop.signal - SIGRTMIN),
+        {.signal = os::name_of_signal(stop.signal),
          .address = stop.address,
          .time_ns = stop.time_ns,
          .pid = stop.pid,

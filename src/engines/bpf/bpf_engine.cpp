@@ -7,8 +7,8 @@
 #include "engines/bpf/filters.hpp"
 #include "engines/bpf/kernel_layout.hpp"
 #include "engines/bpf/program.hpp"
-#include "engines/quiet_thread.hpp"
 #include "engines/ring_engine.hpp"
+#include "os/quiet_thread.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::engines {
@@ -219,7 +219,7 @@ std::unique_ptr<Engine> open_bpf(const Settings& settings) {
     // Loading takes milliseconds. So do reading the kernel's types and a machine's first perf event.
     std::packaged_task<BpfProgram()> load([size = bpf_ring_size(settings)] { return BpfProgram(size); });
     std::future<BpfProgram> loading = load.get_future();
-    const std::jthread loader = start_quiet_thread(std::move(load));
+    const std::jthread loader = os::start_quiet_thread(std::move(load));
     auto engine = std::make_unique<BpfEngine>(std::move(loading), settings);
     engine->open(settings);
     return engine;

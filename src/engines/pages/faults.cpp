@@ -141,10 +141,7 @@ private:
 
     /// Nothing if the thread has ended. After another thread's exec, its id may live on.
     std::optional<arch::Registers> registers_now() const {
-        if (space_.memory.is_gone()) return {};
-        const trace::Tracee* tracee = space_.tracer.stopped(fault_.tid);
-        const auto state = tracee != nullptr ? tracee->state() : std::nullopt;
-        return state ? std::optional(state->registers()) : std::nullopt;
+        return space_.memory.is_gone() ? std::nullopt : space_.tracer.registers(fault_.tid);
     }
 
     /// Where a step must run to, or 0 for a plain one.

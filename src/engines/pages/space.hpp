@@ -61,7 +61,7 @@ public:
     /// Ends the cover for good, because it would harm the program.
     void give_up(Tid tid, const std::string& reason);
 
-    // Protection keys (page_keys.cpp)
+    // Protection keys (keys.cpp)
 
     /// Guards by keys from now on, if that is safe. Every thread must be stopped, and no page guarded yet.
     void take_keys();

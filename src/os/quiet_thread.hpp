@@ -7,7 +7,7 @@
 
 #include "trapline/error.hpp"
 
-namespace trapline::engines {
+namespace trapline::os {
 
 /// Starts a thread with every signal blocked, so that the program's signals reach its own threads.
 template <class Function>
@@ -28,4 +28,4 @@ std::jthread start_quiet_thread(Function function) {
     }
 }
 
-}  // namespace trapline::engines
+}  // namespace trapline::os
