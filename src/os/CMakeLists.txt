@@ -10,4 +10,5 @@ trapline_part(os
     proc.cpp
     ring.cpp
     signals.cpp
+    target.cpp
 )

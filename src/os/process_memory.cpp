@@ -13,6 +13,7 @@
 #include "os/peek.hpp"
 #include "os/permissions.hpp"
 #include "os/proc.hpp"
+#include "os/target.hpp"
 #include "trapline/error.hpp"
 #include "trapline/memory.hpp"
 
@@ -183,8 +184,7 @@ ProcessMemory::ProcessMemory(Pid pid, Method method) : state_(std::make_unique<S
     state.pid = os::process_of(Tid(pid.value)).value_or(pid);
     state.method = method;
     const auto live = os::live_thread_of(state.pid);
-    if (!live)
-        throw Error(Error::Kind::not_found, fmt::format("there is no process {}", pid.value), {}, ESRCH);
+    if (!live) throw os::no_such_process(pid);
     state.thread = live->value;
 
     const int file_error = state.open_files();

@@ -1,6 +1,5 @@
 #include "tools/ending.hpp"
 
-#include <fmt/core.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 
@@ -12,31 +11,6 @@
 #include "trapline/error.hpp"
 
 namespace trapline::tools {
-
-void check_target(const Target& target) {
-    const int kinds =
-        !target.command.empty() + !target.processes.empty() + !target.threads.empty() + target.whole_machine;
-    if (kinds != 1)
-        throw Error(Error::Kind::usage,
-                    "a target is exactly one of a command, processes, threads and the whole machine");
-    for (const Pid pid : target.processes) {
-        if (!os::live_thread_of(pid))
-            throw Error(Error::Kind::not_found, fmt::format("there is no process {}", pid.value), {}, ESRCH);
-        if (const Pid owner = os::process_of(Tid(pid.value)).value_or(pid); owner != pid)
-            throw Error(
-                Error::Kind::usage, fmt::format("{} is a thread of process {}", pid.value, owner.value),
-                fmt::format("give -p {} for the process, or -t {} for the thread", owner.value, pid.value));
-    }
-    for (const Tid tid : target.threads)
-        if (!os::is_alive(tid))
-            throw Error(Error::Kind::not_found, fmt::format("there is no thread {}", tid.value), {}, ESRCH);
-    if (target.cpus.empty()) return;
-    const auto online = os::online_cpus();
-    for (const int cpu : target.cpus)
-        if (!std::binary_search(online.begin(), online.end(), cpu))
-            throw Error(Error::Kind::usage, fmt::format("CPU {} is not online", cpu),
-                        "`lscpu` lists those that are");
-}
 
 bool Ending::Awaited::has_ended() const {
     if (!pidfd) return is_process ? !os::live_thread_of(id) : !os::is_alive(Tid(id));

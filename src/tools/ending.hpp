@@ -11,9 +11,6 @@
 
 namespace trapline::tools {
 
-/// Throws `Error` unless `target` is of exactly one kind, and its processes, threads and CPUs exist.
-void check_target(const Target& target);
-
 /// The end of all the processes and threads that have been added; with none, it never comes. Reaps nothing.
 class Ending {
 public:

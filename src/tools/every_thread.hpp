@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "os/proc.hpp"
+#include "os/target.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::tools {
@@ -32,9 +33,7 @@ auto open_on_every_thread(Pid process, Open open) {
         const auto after = os::threads_of(process);
         if (!opened.empty() && std::includes(before.begin(), before.end(), after.begin(), after.end()))
             return opened;
-        if (!os::live_thread_of(process))
-            throw Error(Error::Kind::not_found, fmt::format("there is no process {}", process.value), {},
-                        ESRCH);
+        if (!os::live_thread_of(process)) throw os::no_such_process(process);
     }
     throw Error(Error::Kind::system,
                 fmt::format("process {} starts threads too fast for all to be covered", process.value),

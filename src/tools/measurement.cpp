@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "os/proc.hpp"
+#include "os/target.hpp"
 #include "tools/ending.hpp"
 #include "tools/event_info.hpp"
 #include "tools/group.hpp"
@@ -96,7 +97,7 @@ struct Measurement::State {
 
 Measurement::Measurement(const Target& target, const std::vector<std::vector<Event>>& groups)
     : state_(std::make_unique<State>()) {
-    tools::check_target(target);
+    os::check_target(target);
     os::raise_descriptor_limit();
     for (auto events : groups) {
         if (target.whole_machine) std::ranges::transform(events, events.begin(), tools::located_in_kernel);

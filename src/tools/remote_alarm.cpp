@@ -5,6 +5,7 @@
 #include <atomic>
 #include <future>
 
+#include "os/target.hpp"
 #include "tools/alarm_run.hpp"
 #include "tools/sigtrap.hpp"
 #include "trapline/launch.hpp"
@@ -49,7 +50,7 @@ RemoteAlarm::RemoteAlarm(Target target, const Event& event, std::uint64_t count,
         throw Error(Error::Kind::usage, "an alarm counts in threads, and cannot cover the whole machine",
                     "give a command, -p or -t");
     const auto& info = tools::EventInfo::of(event);
-    tools::check_target(target);
+    os::check_target(target);
     tools::check_signal(options.signal);
     tools::check_alarm_count(info, count, options.repeat);
     if (options.repeat == Repeat::every && info.is(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CONTEXT_SWITCHES))

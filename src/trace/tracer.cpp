@@ -6,6 +6,7 @@
 
 #include "os/clock.hpp"
 #include "os/proc.hpp"
+#include "os/target.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::trace {
@@ -47,8 +48,7 @@ void Tracer::attach(Pid pid) {
         }
         bring_to_stop(std::shared_ptr(process->space), true);
     }
-    if (!traces(pid))
-        throw Error(Error::Kind::not_found, fmt::format("there is no process {}", pid.value), {}, ESRCH);
+    if (!traces(pid)) throw os::no_such_process(pid);
 }
 
 void Tracer::detach(Pid pid, bool leave_stopped) {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
+#include "os/target.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::watch {
@@ -25,12 +26,8 @@ bool is_in_library(const std::optional<Trigger>& trigger) {
            trigger->where.find(".so") < trigger->where.find("::");
 }
 
-void check_target(const Request& request) {
+void check_options_fit_target(const Request& request) {
     const Target& target = request.target;
-    const int kinds = int{request.launches()} + int{!target.processes.empty()} +
-                      int{!target.threads.empty()} + int{target.whole_machine};
-    require(kinds == 1, kinds == 0 ? "there is nothing to watch in" : "there is more than one kind of target",
-            "give one of -- COMMAND, -p PID, -t TID and -a");
     require(!request.options.no_aslr || request.launches(),
             "--no-aslr applies only to a command that trapline starts", "give the command after --");
     if (!target.whole_machine) return;
@@ -85,9 +82,10 @@ Request::Request(Target target_given, const std::vector<std::string>& spec_texts
     if (!options.at_if.empty()) at_condition = expr::parse_expression(options.at_if);
     pending = options.pending || is_in_library(at) || is_in_library(until) ||
               std::ranges::any_of(specs, expr::names_a_library, &expr::Spec::what);
-    check_target(*this);
+    check_options_fit_target(*this);
     check_triggers(*this);
     check_limits(options);
+    os::check_target(target);
 }
 
 }  // namespace trapline::watch

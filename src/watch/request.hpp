@@ -17,7 +17,7 @@ struct Trigger {
 };
 
 struct Request {
-    /// Throws `Error` of kind `usage`.
+    /// Throws `Error`: of kind `usage`, or `not_found` for a target that does not exist.
     Request(Target target_given, const std::vector<std::string>& spec_texts, WatchOptions options_given);
 
     bool launches() const noexcept { return !target.command.empty(); }

@@ -8,6 +8,7 @@
 #include "os/descriptor.hpp"
 #include "os/permissions.hpp"
 #include "os/proc.hpp"
+#include "os/target.hpp"
 #include "watch/hazards.hpp"
 #include "watch/libraries.hpp"
 
@@ -67,11 +68,6 @@ void warn_of_random_addresses(Context& context, Process& process) {
     }
 }
 
-Error no_such(std::string_view what, int id) {
-    return {Error::Kind::not_found, fmt::format("there is no {} {}", what, id), "look for its id with ps",
-            ESRCH};
-}
-
 void add_running(Context& context, Pid pid) {
     check_process(pid);
     if (context.processes.find(pid) != nullptr) return;
@@ -83,17 +79,12 @@ void add_running(Context& context, Pid pid) {
 }  // namespace
 
 void check_process(Pid pid) {
-    const auto owner = pid.value > 0 ? os::process_of(os::main_thread(pid)) : std::nullopt;
-    if (!owner) throw no_such("process", pid.value);
-    if (*owner != pid)
-        throw Error(
-            Error::Kind::usage, fmt::format("{} is a thread of process {}", pid.value, owner->value),
-            fmt::format("use -p {} for the process, or -t {} for the thread", owner->value, pid.value));
+    os::check_process(pid);
     if (pid == getpid())
         throw Error(Error::Kind::usage, "a Watcher cannot watch its own process", "use a Watchpoint");
-    const auto thread = os::live_thread_of(pid);
-    if (!thread) throw no_such("process", pid.value);
     if (os::mappings_of(pid).empty()) {
+        const auto thread = os::live_thread_of(pid);
+        if (!thread) throw os::no_such_process(pid);
         if (os::read_file(os::proc_path(pid, "maps")))
             throw Error(Error::Kind::unsupported,
                         fmt::format("process {} has no memory of its own", pid.value),
@@ -140,8 +131,8 @@ void find_running(Context& context) {
     const Target& target = context.request.target;
     for (const Pid pid : target.processes) add_running(context, pid);
     for (const Tid tid : target.threads) {
-        const auto owner = tid.value > 0 && os::is_alive(tid) ? os::process_of(tid) : std::nullopt;
-        if (!owner) throw no_such("thread", tid.value);
+        const auto owner = os::process_of(tid);
+        if (!owner) throw os::no_such_thread(tid);
         add_running(context, *owner);
     }
     // The whole machine has only addresses, which mean the same in any process. The pattern has no modules.

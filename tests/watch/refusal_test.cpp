@@ -41,6 +41,10 @@ TEST_P(Refusals, OfAMissingProcessOrProgram) {
     expect_refused({"stock"}, {"-p"}, {2});
 }
 
+TEST_P(Refusals, OfACpuThatIsNotOnline) {
+    expect_refused(Words{"stock", "-C", "8191"} + shop, {"CPU 8191 is not online"}, {2});
+}
+
 TEST_P(Refusals, OfAnOutputThatCannotBeWritten) {
     expect_refused(Words{"stock", "-o", "/no/such/folder/run.jsonl"} + shop, {"/no/such/folder/run.jsonl"});
 }
