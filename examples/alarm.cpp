@@ -1,6 +1,5 @@
 // Give a loop a budget: of instructions where the machine can count them, else of CPU time.
 #include <trapline/alarm.hpp>
-#include <trapline/error.hpp>
 
 #include <atomic>
 #include <cinttypes>

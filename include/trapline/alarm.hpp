@@ -7,17 +7,19 @@
 #include <functional>
 #include <memory>
 
+#include "trapline/error.hpp"
 #include "trapline/event.hpp"
 
 namespace trapline {
 
 enum class Repeat { once, every };
 
+/// An alarm going off.
 struct Expiry {
-    std::uint64_t count = 0;  ///< Events since the alarm was last armed.
-    std::uint64_t late = 0;   ///< How many of them came after the one that was due.
-    Address ip = 0;
-    const ucontext_t* registers = nullptr;
+    std::uint64_t count = 0;                ///< Events since the alarm was last armed.
+    std::uint64_t late = 0;                 ///< How many of them came after the one that was due.
+    Address ip = 0;                         ///< Where the thread goes on.
+    const ucontext_t* registers = nullptr;  ///< Valid until the callback returns.
 };
 
 /// Counts events on the thread that makes it, and goes off on that thread: never early, and exactly on time

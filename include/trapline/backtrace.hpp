@@ -5,16 +5,18 @@
 #include <string>
 #include <vector>
 
+#include "trapline/error.hpp"
 #include "trapline/stack.hpp"
 
 namespace trapline {
 
+/// One thread, at one moment.
 struct Backtrace {
     Tid tid;
     std::string comm;
     Stack stack;
-    bool truncated = false;  ///< The outermost frame was not reached.
-    std::string problem;     ///< Why there is no stack; empty if there is one.
+    bool stack_truncated = false;  ///< The outermost frame was not reached.
+    std::string problem;           ///< Why there is no stack; empty if there is one.
 };
 
 /// Stops one thread at a time, only while its registers and up to 8 MiB of its stack are copied. Debug

@@ -1,7 +1,6 @@
 // Counting events.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
@@ -9,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "trapline/error.hpp"
 #include "trapline/event.hpp"
 #include "trapline/launch.hpp"
 
@@ -22,7 +22,7 @@ struct Count {
     std::uint64_t enabled_ns = 0;
     std::uint64_t running_ns = 0;  ///< Less than `enabled_ns` if `value` is an estimate.
     bool user_only = false;        ///< Counting in the kernel too was not allowed.
-    std::string problem;           ///< Why it could not be opened; empty if it was.
+    std::string problem;           ///< In a `Measurement`: why it could not be opened, if so.
 };
 
 /// Events that are counted during exactly the same time, and read in one step. Without `:u` or `:k` an
@@ -59,39 +59,6 @@ public:
     /// The totals since the last `reset`, in the order of the events.
     std::vector<Count> read() const;
     void reset();
-
-private:
-    struct State;
-    std::unique_ptr<State> state_;
-};
-
-/// Counting groups of events in a target: all that `trapline stat` does. A group that this machine cannot
-/// count is no error here; its counts have a `problem`.
-class Measurement {
-public:
-    /// Starts the command, if the target is one. `mem:` events start, and look their names up, once its
-    /// libraries are loaded. Throws `Error`; then the command has run no code of its own.
-    Measurement(const Target& target, const std::vector<std::vector<Event>>& groups);
-    Measurement(Measurement&&) noexcept;
-    Measurement& operator=(Measurement&&) noexcept;
-    /// The target runs on.
-    ~Measurement();
-
-    /// True once the target has ended or `stop` has been called; false if `timeout` has passed before.
-    bool wait(std::optional<std::chrono::nanoseconds> timeout = {});
-
-    /// Makes `wait` return. Safe in a signal handler and from any thread.
-    void stop() noexcept;
-
-    /// The counts since the last call, or the start, in the order of the events.
-    std::vector<Count> take();
-
-    /// The time since counting began.
-    std::chrono::nanoseconds elapsed() const noexcept;
-
-    /// The command, if one was started; and how it ended, once `wait` has seen that.
-    std::optional<Pid> pid() const noexcept;
-    std::optional<ExitStatus> exit_status() const noexcept;
 
 private:
     struct State;

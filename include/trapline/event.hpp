@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "trapline/error.hpp"
 #include "trapline/types.hpp"
 
 struct perf_event_attr;

@@ -6,8 +6,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "trapline/error.hpp"
 #include "trapline/records.hpp"
 #include "trapline/types.hpp"
 
@@ -19,12 +21,12 @@ enum class Quarry { races, sharing, waste };
 /// "races", "sharing" or "waste".
 std::string_view to_string(Quarry quarry) noexcept;
 
-/// Each member is the option of `trapline hunt` with the same name.
+/// docs/hunt.md describes each under the option of `trapline hunt` with the same name.
 struct HuntOptions {
-    double budget = 0.05;  ///< The slowdown allowed, as a share.
+    double budget = 0.05;  ///< The slowdown allowed, as a share above 0.
     std::optional<std::chrono::nanoseconds> duration;
-    std::vector<std::string> from;
-    std::vector<std::string> not_from;
+    std::vector<std::string> from;      ///< Keep only findings with one of these functions on either stack.
+    std::vector<std::string> not_from;  ///< Drop findings with one of these functions on either stack.
     /// As in `WatchOptions`.
     std::function<void(std::string_view)> on_slow_work;
 };

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "trapline/error.hpp"
 #include "trapline/types.hpp"
 
 namespace trapline {

@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "trapline/error.hpp"
 #include "trapline/types.hpp"
 
 namespace trapline {
@@ -68,8 +69,7 @@ public:
     };
 
     /// Throws `Error` if there is no such process, or no way to read it.
-    explicit ProcessMemory(Pid pid);
-    ProcessMemory(Pid pid, Method method);
+    explicit ProcessMemory(Pid pid, Method method = Method::automatic);
     ProcessMemory(ProcessMemory&&) noexcept;
     ProcessMemory& operator=(ProcessMemory&&) noexcept;
     ~ProcessMemory() override;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -16,6 +17,9 @@ namespace trapline {
 
 /// How the summary groups hits.
 enum class GroupBy { site, caller, stack, thread };
+
+/// "site", "caller", "stack" or "thread".
+std::string_view to_string(GroupBy by) noexcept;
 
 /// One watch, as it stands when the run starts.
 struct WatchInfo {
@@ -34,13 +38,16 @@ struct WatchInfo {
     std::string type;        ///< As the source spells it; empty if unknown.
 };
 
+/// "registers", "pages", "sampled" or "pending".
+std::string_view to_string(WatchInfo::Cover cover) noexcept;
+
 /// The first record: the watches are in place or pending.
 struct Start {
-    std::string engine;
+    std::string engine;  ///< The one in use: "bpf", "perf" or "ptrace".
     std::vector<WatchInfo> watches;
-    bool sees_kernel = false;  ///< Are accesses by system calls reported?
-    std::vector<std::string> command;
-    std::vector<Pid> pids;
+    bool sees_kernel = false;          ///< Are accesses by system calls reported?
+    std::vector<std::string> command;  ///< Empty after attaching.
+    std::vector<Pid> pids;             ///< The command, or the processes attached to.
     std::string host;
     std::uint64_t time_ns = 0;       ///< On CLOCK_MONOTONIC, like every other `time_ns`.
     std::uint64_t wall_time_ns = 0;  ///< The same moment, since 1970.
@@ -55,20 +62,21 @@ struct Hit {
     Address address = 0;
     std::uint64_t size = 0;
     Access access = Access::write;
-    Value old_value;
-    Value new_value;
+    Value old_value;           ///< Exact where the instruction reveals it; else the last value seen.
+    Value new_value;           ///< What the instruction left; for a read, what it read.
     bool approximate = false;  ///< `new_value` may not be what this instruction left.
     std::uint64_t time_ns = 0;
     Pid pid;
     Tid tid;
     std::string comm;
-    int cpu = -1;  ///< -1 if unknown.
-    bool kernel = false;
-    std::optional<Address> ip;  ///< The instruction that made the access.
-    std::string instruction;    ///< Its text; empty if unknown.
-    Stack stack;
-    bool stack_truncated = false;
-    Stack origin;  ///< Where the watch was made, for those made by `WatchOptions::at`.
+    int cpu = -1;                  ///< -1 if unknown.
+    bool kernel = false;           ///< The kernel made the access.
+    std::optional<Address> ip;     ///< The instruction that made the access.
+    std::string instruction;       ///< Its text; empty if unknown.
+    Stack stack;                   ///< Empty if unknown.
+    bool stack_truncated = false;  ///< The outermost frame was not reached.
+    Stack origin;                  ///< Where the watch was made, for those made by `WatchOptions::at`.
+    /// Each of `WatchOptions::show`, as typed, with its value.
     std::vector<std::pair<std::string, Value>> show;
     /// As the processor held them at the trap, by their lower-case names; empty unless asked for.
     std::vector<std::pair<std::string, std::uint64_t>> registers;
@@ -77,7 +85,7 @@ struct Hit {
 /// A followed pointer changed, or a local or a library came or went.
 struct Moved {
     std::string watch;
-    std::optional<Address> address;
+    std::optional<Address> address;  ///< Nothing if it is nowhere now.
     std::uint64_t time_ns = 0;
     Pid pid;
 };
@@ -184,6 +192,8 @@ struct Summary {
     std::optional<std::uint64_t> samples;  ///< For a hunt: how many accesses it picked.
     std::string weighted_by;               ///< For a hunt: "time" or "instructions".
 
+    /// Was every access seen, apart from those through other mappings and, without `Start::sees_kernel`, the
+    /// kernel's?
     bool exact() const noexcept { return lost == 0 && gaps.empty() && !samples; }
 };
 
@@ -193,7 +203,7 @@ using Record =
 
 /// Which hits to keep and how to sum them up, in a live run or a replay.
 struct Selection {
-    bool changes_only = false;
+    bool changes_only = false;          ///< Drop reads, and writes that are known to change nothing.
     std::string condition;              ///< A C expression over `old`, `new` and more; empty for none.
     std::vector<std::string> from;      ///< Keep only hits with one of these functions on the stack.
     std::vector<std::string> not_from;  ///< Drop hits with one of these functions on the stack.

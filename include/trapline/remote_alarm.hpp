@@ -9,6 +9,7 @@
 #include <string>
 
 #include "trapline/alarm.hpp"
+#include "trapline/error.hpp"
 #include "trapline/stack.hpp"
 
 namespace trapline {

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "trapline/error.hpp"
 #include "trapline/records.hpp"
 
 namespace trapline {
@@ -67,6 +68,7 @@ struct SinkOptions {
     GroupBy by = GroupBy::site;  ///< How the summary will be grouped; a recording says so at its start.
 };
 
+/// Some formats write nothing until they are given the `Summary`.
 std::unique_ptr<Sink> open_sink(Output output, Format format, const SinkOptions& options = {});
 
 /// Recordings, plain or compressed, read back as the records of one run. Its memory grows with distinct

@@ -40,6 +40,7 @@ public:
     const Frame* end() const noexcept { return begin() + size(); }
     std::size_t size() const noexcept { return frames_ ? frames_->size() : 0; }
     bool empty() const noexcept { return size() == 0; }
+    /// Neither checks that the frame exists.
     const Frame& front() const noexcept { return *begin(); }
     const Frame& operator[](std::size_t index) const noexcept { return begin()[index]; }
 

@@ -1,4 +1,7 @@
 // All of the library. docs/library.md is the guide.
+//
+// Unless its header says otherwise, an object is for one thread at a time, one that has been moved from can
+// only be assigned to or destroyed, and a function that is not `noexcept` may throw `Error`.
 #pragma once
 
 #include "trapline/alarm.hpp"
@@ -9,6 +12,7 @@
 #include "trapline/event.hpp"
 #include "trapline/hunter.hpp"
 #include "trapline/launch.hpp"
+#include "trapline/measurement.hpp"
 #include "trapline/memory.hpp"
 #include "trapline/records.hpp"
 #include "trapline/remote_alarm.hpp"

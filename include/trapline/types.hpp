@@ -13,7 +13,7 @@ namespace trapline {
 /// An address in the watched program, as opposed to a pointer into this one.
 using Address = std::uint64_t;
 
-/// A process, as the caller's pid namespace numbers it.
+/// A process, as the caller's pid namespace numbers it. A `pid_t` converts to it, and never to a `Tid`.
 struct Pid {
     constexpr Pid(int id = 0) noexcept : value(id) {}
     int value;

@@ -8,10 +8,12 @@
 #include <string_view>
 #include <vector>
 
+#include "trapline/error.hpp"
 #include "trapline/value.hpp"
 
 namespace trapline {
 
+/// A copy of named memory, laid out by its type.
 struct Variable {
     std::string path;                ///< Its full name, such as `table[3].value`.
     std::string type;                ///< As the source spells it; empty if unknown.
@@ -22,6 +24,7 @@ struct Variable {
     bool truncated = false;         ///< It has more members than these.
 };
 
+/// Debug information is kept from one read to the next; libraries that have been loaded since are found.
 class VariableReader {
 public:
     /// Throws `Error` if there is no such process, or it may not be read. `pid` may be a thread's id: then

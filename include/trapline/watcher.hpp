@@ -7,8 +7,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "trapline/error.hpp"
 #include "trapline/records.hpp"
 #include "trapline/types.hpp"
 
@@ -20,29 +22,27 @@ enum class Engine { automatic, bpf, perf, ptrace };
 /// "auto", "bpf", "perf" or "ptrace".
 std::string_view to_string(Engine engine) noexcept;
 
-/// Each member is the option of `trapline watch` with the same name; docs/watching.md describes them.
+/// docs/watching.md describes each under the option of `trapline watch` that is named here. Empty text means
+/// "not given".
 struct WatchOptions {
     Engine engine = Engine::automatic;
-    Selection select;
-    std::vector<std::string> show;
-    std::string at;
-    std::string at_if;
-    bool at_every = false;
-    std::string until;
-    bool pending = false;
-    bool no_aslr = false;
-    bool stop = false;
-    std::optional<std::uint64_t> max_hits;
-    std::optional<std::chrono::nanoseconds> duration;
-    std::optional<double> budget;  ///< The slowdown allowed, as a share: 0.02 for 2%.
-    bool registers = false;
-    bool summary_only = false;  ///< Count hits, and deliver none.
-    bool progress = false;      ///< Deliver `Progress` records.
-    /// One hit for each trap, unmerged and without values; `ip` and the stack start where the processor
-    /// reported the trap, which on x86 is after the access.
-    bool raw_traps = false;
-    bool exclude_user = false;    ///< Ignore accesses by user code.
-    bool exclude_kernel = false;  ///< Ignore accesses by the kernel.
+    Selection selection;
+    std::vector<std::string> show;  ///< `--show`: expressions to record with each hit.
+    std::string at;         ///< `--at`: `FUNC`, `FUNC:return` or `FILE:LINE`, where the SPECs are evaluated.
+    std::string at_if;      ///< `--at-if`: a condition on the arrivals there.
+    bool at_every = false;  ///< `--at-every`: add a watch at every arrival.
+    std::string until;      ///< `--until`: `FUNC` or `FUNC:return`, which releases such a watch.
+    bool pending = false;   ///< `--pending`: wait for names in later libraries and programs.
+    bool no_aslr = false;   ///< `--no-aslr`: start the command without address randomisation.
+    bool stop_at_hit = false;  ///< `--stop`: leave the process stopped at the first hit, untraced.
+    std::optional<std::uint64_t> max_hits;             ///< `-n`
+    std::optional<std::chrono::nanoseconds> duration;  ///< `-d`
+    std::optional<double> budget;  ///< `--budget`: the slowdown allowed, as a share: 0.02 for 2%.
+    bool registers = false;        ///< `--registers`: fill in `Hit::registers`.
+    bool summary_only = false;     ///< `--summary-only`: count hits, and deliver none.
+    bool progress = false;         ///< Deliver `Progress` records.
+    bool exclude_user = false;     ///< Ignore accesses by user code.
+    bool exclude_kernel = false;   ///< Ignore accesses by the kernel.
     /// The size in bytes of each kernel ring, a power of two; 0 lets the engine choose.
     std::size_t ring_size = 0;
     /// Told, on another thread, of what is about to take long, such as a download of debug information;
@@ -82,7 +82,7 @@ public:
     /// Delivers the hits that `Selection::last` holds so far. Safe in a signal handler and from any thread.
     void flush_last() noexcept;
 
-    /// Iterates over the hits alone.
+    /// Iterates once over the hits alone, by calling `next`.
     class Iterator {
     public:
         using value_type = Hit;
@@ -104,7 +104,9 @@ public:
     static std::default_sentinel_t end() noexcept { return {}; }
 
 private:
+    friend struct WatcherMaker;
     class Run;
+    explicit Watcher(std::unique_ptr<Run> run) noexcept;
     std::unique_ptr<Run> run_;
 };
 

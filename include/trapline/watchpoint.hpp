@@ -11,6 +11,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "trapline/error.hpp"
 #include "trapline/types.hpp"
 
 namespace trapline {
@@ -21,7 +22,7 @@ struct Trap {
     Address address = 0;
     /// Where the thread goes on: after a data access, at the instruction for `Access::execute`.
     Address ip = 0;
-    const ucontext_t* registers = nullptr;
+    const ucontext_t* registers = nullptr;  ///< Valid until the callback returns.
     /// The thread had SIGTRAP blocked, and has run on since; one trap may then stand for several.
     bool delayed = false;
 };
@@ -59,16 +60,16 @@ public:
 
     enum class Threads {
         /// Those that exist and those that start later. Once there has been more than one, an instruction
-        /// that
-        /// touches several watchpoints is counted by each, but may set off the action of just one.
+        /// that touches several watchpoints is counted by each, but may set off the action of just one.
         all,
-        current,
+        current,  ///< The one that makes the watchpoint.
     };
 
     /// Throws `Error`. x86 has no `Access::read`: use `Access::read_write`.
     Watchpoint(const volatile void* address, std::size_t length, Access access, Action action = {},
                Threads threads = Threads::all);
 
+    /// On all the bytes of `object`.
     template <typename T>
     Watchpoint(const T* object, Access access, Action action = {}, Threads threads = Threads::all)
         : Watchpoint(object, sizeof(T), access, std::move(action), threads) {}

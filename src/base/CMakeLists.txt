@@ -1,5 +1,6 @@
 trapline_part(base
     error.cpp
+    records.cpp
     text.cpp
     types.cpp
     value.cpp

@@ -65,7 +65,7 @@ std::size_t parse_ring_size(std::string_view text) {
 
 struct BreakpointOptions {
     Target target;
-    WatchOptions watch{.raw_traps = true};
+    WatchOptions watch;
     std::string output = "-";
     std::string flame_graph;
     bool call_graph = false;
@@ -142,7 +142,9 @@ int breakpoint_command(CommandLine& line) {
                         prints_frames ? std::optional(options.frames) : std::nullopt, options.verbose),
         on_terminal);
     if (!options.flame_graph.empty()) outputs.add(open_flame_graph(options.flame_graph, options.frames));
-    return run_watch(target, specs, options.watch, outputs);
+    watch::Request request(target, specs, options.watch);
+    request.raw_traps = true;
+    return run_watch(std::move(request), outputs);
 }
 
 }  // namespace trapline::cli

@@ -10,9 +10,9 @@ namespace trapline::cli {
 namespace {
 
 std::string backtrace_text(const Backtrace& thread, bool colour) {
-    const auto ending = !thread.problem.empty() ? "      no stack: " + printable(thread.problem) + "\n"
-                        : thread.truncated      ? "      ... (the callers cannot be found)\n"
-                                                : "";
+    const auto ending = !thread.problem.empty()  ? "      no stack: " + printable(thread.problem) + "\n"
+                        : thread.stack_truncated ? "      ... (the callers cannot be found)\n"
+                                                 : "";
     return fmt::format("thread {} ({})\n{}{}\n", thread.tid.value, printable(thread.comm),
                        to_text(thread.stack, colour), ending);
 }
@@ -20,7 +20,7 @@ std::string backtrace_text(const Backtrace& thread, bool colour) {
 void write_backtrace(JsonLines& lines, const Backtrace& thread) {
     auto json = lines.record("thread");
     json.key("tid").number(thread.tid.value).key("comm").string(thread.comm).key("stack").stack(thread.stack);
-    if (thread.truncated) json.key("stack_truncated").boolean(true);
+    if (thread.stack_truncated) json.key("stack_truncated").boolean(true);
     if (!thread.problem.empty()) json.key("problem").string(thread.problem);
 }
 

@@ -5,6 +5,7 @@
 #include "cli/options.hpp"
 #include "cli/printer.hpp"
 #include "cli/stat_table.hpp"
+#include "trapline/measurement.hpp"
 
 namespace trapline::cli {
 namespace {

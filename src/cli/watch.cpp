@@ -50,7 +50,8 @@ void add_placement_options(CommandLine& line, WatchOptions& options) {
                 [&](const std::string& text) { options.budget = parse_percent(text); });
 
     line.heading("How to watch");
-    line.flag("--stop", "At the first reported hit, leave the process stopped there, for gdb.", options.stop);
+    line.flag("--stop", "At the first reported hit, leave the process stopped there, for gdb.",
+              options.stop_at_hit);
     line.flag("--no-aslr", "Start the command without address randomisation.", options.no_aslr);
     line.option(
         "--engine", "ENGINE", "auto (the default: the first that works here), bpf, perf or ptrace.",
@@ -68,7 +69,7 @@ int watch_command(CommandLine& line) {
     SinkOptions detail;
     line.usage("SPEC... [OPTIONS] TARGET");
     add_target_options(line, target);
-    add_selection_options(line, options.select);
+    add_selection_options(line, options.selection);
     add_placement_options(line, options);
     add_output_options(line, output);
     line.option("--show", "EXPR", "Also record this value as it was at the hit. Repeatable.", options.show);
@@ -92,10 +93,10 @@ int watch_command(CommandLine& line) {
     options.summary_only = detail.summary_only && std::ranges::none_of(destinations, is_drawn_from_hits);
     options.progress =
         detail.summary_only && terminal_is_capable() && std::ranges::any_of(destinations, is_screen);
-    detail.last_hits = options.select.last.has_value();
-    detail.by = options.select.by.value_or(GroupBy::site);
+    detail.last_hits = options.selection.last.has_value();
+    detail.by = options.selection.by.value_or(GroupBy::site);
     Fanout outputs(std::move(destinations), detail);
-    return run_watch(target, line.operands(), options, outputs);
+    return run_watch({target, line.operands(), options}, outputs);
 }
 
 }  // namespace trapline::cli

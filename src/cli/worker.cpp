@@ -216,8 +216,8 @@ std::optional<ExitStatus> deliver_records(Source& source, Fanout& outputs, Progr
 }
 
 /// `begin` makes the source, given what to tell of slow work.
-int run_in_worker(const Target& target, Fanout& outputs, const auto& begin) {
-    signal_state.starts_command = !target.command.empty();
+int run_in_worker(bool starts_command, Fanout& outputs, const auto& begin) {
+    signal_state.starts_command = starts_command;
     sigset_t mask;
     const Pid front = fork_worker(signal_state.starts_command, mask);
     const WakeFrontAtEnd wake{front};
@@ -252,16 +252,15 @@ bool is_asked_to_end() noexcept {
     return signal_state.must_stop;
 }
 
-int run_watch(const Target& target, const std::vector<std::string>& specs, WatchOptions options,
-              Fanout& outputs) {
-    return run_in_worker(target, outputs, [&](auto on_slow_work) {
-        options.on_slow_work = on_slow_work;
-        return Watcher(target, specs, std::move(options));
+int run_watch(watch::Request request, Fanout& outputs) {
+    return run_in_worker(request.launches(), outputs, [&](auto on_slow_work) {
+        request.options.on_slow_work = on_slow_work;
+        return watch::start_watcher(std::move(request));
     });
 }
 
 int run_hunt(const Target& target, Quarry quarry, HuntOptions options, Fanout& outputs) {
-    return run_in_worker(target, outputs, [&](auto on_slow_work) {
+    return run_in_worker(!target.command.empty(), outputs, [&](auto on_slow_work) {
         options.on_slow_work = on_slow_work;
         return Hunter(target, quarry, std::move(options));
     });

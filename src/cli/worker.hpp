@@ -5,12 +5,9 @@
 // cleanly when the front dies, even of SIGKILL.
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "cli/fanout.hpp"
 #include "trapline/hunter.hpp"
-#include "trapline/watcher.hpp"
+#include "watch/request.hpp"
 
 namespace trapline::cli {
 
@@ -19,8 +16,7 @@ bool is_asked_to_end() noexcept;
 
 /// Watches until the end, gives every record to `outputs`, and returns the exit status. It returns, or
 /// throws, only in the worker; the front exits with the worker's status. Call it before any thread starts.
-int run_watch(const Target& target, const std::vector<std::string>& specs, WatchOptions options,
-              Fanout& outputs);
+int run_watch(watch::Request request, Fanout& outputs);
 
 /// The same for a hunt.
 int run_hunt(const Target& target, Quarry quarry, HuntOptions options, Fanout& outputs);

@@ -177,8 +177,6 @@ struct ProcessMemory::State {
     }
 };
 
-ProcessMemory::ProcessMemory(Pid pid) : ProcessMemory(pid, Method::automatic) {}
-
 ProcessMemory::ProcessMemory(Pid pid, Method method) : state_(std::make_unique<State>()) {
     State& state = *state_;
     state.pid = os::process_of(Tid(pid.value)).value_or(pid);

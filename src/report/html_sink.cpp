@@ -147,7 +147,7 @@ private:
         json_.key("exit")
             .string(summary.exit ? describe_exit(*summary.exit) : "")
             .key("by")
-            .string(name_of(summary.by));
+            .string(to_string(summary.by));
         json_.key("watchedShare");
         put_real(summary.watched_share.value_or(NAN));
         json_.key("gaps").open('[');

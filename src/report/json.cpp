@@ -229,16 +229,6 @@ Value with_kind(Value plain, std::string_view kind) {
     return plain;
 }
 
-std::string_view name_of(GroupBy by) noexcept {
-    constexpr std::array names{"site", "caller", "stack", "thread"};
-    return names[static_cast<std::size_t>(by)];
-}
-
-std::string_view name_of(WatchInfo::Cover cover) noexcept {
-    constexpr std::array names{"registers", "pages", "sampled", "pending"};
-    return names[static_cast<std::size_t>(cover)];
-}
-
 }  // namespace trapline::report
 
 namespace trapline {

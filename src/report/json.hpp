@@ -58,7 +58,4 @@ std::string kind_of(const Value& value);
 /// The value that was written, from what its JSON looks like and from its `kind_of`.
 Value with_kind(Value plain, std::string_view kind);
 
-std::string_view name_of(GroupBy by) noexcept;
-std::string_view name_of(WatchInfo::Cover cover) noexcept;
-
 }  // namespace trapline::report

@@ -29,7 +29,7 @@ private:
         json_.key("watches").open('[');
         for (const WatchInfo& watch : start.watches) {
             json_.open('{').key("watch").string(watch.watch).key("access").string(to_string(watch.access));
-            json_.key("cover").string(name_of(watch.cover)).key("address").address(watch.address);
+            json_.key("cover").string(to_string(watch.cover)).key("address").address(watch.address);
             json_.key("size").number(watch.size).key("value_type").string_or_null(watch.type).close('}');
         }
         json_.close(']').key("sees_kernel").boolean(start.sees_kernel);
@@ -37,7 +37,7 @@ private:
         put_ids("pids", start.pids);
         json_.key("host").string(start.host).key("time_ns").number(start.time_ns);
         json_.key("wall_time_ns").number(start.wall_time_ns).key("version").string(version());
-        json_.key("by").string(name_of(options_.by));
+        json_.key("by").string(to_string(options_.by));
         if (!start.hunt.empty()) json_.key("hunt").string(start.hunt);
         if (options_.summary_only || options_.last_hits)
             json_.key("keeps").string(options_.summary_only ? "summary" : "last");
@@ -107,7 +107,7 @@ private:
         if (summary.watched_share) json_.key("watched_share").value(*summary.watched_share);
         if (summary.samples)
             json_.key("samples").number(*summary.samples).key("weighted_by").string(summary.weighted_by);
-        json_.key("time_ns").number(summary.time_ns).key("by").string(name_of(summary.by));
+        json_.key("time_ns").number(summary.time_ns).key("by").string(to_string(summary.by));
         json_.key("sites").open('[');
         for (const Site& site : summary.sites) put_site(site);
         json_.close(']').key("final_writes").open('[');

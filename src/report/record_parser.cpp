@@ -139,7 +139,7 @@ WatchInfo watch_from(const Field& object) {
     if (object.is_text()) return {.watch = object.text()};
     return {.watch = object["watch"].text(),
             .access = object["access"].choice<Access>(to_string),
-            .cover = object["cover"].choice<WatchInfo::Cover>(name_of),
+            .cover = object["cover"].choice<WatchInfo::Cover>(to_string),
             .address = object["address"].address(),
             .size = object["size"].count(),
             .type = object["value_type"].text()};
@@ -297,7 +297,7 @@ private:
         if (header.format > recording_format) return {};
         header.options = {.summary_only = object["keeps"].word() == "summary",
                           .last_hits = object["keeps"].word() == "last",
-                          .by = object["by"].choice<GroupBy>(name_of)};
+                          .by = object["by"].choice<GroupBy>(to_string)};
         return {.engine = object["engine"].text(),
                 .watches = object["watches"].list(watch_from),
                 .sees_kernel = object["sees_kernel"].truth(),
@@ -378,7 +378,7 @@ private:
                         .lost = object["lost"].count(),
                         .gaps = object["gaps"].texts(),
                         .time_ns = object["time_ns"].count(),
-                        .by = object["by"].choice<GroupBy>(name_of),
+                        .by = object["by"].choice<GroupBy>(to_string),
                         .sites = object["sites"].list([this](const Field& site) { return site_from(site); })};
         if (object["samples"].is_given()) summary.samples = object["samples"].count();
         summary.weighted_by = object["weighted_by"].text();

@@ -26,7 +26,7 @@ struct Backtracer::State {
             if (!copy)
                 result.problem =
                     "it did not stop: its state is " + os::status_field(thread, "State").value_or("unknown");
-            result.truncated = !copy || copy->walk.truncated;
+            result.stack_truncated = !copy || copy->walk.truncated;
             results.push_back(std::move(result));
             walks.push_back(copy ? debuginfo::Walk{.steps = copy->walk.steps} : debuginfo::Walk{});
         }

@@ -1,3 +1,5 @@
+#include "trapline/measurement.hpp"
+
 #include <algorithm>
 #include <cerrno>
 #include <future>
@@ -10,7 +12,6 @@
 #include "tools/group.hpp"
 #include "tools/locate.hpp"
 #include "trace/startup.hpp"
-#include "trapline/counters.hpp"
 
 namespace trapline {
 namespace {

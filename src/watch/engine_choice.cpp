@@ -32,7 +32,7 @@ std::string_view shortcoming(Engine kind, const Context& context) {
                    ? "it does not see the kernel's accesses"
                    : "";
     }
-    if (request.options.stop) return "it never stops the program, as --stop needs";
+    if (request.options.stop_at_hit) return "it never stops the program, as --stop needs";
     const expr::Needs needs = needs_at_hit(context);
     if (needs.pointers) return "it cannot follow pointers at the moment of a hit, as --if or --show needs";
     if (needs.thread_pointer)
@@ -57,7 +57,7 @@ std::optional<engines::Filter> filter_for(const Request& request, const Process&
         .slot = place.range.begin,
         .shift = static_cast<unsigned>(place.range.begin % arch::slot_width * 8) + place.bit_offset,
         .mask = ~std::uint64_t{0} >> (64 - bits),
-        .changes_only = request.options.select.changes_only};
+        .changes_only = request.options.selection.changes_only};
     const auto& condition = process.names.at_hit->condition;
     const auto intervals = condition ? condition->intervals_of_new(place) : std::nullopt;
     if (intervals && intervals->size() <= engines::Filter::max_intervals)
@@ -119,7 +119,7 @@ std::unique_ptr<engines::Engine> open_engine(Engine kind, Context& context) {
 }
 
 void filter_in_engine(const Request& request, Process& process, engines::Engine& engine) {
-    if (request.options.budget || request.options.raw_traps || !engine.abilities().reads_memory) return;
+    if (request.options.budget || request.raw_traps || !engine.abilities().reads_memory) return;
     // The engine would test the old value.
     if (arch::traps_before_access) return;
     const auto cells = process.plan.in_registers();

@@ -18,7 +18,7 @@ constexpr std::size_t most_remarks = 100;
 Reporter::Reporter(const Request& request, Outbox& outbox)
     : request_(request),
       outbox_(outbox),
-      digest_(request.options.select),
+      digest_(request.options.selection),
       excuses_(request.specs.size(),
                request.at ? fmt::format("no arrival at {} made it", printable(request.options.at))
                           : "no library or program had that name") {}
@@ -48,11 +48,11 @@ void Reporter::execed(Pid pid, const std::string& comm) {
 
 void Reporter::hit(const Hit& hit, bool keep) {
     if (has_enough()) return;
-    const bool delivered = !request_.options.summary_only && !request_.options.select.last;
+    const bool delivered = !request_.options.summary_only && !request_.options.selection.last;
     if (delivered && !keep && outbox_.is_full()) return lost(1);
     digest_.add(hit);
     if (delivered) deliver(hit);
-    if (request_.options.stop) stopper_ = hit.pid;
+    if (request_.options.stop_at_hit) stopper_ = hit.pid;
 }
 
 bool Reporter::has_enough() const noexcept {
@@ -60,7 +60,7 @@ bool Reporter::has_enough() const noexcept {
 }
 
 void Reporter::moved(std::size_t watch, Pid pid, std::optional<Address> address) {
-    if (started_ && !request_.options.summary_only && !request_.options.select.last && !outbox_.is_full())
+    if (started_ && !request_.options.summary_only && !request_.options.selection.last && !outbox_.is_full())
         deliver(Moved{request_.specs[watch].text, address, os::now_ns(), pid});
 }
 

@@ -36,7 +36,7 @@ void check_options_fit_target(const Request& request) {
                 fmt::format("'{}' has no one address on the whole machine", printable(spec.text)),
                 "give an address or kernel::NAME, or a process with -p");
     const WatchOptions& options = request.options;
-    require(!request.at && !request.pending && !options.stop && options.engine != Engine::ptrace,
+    require(!request.at && !request.pending && !options.stop_at_hit && options.engine != Engine::ptrace,
             "the whole machine cannot be traced, as --at, --pending, --stop and the ptrace engine need",
             "give a process with -p");
 }
@@ -77,7 +77,7 @@ Request::Request(Target target_given, const std::vector<std::string>& spec_texts
       until(parse_trigger(options.until)) {
     require(!spec_texts.empty(), "there is nothing to watch", "name a variable or an address");
     for (const std::string& text : spec_texts) specs.push_back(expr::parse_spec(text));
-    if (!options.select.condition.empty()) condition = expr::parse_expression(options.select.condition);
+    if (!options.selection.condition.empty()) condition = expr::parse_expression(options.selection.condition);
     for (const std::string& text : options.show) show.push_back(expr::parse_expression(text));
     if (!options.at_if.empty()) at_condition = expr::parse_expression(options.at_if);
     pending = options.pending || is_in_library(at) || is_in_library(until) ||

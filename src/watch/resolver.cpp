@@ -104,7 +104,7 @@ void Resolver::on_early_trap(Process& process, const engines::Event& event, cons
                 std::ranges::count(slots_touched_, slot.range.begin) == 0)
                 slots_touched_.push_back(slot.range.begin);
     });
-    if (slots_touched_.size() == 1 || request_.options.raw_traps) return on_slot(process, event, trap);
+    if (slots_touched_.size() == 1 || request_.raw_traps) return on_slot(process, event, trap);
     if (is_repetition(event.tid, registers, trap.slot)) return;
     engines::Trap each = trap;
     for (const Address slot : slots_touched_) {
@@ -172,12 +172,12 @@ void Resolver::on_slot(Process& process, const engines::Event& event, const engi
     }
 
     for (const auto* cell : reacting_) {
-        if (slot.access == Access::execute || request_.options.raw_traps)
+        if (slot.access == Access::execute || request_.raw_traps)
             report_plainly(sighting, *cell);
         else
             on_access(sighting, *cell);
     }
-    release(request_.options.stop ? UINT64_MAX : event.time_ns);
+    release(request_.options.stop_at_hit ? UINT64_MAX : event.time_ns);
 }
 
 Resolver::Held& Resolver::hold(const std::shared_ptr<Cell>& cell) {
@@ -196,7 +196,7 @@ void Resolver::report_plainly(const Sighting& sighting, const std::shared_ptr<Ce
     const arch::Effect* effect = sighting.evidence.effect;
     if (effect != nullptr && !matches(cell->access, effect->access)) return;
     Held& held = hold(cell);
-    const Culprit culprit = request_.options.raw_traps ? Culprit{sighting.registers.ip()} : sighting.culprit;
+    const Culprit culprit = request_.raw_traps ? Culprit{sighting.registers.ip()} : sighting.culprit;
     if (!describer_.describe(sighting.moment, *cell, culprit, held.hit)) return;
     set_values(held.hit, cell->place, {}, {});
     held.hit.access = cell->access;
@@ -391,7 +391,7 @@ void Resolver::settle() {
         held->open = held->repeat && !has_left(*held->repeat, held->cell->seen.range);
         return !held->open;
     });
-    release(request_.options.stop ? UINT64_MAX : 0);
+    release(request_.options.stop_at_hit ? UINT64_MAX : 0);
 }
 
 void Resolver::flush() {

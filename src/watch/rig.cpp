@@ -109,7 +109,7 @@ void Rig::follow(Process& process) {
 
 void Rig::arm_running(Process& process) {
     const bool must_trace = supervisor_.is_needed(process);
-    const bool awaits_crash = context_.request.options.select.last.has_value();
+    const bool awaits_crash = context_.request.options.selection.last.has_value();
     if (!must_trace && !awaits_crash && try_without_a_stop(process, true)) return;
     try {
         context_.tracer.attach(process.pid);

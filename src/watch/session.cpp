@@ -77,7 +77,8 @@ void Session::arm() {
 void Session::announce() {
     const WatchOptions& options = context_.request.options;
     if (options.budget) budget_.emplace(context_, *rig_);
-    if (options.budget && (options.stop || options.select.last || !options.select.condition.empty()))
+    if (options.budget &&
+        (options.stop_at_hit || options.selection.last || !options.selection.condition.empty()))
         context_.reporter.notice(
             "with --budget the watch is off at times, so the one bad write may be missed", true);
     context_.reporter.start(describe_start(context_, *rig_, command_));
@@ -181,8 +182,8 @@ void Session::do_chores() {
 /// A write that we are not told of would look like a change with no hit.
 bool Session::compares_values() const {
     const Request& request = context_.request;
-    return !budget_ && !request.options.raw_traps && !request.options.exclude_user &&
-           !request.target.whole_machine && request.target.cpus.empty() && request.target.threads.empty();
+    return !budget_ && !request.raw_traps && !request.options.exclude_user && !request.target.whole_machine &&
+           request.target.cpus.empty() && request.target.threads.empty();
 }
 
 /// News of an end can be lost, and a program that ignores SIGCHLD gets none of its children's.

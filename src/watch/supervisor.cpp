@@ -205,7 +205,7 @@ void Supervisor::on_call_exit(Process& process, const trace::Stop& stop) {
 }
 
 void Supervisor::on_crash(const trace::Stop& stop) {
-    const bool is_awaited = context_.request.options.select.last && context_.reporter.is_root(stop.pid);
+    const bool is_awaited = context_.request.options.selection.last && context_.reporter.is_root(stop.pid);
     if (!dumps_core(stop.signal) && !is_awaited) return;
     coverage_.hold(stop.pid);
     Process* process = context_.processes.find(stop.pid);
@@ -310,7 +310,7 @@ void Supervisor::ease_off() {
 /// For a stopped process that is covered for good. `--last` wants to see it crash.
 void Supervisor::ease_off(Process& process) {
     trace::Tracer& tracer = context_.tracer;
-    if (!context_.request.options.select.last)
+    if (!context_.request.options.selection.last)
         tracer.detach(process.pid);
     else if (has_leak_checker(process))
         tracer.take_care(process.pid);

@@ -14,8 +14,20 @@ class Watcher::Run : public watch::SessionThread<watch::Session, watch::Request>
     using SessionThread::SessionThread;
 };
 
+struct WatcherMaker {
+    static Watcher make(watch::Request request) {
+        return Watcher(std::make_unique<Watcher::Run>(std::move(request)));
+    }
+};
+
+Watcher watch::start_watcher(Request request) {
+    return WatcherMaker::make(std::move(request));
+}
+
+Watcher::Watcher(std::unique_ptr<Run> run) noexcept : run_(std::move(run)) {}
+
 Watcher::Watcher(Target target, const std::vector<std::string>& specs, WatchOptions options)
-    : run_(std::make_unique<Run>(watch::Request(std::move(target), specs, std::move(options)))) {}
+    : Watcher(watch::start_watcher({std::move(target), specs, std::move(options)})) {}
 
 Watcher::Watcher(Pid pid, const std::vector<std::string>& specs, WatchOptions options)
     : Watcher(Target{.processes = {pid}}, specs, std::move(options)) {}

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "tools/tools.hpp"
+#include "trapline/measurement.hpp"
 
 namespace trapline::testing {
 namespace {

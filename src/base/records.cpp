@@ -1,0 +1,23 @@
+#include "trapline/records.hpp"
+
+#include <array>
+
+namespace trapline {
+
+std::string_view to_string(GroupBy by) noexcept {
+    constexpr std::array<std::string_view, 4> names{"site", "caller", "stack", "thread"};
+    return names[static_cast<std::size_t>(by)];
+}
+
+std::string_view to_string(WatchInfo::Cover cover) noexcept {
+    constexpr std::array<std::string_view, 4> names{"registers", "pages", "sampled", "pending"};
+    return names[static_cast<std::size_t>(cover)];
+}
+
+std::string_view to_string(Finding::Kind kind) noexcept {
+    constexpr std::array<std::string_view, 6> names{"race",       "false-sharing", "true-sharing",
+                                                    "dead-store", "silent-store",  "redundant-load"};
+    return names[static_cast<std::size_t>(kind)];
+}
+
+}  // namespace trapline
