@@ -3,6 +3,7 @@ add_executable(trapline_cli
     breakpoint.cpp
     breakpoint_sinks.cpp
     command_line.cpp
+    console.cpp
     doctor.cpp
     fanout.cpp
     front.cpp

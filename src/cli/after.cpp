@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "cli/console.hpp"
 #include "cli/interrupts.hpp"
 #include "cli/options.hpp"
 #include "cli/printer.hpp"

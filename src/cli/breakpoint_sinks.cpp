@@ -10,7 +10,7 @@
 #include <map>
 
 #include "base/text.hpp"
-#include "cli/outputs.hpp"
+#include "cli/console.hpp"
 
 namespace trapline::cli {
 namespace {

@@ -49,7 +49,4 @@ private:
     std::exception_ptr failure_;
 };
 
-/// Declares `-g`, `--registers` and `--summary-only`.
-void add_detail_options(CommandLine& line, SinkOptions& options);
-
 }  // namespace trapline::cli

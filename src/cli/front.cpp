@@ -8,7 +8,7 @@
 #include <cerrno>
 
 #include "cli/commands.hpp"
-#include "cli/outputs.hpp"
+#include "cli/console.hpp"
 
 namespace trapline::cli {
 namespace {

@@ -155,4 +155,14 @@ void add_selection_options(CommandLine& line, Selection& selection) {
         });
 }
 
+void add_detail_options(CommandLine& line, SinkOptions& options) {
+    line.flag("-g,--call-graph",
+              "Show every hit with its stack. By default each distinct stack is shown once, and a flood is "
+              "thinned out.",
+              options.every_stack);
+    line.flag("--registers", "Add the registers to each hit.", options.registers);
+    line.flag("--summary-only", "No hit lines or records. On a terminal, a live table of the writers.",
+              options.summary_only);
+}
+
 }  // namespace trapline::cli

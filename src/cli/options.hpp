@@ -8,6 +8,7 @@
 
 #include "cli/command_line.hpp"
 #include "trapline/records.hpp"
+#include "trapline/report.hpp"
 
 namespace trapline::cli {
 
@@ -41,5 +42,8 @@ void finish_target(const CommandLine& line, Target& target);
 
 /// Declares `--changes`, `--if`, `--from`, `--not-from`, `--last` and `--by`.
 void add_selection_options(CommandLine& line, Selection& selection);
+
+/// Declares `-g`, `--registers` and `--summary-only`.
+void add_detail_options(CommandLine& line, SinkOptions& options);
 
 }  // namespace trapline::cli

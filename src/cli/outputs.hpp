@@ -1,12 +1,12 @@
-// Where a command's output goes, and its messages.
+// Where a command's output goes.
 #pragma once
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "cli/command_line.hpp"
+#include "cli/console.hpp"
 #include "trapline/report.hpp"
 
 namespace trapline::cli {
@@ -34,17 +34,5 @@ std::vector<Destination> open_outputs(const OutputOptions& options, bool starts_
 
 /// Are these two names of one regular file?
 bool is_same_file(const std::string& first, const std::string& second);
-
-/// May we move the cursor on a terminal?
-bool terminal_is_capable();
-
-/// Is `fd` a terminal that the shell has given to another job than the one that trapline started in?
-bool is_in_background(int fd) noexcept;
-
-/// Failures are ignored: there is nowhere left to report them.
-void print_to_stderr(std::string_view text);
-
-/// "trapline: cause", then the remedy on a line of its own. Both are made printable.
-void print_error(std::string_view cause, std::string_view remedy = {});
 
 }  // namespace trapline::cli

@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "cli/outputs.hpp"
+#include "cli/console.hpp"
 #include "os/quiet_thread.hpp"
 
 namespace trapline::cli {

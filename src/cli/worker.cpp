@@ -9,6 +9,7 @@
 #include <cerrno>
 
 #include "cli/commands.hpp"
+#include "cli/console.hpp"
 #include "cli/front.hpp"
 #include "cli/progress.hpp"
 #include "os/signals.hpp"
