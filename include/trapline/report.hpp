@@ -15,6 +15,9 @@ namespace trapline {
 
 enum class Format { text, json, folded, html, pprof, trace };
 
+/// The name of the enumerator, which `--format` takes.
+std::string_view to_string(Format format) noexcept;
+
 /// The format that the ending of `path` stands for; text if it stands for none.
 Format format_of(std::string_view path) noexcept;
 

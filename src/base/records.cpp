@@ -1,6 +1,9 @@
+// The names of the enumerations that records and reports use.
 #include "trapline/records.hpp"
 
 #include <array>
+
+#include "trapline/report.hpp"
 
 namespace trapline {
 
@@ -18,6 +21,11 @@ std::string_view to_string(Finding::Kind kind) noexcept {
     constexpr std::array<std::string_view, 6> names{"race",       "false-sharing", "true-sharing",
                                                     "dead-store", "silent-store",  "redundant-load"};
     return names[static_cast<std::size_t>(kind)];
+}
+
+std::string_view to_string(Format format) noexcept {
+    constexpr std::array<std::string_view, 6> names{"text", "json", "folded", "html", "pprof", "trace"};
+    return names[static_cast<std::size_t>(format)];
 }
 
 }  // namespace trapline

@@ -57,7 +57,7 @@ int hunt_command(CommandLine& line) {
         throw line.misuse("name one thing to hunt: races, sharing or waste",
                           "for example: trapline hunt races -- ./server");
     const auto quarry =
-        static_cast<Quarry>(parse_choice(line.operands().front(), {"races", "sharing", "waste"}));
+        parse_choice<Quarry>(line.operands().front(), {Quarry::races, Quarry::sharing, Quarry::waste});
     finish_target(line, target);
 
     auto destinations = open_outputs(output, !target.command.empty());

@@ -95,10 +95,10 @@ std::vector<int> parse_cpus(std::string_view text) {
     }
 }
 
-std::size_t parse_choice(std::string_view text, const std::vector<std::string>& choices) {
-    const auto found = std::find(choices.begin(), choices.end(), text);
-    if (found == choices.end()) throw bad_value(text, "a choice", "give one of " + join(choices, ", "));
-    return found - choices.begin();
+std::size_t parse_name(std::string_view text, const std::vector<std::string>& names) {
+    const auto found = std::ranges::find(names, text);
+    if (found == names.end()) throw bad_value(text, "a choice", "give one of " + join(names, ", "));
+    return found - names.begin();
 }
 
 void add_ids(std::vector<Pid>& ids, std::string_view text) {
@@ -148,11 +148,11 @@ void add_selection_options(CommandLine& line, Selection& selection) {
     line.option("--not-from", "FUNC", "Only hits without this function on the stack.", selection.not_from);
     line.option("--last", "N", "Keep only the last N hits of each watch, and report them at the end.",
                 [&](const std::string& text) { selection.last = parse_count(text); });
-    line.option(
-        "--by", "GROUP", "Sum up by site (the default), caller, stack or thread.",
-        [&](const std::string& text) {
-            selection.by = static_cast<GroupBy>(parse_choice(text, {"site", "caller", "stack", "thread"}));
-        });
+    line.option("--by", "GROUP", "Sum up by site (the default), caller, stack or thread.",
+                [&](const std::string& text) {
+                    using enum GroupBy;
+                    selection.by = parse_choice<GroupBy>(text, {site, caller, stack, thread});
+                });
 }
 
 void add_detail_options(CommandLine& line, SinkOptions& options) {

@@ -27,8 +27,17 @@ int parse_id(std::string_view text);
 /// `0,2-5`, in order and each once.
 std::vector<int> parse_cpus(std::string_view text);
 
-/// The place of `text` among `choices`.
-std::size_t parse_choice(std::string_view text, const std::vector<std::string>& choices);
+/// The place of `text` among `names`.
+std::size_t parse_name(std::string_view text, const std::vector<std::string>& names);
+
+/// The one of `choices` whose `to_string` is `text`.
+template <typename Enum>
+Enum parse_choice(std::string_view text, const std::vector<Enum>& choices) {
+    std::vector<std::string> names;
+    names.reserve(choices.size());
+    for (const Enum choice : choices) names.emplace_back(to_string(choice));
+    return choices[parse_name(text, names)];
+}
 
 /// Add each id of `4242,4243` that is not there yet.
 void add_ids(std::vector<Pid>& ids, std::string_view text);

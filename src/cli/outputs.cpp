@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "base/text.hpp"
@@ -32,6 +33,12 @@ bool colour_is_welcome() {
     return (refusal == nullptr || *refusal == '\0') && terminal_is_capable();
 }
 
+std::vector<Format> formats_allowed(const OutputOptions& options) {
+    using enum Format;
+    if (!options.every_format) return {text, json};
+    return {text, json, folded, html, pprof, trace};
+}
+
 }  // namespace
 
 void add_output_options(CommandLine& line, OutputOptions& options) {
@@ -43,12 +50,13 @@ void add_output_options(CommandLine& line, OutputOptions& options) {
               ".jsonl.zst (a recording), .html, .folded, .pb.gz (pprof), .trace.json (Perfetto), else text."
             : "Write here; - is standard output. Repeatable. JSON Lines if it ends in .jsonl, else text.",
         options.paths);
-    std::vector<std::string> names{"text", "json", "folded", "html", "pprof", "trace"};
-    if (!options.every_format) names.resize(2);
-    line.option("--format", "FORMAT", fmt::format("One of {}, whatever the ending.", join(names, ", ")),
-                [&options, names](const std::string& text) {
-                    options.format = static_cast<Format>(parse_choice(text, names));
-                });
+    const std::vector<Format> formats = formats_allowed(options);
+    std::vector<std::string> names;
+    names.reserve(formats.size());
+    for (const Format format : formats) names.emplace_back(to_string(format));
+    line.option(
+        "--format", "FORMAT", fmt::format("One of {}, whatever the ending.", join(names, ", ")),
+        [&options, formats](const std::string& text) { options.format = parse_choice(text, formats); });
 }
 
 std::vector<Destination> open_outputs(const OutputOptions& options, bool starts_command) {
@@ -57,7 +65,7 @@ std::vector<Destination> open_outputs(const OutputOptions& options, bool starts_
     std::vector<Destination> destinations;
     for (const std::string& path : paths) {
         const Format format = options.format.value_or(format_of(path));
-        if (!options.every_format && format != Format::text && format != Format::json)
+        if (std::ranges::count(formats_allowed(options), format) == 0)
             throw Error(Error::Kind::usage, fmt::format("this command cannot write the format of {}", path),
                         "write text, or JSON Lines to a .jsonl file");
         Output output(path);
