@@ -23,7 +23,8 @@ struct Backtrace {
 /// information is read afterwards, and kept for the next call.
 class Backtracer {
 public:
-    /// Throws `Error` if there is no such process, or it may not be read.
+    /// Throws `Error` if there is no such process, or it may not be read. `pid` may be any of its threads'
+    /// ids.
     explicit Backtracer(Pid pid);
     Backtracer(Backtracer&&) noexcept;
     Backtracer& operator=(Backtracer&&) noexcept;

@@ -33,8 +33,7 @@ int hunt_command(CommandLine& line) {
     bool fails = false;
     line.usage("races|sharing|waste [OPTIONS] TARGET");
     line.heading("TARGET is `-- COMMAND [ARGS]`, to start a command, or");
-    line.option("-p,--pid", "PID[,PID]", "Running processes, with all their threads.",
-                [&](const std::string& text) { add_ids(target.processes, text); });
+    add_process_option(line, target);
     line.heading("How long and how hard");
     line.option("-d,--duration", "DURATION", "Stop after so long, such as 10s. The program runs on.",
                 [&](const std::string& text) { options.duration = parse_duration(text); });

@@ -9,6 +9,7 @@
 
 #include "base/text.hpp"
 #include "os/proc.hpp"
+#include "os/target.hpp"
 
 namespace trapline::cli {
 namespace {
@@ -37,6 +38,13 @@ std::optional<std::uint64_t> parse_scaled(std::string_view text, std::initialize
     if (error != std::errc{} || end != digits.data() + digits.size() || unit->factor == 1) return {};
     if (number < 1 || number >= 0x1p63) return {};
     return static_cast<std::uint64_t>(number);
+}
+
+int parse_id(std::string_view text) {
+    const auto id = parse_unsigned(text);
+    if (!id || *id == 0 || *id > INT_MAX)
+        throw bad_value(text, "a process or thread id", "give a number; `pidof NAME` finds a program's");
+    return static_cast<int>(*id);
 }
 
 template <typename Id>
@@ -80,13 +88,6 @@ double parse_percent(std::string_view text) {
     return static_cast<double>(*scaled) / (100.0 * steps);
 }
 
-int parse_id(std::string_view text) {
-    const auto id = parse_unsigned(text);
-    if (!id || *id == 0 || *id > INT_MAX)
-        throw bad_value(text, "a process or thread id", "give a number; `pidof NAME` finds a program's");
-    return static_cast<int>(*id);
-}
-
 std::vector<int> parse_cpus(std::string_view text) {
     try {
         return os::parse_cpu_list(text);
@@ -109,12 +110,20 @@ void add_ids(std::vector<Tid>& ids, std::string_view text) {
     add_new_ids(ids, text);
 }
 
-void add_target_options(CommandLine& line, Target& target) {
-    line.heading("TARGET is `-- COMMAND [ARGS]`, to start a command, or one of");
+void add_process_option(CommandLine& line, Target& target) {
     line.option("-p,--pid", "PID[,PID]", "Running processes, with all their threads.",
                 [&](const std::string& text) { add_ids(target.processes, text); });
+}
+
+void add_thread_option(CommandLine& line, Target& target) {
     line.option("-t,--tid", "TID[,TID]", "Running threads.",
                 [&](const std::string& text) { add_ids(target.threads, text); });
+}
+
+void add_target_options(CommandLine& line, Target& target) {
+    line.heading("TARGET is `-- COMMAND [ARGS]`, to start a command, or one of");
+    add_process_option(line, target);
+    add_thread_option(line, target);
     line.flag("-a,--all-cpus", "The whole machine.", target.whole_machine);
     line.option("-C,--cpu", "CPUS",
                 "These CPUs, such as 0,2-5. Beside a command or a process: only while it runs there.",
@@ -135,6 +144,15 @@ void finish_target(const CommandLine& line, Target& target) {
         throw line.misuse("no target",
                           "end with `-- COMMAND ARGS` to start a program, or attach to one with -p PID");
     target.whole_machine = true;
+}
+
+void finish_running_target(const CommandLine& line, const Target& target) {
+    if (line.command()) throw line.misuse("this command starts no program", "attach to one with -p PID");
+    if (target.processes.empty() && target.threads.empty())
+        throw line.misuse("no target", "give -p PID or -t TID");
+    if (!target.processes.empty() && !target.threads.empty())
+        throw line.misuse("more than one kind of target", "give only one of -p and -t");
+    os::check_target(target);
 }
 
 void add_selection_options(CommandLine& line, Selection& selection) {

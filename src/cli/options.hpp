@@ -21,9 +21,6 @@ std::chrono::nanoseconds parse_duration(std::string_view text);
 /// `2%` or `2`, as the share 0.02.
 double parse_percent(std::string_view text);
 
-/// One process or thread id.
-int parse_id(std::string_view text);
-
 /// `0,2-5`, in order and each once.
 std::vector<int> parse_cpus(std::string_view text);
 
@@ -43,11 +40,18 @@ Enum parse_choice(std::string_view text, const std::vector<Enum>& choices) {
 void add_ids(std::vector<Pid>& ids, std::string_view text);
 void add_ids(std::vector<Tid>& ids, std::string_view text);
 
+/// For commands that take only some kinds of target. Both may be repeated.
+void add_process_option(CommandLine& line, Target& target);
+void add_thread_option(CommandLine& line, Target& target);
+
 /// Declares `-p`, `-t`, `-a` and `-C`, under a heading of their own.
 void add_target_options(CommandLine& line, Target& target);
 
 /// After `parse`: takes the command that follows `--`, and insists on exactly one target.
 void finish_target(const CommandLine& line, Target& target);
+
+/// The same for a command that takes only `-p` or `-t`. Also throws if one of them does not exist.
+void finish_running_target(const CommandLine& line, const Target& target);
 
 /// Declares `--changes`, `--if`, `--from`, `--not-from`, `--last` and `--by`.
 void add_selection_options(CommandLine& line, Selection& selection);

@@ -126,20 +126,24 @@ void print_variable(Printer& printer, const Variable& variable, Memory& memory) 
 }  // namespace
 
 int read_command(CommandLine& line) {
-    std::string id;
+    Target target;
     OutputOptions output;
     line.usage("-p PID WHAT...");
     line.heading("Where");
-    line.option("-p,--pid", "PID", "A running process; or one of its threads, for locals and thread-locals.",
-                id);
+    line.option("-p,--pid", "PID", "A running process.",
+                [&](const std::string& text) { add_ids(target.processes, text); });
+    line.option("-t,--tid", "TID", "A running thread, whose locals and thread-locals are looked at first.",
+                [&](const std::string& text) { add_ids(target.threads, text); });
     add_output_options(line, output);
     line.epilogue(read_epilogue);
     line.parse();
-    if (id.empty() || line.command()) throw line.misuse("read needs a running process", "give -p PID");
     if (line.operands().empty())
         throw line.misuse("nothing to read", "name a variable, or an address such as 0x1000/16");
+    if (target.processes.size() > 1 || target.threads.size() > 1)
+        throw line.misuse("read takes one process or thread", "run it once for each");
+    finish_running_target(line, target);
 
-    const Pid pid = parse_id(id);
+    const Pid pid = target.processes.empty() ? target.threads.front().value : target.processes.front();
     Printer printer(output, false);
     VariableReader reader(pid);
     ProcessMemory memory(pid);

@@ -27,27 +27,27 @@ void write_backtrace(JsonLines& lines, const Backtrace& thread) {
 }  // namespace
 
 int stack_command(CommandLine& line) {
-    std::string pids;
-    std::string tids;
+    Target target;
     OutputOptions output;
     line.usage("-p PID");
     line.heading("Of what");
-    line.option("-p,--pid", "PID[,PID]", "Every thread of these processes.", pids);
-    line.option("-t,--tid", "TID[,TID]", "These threads.", tids);
+    add_process_option(line, target);
+    add_thread_option(line, target);
     add_output_options(line, output);
     line.epilogue("Each thread is stopped only while its stack is copied.\n");
     line.parse();
-    if (!line.operands().empty() || line.command() || split(pids + tids, ',').empty())
-        throw line.misuse("stack needs a running process or thread, and nothing else",
-                          "give -p PID or -t TID");
+    if (!line.operands().empty())
+        throw line.misuse("unexpected '" + line.operands().front() + "'",
+                          "a process follows -p, and a thread -t");
+    finish_running_target(line, target);
 
     Printer printer(output, false);
     std::vector<Backtrace> threads;
-    for (const auto id : split(pids, ',')) {
-        const auto all = Backtracer(parse_id(id)).all();
+    for (const Pid pid : target.processes) {
+        const auto all = Backtracer(pid).all();
         threads.insert(threads.end(), all.begin(), all.end());
     }
-    for (const auto id : split(tids, ',')) threads.push_back(Backtracer(parse_id(id)).of(Tid(parse_id(id))));
+    for (const Tid tid : target.threads) threads.push_back(Backtracer(tid.value).of(tid));
     for (const Backtrace& thread : threads)
         printer.print([&](bool colour) { return backtrace_text(thread, colour); },
                       [&](JsonLines& lines) { write_backtrace(lines, thread); });

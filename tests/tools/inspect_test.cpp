@@ -10,9 +10,10 @@ class Inspecting : public ::testing::Test {
 protected:
     void SetUp() override { NEEDS_ATTACH(); }
 
-    Json read_values(const Words& what, const std::string& id = {}) {
+    Json read_values(const Words& what, const Words& where = {}) {
         Json values = Json::array();
-        for (const Json& record : tool_json("read", Words{"-p", id.empty() ? target.id() : id} + what))
+        for (const Json& record :
+             tool_json("read", (where.empty() ? Words{"-p", target.id()} : where) + what))
             values.push_back(record["value"]);
         return values;
     }
@@ -32,6 +33,7 @@ protected:
 };
 
 using Read = Inspecting;
+using Targets = Inspecting;
 using Stacks = Inspecting;
 
 }  // namespace
@@ -57,7 +59,7 @@ TEST_F(Read, FindsLocalsAndThreadLocalsInTheRightFrameAndThread) {
     expect_refusal({"read", "-p", target.id(), "nest::level"}, 125, "no thread is in that function");
     const Tid thread = park(1);
     EXPECT_EQ(read_values({"nest::level", "own"}), "[10, 1]"_json);
-    EXPECT_EQ(read_values({"own"}, std::to_string(thread.value)), "[2]"_json);
+    EXPECT_EQ(read_values({"own"}, {"-t", std::to_string(thread.value)}), "[2]"_json);
 }
 
 TEST_F(Read, FindsAParameterThatIsInARegister) {
@@ -132,6 +134,24 @@ TEST_F(Stacks, AreOnlyOfThatProcess) {
     EXPECT_THAT(error_from([&] { Backtracer(target.pid()).of(Tid(gettid())); }).what(),
                 HasSubstr("has no thread"));
     expect_refusal({"stack", "-p", no_process()}, 125, "there is no process");
+}
+
+TEST_F(Stacks, OfAProcessThatIsNamedAgainAreShownOnce) {
+    EXPECT_EQ(tool_json("stack", {"-p", target.id() + "," + target.id(), "-p", target.id()}).size(), 1U);
+}
+
+TEST_F(Targets, AreRefusedAlikeByEveryCommand) {
+    const std::string thread = std::to_string(park(1).value);
+    for (const Words& command :
+         {Words{"watch", "steps"}, Words{"hunt", "races"}, Words{"stat"}, Words{"after", "5", "-e", "faults"},
+          Words{"read", "steps"}, Words{"stack"}, Words{"breakpoint", "0x1000"}}) {
+        expect_refusal(command + Words{"-p", thread}, 2, thread + " is a thread of process " + target.id());
+        expect_refusal(command + Words{"-p", no_process()}, 125, "there is no process " + no_process());
+        expect_refusal(command + Words{"-p", "0"}, 2, "-p: '0' is not a process or thread id");
+        if (command.front() == "hunt") continue;
+        expect_refusal(command + Words{"-t", no_process()}, 125, "there is no thread " + no_process());
+        expect_refusal(command + Words{"-p", target.id(), "-t", thread}, 2, "more than one kind of target");
+    }
 }
 
 }  // namespace trapline::testing
