@@ -41,10 +41,7 @@ int hunt_command(CommandLine& line) {
                 "Slow the program by no more than this; 5% by default. More finds more.",
                 [&](const std::string& text) { options.budget = parse_percent(text); });
     line.heading("Which findings");
-    line.option("--from", "FUNC",
-                "Only those with this function on either stack. Repeatable; takes globs and 'libc.so.6::*'.",
-                options.from);
-    line.option("--not-from", "FUNC", "Only those without this function on either stack.", options.not_from);
+    add_stack_options(line, "those", "either stack", options.from, options.not_from);
     line.flag("--fail", "Exit with status 1 if there is one, other than true sharing.", fails);
     add_output_options(line, output);
     line.flag("-g,--call-graph",

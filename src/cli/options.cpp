@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "base/text.hpp"
+#include "digest/pattern.hpp"
 #include "os/proc.hpp"
 #include "os/target.hpp"
 
@@ -155,15 +156,28 @@ void finish_running_target(const CommandLine& line, const Target& target) {
     os::check_target(target);
 }
 
+void add_stack_options(CommandLine& line, std::string_view things, std::string_view stack,
+                       std::vector<std::string>& from, std::vector<std::string>& not_from) {
+    const auto add_to = [](std::vector<std::string>& patterns) {
+        return [&patterns](const std::string& text) {
+            digest::check_pattern(text);
+            patterns.push_back(text);
+        };
+    };
+    line.option("--from", "FUNC",
+                fmt::format("Only {} with this function on {}. Repeatable; takes globs and 'libc.so.6::*'.",
+                            things, stack),
+                add_to(from));
+    line.option("--not-from", "FUNC", fmt::format("Only {} without this function on {}.", things, stack),
+                add_to(not_from));
+}
+
 void add_selection_options(CommandLine& line, Selection& selection) {
     line.heading("Which hits");
     line.flag("--changes", "Only hits that change the value.", selection.changes_only);
     line.option("--if", "EXPR", "Only hits where this C expression holds, such as 'new < 0 && tid != pid'.",
                 selection.condition);
-    line.option("--from", "FUNC",
-                "Only hits with this function on the stack. Repeatable; takes globs and 'libc.so.6::*'.",
-                selection.from);
-    line.option("--not-from", "FUNC", "Only hits without this function on the stack.", selection.not_from);
+    add_stack_options(line, "hits", "the stack", selection.from, selection.not_from);
     line.option("--last", "N", "Keep only the last N hits of each watch, and report them at the end.",
                 [&](const std::string& text) { selection.last = parse_count(text); });
     line.option("--by", "GROUP", "Sum up by site (the default), caller, stack or thread.",

@@ -53,6 +53,10 @@ void finish_target(const CommandLine& line, Target& target);
 /// The same for a command that takes only `-p` or `-t`. Also throws if one of them does not exist.
 void finish_running_target(const CommandLine& line, const Target& target);
 
+/// Declares `--from` and `--not-from`, which keep only `things` by what is on `stack`.
+void add_stack_options(CommandLine& line, std::string_view things, std::string_view stack,
+                       std::vector<std::string>& from, std::vector<std::string>& not_from);
+
 /// Declares `--changes`, `--if`, `--from`, `--not-from`, `--last` and `--by`.
 void add_selection_options(CommandLine& line, Selection& selection);
 

@@ -71,10 +71,7 @@ Digest::Digest(const Selection& selection)
                     "keep from 1 to 1,000,000 hits; to keep them all, record to a .jsonl.zst file");
     for (const std::string& pattern : selection.from) state_->filters.push_back({pattern, true});
     for (const std::string& pattern : selection.not_from) state_->filters.push_back({pattern, false});
-    for (const StackFilter& filter : state_->filters)
-        if (filter.pattern.empty() || filter.pattern.ends_with("::"))
-            throw Error(Error::Kind::usage, fmt::format("'{}' names no function", printable(filter.pattern)),
-                        "give a name or a glob, such as free, 'parse_*' or 'libc.so.6::*'");
+    for (const StackFilter& filter : state_->filters) check_pattern(filter.pattern);
 }
 
 Digest::~Digest() = default;

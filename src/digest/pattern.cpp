@@ -1,8 +1,10 @@
 #include "digest/pattern.hpp"
 
+#include <fmt/core.h>
 #include <fnmatch.h>
 
 #include "base/text.hpp"
+#include "trapline/error.hpp"
 
 namespace trapline::digest {
 namespace {
@@ -57,6 +59,12 @@ bool fits_file(const std::string& glob, const std::string& path) {
 }
 
 }  // namespace
+
+void check_pattern(const std::string& pattern) {
+    if (pattern.empty() || pattern.ends_with("::"))
+        throw Error(Error::Kind::usage, fmt::format("'{}' names no function", printable(pattern)),
+                    "give a name or a glob, such as free, 'parse_*' or 'libc.so.6::*'");
+}
 
 bool matches(const std::string& pattern, const Frame& frame) {
     if (fits_function(pattern, frame)) return true;

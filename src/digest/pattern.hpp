@@ -14,4 +14,7 @@ namespace trapline::digest {
 /// gdb, outer scopes may be left out, unless it starts with `::`.
 bool matches(const std::string& pattern, const Frame& frame);
 
+/// Throws `Error` of kind `usage` for a pattern that nothing could match.
+void check_pattern(const std::string& pattern);
+
 }  // namespace trapline::digest
