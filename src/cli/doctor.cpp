@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/text.hpp"
 #include "cli/commands.hpp"
-#include "cli/interrupts.hpp"
 #include "cli/printer.hpp"
 #include "report/wording.hpp"
 
@@ -63,7 +63,8 @@ int doctor_command(CommandLine& line) {
     line.parse();
     if (!line.operands().empty() || line.command()) throw line.misuse("doctor takes no target");
 
-    prepare_signals();
+    survive_failed_writes(output);
+    std::signal(SIGCHLD, SIG_DFL);  // While it is ignored, a trial's status is thrown away.
     Printer printer(output, false);
     const Diagnosis diagnosis = diagnose();
     printer.print([&](bool colour) { return diagnosis_text(diagnosis, colour); },

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 
 #include "base/text.hpp"
@@ -81,6 +82,11 @@ std::vector<Destination> open_outputs(const OutputOptions& options, bool starts_
                                 is_same_object(path, "/dev/stderr")});
     }
     return destinations;
+}
+
+void survive_failed_writes(const OutputOptions& options) {
+    if (options.paths.size() > 1) std::signal(SIGPIPE, SIG_IGN);
+    std::signal(SIGXFSZ, SIG_IGN);
 }
 
 bool is_same_file(const std::string& first, const std::string& second) {

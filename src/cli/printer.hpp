@@ -1,6 +1,7 @@
 // The output of the commands that print either text or JSON Lines.
 #pragma once
 
+#include <exception>
 #include <functional>
 #include <string>
 #include <vector>
@@ -23,18 +24,24 @@ private:
     std::string open_;
 };
 
+/// An output that fails is dropped, and the others carry on.
 class Printer {
 public:
     Printer(const OutputOptions& options, bool starts_command)
         : destinations_(open_outputs(options, starts_command)) {}
 
-    /// Writes to each output the form that it wants, at once. `text` gives whole lines.
+    /// Writes to each output the form that it wants, at once. `text` gives whole lines. Throws `Error` once
+    /// no output is left.
     void print(const std::function<std::string(bool colour)>& text,
                const std::function<void(JsonLines&)>& json);
+    /// Completes the outputs, and then throws the first failure, if there was one.
     void close();
 
 private:
+    void for_each_output(const std::function<void(Destination&)>& action);
+
     std::vector<Destination> destinations_;
+    std::exception_ptr failure_;
 };
 
 }  // namespace trapline::cli

@@ -144,6 +144,7 @@ int read_command(CommandLine& line) {
     finish_running_target(line, target);
 
     const Pid pid = target.processes.empty() ? target.threads.front().value : target.processes.front();
+    survive_failed_writes(output);
     Printer printer(output, false);
     VariableReader reader(pid);
     ProcessMemory memory(pid);

@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "cli/commands.hpp"
 #include "cli/fanout.hpp"
@@ -71,9 +70,7 @@ int report_command(CommandLine& line) {
     detail.every_stack = asked.every_stack;
     detail.registers = asked.registers;
 
-    // With one output we end quietly when its reader has had enough, as under `| head`.
-    if (output.paths.size() > 1) std::signal(SIGPIPE, SIG_IGN);
-    std::signal(SIGXFSZ, SIG_IGN);
+    survive_failed_writes(output);
     auto destinations = open_outputs(output, false);
     const bool shows_progress = !screen_is_busy(destinations, detail);
     Fanout outputs(std::move(destinations), detail);

@@ -41,6 +41,7 @@ int stack_command(CommandLine& line) {
                           "a process follows -p, and a thread -t");
     finish_running_target(line, target);
 
+    survive_failed_writes(output);
     Printer printer(output, false);
     std::vector<Backtrace> threads;
     for (const Pid pid : target.processes) {

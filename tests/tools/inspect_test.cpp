@@ -140,6 +140,16 @@ TEST_F(Stacks, OfAProcessThatIsNamedAgainAreShownOnce) {
     EXPECT_EQ(tool_json("stack", {"-p", target.id() + "," + target.id(), "-p", target.id()}).size(), 1U);
 }
 
+TEST_F(Inspecting, CompletesOneOutputWhenAnotherIsFull) {
+    park(1);
+    for (const Words& command : {Words{"stack"}, Words{"read", "steps", "shared"}}) {
+        const Scratch scratch;
+        expect_refusal(command + Words{"-p", target.id(), "-o", "/dev/full", "-o", scratch / "out.jsonl"},
+                       125, "/dev/full");
+        EXPECT_EQ(json_lines(os::read_file(scratch / "out.jsonl").value_or("")).size(), 2U);
+    }
+}
+
 TEST_F(Targets, AreRefusedAlikeByEveryCommand) {
     const std::string thread = std::to_string(park(1).value);
     for (const Words& command :
