@@ -34,6 +34,10 @@ public:
     /// The counts since the last call, or the start, in the order of the events.
     std::vector<Count> take();
 
+    /// Closes the counters, so that they cost the target nothing more. `wait` still works; `take` gives
+    /// nothing.
+    void detach() noexcept;
+
     /// The time since counting began.
     std::chrono::nanoseconds elapsed() const noexcept;
 

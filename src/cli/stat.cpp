@@ -36,23 +36,14 @@ struct StatRequest {
     }
 };
 
-struct StatRun {
-    StatSample last;  ///< The whole run, or its last interval.
-    int status = 0;
-    bool interrupted = false;
-};
-
 void print_table(Printer& printer, const StatTable& table) {
     printer.print([&](bool) { return table.text(); }, [&](JsonLines& lines) { table.write(lines); });
 }
 
-/// Prints the intervals, if there are any.
-StatRun measure(const StatRequest& request, Printer& printer) {
-    Measurement measurement(request.target, request.groups);
-    const Interrupts interrupts({[&] { return measurement.exit_status() ? std::nullopt : measurement.pid(); },
-                                 [&] { measurement.stop(); }, !request.target.command.empty()});
+/// Prints the intervals, if there are any. Returns the last of them, or the whole run.
+StatSample measure(const StatRequest& request, Measurement& measurement, Printer& printer) {
     const auto end = request.duration.value_or(std::chrono::nanoseconds::max());
-    StatRun run;
+    StatSample last;
     std::chrono::nanoseconds previous{};
     for (bool over = false; !over;) {
         // Intervals keep to their grid, and skip what a slow output has made them miss.
@@ -60,13 +51,32 @@ StatRun measure(const StatRequest& request, Printer& printer) {
         const auto due = std::min(end, (previous / step + 1) * step);
         over = measurement.wait(due - measurement.elapsed()) || due == end;
         const auto now = measurement.elapsed();
-        run.last = {measurement.take(), static_cast<std::uint64_t>((now - previous).count())};
+        last = {measurement.take(), static_cast<std::uint64_t>((now - previous).count())};
         previous = now;
-        if (request.interval) print_table(printer, StatTable(request.events, {run.last}, now.count()));
+        if (request.interval) print_table(printer, StatTable(request.events, {last}, now.count()));
     }
-    run.status = measurement.exit_status().value_or(ExitStatus()).shell_status();
-    run.interrupted = interrupts.any();
-    return run;
+    return last;
+}
+
+/// Returns the first status that is not 0.
+int measure_every_run(const StatRequest& request, Printer& printer) {
+    const bool starts_command = !request.target.command.empty();
+    std::vector<StatSample> samples;
+    int status = 0;
+    for (bool is_last = false; !is_last;) {
+        Measurement measurement(request.target, request.groups);
+        const Interrupts interrupts(
+            {[&] { return measurement.exit_status() ? std::nullopt : measurement.pid(); },
+             [&] { measurement.stop(); }, starts_command});
+        samples.push_back(measure(request, measurement, printer));
+        is_last = interrupts.any() || samples.size() == request.repeats;
+        if (is_last && !request.interval) print_table(printer, StatTable(request.events, samples));
+        // After -d the command runs on, and the shell must not take the terminal back from it.
+        measurement.detach();
+        if (starts_command) measurement.wait();
+        if (status == 0) status = measurement.exit_status().value_or(ExitStatus()).shell_status();
+    }
+    return status;
 }
 
 }  // namespace
@@ -88,7 +98,7 @@ int stat_command(CommandLine& line) {
                     const bool is_bare = text.find_first_not_of("0123456789.") == std::string::npos;
                     request.interval = parse_duration(is_bare ? text + "ms" : text);
                 });
-    line.option("-d,--duration", "DURATION", "For a running target: stop counting after so long.",
+    line.option("-d,--duration", "DURATION", "Stop counting after so long. The program runs on.",
                 [&](const std::string& text) { request.duration = parse_duration(text); });
     add_output_options(line, output);
     line.epilogue(stat_epilogue);
@@ -97,10 +107,8 @@ int stat_command(CommandLine& line) {
         throw line.misuse("unexpected '" + line.operands().front() + "'",
                           "events follow -e, and a command follows --");
     finish_target(line, request.target);
-    if (request.repeats > 1 && (request.target.command.empty() || request.interval))
-        throw line.misuse("-r needs a command to repeat, and cannot be used with -I");
-    if (request.duration && !request.target.command.empty())
-        throw line.misuse("-d is for a target that is already running", "put `timeout` before the command");
+    if (request.repeats > 1 && (request.target.command.empty() || request.interval || request.duration))
+        throw line.misuse("-r needs a command to repeat, and cannot be used with -I or -d");
     if (request.interval && request.interval < std::chrono::milliseconds(1))
         throw line.misuse("an interval must be at least 1ms");
     if (request.groups.empty()) {
@@ -111,15 +119,7 @@ int stat_command(CommandLine& line) {
 
     prepare_signals();
     Printer printer(output, !request.target.command.empty());
-    std::vector<StatSample> samples;
-    int status = 0;
-    for (bool go_on = true; go_on;) {
-        StatRun run = measure(request, printer);
-        samples.push_back(std::move(run.last));
-        if (status == 0) status = run.status;
-        go_on = !run.interrupted && samples.size() < request.repeats;
-    }
-    if (!request.interval) print_table(printer, StatTable(request.events, samples));
+    const int status = measure_every_run(request, printer);
     printer.close();
     return status;
 }

@@ -137,6 +137,10 @@ std::vector<Count> Measurement::take() {
     return counts;
 }
 
+void Measurement::detach() noexcept {
+    state_->groups.clear();
+}
+
 std::chrono::nanoseconds Measurement::elapsed() const noexcept {
     return std::chrono::steady_clock::now() - state_->began;
 }

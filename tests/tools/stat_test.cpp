@@ -84,6 +84,16 @@ TEST_F(Stat, PassesATerminationOnAndStillReports) {
     EXPECT_THAT(outcome.out, HasSubstr("faults"));
 }
 
+TEST_F(Stat, ReportsAfterItsDurationAndThenWaitsForTheCommand) {
+    Process stat({trapline_command(), "stat", "-e", "faults", "-d", "50ms", "--format", "json", "-o", "-",
+                  "--", "sh", "-c", "read status; exit $status"});
+    EXPECT_GE(Json::parse(stat.answer())["elapsed_ns"], 50'000'000);
+    stat.send("3\n");
+    const Outcome outcome = stat.finish();
+    EXPECT_EQ(outcome.status, 3);
+    EXPECT_EQ(outcome.out, "");
+}
+
 TEST_F(Stat, RefusesBadInputBeforeTheCommandRuns) {
     expect_refusal({"stat", "-e", "page-fautls", "--", "echo", "ran"}, 2, "'page-faults'");
     expect_refusal({"stat", "-e", "mem:stesp", "--", worker()}, 125, "'steps'");
