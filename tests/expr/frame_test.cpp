@@ -152,6 +152,9 @@ TEST(Code, WhatCannotWorkIsRefusedInAdvance) {
     EXPECT_THAT(refused("$return->key", {}), says("usage", "$return", ":return"));
     EXPECT_THAT(refused("$return->key", {program.code("make_node")}), says("usage", ":return"));
     EXPECT_THAT(refused("$return", {program.code("leaf"), true}), says("usage", "returns nothing"));
+    EXPECT_THAT(refused("$return.key", {program.code("minus_one"), true}), says("usage", "not a struct"));
+    EXPECT_THAT(refused("$return.key", {program.code("copy_node"), true}),
+                says("usage", "an integer or a pointer"));
     EXPECT_THAT(refused("left", {program.code("spin")}), says("usage", "register", "*left"));
     EXPECT_THAT(refused("lefty", {program.code("spin")}), says("not_found", "'left'"));
     EXPECT_THAT(refused("field[errors]", {program.code("parse")}), says("usage", "no value yet"));

@@ -45,6 +45,10 @@ OUTLINED struct node* make_node(void) {
     BARRIER();
     return &root;
 }
+OUTLINED struct node copy_node(void) {
+    BARRIER();
+    return root;
+}
 OUTLINED signed char minus_one(void) {
     BARRIER();
     return -1;
@@ -76,6 +80,7 @@ int main(int argc, char** argv) {
     spin(&left);
     ESCAPE(make_node());
     sink(minus_one());
+    sink(copy_node().key);
     outer(31 + argc, 77);
     free(strdup(argv[0]));
     STOP();

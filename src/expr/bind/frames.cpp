@@ -276,7 +276,7 @@ Term Binder::returned_value() {
     if (!type->is_scalar() || type->kind == debuginfo::Type::Kind::floating || type->size > sizeof(Address))
         refuse(fmt::format("{} returns {}, and $return can be only an integer or a pointer",
                            scope_.at->function, type->name),
-               "use the register that holds it, with a cast", Error::Kind::unsupported);
+               "use the register that holds it, with a cast");
     needs_.frames = true;
     const std::uint64_t mask = type->size >= 8 ? ~std::uint64_t{0} : (std::uint64_t{1} << type->size * 8) - 1;
     return {
