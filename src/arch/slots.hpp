@@ -21,6 +21,12 @@ struct Slot {
 constexpr std::size_t slot_count = 4;
 constexpr std::size_t slot_width = 8;
 
+/// The aligned word that holds `address`. No slot reaches beyond its word.
+constexpr Range word_around(Address address) noexcept {
+    const Address begin = address & ~Address{slot_width - 1};
+    return {begin, begin + slot_width};
+}
+
 /// How many of `slot_count` this machine has. On arm64 the first call starts a process to find out.
 std::size_t usable_slots() noexcept;
 

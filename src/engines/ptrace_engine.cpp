@@ -115,7 +115,7 @@ private:
                 trap.previous_word = stop.words[i].front();
                 trap.word = stop.words[i].back();
             } else {
-                trap.word = memory.try_read<std::uint64_t>(trap.slot & ~Address{arch::slot_width - 1});
+                trap.word = memory.try_read<std::uint64_t>(arch::word_around(trap.slot).begin);
             }
             push(stop, trap);
         }

@@ -13,6 +13,21 @@
 
 namespace trapline::os {
 
+std::size_t peek(Tid thread, Address address, std::span<std::byte> into) noexcept {
+    std::size_t done = 0;
+    while (done < into.size()) {
+        // An aligned word never straddles the end of a mapping.
+        const std::size_t skip = (address + done) % sizeof(long);
+        errno = 0;
+        const long word = ptrace(PTRACE_PEEKDATA, thread.value, address + done - skip, nullptr);
+        if (errno != 0) break;
+        const std::size_t count = std::min(sizeof word - skip, into.size() - done);
+        std::memcpy(into.data() + done, reinterpret_cast<const std::byte*>(&word) + skip, count);
+        done += count;
+    }
+    return done;
+}
+
 Peeker::Peeker(Tid thread) : thread_(thread) {
     unsigned long message = 0;
     if (ptrace(PTRACE_GETEVENTMSG, thread.value, nullptr, &message) == 0) return;
@@ -39,19 +54,9 @@ Peeker::~Peeker() {
 }
 
 std::size_t Peeker::read(Address address, std::span<std::byte> into) const {
-    std::size_t done = 0;
-    while (done < into.size()) {
-        // An aligned word never straddles the end of a mapping.
-        const std::size_t skip = (address + done) % sizeof(long);
-        errno = 0;
-        const long word = ptrace(PTRACE_PEEKDATA, thread_.value, address + done - skip, nullptr);
-        if (errno == EIO || errno == EFAULT) break;
-        if (errno != 0) throw explain_ptrace_refusal(errno, thread_);
-        const std::size_t count = std::min(sizeof word - skip, into.size() - done);
-        std::memcpy(into.data() + done, reinterpret_cast<const std::byte*>(&word) + skip, count);
-        done += count;
-    }
-    return done;
+    const std::size_t count = peek(thread_, address, into);
+    if (count < into.size() && errno != EIO && errno != EFAULT) throw explain_ptrace_refusal(errno, thread_);
+    return count;
 }
 
 }  // namespace trapline::os

@@ -8,6 +8,10 @@
 
 namespace trapline::os {
 
+/// For a thread that the caller has stopped. Returns the count of bytes read; if that is short, errno says
+/// why.
+std::size_t peek(Tid thread, Address address, std::span<std::byte> into) noexcept;
+
 /// Holds a thread in a ptrace stop while it lives, unless the calling thread already does.
 class Peeker {
 public:

@@ -40,7 +40,7 @@ arch::Stride stride_in(const ucontext_t& context) noexcept {
 bool stands_before_trap(const ucontext_t& context, Address address) noexcept {
     if (address == arch::resume_address(context)) return true;
     const arch::Stride stride = stride_in(context);
-    const Range word{address, (address | (arch::slot_width - 1)) + 1};
+    const Range word{address, arch::word_around(address).end};
     return stride.access && stride.touched.value_or(word).overlaps(word);
 }
 

@@ -25,7 +25,7 @@ arch::Slot code_slot(Address address) {
 
 std::optional<std::uint64_t> word_of(const Thread& thread, const arch::Slot& slot) {
     std::uint64_t word = 0;
-    const Address address = slot.range.begin & ~Address{arch::slot_width - 1};
+    const Address address = arch::word_around(slot.range.begin).begin;
     return thread.tracee.peek(address, std::as_writable_bytes(std::span(&word, 1))) ? std::optional(word)
                                                                                     : std::nullopt;
 }

@@ -13,6 +13,7 @@
 #include "arch/stride.hpp"
 #include "base/text.hpp"
 #include "os/descriptor.hpp"
+#include "os/peek.hpp"
 #include "os/permissions.hpp"
 #include "os/proc.hpp"
 #include "trace/stop.hpp"
@@ -136,16 +137,7 @@ bool Tracee::has_unreported_trap() const noexcept {
 }
 
 bool Tracee::peek(Address address, std::span<std::byte> into) const noexcept {
-    for (std::size_t done = 0; done < into.size();) {
-        const std::size_t skip = (address + done) % sizeof(long);
-        const std::size_t count = std::min(sizeof(long) - skip, into.size() - done);
-        errno = 0;
-        const long word = ptrace(PTRACE_PEEKDATA, tid_.value, address + done - skip, nullptr);
-        if (errno != 0) return false;
-        std::memcpy(&into[done], reinterpret_cast<const std::byte*>(&word) + skip, count);
-        done += count;
-    }
-    return true;
+    return os::peek(tid_, address, into) == into.size();
 }
 
 bool Tracee::poke(Address address, std::span<const std::byte> bytes) const noexcept {

@@ -134,7 +134,7 @@ bool Capture::is_in_interrupt(const engines::Trap& trap) {
 void Capture::skip_own(const engines::Trap& trap) {
     if (!arch::is_kernel_address(trap.slot)) return;
     ++own_traps_;
-    const Range word{trap.slot, (trap.slot | (arch::slot_width - 1)) + 1};
+    const Range word{trap.slot, arch::word_around(trap.slot).end};
     for (const auto& cell : pattern_->plan.in_registers()) cell->seen.known &= ~cell->seen.mask(word);
 }
 

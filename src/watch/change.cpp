@@ -55,7 +55,7 @@ void Change::add(const Evidence& evidence) noexcept {
     const arch::Effect* effect = evidence.effect;
     const Image::Mask part = bytes_touched(evidence);
     const Image::Mask fresh = part & ~touched_;
-    const Address word_address = evidence.slot.range.begin & ~Address{arch::slot_width - 1};
+    const Address word_address = arch::word_around(evidence.slot.range.begin).begin;
     const Image word =
         evidence.word ? image_of(range, word_address, *evidence.word, arch::slot_width) : Image{range};
     touched_ |= part;

@@ -126,8 +126,7 @@ void filter_in_engine(const Request& request, Process& process, engines::Engine&
     std::vector<engines::Filter> filters;
     for (const auto& cell : cells) {
         const auto shares_word = [&](const auto& other) {
-            const Address word = cell->place.range.begin & ~Address{arch::slot_width - 1};
-            return other != cell && other->place.range.overlaps({word, word + arch::slot_width});
+            return other != cell && other->place.range.overlaps(arch::word_around(cell->place.range.begin));
         };
         if (std::ranges::any_of(cells, shares_word)) continue;
         if (auto filter = filter_for(request, process, *cell)) filters.push_back(std::move(*filter));

@@ -246,8 +246,7 @@ Resolver::Held& Resolver::held_for(const Sighting& sighting, const std::shared_p
     const Target& target = request_.target;
     if (cell->is_in_kernel() && (!target.whole_machine || !target.cpus.empty())) cell->seen.known = 0;
     if (const auto& previous = sighting.trap.previous_word)
-        cell->seen.set(sighting.trap.slot & ~Address{arch::slot_width - 1},
-                       std::as_bytes(std::span(&*previous, 1)));
+        cell->seen.set(arch::word_around(sighting.trap.slot).begin, std::as_bytes(std::span(&*previous, 1)));
     return hold(cell);
 }
 

@@ -31,7 +31,7 @@ public:
     std::size_t read_some(Address address, std::span<std::byte> into) override {
         const std::size_t count = read_saved(address, into);
         if (pending_ == nullptr) return count;
-        const Range word{trap_.slot, (trap_.slot | (arch::slot_width - 1)) + 1};
+        const Range word{trap_.slot, arch::word_around(trap_.slot).end};
         const Range written = pending_->touched.value_or(word) & Range{address, address + count};
         for (Address byte = written.begin; byte < written.end; ++byte) {
             const std::size_t offset = byte - pending_->after.address;
@@ -47,7 +47,7 @@ private:
         const auto holds_all = [&](const engines::Captured& captured) {
             return read_captured(captured, address, into) == into.size();
         };
-        const Address word_address = trap_.slot & ~Address{arch::slot_width - 1};
+        const Address word_address = arch::word_around(trap_.slot).begin;
         if (holds_all({trap_.stack.address, trap_.stack.bytes}) ||
             std::ranges::any_of(trap_.extras, holds_all) ||
             (trap_.word && holds_all({word_address, std::as_bytes(std::span(&*trap_.word, 1))})))

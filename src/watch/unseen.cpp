@@ -46,8 +46,7 @@ void UnseenFinder::confirm(const Processes& processes, engines::Engine& engine) 
             const Address slot = cell.slots.front().range.begin;
             const auto word =
                 traps_at_look_ != traps_before ? engine.last_word(suspect.pid, slot) : std::nullopt;
-            if (word)
-                cell.seen.set(slot & ~Address{arch::slot_width - 1}, std::as_bytes(std::span(&*word, 1)));
+            if (word) cell.seen.set(arch::word_around(slot).begin, std::as_bytes(std::span(&*word, 1)));
             traps_at_report_ = traps_at_look_;
         }
         if (is_reliable(cell) && suspect.found.differences(cell.seen) != 0) report(suspect);
