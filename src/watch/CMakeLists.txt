@@ -26,5 +26,6 @@ trapline_part(watch
     touches.cpp
     trap_cost.cpp
     unseen.cpp
+    values.cpp
     watcher.cpp
 )

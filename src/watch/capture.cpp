@@ -47,8 +47,7 @@ bool Capture::try_to_catch_up() {
 void Capture::end_stall() {
     context_.reporter.gap(
         "the program uses load-exclusive and store-exclusive on watched memory, which cannot succeed while "
-        "this "
-        "engine watches, so the watch was off for a moment each time; --engine ptrace misses none");
+        "this engine watches, so the watch was off for a moment each time; --engine ptrace misses none");
     // A budget turns the watch off by itself.
     const bool pauses = !context_.request.options.budget;
     if (pauses) {

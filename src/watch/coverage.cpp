@@ -136,8 +136,7 @@ void Coverage::on_execution(const engines::Execution& execution) {
         if (++idle_faults_ == noticeable_idle_faults)
             context_.reporter.notice(
                 "the program is slowed by its accesses to other bytes on the watched pages, since each of "
-                "them "
-                "stops it; watch at most 32 bytes, or sample with --budget");
+                "them stops it; watch at most 32 bytes, or sample with --budget");
         return;
     }
     // Earlier hits come first, and a library may have been loaded since the last look.

@@ -1,4 +1,4 @@
-// Filling in a hit: who, where, which member and what values.
+// Filling in a hit: who made it, and from where.
 #pragma once
 
 #include <map>
@@ -71,14 +71,6 @@ private:
     std::vector<std::byte> stack_buffer_;
     std::uint64_t undecided_ = 0;
 };
-
-/// Sets the path and the values for `part`, which was `before` and is `after`; each is empty if unknown.
-void set_values(Hit& hit, const expr::Place& part, std::span<const std::byte> before,
-                std::span<const std::byte> after);
-
-/// The member that an access to `touched` is reported as, from what those bytes were and are, if known.
-expr::Place member_touched(const expr::Place& whole, Range touched, std::span<const std::byte> before,
-                           std::span<const std::byte> after);
 
 /// Does a watch for `wanted` report `made`? A read-modify-write is both a read and a write.
 constexpr bool matches(Access wanted, Access made) noexcept {

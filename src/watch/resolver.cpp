@@ -2,6 +2,7 @@
 
 #include "arch/thread_state.hpp"
 #include "os/clock.hpp"
+#include "watch/values.hpp"
 
 namespace trapline::watch {
 namespace {

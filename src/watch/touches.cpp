@@ -1,6 +1,7 @@
 #include "watch/touches.hpp"
 
 #include "os/proc.hpp"
+#include "watch/values.hpp"
 
 namespace trapline::watch {
 namespace {

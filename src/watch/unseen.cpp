@@ -1,7 +1,7 @@
 #include "watch/unseen.hpp"
 
 #include "os/clock.hpp"
-#include "watch/describer.hpp"
+#include "watch/values.hpp"
 
 namespace trapline::watch {
 namespace {
