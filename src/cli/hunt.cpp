@@ -52,8 +52,8 @@ int hunt_command(CommandLine& line) {
     if (line.operands().size() != 1)
         throw line.misuse("name one thing to hunt: races, sharing or waste",
                           "for example: trapline hunt races -- ./server");
-    const auto quarry =
-        parse_choice<Quarry>(line.operands().front(), {Quarry::races, Quarry::sharing, Quarry::waste});
+    const std::vector quarries{Quarry::races, Quarry::sharing, Quarry::waste};
+    const Quarry quarry = quarries[parse_choice(line.operands().front(), names_of(quarries))];
     finish_target(line, target);
 
     auto destinations = open_outputs(output, !target.command.empty());

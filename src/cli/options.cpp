@@ -97,10 +97,10 @@ std::vector<int> parse_cpus(std::string_view text) {
     }
 }
 
-std::size_t parse_name(std::string_view text, const std::vector<std::string>& names) {
-    const auto found = std::ranges::find(names, text);
-    if (found == names.end()) throw bad_value(text, "a choice", "give one of " + join(names, ", "));
-    return found - names.begin();
+std::size_t parse_choice(std::string_view text, const std::vector<std::string>& choices) {
+    const auto found = std::find(choices.begin(), choices.end(), text);
+    if (found == choices.end()) throw bad_value(text, "a choice", "give one of " + join(choices, ", "));
+    return found - choices.begin();
 }
 
 void add_ids(std::vector<Pid>& ids, std::string_view text) {
@@ -180,11 +180,8 @@ void add_selection_options(CommandLine& line, Selection& selection) {
     add_stack_options(line, "hits", "the stack", selection.from, selection.not_from);
     line.option("--last", "N", "Keep only the last N hits of each watch, and report them at the end.",
                 [&](const std::string& text) { selection.last = parse_count(text); });
-    line.option("--by", "GROUP", "Sum up by site (the default), caller, stack or thread.",
-                [&](const std::string& text) {
-                    using enum GroupBy;
-                    selection.by = parse_choice<GroupBy>(text, {site, caller, stack, thread});
-                });
+    add_choice<GroupBy>(line, "--by", "GROUP", "Sum up by site (the default), caller, stack or thread.",
+                        {GroupBy::site, GroupBy::caller, GroupBy::stack, GroupBy::thread}, selection.by);
 }
 
 void add_detail_options(CommandLine& line, SinkOptions& options) {

@@ -24,16 +24,25 @@ double parse_percent(std::string_view text);
 /// `0,2-5`, in order and each once.
 std::vector<int> parse_cpus(std::string_view text);
 
-/// The place of `text` among `names`.
-std::size_t parse_name(std::string_view text, const std::vector<std::string>& names);
+/// The place of `text` among `choices`.
+std::size_t parse_choice(std::string_view text, const std::vector<std::string>& choices);
 
-/// The one of `choices` whose `to_string` is `text`.
+/// The `to_string` of each.
 template <typename Enum>
-Enum parse_choice(std::string_view text, const std::vector<Enum>& choices) {
+std::vector<std::string> names_of(const std::vector<Enum>& choices) {
     std::vector<std::string> names;
     names.reserve(choices.size());
     for (const Enum choice : choices) names.emplace_back(to_string(choice));
-    return choices[parse_name(text, names)];
+    return names;
+}
+
+/// Declares an option that sets `chosen` to one of `choices`, by its name.
+template <typename Enum, typename Chosen>
+void add_choice(CommandLine& line, std::string_view names, std::string_view value_name, std::string_view help,
+                const std::vector<Enum>& choices, Chosen& chosen) {
+    line.option(names, value_name, help, [choices, &chosen](const std::string& text) {
+        chosen = choices[parse_choice(text, names_of(choices))];
+    });
 }
 
 /// Add each id of `4242,4243` that is not there yet.

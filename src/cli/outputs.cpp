@@ -52,12 +52,9 @@ void add_output_options(CommandLine& line, OutputOptions& options) {
             : "Write here; - is standard output. Repeatable. JSON Lines if it ends in .jsonl, else text.",
         options.paths);
     const std::vector<Format> formats = formats_allowed(options);
-    std::vector<std::string> names;
-    names.reserve(formats.size());
-    for (const Format format : formats) names.emplace_back(to_string(format));
-    line.option(
-        "--format", "FORMAT", fmt::format("One of {}, whatever the ending.", join(names, ", ")),
-        [&options, formats](const std::string& text) { options.format = parse_choice(text, formats); });
+    add_choice(line, "--format", "FORMAT",
+               fmt::format("One of {}, whatever the ending.", join(names_of(formats), ", ")), formats,
+               options.format);
 }
 
 std::vector<Destination> open_outputs(const OutputOptions& options, bool starts_command) {

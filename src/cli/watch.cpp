@@ -54,11 +54,9 @@ void add_placement_options(CommandLine& line, WatchOptions& options) {
     line.flag("--stop", "At the first reported hit, leave the process stopped there, for gdb.",
               options.stop_at_hit);
     line.flag("--no-aslr", "Start the command without address randomisation.", options.no_aslr);
-    line.option("--engine", "ENGINE", "auto (the default: the first that works here), bpf, perf or ptrace.",
-                [&](const std::string& text) {
-                    using enum Engine;
-                    options.engine = parse_choice<Engine>(text, {automatic, bpf, perf, ptrace});
-                });
+    add_choice<Engine>(line, "--engine", "ENGINE",
+                       "auto (the default: the first that works here), bpf, perf or ptrace.",
+                       {Engine::automatic, Engine::bpf, Engine::perf, Engine::ptrace}, options.engine);
 }
 
 }  // namespace
