@@ -40,9 +40,8 @@ std::vector<std::string> names_of(const std::vector<Enum>& choices) {
 template <typename Enum, typename Chosen>
 void add_choice(CommandLine& line, std::string_view names, std::string_view value_name, std::string_view help,
                 const std::vector<Enum>& choices, Chosen& chosen) {
-    line.option(names, value_name, help, [choices, &chosen](const std::string& text) {
-        chosen = choices[parse_choice(text, names_of(choices))];
-    });
+    line.choice(names, value_name, help, names_of(choices),
+                [choices, &chosen](std::size_t place) { chosen = choices[place]; });
 }
 
 /// Add each id of `4242,4243` that is not there yet.
