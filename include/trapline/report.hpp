@@ -8,11 +8,15 @@
 #include <string_view>
 #include <vector>
 
+#include "trapline/error.hpp"
 #include "trapline/records.hpp"
 
 namespace trapline {
 
 enum class Format { text, json, folded, html, pprof, trace };
+
+/// The name of the enumerator, which `--format` takes.
+std::string_view to_string(Format format) noexcept;
 
 /// The format that the ending of `path` stands for; text if it stands for none.
 Format format_of(std::string_view path) noexcept;
@@ -26,7 +30,6 @@ public:
     /// Opens `path`, or creates it with mode 0600. `-` is standard output. A path that ends in `.zst` is
     /// compressed. Throws `Error`.
     explicit Output(const std::string& path, Mode mode = Mode::replace);
-    static Output standard_error();
     Output(Output&&) noexcept;
     Output& operator=(Output&&) noexcept;
     ~Output();
@@ -68,6 +71,7 @@ struct SinkOptions {
     GroupBy by = GroupBy::site;  ///< How the summary will be grouped; a recording says so at its start.
 };
 
+/// Some formats write nothing until they are given the `Summary`.
 std::unique_ptr<Sink> open_sink(Output output, Format format, const SinkOptions& options = {});
 
 /// Recordings, plain or compressed, read back as the records of one run. Its memory grows with distinct

@@ -4,6 +4,7 @@ add_library(trapline_commands OBJECT EXCLUDE_FROM_ALL
     breakpoint_sinks.cpp
     command_line.cpp
     completion.cpp
+    console.cpp
     doctor.cpp
     fanout.cpp
     front.cpp

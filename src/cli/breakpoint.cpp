@@ -1,6 +1,5 @@
 // The command line of `perf-prof breakpoint`.
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <bit>
 
@@ -9,6 +8,7 @@
 #include "cli/commands.hpp"
 #include "cli/options.hpp"
 #include "cli/worker.hpp"
+#include "os/proc.hpp"
 
 namespace trapline::cli {
 namespace {
@@ -60,12 +60,12 @@ std::size_t parse_ring_size(std::string_view text) {
     if (pages == 0 || pages > most_pages)
         throw Error(Error::Kind::usage, fmt::format("'{}' is not a number of pages", text),
                     fmt::format("give one from 1 to {}", most_pages));
-    return std::bit_ceil(pages) * sysconf(_SC_PAGESIZE);
+    return std::bit_ceil(pages) * os::page_size();
 }
 
 struct BreakpointOptions {
     Target target;
-    WatchOptions watch{.raw_traps = true};
+    WatchOptions watch;
     std::string output = "-";
     std::string flame_graph;
     bool call_graph = false;
@@ -142,7 +142,9 @@ int breakpoint_command(CommandLine& line) {
                         prints_frames ? std::optional(options.frames) : std::nullopt, options.verbose),
         on_terminal);
     if (!options.flame_graph.empty()) outputs.add(open_flame_graph(options.flame_graph, options.frames));
-    return run_watch(target, specs, options.watch, outputs);
+    watch::Request request(target, specs, options.watch);
+    request.raw_traps = true;
+    return run_watch(std::move(request), outputs);
 }
 
 }  // namespace trapline::cli

@@ -33,8 +33,7 @@ int hunt_command(CommandLine& line) {
     bool fails = false;
     line.usage("races|sharing|waste [OPTIONS] TARGET");
     line.heading("TARGET is `-- COMMAND [ARGS]`, to start a command, or");
-    line.option("-p,--pid", "PID[,PID]", "Running processes, with all their threads.",
-                [&](const std::string& text) { add_ids(target.processes, text); });
+    add_process_option(line, target);
     line.heading("How long and how hard");
     line.option("-d,--duration", "DURATION", "Stop after so long, such as 10s. The program runs on.",
                 [&](const std::string& text) { options.duration = parse_duration(text); });
@@ -42,10 +41,7 @@ int hunt_command(CommandLine& line) {
                 "Slow the program by no more than this; 5% by default. More finds more.",
                 [&](const std::string& text) { options.budget = parse_percent(text); });
     line.heading("Which findings");
-    line.option("--from", "FUNC",
-                "Only those with this function on either stack. Repeatable; takes globs and 'libc.so.6::*'.",
-                options.from);
-    line.option("--not-from", "FUNC", "Only those without this function on either stack.", options.not_from);
+    add_stack_options(line, "those", "either stack", options.from, options.not_from);
     line.flag("--fail", "Exit with status 1 if there is one, other than true sharing.", fails);
     add_output_options(line, output);
     line.flag("-g,--call-graph",
@@ -56,8 +52,8 @@ int hunt_command(CommandLine& line) {
     if (line.operands().size() != 1)
         throw line.misuse("name one thing to hunt: races, sharing or waste",
                           "for example: trapline hunt races -- ./server");
-    const auto quarry =
-        static_cast<Quarry>(parse_choice(line.operands().front(), {"races", "sharing", "waste"}));
+    const std::vector quarries{Quarry::races, Quarry::sharing, Quarry::waste};
+    const Quarry quarry = quarries[parse_choice(line.operands().front(), names_of(quarries))];
     finish_target(line, target);
 
     auto destinations = open_outputs(output, !target.command.empty());

@@ -8,6 +8,9 @@
 #include <cmath>
 
 #include "base/text.hpp"
+#include "digest/pattern.hpp"
+#include "os/proc.hpp"
+#include "os/target.hpp"
 
 namespace trapline::cli {
 namespace {
@@ -36,6 +39,13 @@ std::optional<std::uint64_t> parse_scaled(std::string_view text, std::initialize
     if (error != std::errc{} || end != digits.data() + digits.size() || unit->factor == 1) return {};
     if (number < 1 || number >= 0x1p63) return {};
     return static_cast<std::uint64_t>(number);
+}
+
+int parse_id(std::string_view text) {
+    const auto id = parse_unsigned(text);
+    if (!id || *id == 0 || *id > INT_MAX)
+        throw bad_value(text, "a process or thread id", "give a number; `pidof NAME` finds a program's");
+    return static_cast<int>(*id);
 }
 
 template <typename Id>
@@ -79,30 +89,12 @@ double parse_percent(std::string_view text) {
     return static_cast<double>(*scaled) / (100.0 * steps);
 }
 
-int parse_id(std::string_view text) {
-    const auto id = parse_unsigned(text);
-    if (!id || *id == 0 || *id > INT_MAX)
-        throw bad_value(text, "a process or thread id", "give a number; `pidof NAME` finds a program's");
-    return static_cast<int>(*id);
-}
-
 std::vector<int> parse_cpus(std::string_view text) {
-    constexpr std::uint64_t most_cpus = 8192;
-    const auto refusal = [&] {
-        return bad_value(text, "a list of CPUs", "give numbers and ranges, such as 0,2-5");
-    };
-    std::vector<int> cpus;
-    for (const std::string_view piece : split(text, ',')) {
-        const std::size_t dash = piece.find('-');
-        const auto first = parse_unsigned(piece.substr(0, dash));
-        const auto last = parse_unsigned(piece.substr(dash + 1));
-        if (!first || !last || *first > *last || *last >= most_cpus) throw refusal();
-        for (auto cpu = *first; cpu <= *last; ++cpu) cpus.push_back(static_cast<int>(cpu));
+    try {
+        return os::parse_cpu_list(text);
+    } catch (const Error& error) {
+        throw bad_value(text, "a list of CPUs", error.remedy());
     }
-    if (cpus.empty()) throw refusal();
-    std::sort(cpus.begin(), cpus.end());
-    cpus.erase(std::unique(cpus.begin(), cpus.end()), cpus.end());
-    return cpus;
 }
 
 std::size_t parse_choice(std::string_view text, const std::vector<std::string>& choices) {
@@ -119,12 +111,20 @@ void add_ids(std::vector<Tid>& ids, std::string_view text) {
     add_new_ids(ids, text);
 }
 
-void add_target_options(CommandLine& line, Target& target) {
-    line.heading("TARGET is `-- COMMAND [ARGS]`, to start a command, or one of");
+void add_process_option(CommandLine& line, Target& target) {
     line.option("-p,--pid", "PID[,PID]", "Running processes, with all their threads.",
                 [&](const std::string& text) { add_ids(target.processes, text); });
+}
+
+void add_thread_option(CommandLine& line, Target& target) {
     line.option("-t,--tid", "TID[,TID]", "Running threads.",
                 [&](const std::string& text) { add_ids(target.threads, text); });
+}
+
+void add_target_options(CommandLine& line, Target& target) {
+    line.heading("TARGET is `-- COMMAND [ARGS]`, to start a command, or one of");
+    add_process_option(line, target);
+    add_thread_option(line, target);
     line.flag("-a,--all-cpus", "The whole machine.", target.whole_machine);
     line.option("-C,--cpu", "CPUS",
                 "These CPUs, such as 0,2-5. Beside a command or a process: only while it runs there.",
@@ -147,20 +147,51 @@ void finish_target(const CommandLine& line, Target& target) {
     target.whole_machine = true;
 }
 
+void finish_running_target(const CommandLine& line, const Target& target) {
+    if (line.command()) throw line.misuse("this command starts no program", "attach to one with -p PID");
+    if (target.processes.empty() && target.threads.empty())
+        throw line.misuse("no target", "give -p PID or -t TID");
+    if (!target.processes.empty() && !target.threads.empty())
+        throw line.misuse("more than one kind of target", "give only one of -p and -t");
+    os::check_target(target);
+}
+
+void add_stack_options(CommandLine& line, std::string_view things, std::string_view stack,
+                       std::vector<std::string>& from, std::vector<std::string>& not_from) {
+    const auto add_to = [](std::vector<std::string>& patterns) {
+        return [&patterns](const std::string& text) {
+            digest::check_pattern(text);
+            patterns.push_back(text);
+        };
+    };
+    line.option("--from", "FUNC",
+                fmt::format("Only {} with this function on {}. Repeatable; takes globs and 'libc.so.6::*'.",
+                            things, stack),
+                add_to(from));
+    line.option("--not-from", "FUNC", fmt::format("Only {} without this function on {}.", things, stack),
+                add_to(not_from));
+}
+
 void add_selection_options(CommandLine& line, Selection& selection) {
     line.heading("Which hits");
     line.flag("--changes", "Only hits that change the value.", selection.changes_only);
     line.option("--if", "EXPR", "Only hits where this C expression holds, such as 'new < 0 && tid != pid'.",
                 selection.condition);
-    line.option("--from", "FUNC",
-                "Only hits with this function on the stack. Repeatable; takes globs and 'libc.so.6::*'.",
-                selection.from);
-    line.option("--not-from", "FUNC", "Only hits without this function on the stack.", selection.not_from);
+    add_stack_options(line, "hits", "the stack", selection.from, selection.not_from);
     line.option("--last", "N", "Keep only the last N hits of each watch, and report them at the end.",
                 [&](const std::string& text) { selection.last = parse_count(text); });
-    line.choice("--by", "GROUP", "Sum up by site (the default), caller, stack or thread.",
-                {"site", "caller", "stack", "thread"},
-                [&](std::size_t chosen) { selection.by = static_cast<GroupBy>(chosen); });
+    add_choice<GroupBy>(line, "--by", "GROUP", "Sum up by site (the default), caller, stack or thread.",
+                        {GroupBy::site, GroupBy::caller, GroupBy::stack, GroupBy::thread}, selection.by);
+}
+
+void add_detail_options(CommandLine& line, SinkOptions& options) {
+    line.flag("-g,--call-graph",
+              "Show every hit with its stack. By default each distinct stack is shown once, and a flood is "
+              "thinned out.",
+              options.every_stack);
+    line.flag("--registers", "Add the registers to each hit.", options.registers);
+    line.flag("--summary-only", "No hit lines or records. On a terminal, a live table of the writers.",
+              options.summary_only);
 }
 
 }  // namespace trapline::cli

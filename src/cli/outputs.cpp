@@ -4,17 +4,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cstdio>
+#include <algorithm>
+#include <csignal>
 #include <cstdlib>
 
 #include "base/text.hpp"
+#include "cli/console.hpp"
 #include "cli/options.hpp"
 
 namespace trapline::cli {
 namespace {
-
-/// The worker may leave it.
-const pid_t job_at_start = getpgrp();
 
 std::optional<struct stat> file_status(const std::string& path) {
     struct stat status {};
@@ -35,6 +34,12 @@ bool colour_is_welcome() {
     return (refusal == nullptr || *refusal == '\0') && terminal_is_capable();
 }
 
+std::vector<Format> formats_allowed(const OutputOptions& options) {
+    using enum Format;
+    if (!options.every_format) return {text, json};
+    return {text, json, folded, html, pprof, trace};
+}
+
 }  // namespace
 
 void add_output_options(CommandLine& line, OutputOptions& options) {
@@ -46,10 +51,10 @@ void add_output_options(CommandLine& line, OutputOptions& options) {
               ".jsonl.zst (a recording), .html, .folded, .pb.gz (pprof), .trace.json (Perfetto), else text."
             : "Write here; - is standard output. Repeatable. JSON Lines if it ends in .jsonl, else text.",
         options.paths);
-    std::vector<std::string> names{"text", "json", "folded", "html", "pprof", "trace"};
-    if (!options.every_format) names.resize(2);
-    line.choice("--format", "FORMAT", fmt::format("One of {}, whatever the ending.", join(names, ", ")),
-                names, [&options](std::size_t chosen) { options.format = static_cast<Format>(chosen); });
+    const std::vector<Format> formats = formats_allowed(options);
+    add_choice(line, "--format", "FORMAT",
+               fmt::format("One of {}, whatever the ending.", join(names_of(formats), ", ")), formats,
+               options.format);
 }
 
 std::vector<Destination> open_outputs(const OutputOptions& options, bool starts_command) {
@@ -58,7 +63,7 @@ std::vector<Destination> open_outputs(const OutputOptions& options, bool starts_
     std::vector<Destination> destinations;
     for (const std::string& path : paths) {
         const Format format = options.format.value_or(format_of(path));
-        if (!options.every_format && format != Format::text && format != Format::json)
+        if (std::ranges::count(formats_allowed(options), format) == 0)
             throw Error(Error::Kind::usage, fmt::format("this command cannot write the format of {}", path),
                         "write text, or JSON Lines to a .jsonl file");
         Output output(path);
@@ -76,32 +81,14 @@ std::vector<Destination> open_outputs(const OutputOptions& options, bool starts_
     return destinations;
 }
 
+void survive_failed_writes(const OutputOptions& options) {
+    if (options.paths.size() > 1) std::signal(SIGPIPE, SIG_IGN);
+    std::signal(SIGXFSZ, SIG_IGN);
+}
+
 bool is_same_file(const std::string& first, const std::string& second) {
     const auto status = file_status(first);
     return status && S_ISREG(status->st_mode) && is_same_object(first, second);
-}
-
-bool terminal_is_capable() {
-    const char* terminal = std::getenv("TERM");
-    return terminal == nullptr || std::string_view(terminal) != "dumb";
-}
-
-bool is_in_background(int fd) noexcept {
-    const pid_t foreground = tcgetpgrp(fd);
-    return foreground > 0 && foreground != job_at_start;
-}
-
-void print_to_stderr(std::string_view text) {
-    std::fwrite(text.data(), 1, text.size(), stderr);
-}
-
-void print_error(std::string_view cause, std::string_view remedy) {
-    std::string text;
-    // Later lines keep their own indentation: one may point at a column of the line above.
-    for (const std::string_view line : split(cause, '\n'))
-        text += (text.empty() ? "trapline: " : "") + printable(line) + '\n';
-    for (const std::string_view line : split(remedy, '\n')) text += "  " + printable(line) + '\n';
-    print_to_stderr(text);
 }
 
 }  // namespace trapline::cli

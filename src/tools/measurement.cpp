@@ -1,15 +1,17 @@
+#include "trapline/measurement.hpp"
+
 #include <algorithm>
 #include <cerrno>
 #include <future>
 #include <thread>
 
 #include "os/proc.hpp"
+#include "os/target.hpp"
 #include "tools/ending.hpp"
 #include "tools/event_info.hpp"
 #include "tools/group.hpp"
 #include "tools/locate.hpp"
 #include "trace/startup.hpp"
-#include "trapline/counters.hpp"
 
 namespace trapline {
 namespace {
@@ -68,10 +70,7 @@ struct Measurement::State {
         trace::Tracer tracer;
         child = trace::run_to_exec(tracer, std::move(held));
         try {
-            debuginfo::ModuleStore store;
-            debuginfo::AddressSpace space(store, pid);
-            space.refresh();
-            trace::run_to_libraries(tracer, space);
+            trace::run_to_libraries(tracer, pid);
             const auto paused = std::chrono::steady_clock::now();
             for (MeasuredGroup& group : groups)
                 if (group.names_memory()) group.attach({.process = pid}, target.cpus);
@@ -99,7 +98,7 @@ struct Measurement::State {
 
 Measurement::Measurement(const Target& target, const std::vector<std::vector<Event>>& groups)
     : state_(std::make_unique<State>()) {
-    tools::check_target(target);
+    os::check_target(target);
     os::raise_descriptor_limit();
     for (auto events : groups) {
         if (target.whole_machine) std::ranges::transform(events, events.begin(), tools::located_in_kernel);
@@ -136,6 +135,10 @@ std::vector<Count> Measurement::take() {
     for (MeasuredGroup& group : state_->groups)
         for (Count& count : group.tally.take()) counts.emplace_back(std::move(count)).problem = group.problem;
     return counts;
+}
+
+void Measurement::detach() noexcept {
+    state_->groups.clear();
 }
 
 std::chrono::nanoseconds Measurement::elapsed() const noexcept {

@@ -114,6 +114,8 @@ public:
 
     /// Null unless the thread is stopped.
     const Tracee* stopped(Tid tid);
+    /// Of a thread that is stopped; nothing for any other.
+    std::optional<arch::Registers> registers(Tid tid);
 
     /// Has it make a system call, and returns the result or minus the errno; nothing if it has gone. It
     /// then stands where it stood: at its own `call_entry`, or about to get its `signal`.
@@ -158,9 +160,6 @@ public:
 
     /// Reports once more each `call_entry` and `signal` at which a thread in this memory still stands.
     void repeat_stops(Pid pid);
-
-    /// A stopped thread that would run instructions of its own next. Unlike `borrow`, it stops none.
-    std::optional<Tid> about_to_run(Pid pid) const;
 
 private:
     // tracer.cpp

@@ -47,8 +47,7 @@ bool Capture::try_to_catch_up() {
 void Capture::end_stall() {
     context_.reporter.gap(
         "the program uses load-exclusive and store-exclusive on watched memory, which cannot succeed while "
-        "this "
-        "engine watches, so the watch was off for a moment each time; --engine ptrace misses none");
+        "this engine watches, so the watch was off for a moment each time; --engine ptrace misses none");
     // A budget turns the watch off by itself.
     const bool pauses = !context_.request.options.budget;
     if (pauses) {
@@ -134,7 +133,7 @@ bool Capture::is_in_interrupt(const engines::Trap& trap) {
 void Capture::skip_own(const engines::Trap& trap) {
     if (!arch::is_kernel_address(trap.slot)) return;
     ++own_traps_;
-    const Range word{trap.slot, (trap.slot | (arch::slot_width - 1)) + 1};
+    const Range word{trap.slot, arch::word_around(trap.slot).end};
     for (const auto& cell : pattern_->plan.in_registers()) cell->seen.known &= ~cell->seen.mask(word);
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
+#include "os/target.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::watch {
@@ -25,12 +26,8 @@ bool is_in_library(const std::optional<Trigger>& trigger) {
            trigger->where.find(".so") < trigger->where.find("::");
 }
 
-void check_target(const Request& request) {
+void check_options_fit_target(const Request& request) {
     const Target& target = request.target;
-    const int kinds = int{request.launches()} + int{!target.processes.empty()} +
-                      int{!target.threads.empty()} + int{target.whole_machine};
-    require(kinds == 1, kinds == 0 ? "there is nothing to watch in" : "there is more than one kind of target",
-            "give one of -- COMMAND, -p PID, -t TID and -a");
     require(!request.options.no_aslr || request.launches(),
             "--no-aslr applies only to a command that trapline starts", "give the command after --");
     if (!target.whole_machine) return;
@@ -39,7 +36,7 @@ void check_target(const Request& request) {
                 fmt::format("'{}' has no one address on the whole machine", printable(spec.text)),
                 "give an address or kernel::NAME, or a process with -p");
     const WatchOptions& options = request.options;
-    require(!request.at && !request.pending && !options.stop && options.engine != Engine::ptrace,
+    require(!request.at && !request.pending && !options.stop_at_hit && options.engine != Engine::ptrace,
             "the whole machine cannot be traced, as --at, --pending, --stop and the ptrace engine need",
             "give a process with -p");
 }
@@ -80,14 +77,15 @@ Request::Request(Target target_given, const std::vector<std::string>& spec_texts
       until(parse_trigger(options.until)) {
     require(!spec_texts.empty(), "there is nothing to watch", "name a variable or an address");
     for (const std::string& text : spec_texts) specs.push_back(expr::parse_spec(text));
-    if (!options.select.condition.empty()) condition = expr::parse_expression(options.select.condition);
+    if (!options.selection.condition.empty()) condition = expr::parse_expression(options.selection.condition);
     for (const std::string& text : options.show) show.push_back(expr::parse_expression(text));
     if (!options.at_if.empty()) at_condition = expr::parse_expression(options.at_if);
     pending = options.pending || is_in_library(at) || is_in_library(until) ||
               std::ranges::any_of(specs, expr::names_a_library, &expr::Spec::what);
-    check_target(*this);
+    check_options_fit_target(*this);
     check_triggers(*this);
     check_limits(options);
+    os::check_target(target);
 }
 
 }  // namespace trapline::watch

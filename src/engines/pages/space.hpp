@@ -3,9 +3,9 @@
 
 #include <set>
 
-#include "engines/page_memory.hpp"
-#include "engines/page_plan.hpp"
-#include "engines/pages.hpp"
+#include "engines/pages/guard.hpp"
+#include "engines/pages/memory.hpp"
+#include "engines/pages/plan.hpp"
 
 namespace trapline::engines {
 
@@ -61,7 +61,7 @@ public:
     /// Ends the cover for good, because it would harm the program.
     void give_up(Tid tid, const std::string& reason);
 
-    // Protection keys (page_keys.cpp)
+    // Protection keys (keys.cpp)
 
     /// Guards by keys from now on, if that is safe. Every thread must be stopped, and no page guarded yet.
     void take_keys();
