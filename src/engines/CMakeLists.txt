@@ -25,5 +25,7 @@ trapline_part(engines
     perf_engine.cpp
     ptrace_engine.cpp
     ring_engine.cpp
+    sample_records.cpp
     sideband.cpp
+    sideband_records.cpp
 )

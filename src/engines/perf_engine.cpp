@@ -2,12 +2,12 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <bit>
 #include <map>
 #include <mutex>
 #include <unordered_map>
 
 #include "engines/ring_engine.hpp"
+#include "engines/sample_records.hpp"
 #include "os/clock.hpp"
 #include "trapline/error.hpp"
 
@@ -53,41 +53,6 @@ private:
     std::unordered_map<int, Start> starts_;
 };
 
-/// The words of a sample, in the order of perf_event_open(2). With kernel traps, the length of the call
-/// chain and the chain follow; then the user's registers, the stack, and the kernel's registers.
-enum SampleWord : std::size_t { header_word, ids_word, time_word, address_word, cpu_word, fixed_words };
-
-struct SampleFormat {
-    bool kernel = false;
-    bool kernel_registers = false;
-    /// The kernel's registers add a tenth to the cost of every trap, also in user code. For a slot in user
-    /// memory they are of use only together with the kernel's code, to decode the access. Otherwise one is
-    /// enough, to tell the traps of one string instruction from those of several.
-    bool for_user_slots_too = true;
-    std::uint32_t stack_size = 0;
-    std::size_t register_count = std::popcount(arch::perf_register_mask());
-
-    void apply(perf_event_attr& attributes) const noexcept {
-        attributes.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR | PERF_SAMPLE_CPU |
-                                 PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-        attributes.sample_regs_user = arch::perf_register_mask();
-        attributes.sample_stack_user = stack_size;
-        attributes.exclude_kernel = !kernel;
-        if (kernel) {
-            attributes.sample_type |= PERF_SAMPLE_CALLCHAIN;
-            attributes.exclude_callchain_user = 1;
-        }
-        if (!kernel_registers) return;
-        const bool wants_all = for_user_slots_too || arch::is_kernel_address(attributes.bp_addr);
-        attributes.sample_regs_intr = wants_all ? arch::perf_register_mask() : arch::perf_countdown_mask();
-        if (attributes.sample_regs_intr != 0) attributes.sample_type |= PERF_SAMPLE_REGS_INTR;
-    }
-};
-
-bool was_in_kernel(const perf_event_header& header) noexcept {
-    return (header.misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
-}
-
 /// The most that this user may sample.
 SampleFormat permitted_format(const Settings& settings) {
     const auto works = [](const SampleFormat& format, bool must) {
@@ -115,25 +80,10 @@ public:
 
 private:
     bool copy(const os::PerfRing& ring, const perf_event_header& header, Record& record) override {
-        if (header.type != PERF_RECORD_SAMPLE) return false;
-        std::size_t at = fixed_words;
-        if (format_.kernel) at += 1 + ring.word(at);
-        const std::size_t registers = ring.word(at) != PERF_SAMPLE_REGS_ABI_NONE ? format_.register_count : 0;
-        const std::size_t before_stack = at + 1 + registers;
-        const std::size_t room = ring.word(before_stack) / 8;
-        const std::size_t copied = room != 0 ? ring.word(before_stack + 1 + room) / 8 : 0;
-        const std::size_t after_stack = before_stack + 1 + (room != 0 ? room + 1 : 0);
-
-        record.fields.resize(before_stack + (was_in_kernel(header) ? header.size / 8 - after_stack : 0));
-        const std::span fields(record.fields);
-        ring.copy(0, fields.first(before_stack));
-        ring.copy(after_stack, fields.subspan(before_stack));
-        record.time_ns = std::exchange(fields[time_word], 0);
-        record.thread = static_cast<std::uint32_t>(fields[ids_word] >> 32);
-        record.stack_address =
-            registers != 0 ? arch::from_perf_sample(fields.subspan(at + 1, registers)).sp() : 0;
-        record.stack.resize(starts_.live_words(record, copied));
-        ring.copy(before_stack + 1, record.stack);
+        const auto stack = copy_sample(ring, header, format_, record);
+        if (!stack) return false;
+        record.stack.resize(starts_.live_words(record, stack->count));
+        ring.copy(stack->first, record.stack);
         return true;
     }
 
@@ -160,7 +110,8 @@ public:
     PerfEngine(const Settings& settings, std::size_t sideband_ring_size)
         : RingEngine(sideband_ring_size),
           format_(permitted_format(settings)),
-          rings_(sample_rings(settings)) {
+          rings_(sample_rings(settings)),
+          decoder_(format_, rings_.by_cpu().rbegin()->first + 1) {
         format_.stack_size = stack_size_for(rings_.ring_size());
         format_.for_user_slots_too = !settings.user || os::Descriptor::open("/proc/kcore", O_RDONLY);
     }
@@ -174,7 +125,6 @@ public:
             feeds.push_back(std::make_unique<SampleFeed>(ring, format_, stack_starts_));
             cpus.push_back(cpu);
         }
-        latest_.resize(cpus.back() + 1);
         const auto connect = [this](os::PerfEvent& event, std::optional<int> cpu) {
             event.redirect_to(rings_.by_cpu().at(cpu.value_or(0)).owner);
         };
@@ -195,58 +145,14 @@ public:
     }
 
 private:
-    /// The latest trap in user code on one CPU.
-    struct Latest {
-        Tid thread;
-        Address ip = 0;
-        Address sp = 0;
-    };
-
     bool decode(const Record& record, Event& event, Trap& trap) override {
-        std::span<const std::uint64_t> rest(record.fields);
-        const auto take = [&rest](std::size_t count) {
-            return std::exchange(rest, rest.subspan(count)).first(count);
-        };
-        const auto take_registers = [&]() -> std::optional<arch::Registers> {
-            if (rest.empty() || take(1)[0] == PERF_SAMPLE_REGS_ABI_NONE) return {};
-            return arch::from_perf_sample(take(format_.register_count));
-        };
-
-        const auto fixed = take(fixed_words);
-        event.pid = static_cast<int>(fixed[ids_word] & UINT32_MAX);
-        event.tid = Tid(static_cast<int>(record.thread));
-        trap.slot = fixed[address_word];
-        trap.cpu = static_cast<int>(fixed[cpu_word] & UINT32_MAX);
-        auto chain = take(format_.kernel ? take(1)[0] : 0);
-        trap.registers = take_registers().value_or(arch::Registers{});
-
-        if (!was_in_kernel(std::bit_cast<perf_event_header>(fixed[header_word]))) {
-            trap.kernel.reset();
-            if (format_.kernel) latest_.at(trap.cpu) = {event.tid, trap.registers.ip(), trap.registers.sp()};
-            return true;
-        }
-        while (!chain.empty() && chain.front() >= PERF_CONTEXT_MAX) chain = chain.subspan(1);
-        trap.kernel = KernelState{.chain = chain};
-        if (rest.size() == 2)  // The kind of registers, and one.
-            trap.kernel->countdown = rest.back();
-        else
-            trap.kernel->registers = take_registers();
-        return !is_echo(event.tid, trap);
-    }
-
-    /// Copying the stack for a sample reads any watched word on it, which traps again, in the kernel.
-    /// A system call cannot look the same: the thread would have moved on to another instruction.
-    bool is_echo(Tid thread, const Trap& trap) const {
-        const Latest& latest = latest_.at(trap.cpu);
-        return latest.thread == thread && latest.ip == trap.registers.ip() &&
-               latest.sp == trap.registers.sp() &&
-               trap.slot + arch::slot_width - latest.sp < format_.stack_size + arch::slot_width;
+        return decoder_.decode(record, event, trap);
     }
 
     SampleFormat format_;
     CpuRings rings_;
     StackStarts stack_starts_;
-    std::vector<Latest> latest_;
+    SampleDecoder decoder_;
 };
 
 }  // namespace

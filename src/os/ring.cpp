@@ -32,9 +32,12 @@ MappedMemory::~MappedMemory() {
 }
 
 PerfRing::PerfRing(const PerfEvent& owner, std::size_t size)
-    : memory_(owner.fd(), page_size() + size, PROT_READ | PROT_WRITE, MAP_SHARED),
+    : PerfRing(MappedMemory(owner.fd(), page_size() + size, PROT_READ | PROT_WRITE, MAP_SHARED)) {}
+
+PerfRing::PerfRing(MappedMemory memory)
+    : memory_(std::move(memory)),
       control_(memory_.as<perf_event_mmap_page>()),
-      words_(memory_.as<std::uint64_t>(page_size()), size / 8) {}
+      words_(memory_.as<std::uint64_t>(page_size()), (memory_.bytes().size() - page_size()) / 8) {}
 
 double PerfRing::fill() const noexcept {
     const std::uint64_t used = __atomic_load_n(&control_->data_head, __ATOMIC_RELAXED) - tail_;
@@ -44,7 +47,15 @@ double PerfRing::fill() const noexcept {
 std::optional<perf_event_header> PerfRing::front() noexcept {
     if (head_ == tail_) head_ = __atomic_load_n(&control_->data_head, __ATOMIC_ACQUIRE);
     if (head_ == tail_) return {};
-    return std::bit_cast<perf_event_header>(word(0));
+    const auto header = std::bit_cast<perf_event_header>(word(0));
+    if (header.size != 0 && header.size % 8 == 0 && header.size <= head_ - tail_) return header;
+    release_to(head_);
+    return {};
+}
+
+void PerfRing::release_to(std::uint64_t position) noexcept {
+    tail_ = position;
+    __atomic_store_n(&control_->data_tail, tail_, __ATOMIC_RELEASE);
 }
 
 void PerfRing::copy(std::size_t index, std::span<std::uint64_t> to) const noexcept {
@@ -55,8 +66,7 @@ void PerfRing::copy(std::size_t index, std::span<std::uint64_t> to) const noexce
 }
 
 void PerfRing::pop(const perf_event_header& header) noexcept {
-    tail_ += header.size;
-    __atomic_store_n(&control_->data_tail, tail_, __ATOMIC_RELEASE);
+    release_to(tail_ + header.size);
     if (head_ - tail_ < std::max<std::size_t>(header.size, prefetched_bytes)) return;
     for (std::size_t at = 0; at < prefetched_bytes; at += cache_line)
         __builtin_prefetch(&words_[wrap(at / 8)]);

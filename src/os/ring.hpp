@@ -37,11 +37,14 @@ class PerfRing {
 public:
     /// `size` is a power of two, in bytes. Past the limit on locked memory, throws `Error` with EPERM.
     PerfRing(const PerfEvent& owner, std::size_t size);
+    /// `memory` is laid out as the kernel does it: the control page, then the records.
+    explicit PerfRing(MappedMemory memory);
 
     /// How full it is, from 0 to 1.
     double fill() const noexcept;
 
-    /// The header of the oldest record, which is its word 0.
+    /// The header of the oldest record, which is its word 0. All of the record is in the ring: a size that
+    /// cannot be right hides where the next record starts, so all that has been written is dropped with it.
     std::optional<perf_event_header> front() noexcept;
 
     /// Read the oldest record, counting in words.
@@ -51,6 +54,7 @@ public:
     void pop(const perf_event_header& header) noexcept;
 
 private:
+    void release_to(std::uint64_t position) noexcept;
     std::size_t wrap(std::size_t index) const noexcept { return (tail_ / 8 + index) & (words_.size() - 1); }
 
     MappedMemory memory_;
