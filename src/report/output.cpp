@@ -23,6 +23,8 @@ struct Output::State {
     int fd = -1;
     bool created = false;
     bool regular = false;  ///< A regular file that we opened, and so may cut.
+    bool open_to_others = false;
+    bool ours = false;
     bool append = false;
     bool begun = false;
     bool ended = false;
@@ -46,11 +48,28 @@ struct Output::State {
         owned = os::Descriptor(fd);
         struct stat status {};
         regular = fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
+        open_to_others = regular && (status.st_mode & (S_IRWXG | S_IRWXO)) != 0;
+        ours = created || status.st_uid == geteuid();
+        if (open_to_others && !ours && geteuid() != 0) refuse_to_share();
+    }
+
+    [[noreturn]] void refuse_to_share() {
+        ended = true;
+        throw Error(
+            Error::Kind::permission,
+            "cannot write to " + printable(name) + ": it is another user's, and cannot be made private",
+            "remove it, or name another file");
+    }
+
+    /// A file of ours keeps its mode only on a file system that has no modes, where a new one would be no
+    /// better.
+    void take_over() {
+        if (open_to_others && fchmod(fd, S_IRUSR | S_IWUSR) != 0 && !ours) refuse_to_share();
+        if (!append && ftruncate(fd, 0) != 0) fail(errno);
     }
 
     void drain(ZSTD_EndDirective directive) {
-        if (!std::exchange(begun, true) && regular && !created && !append && ftruncate(fd, 0) != 0)
-            fail(errno);
+        if (!std::exchange(begun, true) && regular && !created) take_over();
         send(compressor ? compress(directive) : buffer);
         buffer.clear();
     }

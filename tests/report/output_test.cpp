@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <filesystem>
@@ -35,6 +36,37 @@ TEST(OutputFile, IsPrivateAndReplacesOrAppends) {
     EXPECT_EQ(write("short", Output::Mode::replace), "short");
     EXPECT_EQ(write("er", Output::Mode::append), "shorter");
     EXPECT_EQ(write("", Output::Mode::replace), "");
+}
+
+TEST(OutputFile, ThatExistsBecomesPrivateOnceItIsWritten) {
+    const Scratch scratch;
+    const auto mode_of_file = [&] { return std::filesystem::status(scratch / "out").permissions(); };
+    save(scratch / "out", "old");
+    for (const auto mode : {Output::Mode::replace, Output::Mode::append}) {
+        std::filesystem::permissions(scratch / "out", std::filesystem::perms(0664));
+        Output output(scratch / "out", mode);
+        EXPECT_EQ(mode_of_file(), std::filesystem::perms(0664));
+        output.write("secret");
+        output.flush();
+        EXPECT_EQ(mode_of_file(), std::filesystem::perms(0600));
+    }
+}
+
+TEST(OutputFile, ThatCannotBeMadePrivateIsRefused) {
+    if (geteuid() != 0) GTEST_SKIP() << "it takes root to write as another user";
+    const Scratch scratch;
+    save(scratch / "out", "old");
+    std::filesystem::permissions(scratch / "out", std::filesystem::perms(0666));
+    const Outcome outcome = run({"true"}, {}, [&] {
+        constexpr uid_t nobody = 65534;
+        try {
+            if (setuid(nobody) == 0) Output(scratch / "out").close();
+        } catch (const Error& error) {
+            dprintf(STDOUT_FILENO, "%s", error.what());
+        }
+    });
+    EXPECT_THAT(outcome.out, ::testing::HasSubstr("cannot be made private"));
+    EXPECT_EQ(content_of(scratch / "out"), "old");
 }
 
 /// Writes numbered lines until the file is too large, and returns the error.
