@@ -1,5 +1,6 @@
 #include "debuginfo/address_space.hpp"
 
+#include <fmt/core.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -283,6 +284,8 @@ const PerfMap& AddressSpace::perf_map() {
     // A forked child has yet to learn its own id.
     if (!std::exchange(state_->asked_for_perf_map, true)) state_->files->update();
     state_->perf_map.update(*state_->files);
+    if (const auto flaw = state_->perf_map.take_flaw())
+        state_->store.warn(fmt::format("{} {}", PerfMap::path_for(*state_->files), *flaw));
     return state_->perf_map;
 }
 

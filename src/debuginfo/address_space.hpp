@@ -39,6 +39,8 @@ private:
     Module* open(Pid pid, const os::Mapping& mapping, const std::shared_ptr<TargetFiles>& files,
                  Memory& memory);
 
+    void warn(const std::string& text);
+
     struct State;
     std::unique_ptr<State> state_;
 };

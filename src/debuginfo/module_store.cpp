@@ -38,6 +38,10 @@ std::vector<std::string> ModuleStore::take_warnings() {
     return std::exchange(state_->notices.warnings, {});
 }
 
+void ModuleStore::warn(const std::string& text) {
+    state_->notices.warn(text);
+}
+
 void ModuleStore::on_slow_work(std::function<void(std::string_view)> callback) {
     state_->notices.on_slow_work = std::move(callback);
 }

@@ -20,18 +20,33 @@ std::optional<std::uint64_t> take_hex_field(std::string_view& line) {
 
 }  // namespace
 
+std::string PerfMap::path_for(const TargetFiles& files) {
+    return fmt::format("/tmp/perf-{}.map", files.own_pid());
+}
+
+void PerfMap::forget_names() {
+    if (consumed_ != 0) ++version_;
+    consumed_ = 0;
+    unfinished_.clear();
+    by_end_.clear();
+}
+
 void PerfMap::update(const TargetFiles& files) {
-    if (!file_) file_ = files.open_as_user(fmt::format("/tmp/perf-{}.map", files.own_pid()));
+    if (!file_) file_ = files.open_as_user(path_for(files));
     struct stat status {};
+    if (!file_ || fstat(file_.get(), &status) != 0) return;
     // Anyone can leave a file of that name.
-    if (!file_ || fstat(file_.get(), &status) != 0 || !files.trusts_owner(status)) return;
-    const auto size = std::min<std::uint64_t>(status.st_size, largest_map);
-    if (size < consumed_) {
-        consumed_ = 0;
-        unfinished_.clear();
-        by_end_.clear();
-        ++version_;
+    if (!files.trusts_owner(status)) {
+        flaw_ = "belongs to another user, and is not used";
+        return;
     }
+    const auto size = static_cast<std::uint64_t>(status.st_size);
+    // Its start alone would not do, since later lines replace earlier ones.
+    if (size > largest_map) {
+        flaw_ = "is larger than 1 GiB, and is not used";
+        return forget_names();
+    }
+    if (size < consumed_) forget_names();
     while (consumed_ < size) {
         std::string text(std::min<std::uint64_t>(size - consumed_, 1 << 16), '\0');
         const auto count = pread(file_.get(), text.data(), text.size(), static_cast<off_t>(consumed_));
@@ -53,9 +68,14 @@ void PerfMap::append(std::string_view text) {
 }
 
 void PerfMap::add_line(std::string_view line) {
+    if (line.empty()) return;
     const auto start = take_hex_field(line);
     const auto size = take_hex_field(line);
-    if (!start || !size || line.empty()) return;
+    if (!start || !size || *start + *size < *start) {
+        flaw_ = "has broken lines; some code made at run time is not named";
+        return;
+    }
+    if (line.empty()) return;
     const Range range{*start, *start + *size};
     if (range.empty()) return;
     for (auto old = by_end_.upper_bound(range.begin);

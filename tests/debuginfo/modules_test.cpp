@@ -37,8 +37,9 @@ std::vector<os::Mapping> code_mappings(Pid pid) {
     return mappings;
 }
 
+constexpr uid_t nobody = 65534;
+
 void become_nobody() {
-    constexpr uid_t nobody = 65534;
     if (geteuid() == 0 && (setgroups(0, nullptr) != 0 || setgid(nobody) != 0 || setuid(nobody) != 0))
         _exit(1);
     prctl(PR_SET_DUMPABLE, 1);
@@ -242,6 +243,27 @@ TEST(PerfMap, IsFoundByTheTargetsOwnRootAndId) {
     EXPECT_EQ(reader.space.function_at(0x1008), (Range{0x1000, 0x1010}));
 }
 
+TEST(PerfMap, WhatIsWrongWithOneIsSaidAndNoStaleNameIsKept) {
+    const Stopped program({"true"});
+    StackReader reader(program.pid());
+    const auto path = fmt::format("/tmp/perf-{}.map", program.pid().value);
+    std::ofstream(path) << "1000 10 jitted\nrubbish\n";
+    EXPECT_TRUE(reader.space.function_at(0x1008));
+    EXPECT_THAT(reader.store.take_warnings(), ElementsAre(HasSubstr(path + " has broken lines")));
+    std::filesystem::resize_file(path, (1 << 30) + 1);
+    EXPECT_FALSE(reader.space.function_at(0x1008));
+    EXPECT_THAT(reader.store.take_warnings(), ElementsAre(HasSubstr("larger than 1 GiB")));
+    std::filesystem::remove(path);
+}
+
+TEST(PerfMap, APipeInThePlaceOfOneIsNotOpened) {
+    const Stopped program({"true"});
+    const auto path = fmt::format("/tmp/perf-{}.map", program.pid().value);
+    ASSERT_EQ(mkfifo(path.c_str(), 0666), 0);
+    EXPECT_FALSE(StackReader(program.pid()).space.function_at(0x1008));
+    std::filesystem::remove(path);
+}
+
 TEST(SourceText, IsShownUnlessTheFileIsNewerThanTheProgram) {
     const Scratch scratch;
     std::filesystem::copy(shapes(), scratch / "program");
@@ -273,6 +295,15 @@ TEST(SourceText, ComesOnlyFromRegularFilesThatTheTargetsUserCanRead) {
     EXPECT_EQ(source_text(files, scratch / "open.c", 3, *built), "");
     for (const auto* name : {"secret.c", "closed/open.c", "pipe.c", "to_secret.c", "to_closed.c", "closed"})
         EXPECT_EQ(source_text(files, scratch / name, 2, *built), "") << name;
+
+    // Our own descriptors lead past the closed folder.
+    const auto ours = debuginfo::open_regular(scratch / "closed/open.c");
+    EXPECT_EQ(source_text(files, fmt::format("/proc/self/fd/{}", ours.get()), 2, *built), "");
+    // The group's rights count instead of everyone's, not on top of them.
+    ASSERT_EQ(chown((scratch / "secret.c").c_str(), 0, nobody), 0);
+    EXPECT_EQ(source_text(files, scratch / "secret.c", 2, *built), "two");
+    ASSERT_EQ(chmod((scratch / "secret.c").c_str(), 0604), 0);
+    EXPECT_EQ(source_text(files, scratch / "secret.c", 2, *built), "");
 }
 
 }  // namespace
