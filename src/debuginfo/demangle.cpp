@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cstring>
 
 #include "debuginfo/module.hpp"
@@ -66,6 +67,37 @@ std::string without_tags_and_parameters(std::string_view text) {
     return result;
 }
 
+/// Rust writes a count of lifetimes after "FG" or "DG". In a part that it does not print, libiberty counts up
+/// to it, which for a long number takes years. Only a parser can tell such a count from the same letters in a
+/// name or a hash, so this puts `stand_in`, which is no tag, for each G that could start one of over 62.
+std::string without_long_counts(std::string name, char stand_in) {
+    const auto is_digit = [&](std::size_t at) {
+        return std::isalnum(static_cast<unsigned char>(name[at])) != 0;
+    };
+    for (std::size_t at = 1; at + 2 < name.size(); ++at)
+        if (name[at] == 'G' && (name[at - 1] == 'F' || name[at - 1] == 'D') && is_digit(at + 1) &&
+            is_digit(at + 2))
+            name[at] = stand_in;
+    return name;
+}
+
+std::optional<std::string> demangle_rust(const std::string& name) {
+    const auto attempt = [](const std::string& mangled) -> std::optional<std::string> {
+        std::string text;
+        if (rust_demangle_callback(mangled.c_str(), DMGL_NO_OPTS, append_demangled, &text) == 0) return {};
+        return text;
+    };
+    const std::string safe = name.starts_with("_R") ? without_long_counts(name, 'H') : name;
+    auto text = attempt(safe);
+    if (!text || safe == name) return text;
+    // Where another stand-in gives other text, the name has a G.
+    const auto other = attempt(without_long_counts(name, 'J'));
+    if (!other || other->size() != text->size()) return {};
+    for (std::size_t at = 0; at < text->size(); ++at)
+        if ((*text)[at] != (*other)[at]) (*text)[at] = 'G';
+    return text;
+}
+
 }  // namespace
 
 std::string demangle(std::string_view name) {
@@ -73,9 +105,8 @@ std::string demangle(std::string_view name) {
     if (!plain.starts_with("_Z") && !plain.starts_with("_R")) return plain;
     try {
         // Rust comes first, because its older names are also valid C++ names.
+        if (auto text = demangle_rust(plain)) return std::move(*text);
         std::string text;
-        if (rust_demangle_callback(plain.c_str(), DMGL_NO_OPTS, append_demangled, &text) != 0) return text;
-        text.clear();
         if (cplus_demangle_v3_callback(plain.c_str(), DMGL_NO_OPTS, append_demangled, &text) != 0)
             return without_tags_and_parameters(text);
     } catch (const DemangledTooLong&) {

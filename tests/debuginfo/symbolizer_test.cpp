@@ -98,6 +98,13 @@ TEST(Names, OneThatExpandsWithoutEndIsLeftMangled) {
     EXPECT_EQ(debuginfo::demangle(name), name);
 }
 
+TEST(Names, OneWithLifetimesWithoutEndIsLeftMangledAndThoseThatLookLikeItAreNot) {
+    const std::string endless = "_RNvMINvC1a1bFGzzzzzzzzzz_EuEu1c";
+    EXPECT_EQ(debuginfo::demangle(endless), endless);
+    EXPECT_EQ(debuginfo::demangle("_RNvMINvC1a1bFG0_EuEu1c"), "<()>::c");
+    EXPECT_EQ(debuginfo::demangle("_RNvNtCs1DGzzzzzzzz_4shop8CFGHJoin4open"), "shop::CFGHJoin::open");
+}
+
 TEST(Symbolizer, GivesTheSameStackForTheSameSteps) {
     Stopped program({shapes(), "middle"});
     StackReader reader(program.pid());
