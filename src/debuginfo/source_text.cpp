@@ -14,7 +14,6 @@ std::string source_text(const TargetFiles& files, const std::string& path, int l
     if (!file || line <= 0 || fstat(file.get(), &status) != 0 || status.st_size > largest_file ||
         status.st_mtime > built.status().st_mtime)
         return {};
-    // No more than its size: the files in /proc have none, and reading some of them blocks or has an effect.
     std::string content(status.st_size, '\0');
     if (content.empty() || read(file.get(), content.data(), content.size()) != status.st_size) return {};
 

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/magic.h>
 #include <linux/openat2.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -22,10 +24,21 @@ std::string descriptor_link(const os::Descriptor& file) {
     return fmt::format("/proc/self/fd/{}", file.get());
 }
 
+/// The kernel's own files pass for regular ones, but a read of one may block or act on a device, and some
+/// ask more of a reader than their mode says.
+bool is_made_by_kernel(const os::Descriptor& file) {
+    constexpr std::array<std::int64_t, 5> kinds{PROC_SUPER_MAGIC, SYSFS_MAGIC, DEBUGFS_MAGIC, TRACEFS_MAGIC,
+                                                SECURITYFS_MAGIC};
+    struct statfs system {};
+    return fstatfs(file.get(), &system) == 0 && std::ranges::find(kinds, system.f_type) != kinds.end();
+}
+
 /// From an O_PATH descriptor to a readable one.
 os::Descriptor reopen_if_regular(const os::Descriptor& located) {
     struct stat status {};
-    if (!located || fstat(located.get(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
+    if (!located || fstat(located.get(), &status) != 0 || !S_ISREG(status.st_mode) ||
+        is_made_by_kernel(located))
+        return {};
     return os::Descriptor::open(descriptor_link(located), O_RDONLY | O_NONBLOCK);
 }
 

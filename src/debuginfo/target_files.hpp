@@ -15,6 +15,7 @@
 namespace trapline::debuginfo {
 
 /// Opens `path` for reading only if it is a regular file: opening a pipe blocks, and a device may act on it.
+/// The files of /proc and /sys do not count.
 os::Descriptor open_regular(const std::string& path);
 
 /// Where an open file is, with every link followed.
