@@ -31,6 +31,7 @@ trapline_part(debuginfo
     symbolizer.cpp
     tail_calls.cpp
     target_files.cpp
+    truncation_guard.cpp
     type.cpp
     type_reader.cpp
     unit_index.cpp

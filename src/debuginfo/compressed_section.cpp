@@ -24,7 +24,8 @@ std::unique_ptr<CompressedSection> CompressedSection::open(Bytes content, arch::
     if (!header || (header->ch_type != ELFCOMPRESS_ZLIB && header->ch_type != compressed_by_zstd) ||
         header->ch_size > std::min(content.size() * best_ratio, largest) || content.size() > largest)
         return nullptr;
-    void* memory = mmap(nullptr, header->ch_size, PROT_READ | PROT_WRITE,
+    if (header->ch_size == 0) return nullptr;
+    void* memory = mmap(nullptr, header->ch_size + 1, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED) return nullptr;
     std::unique_ptr<CompressedSection> section(new CompressedSection);
@@ -36,7 +37,7 @@ std::unique_ptr<CompressedSection> CompressedSection::open(Bytes content, arch::
 
 CompressedSection::~CompressedSection() {
     if (stream_) inflateEnd(stream_.get());
-    munmap(output_.data(), output_.size());
+    munmap(output_.data(), output_.size() + 1);
 }
 
 bool CompressedSection::inflate_to(std::uint64_t size) {

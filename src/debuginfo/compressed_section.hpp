@@ -17,7 +17,7 @@ public:
     CompressedSection(const CompressedSection&) = delete;
     ~CompressedSection();
 
-    /// They never move, and are zero until they have been inflated.
+    /// They never move, and are zero until they have been inflated. A zero follows them, to end any text.
     std::span<std::byte> bytes() const noexcept { return output_; }
 
     /// Makes the first `size` bytes valid. False if the content is broken.

@@ -3,6 +3,7 @@
 #include <dwarf.h>
 #include <fmt/core.h>
 #include <gelf.h>
+#include <unistd.h>
 
 #include "base/text.hpp"
 
@@ -28,9 +29,32 @@ std::string attribute_text(Dwarf_Die& entry, unsigned name) {
     return text != nullptr ? text : "";
 }
 
-bool is_special_file(const std::string& path) {
-    struct stat status {};
-    return stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
+/// The one that libdw goes by, of a unit that has both attributes.
+std::string split_file_name(Dwarf_Die& unit) {
+    return attribute_text(unit,
+                          dwarf_hasattr(&unit, DW_AT_dwo_name) != 0 ? DW_AT_dwo_name : DW_AT_GNU_dwo_name);
+}
+
+/// libdw takes the section under several prefixes and suffixes.
+bool links_to_shared_file(const Section& section) {
+    return section.name.find("gnu_debugaltlink") != std::string_view::npos;
+}
+
+/// libdw hands out text without looking for its end, so there must be one before the file's.
+bool has_endless_text(const ElfFile& file, const Section& section) {
+    if (!section.name.starts_with(".debug_") || section.bytes.empty()) return false;
+    const Bytes rest = file.bytes().subspan(&section.bytes.back() - file.bytes().data());
+    return std::ranges::find(rest, std::byte{}) == rest.end();
+}
+
+/// libdw opens a .dwo file, and any file that this links to, without a look at what is there. It would wait
+/// for ever on a pipe.
+bool is_safe_for_libdw(const std::string& path) {
+    if (access(path.c_str(), F_OK) != 0) return true;
+    const auto file = ElfFile::open(open_regular(path));
+    return file && std::ranges::none_of(file->sections(), [&](const Section& section) {
+               return links_to_shared_file(section) || has_endless_text(*file, section);
+           });
 }
 
 }  // namespace
@@ -51,12 +75,18 @@ DwarfFile::DwarfFile(const ElfFile& file, std::string path, DebugFile shared, No
 }
 
 DwarfFile::~DwarfFile() {
+    split_guards_.clear();
     dwarf_end(dwarf_);
+}
+
+bool DwarfFile::other_files_overwritten() const noexcept {
+    return (shared_file_.file && shared_file_.file->overwritten()) ||
+           std::ranges::any_of(split_guards_, &TruncationGuard::struck);
 }
 
 void DwarfFile::adopt(const Section& section) {
     // libdw would follow the link itself, and take whatever it found there.
-    if (section.name == ".gnu_debugaltlink") replace_content(section, {});
+    if (links_to_shared_file(section)) replace_content(section, {});
     if (!section.name.starts_with(".debug_")) return;
     if ((section.header.sh_flags & SHF_COMPRESSED) != 0) {
         auto content = compressed_.contains(section.name)
@@ -65,12 +95,20 @@ void DwarfFile::adopt(const Section& section) {
         replace_content(section, content ? content->bytes() : std::span<std::byte>());
         if (!content) return warn_broken();
         compressed_.emplace(section.name, std::move(content));
+    } else if (has_endless_text(file_, section)) {
+        replace_content(section, {});
+        warn_broken();
     }
 }
 
 void DwarfFile::warn_broken() {
     notices_.warn(fmt::format("the debug information in {} is broken; some names and lines will be missing",
                               printable(path_)));
+}
+
+void DwarfFile::warn_of_unread_type() {
+    notices_.warn(fmt::format(
+        "a type in {} contains itself or has too many parts; such data is shown as bytes", printable(path_)));
 }
 
 Bytes DwarfFile::section(std::string_view name, std::uint64_t size) {
@@ -138,18 +176,26 @@ std::optional<Dwarf_Die> DwarfFile::follow(Dwarf_Die entry, unsigned attribute) 
     return target;
 }
 
-Dwarf_Die DwarfFile::full_unit(Dwarf_Die unit) {
-    const auto name = attribute_text(unit, DW_AT_dwo_name) + attribute_text(unit, DW_AT_GNU_dwo_name);
-    if (name.empty()) return unit;
-    // libdw opens these places without a look at what is there, and would wait for ever on a pipe.
+std::optional<Dwarf_Die> DwarfFile::open_split_unit(Dwarf_Die skeleton) {
+    const auto name = split_file_name(skeleton);
     const auto beside = folder_of(real_path(file_.descriptor()));
-    const auto built_in = attribute_text(unit, DW_AT_comp_dir) + "/";
+    const auto built_in = attribute_text(skeleton, DW_AT_comp_dir) + "/";
     const std::array places{name, beside + name, built_in + name, beside + built_in + name};
-    const bool safe = std::ranges::none_of(places, is_special_file);
+    if (!std::ranges::all_of(places, is_safe_for_libdw)) return {};
+    TruncationGuard& guard = split_guards_.emplace_back();
     Dwarf_Die split{};
-    if (safe && dwarf_cu_info(unit.cu, nullptr, nullptr, nullptr, &split, nullptr, nullptr, nullptr) == 0 &&
-        split.addr != nullptr)
-        return split;
+    const bool found =
+        dwarf_cu_info(skeleton.cu, nullptr, nullptr, nullptr, &split, nullptr, nullptr, nullptr) == 0 &&
+        split.addr != nullptr;
+    guard.confine_to(found ? bytes_of(dwarf_getelf(dwarf_cu_getdwarf(split.cu))) : Bytes());
+    return found ? std::optional(split) : std::nullopt;
+}
+
+Dwarf_Die DwarfFile::full_unit(Dwarf_Die unit) {
+    if (split_file_name(unit).empty()) return unit;
+    const auto [known, is_new] = full_units_.try_emplace(unit.cu, unit);
+    if (!is_new) return known->second;
+    if (const auto split = open_split_unit(unit)) return known->second = *split;
     notices_.warn(
         fmt::format("cannot find the .dwo files of {}; inlined functions and variables will be missing",
                     printable(path_)));

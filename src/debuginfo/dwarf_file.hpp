@@ -3,6 +3,7 @@
 
 #include <elfutils/libdw.h>
 
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -44,10 +45,15 @@ public:
     Dwarf_Die full_unit(Dwarf_Die unit);
 
     void warn_broken();
+    void warn_of_unread_type();
+
+    /// Has dwz's file been rewritten in place, or has a read of a .dwo file found it cut short?
+    bool other_files_overwritten() const noexcept;
 
 private:
     void adopt(const Section& section);
     void load_contribution(std::string_view name, std::uint64_t offset);
+    std::optional<Dwarf_Die> open_split_unit(Dwarf_Die skeleton);
 
     const ElfFile& file_;
     std::string path_;
@@ -56,6 +62,8 @@ private:
     DebugFile shared_file_;
     std::unique_ptr<DwarfFile> shared_;
     Dwarf* dwarf_ = nullptr;
+    std::map<const Dwarf_CU*, Dwarf_Die> full_units_;  ///< By their skeletons.
+    std::list<TruncationGuard> split_guards_;
     bool announced_ = false;
 };
 

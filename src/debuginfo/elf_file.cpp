@@ -22,6 +22,12 @@ std::string_view text_at(Bytes bytes, std::uint64_t offset) noexcept {
     return length == rest.size() ? std::string_view() : std::string_view(text, length);
 }
 
+Bytes bytes_of(Elf* elf) noexcept {
+    std::size_t size = 0;
+    const char* data = elf_rawfile(elf, &size);
+    return data != nullptr ? std::as_bytes(std::span(data, size)) : Bytes();
+}
+
 std::optional<arch::Width> elf_width(Bytes bytes) noexcept {
     // The fields up to the machine are alike in both classes.
     const auto header = object_at<Elf32_Ehdr>(bytes, 0);
@@ -36,7 +42,9 @@ std::unique_ptr<ElfFile> ElfFile::open(os::Descriptor file) {
     std::unique_ptr<ElfFile> result(new ElfFile);
     if (!file || fstat(file.get(), &result->status_) != 0) return nullptr;
     elf_version(EV_CURRENT);
+    TruncationGuard& guard = result->guard_.emplace();
     result->elf_ = elf_begin(file.get(), ELF_C_READ_MMAP, nullptr);
+    guard.confine_to(elf_kind(result->elf_) == ELF_K_ELF ? bytes_of(result->elf_) : Bytes());
     result->file_ = std::move(file);
     return result->parse() ? std::move(result) : nullptr;
 }
@@ -50,15 +58,13 @@ std::unique_ptr<ElfFile> ElfFile::from_image(std::vector<std::byte> image) {
 }
 
 ElfFile::~ElfFile() {
+    guard_.reset();
     elf_end(elf_);
 }
 
 bool ElfFile::parse() {
     if (elf_ == nullptr || elf_kind(elf_) != ELF_K_ELF) return false;
-    std::size_t size = 0;
-    const char* data = elf_rawfile(elf_, &size);
-    if (data == nullptr) return false;
-    bytes_ = std::as_bytes(std::span(data, size));
+    bytes_ = bytes_of(elf_);
     const auto width = elf_width(bytes_);
     const auto header = width ? Entries<Elf32_Ehdr>(bytes_, *width)[0] : std::nullopt;
     if (!width || !header) return false;
@@ -168,6 +174,7 @@ const Section* ElfFile::section(std::string_view name) const noexcept {
 }
 
 bool ElfFile::overwritten() const noexcept {
+    if (guard_ && guard_->struck()) return true;
     struct stat now {};
     if (!file_ || fstat(file_.get(), &now) != 0) return false;
     if (now.st_size != status_.st_size) return true;

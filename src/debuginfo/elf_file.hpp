@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "arch/width.hpp"
+#include "debuginfo/truncation_guard.hpp"
 #include "os/descriptor.hpp"
 #include "trapline/types.hpp"
 
@@ -40,6 +41,9 @@ Bytes slice(Bytes bytes, std::uint64_t offset, std::uint64_t size = UINT64_MAX) 
 
 /// The text at `offset`, with a NUL after it; empty if there is no such text.
 std::string_view text_at(Bytes bytes, std::uint64_t offset) noexcept;
+
+/// All of the file that libelf has opened; empty if `elf` is null.
+Bytes bytes_of(Elf* elf) noexcept;
 
 /// The width of the ELF file that begins with `bytes`; nothing if it is of a kind that we cannot read.
 std::optional<arch::Width> elf_width(Bytes bytes) noexcept;
@@ -92,7 +96,7 @@ public:
     /// Where the build id is loaded.
     Address build_id_address() const noexcept { return build_id_address_; }
 
-    /// Has it been rewritten in place since it was opened? Then its bytes must not be touched.
+    /// Has it been rewritten in place since it was opened? Then its bytes mean nothing.
     bool overwritten() const noexcept;
 
     /// Did the file end before its segments or its section table?
@@ -107,6 +111,7 @@ private:
     void find_build_id(Bytes notes, Address address);
 
     os::Descriptor file_;
+    std::optional<TruncationGuard> guard_;  ///< An image needs none.
     std::vector<std::byte> image_;
     struct stat status_ {};
     Elf* elf_ = nullptr;

@@ -13,20 +13,30 @@ bool advance_entry(Dwarf_Die& entry) {
     return dwarf_siblingof(&entry, &entry) == 0 && entry.addr > before;
 }
 
-bool visit_within(Dwarf_Die parent, NamePath& scopes, int depth, const EntryVisitor& visit) {
-    Dwarf_Die child;
-    if (depth > max_entry_depth || dwarf_child(&parent, &child) != 0) return false;
-    do {
-        const Visit next = visit(child, scopes);
-        if (next == Visit::stop) return true;
-        if (next == Visit::skip || dwarf_haschildren(&child) <= 0) continue;
-        const std::string_view name = entry_name(child);
-        if (!name.empty()) scopes.emplace_back(name);
-        if (visit_within(child, scopes, depth + 1, visit)) return true;
-        if (!name.empty()) scopes.pop_back();
-    } while (advance_entry(child));
-    return false;
-}
+struct EntryWalk {
+    const EntryVisitor& visit;
+    NamePath scopes = {};
+    /// Entries lie in tree order. A broken link to a sibling could lead back into those that were visited,
+    /// and so double the work at each level.
+    const void* reached = nullptr;
+
+    bool visit_within(Dwarf_Die parent, int depth) {
+        Dwarf_Die child;
+        if (depth > max_entry_depth || dwarf_child(&parent, &child) != 0) return false;
+        do {
+            if (child.addr <= reached) return false;
+            reached = child.addr;
+            const Visit next = visit(child, scopes);
+            if (next == Visit::stop) return true;
+            if (next == Visit::skip || dwarf_haschildren(&child) <= 0) continue;
+            const std::string_view name = entry_name(child);
+            if (!name.empty()) scopes.emplace_back(name);
+            if (visit_within(child, depth + 1)) return true;
+            if (!name.empty()) scopes.pop_back();
+        } while (advance_entry(child));
+        return false;
+    }
+};
 
 }  // namespace
 
@@ -114,8 +124,7 @@ bool is_in_file(Dwarf_Die entry, std::string_view file) {
 }
 
 bool visit_entries(Dwarf_Die parent, const EntryVisitor& visit) {
-    NamePath scopes;
-    return visit_within(parent, scopes, 0, visit);
+    return EntryWalk{visit}.visit_within(parent, 0);
 }
 
 NamePath Ancestry::qualified_name(Dwarf_Die entry) {

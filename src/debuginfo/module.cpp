@@ -66,10 +66,11 @@ bool Module::intact() {
     State& state = *state_;
     const ElfFile* separate = state.separate ? state.separate->file.get() : nullptr;
     if (!state.overwritten &&
-        (state.file->overwritten() || (separate != nullptr && separate->overwritten()))) {
+        (state.file->overwritten() || (separate != nullptr && separate->overwritten()) ||
+         (state.dwarf && state.dwarf->other_files_overwritten()))) {
         state.overwritten = true;
         state.notices.warn(
-            fmt::format("{} has been overwritten; addresses in what was loaded from it are not named",
+            fmt::format("{} or its debug information has been overwritten; addresses in it are not named",
                         printable(state.path)));
     }
     return !state.overwritten;

@@ -93,7 +93,9 @@ TypePtr array_of(const TypePtr& element, std::optional<std::uint64_t> count, std
               .has_gaps = element->has_gaps,
               .element = element,
               .count = count,
-              .first_index = first_index};
+              .first_index = first_index,
+              .nesting = element->nesting + 1,
+              .all_members = element->all_members};
     const std::size_t inner = type.name.ends_with(']') ? type.name.find('[') : std::string::npos;
     type.name.insert(std::min(inner, type.name.size()), count ? fmt::format("[{}]", *count) : "[]");
     if (__builtin_mul_overflow(element->size, count.value_or(0), &type.size)) type.size = 0;

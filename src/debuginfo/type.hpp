@@ -64,6 +64,10 @@ struct Type {
     std::vector<Enumerator> enumerators;
     Module* module = nullptr;
     std::optional<Dwarf_Die> entry;
+    /// The most members and elements inside one another, and the members at all depths, with those of an
+    /// array's elements counted once. `TypeReader` limits both, so whoever walks a type need not.
+    std::uint64_t nesting = 0;
+    std::uint64_t all_members = 0;
 
     bool is_pointer() const noexcept { return kind == Kind::pointer || kind == Kind::reference; }
     bool is_scalar() const noexcept { return kind >= Kind::boolean && kind <= Kind::reference; }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
+#include "debuginfo/dwarf_file.hpp"
 #include "debuginfo/elf_file.hpp"
 #include "debuginfo/lookup_symbol.hpp"
 #include "debuginfo/unit_search.hpp"
@@ -67,13 +69,28 @@ Type atomic_if(bool is_atomic, Type type) {
 
 /// Members whose records are only declared reach to the next member.
 void size_members_by_position(Type& record) {
-    for (Member& member : record.members) {
-        if (member.size != 0 || !member.type->has_gaps || member.offset > record.size) continue;
-        std::uint64_t end = record.size;
-        for (const Member& other : record.members)
-            if (other.offset > member.offset) end = std::min(end, other.offset);
-        member.size = end - member.offset;
-    }
+    if (!record.has_gaps) return;
+    std::set<std::uint64_t> ends{record.size};
+    for (const Member& member : record.members) ends.insert(member.offset);
+    for (Member& member : record.members)
+        if (member.size == 0 && member.type->has_gaps && member.offset < record.size)
+            member.size = *ends.upper_bound(member.offset) - member.offset;
+}
+
+/// Types share their parts, so a few entries can describe more members than could ever be visited.
+bool is_too_intricate(const Type& type) {
+    constexpr std::uint64_t deepest = 256;
+    constexpr std::uint64_t most_members = 1 << 20;
+    return type.nesting > deepest || type.all_members > most_members;
+}
+
+bool refers_to_function(Dwarf_Die entry) {
+    auto target = entry_reference(entry, DW_AT_type);
+    return target && dwarf_peel_type(&*target, &*target) == 0 && entry_tag(*target) == DW_TAG_subroutine_type;
+}
+
+void warn_of_unread_type(Module& module) {
+    if (DwarfFile* dwarf = module.dwarf_file()) dwarf->warn_of_unread_type();
 }
 
 std::optional<Dwarf_Die> type_named(Dwarf_Die unit, const Name& name, bool tagged, NearestNames* nearest) {
@@ -119,11 +136,19 @@ TypePtr TypeReader::type_of(Module& module, Dwarf_Die entry) {
 TypePtr TypeReader::read(Module& module, Dwarf_Die entry) {
     if (const auto in_type_unit = entry_reference(entry, DW_AT_signature)) entry = *in_type_unit;
     const auto [known, is_new] = types_.try_emplace({entry.addr, completing_});
+    if (known->second) return known->second;
     // Only in broken DWARF does a type contain itself.
-    if (!is_new || depth_ > max_entry_depth) return known->second ? known->second : builtin_type("void");
+    if (!is_new || depth_ > max_entry_depth) {
+        warn_of_unread_type(module);
+        return builtin_type("void");
+    }
     ++depth_;
     Type type = build(module, entry);
     --depth_;
+    if (is_too_intricate(type)) {
+        warn_of_unread_type(module);
+        type = {.size = type.size};
+    }
     if (type.name.empty() || entry_tag(entry) != DW_TAG_array_type) type.name = spelling(entry);
     if (type.module == nullptr) {
         type.module = &module;
@@ -161,7 +186,7 @@ Type TypeReader::build(Module& module, Dwarf_Die entry) {
     case DW_TAG_subroutine_type:
         return {.kind = Type::Kind::function};
     case DW_TAG_ptr_to_member_type:
-        return {.size = word_size * (type_of(module, entry)->kind == Type::Kind::function ? 2 : 1)};
+        return {.size = word_size * (refers_to_function(entry) ? 2 : 1)};
     default:
         return {.size = entry_number(entry, DW_AT_byte_size).value_or(0)};
     }
@@ -239,8 +264,10 @@ Type TypeReader::build_record(Module& module, Dwarf_Die entry) {
     for (const Dwarf_Die& child : entry_children(entry)) {
         const int tag = entry_tag(child);
         if ((tag != DW_TAG_member && tag != DW_TAG_inheritance) || is_declaration(child)) continue;
-        type.members.push_back(build_member(module, child));
-        type.has_gaps = type.has_gaps || type.members.back().type->has_gaps;
+        const Type& inner = *type.members.emplace_back(build_member(module, child)).type;
+        type.has_gaps = type.has_gaps || inner.has_gaps;
+        type.nesting = std::max(type.nesting, inner.nesting + 1);
+        type.all_members += inner.all_members + 1;
     }
     size_members_by_position(type);
     if (type.members.size() == 1 && type.members.front().size == type.size && is_value_wrapper(type.own_name))

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "arch/abi.hpp"
@@ -172,12 +173,15 @@ std::vector<Dwarf_Die> variables_of(Dwarf_Die function, std::string_view name, N
     for (const Dwarf_Die& top :
          {function, entry_reference(function, DW_AT_abstract_origin).value_or(function)}) {
         std::vector<Dwarf_Die> level{top};
+        // Broken links to siblings can make a block the child of every block before it.
+        std::set<const void*> seen;
         for (int depth = 0; found.empty() && !level.empty() && depth < max_entry_depth; ++depth) {
             std::vector<Dwarf_Die> inner;
             for (const Dwarf_Die& scope : level) {
                 add_variables(scope, name, nearest, found);
                 for (const Dwarf_Die& child : entry_children(scope))
-                    if (entry_tag(child) == DW_TAG_lexical_block) inner.push_back(child);
+                    if (entry_tag(child) == DW_TAG_lexical_block && seen.insert(child.addr).second)
+                        inner.push_back(child);
             }
             level = std::move(inner);
         }
@@ -241,6 +245,7 @@ bool Local::is_ever_in_memory() const {
 }
 
 Storage Local::locate(const Walk& walk, std::size_t frame, Memory& memory) const {
+    if (!loaded_.module->intact()) return {};
     const FrameView view{walk, frame, loaded_, memory};
     const auto cfa = view.cfa();
     const auto home = cfa && slot_ ? std::optional(*cfa + *slot_) : std::nullopt;

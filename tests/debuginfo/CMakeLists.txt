@@ -5,5 +5,10 @@ trapline_test(stacks
     modules_test.cpp
     stopped.cpp
     symbolizer_test.cpp
+    truncation_test.cpp
     unwinder_test.cpp
 )
+
+trapline_test(hostile hostile_program_test.cpp)
+target_compile_definitions(hostile_tests PRIVATE TRAPLINE_COMMAND="$<TARGET_FILE:trapline_cli>")
+add_dependencies(hostile_tests trapline_cli)

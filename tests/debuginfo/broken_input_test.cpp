@@ -106,6 +106,20 @@ TEST(BrokenInput, BrokenDwarfIsSaidToBeAndLeavesTheSymbols) {
     }
 }
 
+TEST(BrokenInput, NamesThatRunOffTheEndOfTheFileAreNotRead) {
+    Replay replay(shapes());
+    const auto file = debuginfo::ElfFile::open(debuginfo::open_regular(shapes()));
+    const debuginfo::Section* names = file->section(".debug_str");
+    std::string bytes = replay.content;
+    Elf64_Shdr header = names->header;
+    bytes.resize(((bytes.size() + header.sh_size) / os::page_size() + 1) * os::page_size(), 'x');
+    header.sh_offset = bytes.size() - header.sh_size;
+    std::memcpy(&bytes[file->header().e_shoff + (names - file->sections().data()) * sizeof header], &header,
+                sizeof header);
+    EXPECT_THAT(replay.read_with(bytes).front().function, ::testing::AnyOf("", "leaf"));
+    EXPECT_THAT(replay.warnings, ::testing::ElementsAre(::testing::HasSubstr("broken")));
+}
+
 TEST(BrokenInput, AStackOfShuffledWordsGivesOnlyFramesInCode) {
     Stopped program({shapes(), "signalled"});
     StackReader reader(program.pid());

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <filesystem>
+#include <fstream>
 #include <thread>
 
 #include "base/text.hpp"
@@ -113,6 +114,23 @@ TEST_F(DebugFiles, WithoutItsDwoFileAProgramStillHasLines) {
     ASSERT_EQ(mkfifo((scratch / "unit.dwo").c_str(), 0666), 0);
     EXPECT_EQ(innermost(), fmt::format("leaf:{}", line_of("stack_shapes.c", "innermost")));
     EXPECT_THAT(warnings, ElementsAre(HasSubstr(".dwo")));
+}
+
+TEST_F(DebugFiles, ADwoFileThatLinksToAnotherFileIsNotUsed) {
+    must_run({"clang", "-O2", "-g", "-gsplit-dwarf", "-c", target_source("stack_shapes.c"), "-o",
+              scratch / "unit.o"});
+    must_run({"clang", scratch / "unit.o", "-o", program});
+    std::ofstream(scratch / "link") << scratch / "pipe" << '\0' << "an id";
+    ASSERT_EQ(mkfifo((scratch / "pipe").c_str(), 0666), 0);
+    must_run({"objcopy", "--add-section", ".gnu_debugaltlink.dwo=" + scratch / "link", scratch / "unit.dwo"});
+    EXPECT_THAT(innermost(), ::testing::StartsWith("leaf:"));
+    EXPECT_THAT(warnings, ElementsAre(HasSubstr(".dwo")));
+}
+
+TEST(TargetFiles, DevicesAndTheKernelsOwnFilesAreNotOpened) {
+    EXPECT_TRUE(debuginfo::open_regular("/proc/self/exe"));
+    for (const auto* path : {"/dev/zero", "/proc/self/status", "/sys/devices/system/cpu/online"})
+        EXPECT_FALSE(debuginfo::open_regular(path)) << path;
 }
 
 /// A debuginfod server on loopback that has one file.
