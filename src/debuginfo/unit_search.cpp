@@ -151,6 +151,12 @@ std::vector<Dwarf_Die> units_near(Module& module, const Symbol& symbol) {
     return ordered;
 }
 
+/// With all its sections inflated; null if there is none. Ask once and keep it: a module stops giving it at
+/// whatever moment its file is overwritten.
+DwarfFile* whole_dwarf_of(Module& module) {
+    return module.dwarf() != nullptr ? module.dwarf_file() : nullptr;
+}
+
 /// Visits no unit twice, however many ways lead to it.
 struct UnitSearch {
     DwarfFile& dwarf;
@@ -191,14 +197,16 @@ std::vector<Dwarf_Die> units_of(Module& module) {
 }
 
 bool visit_units_naming(Module& module, const NamePath& name, const UnitVisitor& visit) {
-    if (name.empty() || name.back().empty() || module.dwarf() == nullptr) return false;
-    UnitSearch search{*module.dwarf_file(), visit};
+    DwarfFile* dwarf = name.empty() || name.back().empty() ? nullptr : whole_dwarf_of(module);
+    if (dwarf == nullptr) return false;
+    UnitSearch search{*dwarf, visit};
     return search.by_index(name) || search.by_name(units_of(module), name);
 }
 
 bool visit_units_defining(Module& module, const Symbol& symbol, const UnitVisitor& visit) {
-    if (module.dwarf() == nullptr) return false;
-    UnitSearch search{*module.dwarf_file(), visit};
+    DwarfFile* dwarf = whole_dwarf_of(module);
+    if (dwarf == nullptr) return false;
+    UnitSearch search{*dwarf, visit};
     NamePath name = source_path_of(symbol.name);
     std::erase(name, "");
     if (!name.empty() && search.by_index(name)) return true;
@@ -212,10 +220,11 @@ bool visit_units_defining(Module& module, const Symbol& symbol, const UnitVisito
 void visit_first_units(Module& module, const UnitVisitor& visit) {
     constexpr std::uint64_t most_bytes = 4 << 20;
     constexpr int most_units = 100;
+    DwarfFile* dwarf = whole_dwarf_of(module);
+    if (dwarf == nullptr) return;
     int count = 0;
     for (Dwarf_Die unit : units_of(module))
-        if (++count > most_units || dwarf_dieoffset(&unit) > most_bytes ||
-            visit(module.dwarf_file()->full_unit(unit)))
+        if (++count > most_units || dwarf_dieoffset(&unit) > most_bytes || visit(dwarf->full_unit(unit)))
             return;
 }
 

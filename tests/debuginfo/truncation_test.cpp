@@ -8,8 +8,10 @@
 
 #include "debuginfo/elf_file.hpp"
 #include "debuginfo/lookup_entry.hpp"
+#include "debuginfo/notices.hpp"
 #include "debuginfo/stopped.hpp"
 #include "debuginfo/target_files.hpp"
+#include "debuginfo/unit_search.hpp"
 #include "os/ring.hpp"
 
 namespace trapline::testing {
@@ -42,6 +44,23 @@ TEST(CutWhileMapped, ADwoFileEndsTheUseOfItsModuleWithAWarning) {
     EXPECT_EQ(debuginfo::entry_name(function), "");
     EXPECT_FALSE(loaded.module->intact());
     EXPECT_THAT(reader.store.take_warnings(), ::testing::ElementsAre(::testing::HasSubstr("overwritten")));
+}
+
+TEST(CutWhileMapped, ASearchThatIsUnderWayComesToItsEnd) {
+    const Scratch scratch;
+    std::filesystem::copy(build("names_data.c", {target_source("names_data_other.c")}), scratch / "program");
+    debuginfo::Notices notices;
+    debuginfo::Module module("program",
+                             debuginfo::ElfFile::open(debuginfo::open_regular(scratch / "program")),
+                             std::make_shared<debuginfo::TargetFiles>(0), notices);
+    int visited = 0;
+    debuginfo::visit_first_units(module, [&](Dwarf_Die /*unit*/) {
+        std::filesystem::resize_file(scratch / "program", 0);
+        ++visited;
+        return false;
+    });
+    EXPECT_EQ(visited, 2);
+    EXPECT_FALSE(module.intact());
 }
 
 /// Sets `handler` for SIGBUS, opens an ELF file, and reads past the end of another file.

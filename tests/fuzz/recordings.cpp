@@ -160,8 +160,8 @@ std::vector<std::string> made_up_recordings() {
 Seeds recording_seeds() {
     Seeds seeds;
     for (const std::string& text : made_up_recordings()) {
-        for (char format = 0; format < std::ssize(formats); ++format)
-            seeds.push_back(std::string{format, '\0'} + text);
+        for (std::size_t format = 0; format < formats.size(); ++format)
+            seeds.push_back(std::string{static_cast<char>(format), '\0'} + text);
         seeds.push_back(std::string(2, '\0') + with_zstd(text));
     }
     return seeds;
