@@ -112,7 +112,9 @@ std::string_view base_name(std::string_view path) noexcept {
 void NearestNames::consider(std::string_view name) {
     constexpr std::size_t most_names = 3;
     const std::size_t most_edits = std::clamp<std::size_t>(wanted_.size() / 3, 1, 4);
-    if (name.size() > wanted_.size() + most_edits || wanted_.size() > name.size() + most_edits) return;
+    if (name.empty() || name.size() > wanted_.size() + most_edits ||
+        wanted_.size() > name.size() + most_edits)
+        return;
     std::pair candidate(edit_distance(wanted_, name), std::string(name));
     if (candidate.first > most_edits) return;
     const auto place = std::lower_bound(best_.begin(), best_.end(), candidate);

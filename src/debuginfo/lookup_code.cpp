@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <utility>
 
 #include "arch/abi.hpp"
 #include "debuginfo/unit_search.hpp"
@@ -17,6 +18,7 @@ namespace {
 struct LineRow {
     Address address = 0;
     int line = 0;
+    int column = 0;
     bool is_statement = false;
     bool ends_prologue = false;
     std::string_view file;
@@ -36,6 +38,7 @@ std::vector<LineRow> line_rows_of(Dwarf_Die unit) {
         dwarf_lineendsequence(line, &is_end);
         dwarf_lineaddr(line, &row.address);
         dwarf_lineno(line, &row.line);
+        dwarf_linecol(line, &row.column);
         dwarf_linebeginstatement(line, &row.is_statement);
         dwarf_lineprologueend(line, &row.ends_prologue);
         if (!is_end) rows.push_back(row);
@@ -68,17 +71,28 @@ std::optional<LineCode> line_code_at(const LoadedModule& loaded, Address address
     return code;
 }
 
+/// A row of the line that is sought.
+struct Statement {
+    LoadedModule loaded;
+    Address address = 0;
+    /// Only where the compiler starts a row for each statement, and for each copy that it makes of one.
+    std::optional<int> column;
+    bool follows_its_line = false;
+};
+
 struct LineSearch {
     const std::string& file;
     int line;
     NearestNames nearest;
     bool file_seen = false;
     int best_line = std::numeric_limits<int>::max();
-    std::vector<std::pair<LoadedModule, Address>> statements = {};
+    std::vector<Statement> statements = {};
 
     void look_in(const LoadedModule& loaded, const Dwarf_Die& unit) {
         std::string_view last_file;
         bool in_file = false;
+        const bool marks_statements = is_optimised_unit(unit);
+        int previous_line = 0;
         for (const LineRow& row : line_rows_of(unit)) {
             if (row.file.data() != last_file.data()) {
                 last_file = row.file;
@@ -87,13 +101,17 @@ struct LineSearch {
                 nearest.consider(base_name(row.file));
             }
             file_seen = file_seen || in_file;
+            if (!row.is_statement) continue;
+            const bool follows_its_line = std::exchange(previous_line, in_file ? row.line : 0) == row.line;
             // The linker leaves the rows of code that it dropped at address 0.
-            if (!in_file || !row.is_statement || row.line < line || row.line > best_line ||
+            if (!in_file || row.line < line || row.line > best_line ||
                 !loaded.range.contains(loaded.bias + row.address))
                 continue;
             if (row.line < best_line) statements.clear();
             best_line = row.line;
-            statements.emplace_back(loaded, row.address);
+            statements.push_back({loaded, row.address,
+                                  marks_statements ? std::optional(row.column) : std::nullopt,
+                                  follows_its_line});
         }
     }
 
@@ -106,6 +124,18 @@ struct LineSearch {
         for (const Dwarf_Die& unit : units) look_in(loaded, unit);
     }
 };
+
+/// Of a line's rows in one function, those at which the line starts. An optimiser copies statements, as when
+/// it unrolls a loop or threads a jump. All the statements of a macro have one column, and mostly come in a
+/// row.
+std::vector<Address> starts_among(const std::vector<const Statement*>& rows) {
+    const std::optional<int> leftmost = (*std::ranges::min_element(rows, {}, &Statement::column))->column;
+    std::vector<Address> starts;
+    for (const Statement* row : rows)
+        if (row->column == leftmost && (starts.empty() || (leftmost && !row->follows_its_line)))
+            starts.push_back(row->address);
+    return starts;
+}
 
 }  // namespace
 
@@ -212,16 +242,22 @@ std::vector<LineCode> find_line(AddressSpace& space, const std::string& module, 
         throw Error(Error::Kind::not_found,
                     fmt::format("no code comes from a file named '{}'", printable(file)), printable(remedy));
     }
-    std::map<const void*, LineCode> first_in_function;
-    for (const auto& [loaded, address] : search.statements)
-        if (const auto code = line_code_at(loaded, address, file, line))
-            first_in_function.try_emplace(code->function.addr, *code);
-    if (first_in_function.empty())
+    struct InFunction {
+        LineCode code;
+        std::vector<const Statement*> rows = {};
+    };
+    std::map<const void*, InFunction> functions;
+    for (const Statement& row : search.statements)
+        if (const auto code = line_code_at(row.loaded, row.address, file, line))
+            functions.try_emplace(code->function.addr, InFunction{*code}).first->second.rows.push_back(&row);
+    if (functions.empty())
         throw Error(Error::Kind::usage, fmt::format("there is no code at {}:{}", printable(file), line),
                     "name a line inside a function");
     std::vector<LineCode> found;
-    for (const auto& [function, code] : first_in_function)
-        if (std::ranges::find(found, code.address, &LineCode::address) == found.end()) found.push_back(code);
+    for (const auto& [entry, function] : functions)
+        for (const Address start : starts_among(function.rows))
+            if (std::ranges::find(found, start, &LineCode::address) == found.end())
+                found.emplace_back(function.code).address = start;
     return found;
 }
 

@@ -44,7 +44,7 @@ struct LineCode {
     Dwarf_Die real_function;
 };
 
-/// The first statement of `line` in each copy of its function; for a line with no code, those of the next
+/// Each copy of the first statement of `line`; for a line with no code, those of the next
 /// line of that function. Throws `Error` of kind `not_found` or `usage` if there is none.
 std::vector<LineCode> find_line(AddressSpace& space, const std::string& module, const std::string& file,
                                 int line);

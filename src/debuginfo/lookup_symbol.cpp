@@ -247,6 +247,8 @@ void throw_unknown_name(AddressSpace& space, const Name& name, std::string_view 
         where = fmt::format("{} or its libraries", base_name(modules.front().module->path()));
     if (remedy.empty() && !modules.empty() && modules.front().module->dwarf() == nullptr)
         remedy = how_to_get_debug_information(*modules.front().module);
+    if (remedy.empty() && wanted != Wanted::function && name.path.size() == 1)
+        remedy = "write a local as FUNC::NAME, and spell out what a macro stands for";
     const std::string text = name.text();
     constexpr std::size_t most_quoted = 200;
     throw Error(Error::Kind::not_found,

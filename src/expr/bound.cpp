@@ -6,12 +6,13 @@ namespace trapline::expr {
 struct Bound::State {
     Term root;
     Needs needs;
+    std::string doubt;
     Place shape;
 };
 
 Bound::Bound(const Spec& spec, debuginfo::AddressSpace& space, const Scope& scope) {
     Binder binder(spec.text, &space, scope);
-    State state{.root = binder.bind_spec(spec), .needs = binder.needs()};
+    State state{.root = binder.bind_spec(spec), .needs = binder.needs(), .doubt = binder.doubt()};
     state.shape = state.root.shape;
     if (state.root.kind == Term::Kind::fixed)
         state.shape.range = {state.root.number, state.root.number + state.root.size()};
@@ -21,7 +22,7 @@ Bound::Bound(const Spec& spec, debuginfo::AddressSpace& space, const Scope& scop
 Bound::Bound(const Expression& expression, debuginfo::AddressSpace& space, const Scope& scope) {
     Binder binder(expression.text, &space, scope);
     state_ = std::make_shared<const State>(
-        State{.root = binder.bind_value(*expression.root), .needs = binder.needs()});
+        State{.root = binder.bind_value(*expression.root), .needs = binder.needs(), .doubt = binder.doubt()});
 }
 
 Bound::Bound(const Expression& expression) {
@@ -32,6 +33,10 @@ Bound::Bound(const Expression& expression) {
 
 const Needs& Bound::needs() const noexcept {
     return state_->needs;
+}
+
+const std::string& Bound::doubt() const noexcept {
+    return state_->doubt;
 }
 
 const Place& Bound::shape() const noexcept {

@@ -123,6 +123,9 @@ public:
 
     const Needs& needs() const noexcept;
 
+    /// A warning that a name in it may not mean what its writer thinks; usually empty.
+    const std::string& doubt() const noexcept;
+
     /// For a SPEC: its type, path and size, at address 0 unless that is fixed.
     const Place& shape() const noexcept;
 

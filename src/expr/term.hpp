@@ -62,7 +62,9 @@ struct Term {
     std::string no_address;
     std::string no_value;
     debuginfo::Module* module = nullptr;  ///< That of a symbol, for advice if it has no type.
-    bool is_module = false;               ///< It is all of a module, for an offset to be added to.
+    /// It ends a struct that a pointer leads to. If it is an array of one, the allocation decides its length.
+    bool is_tail = false;
+    bool is_module = false;  ///< It is all of a module, for an offset to be added to.
 
     bool is_object() const noexcept { return kind < Kind::constant; }
     std::uint64_t size() const noexcept { return shape.range.size(); }

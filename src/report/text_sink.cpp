@@ -44,8 +44,10 @@ private:
             print_paragraph(
                 paint_(Ink::bold, fmt::format("the last {}s, oldest first:", noun_for_hits(start_))) + '\n');
         const std::string line = paint_(Ink::faint, fmt::format("#{}", hits_)) + "  " + headline(hit);
-        if (detail == Thinning::Detail::stack || options_.every_stack)
+        if (options_.every_stack)
             print_paragraph(line + '\n' + registers(hit) + details(hit));
+        else if (detail == Thinning::Detail::stack)
+            print_paragraph(line + '\n' + registers(hit) + details(hit, thinning_.show_origin(hit, hits_)));
         else
             print(line + reference(hit) + '\n' + registers(hit));
     }
@@ -168,13 +170,16 @@ private:
         return describe_stack(without_startup(stack), paint_, options_.every_stack ? SIZE_MAX : most_rows);
     }
 
-    std::string details(const Hit& hit) const {
+    /// `same_origin` is the number of a hit that has shown the origin, or 0.
+    std::string details(const Hit& hit, std::uint64_t same_origin = 0) const {
         const auto note = [&](std::string_view text) { return "      " + paint_(Ink::faint, text) + '\n'; };
         std::string text = hit.instruction.empty() ? "" : note(printable(hit.instruction));
         text += hit.stack.empty() ? note("(stack unknown)") : frames(hit.stack);
         if (hit.stack_truncated) text += note("... the outer frames are missing");
-        if (!hit.origin.empty()) text += "    watched since:\n" + frames(hit.origin);
-        return text;
+        if (hit.origin.empty()) return text;
+        if (same_origin == 0) return text + "    watched since:\n" + frames(hit.origin);
+        return text + "    watched since: " + describe_frame(hit.origin.front(), paint_) +
+               paint_(Ink::faint, fmt::format(", as in #{}", same_origin)) + '\n';
     }
 
     std::string registers(const Hit& hit) const {

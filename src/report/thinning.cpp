@@ -37,6 +37,11 @@ Thinning::Detail Thinning::judge(const Hit& hit, std::uint64_t number, bool keep
     return Detail::stack;
 }
 
+std::uint64_t Thinning::show_origin(const Hit& hit, std::uint64_t number) {
+    const auto [entry, is_new] = origins_shown_with_.try_emplace(origins_.index_of(hit.origin), number);
+    return is_new ? 0 : entry->second;
+}
+
 std::uint64_t Thinning::key_of(const Hit& hit) {
     const std::uint64_t origin = hit.origin.empty() ? 0 : origins_.index_of(hit.origin) + 1;
     return stacks_.index_of(hit.stack) << 32 | origin;

@@ -40,6 +40,10 @@ public:
     /// The number of the hit that showed this one's stack, or 0.
     std::uint64_t shown_with(const Hit& hit) { return shown_with_[key_of(hit)]; }
 
+    /// Notes that hit `number` shows its origin, unless an earlier one has: then returns that one's number,
+    /// else 0.
+    std::uint64_t show_origin(const Hit& hit, std::uint64_t number);
+
     /// For records other than hits.
     bool admits_line(std::uint64_t time_ns) noexcept { return lines_.admits(time_ns); }
 
@@ -49,6 +53,7 @@ private:
     digest::StackTable stacks_;
     digest::StackTable origins_;
     std::unordered_map<std::uint64_t, std::uint64_t> shown_with_;
+    std::unordered_map<std::size_t, std::uint64_t> origins_shown_with_;
     std::unordered_set<std::string> writers_;
     RateLimit lines_{200, 50'000'000, 10};
     RateLimit stacks_of_known_writers_{30, 1'000'000'000};

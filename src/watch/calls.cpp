@@ -84,6 +84,10 @@ void CallTracker::hook_entries(Process& process) {
                         printable(point.function)),
             true);
     };
+    if (const std::string& reason = process.names.left_out; !reason.empty()) {
+        context_.reporter.notice(reason, true);
+        context_.reporter.gap(reason);
+    }
     for (const Names::Arrival& arrival : process.names.arrivals) warn_if_inlined(arrival.point);
     std::ranges::for_each(process.names.releases, warn_if_inlined);
     for (const auto& spec : process.names.specs)

@@ -1,18 +1,36 @@
 #include "watch/names.hpp"
 
+#include <fmt/core.h>
+
+#include "base/text.hpp"
+
 namespace trapline::watch {
 namespace {
 
-std::vector<Names::Arrival> look_up_arrivals(const Request& request, debuginfo::AddressSpace& space) {
-    std::vector<Names::Arrival> arrivals;
-    for (const expr::CodePoint& point : expr::find_code(space, request.at->where)) {
-        const expr::Scope scope{.at = point, .returned = request.at->on_return};
-        Names::Arrival arrival{point};
-        for (const expr::Spec& spec : request.specs) arrival.specs.emplace_back(spec, space, scope);
-        if (request.at_condition) arrival.condition.emplace(*request.at_condition, space, scope);
-        arrivals.push_back(std::move(arrival));
+Names::Arrival look_up_arrival(const Request& request, debuginfo::AddressSpace& space,
+                               const expr::CodePoint& point) {
+    const expr::Scope scope{.at = point, .returned = request.at->on_return};
+    Names::Arrival arrival{point};
+    for (const expr::Spec& spec : request.specs) arrival.specs.emplace_back(spec, space, scope);
+    if (request.at_condition) arrival.condition.emplace(*request.at_condition, space, scope);
+    return arrival;
+}
+
+/// An optimiser can keep a variable in one copy of some code, and drop it in another.
+void look_up_arrivals(const Request& request, debuginfo::AddressSpace& space, Names& names) {
+    const std::vector<expr::CodePoint> points = expr::find_code(space, request.at->where);
+    std::vector<Error> errors;
+    for (const expr::CodePoint& point : points) {
+        try {
+            names.arrivals.push_back(look_up_arrival(request, space, point));
+        } catch (const Error& error) {
+            errors.push_back(error);
+        }
     }
-    return arrivals;
+    if (errors.empty()) return;
+    if (names.arrivals.empty()) throw Error(errors.front());
+    names.left_out = fmt::format("--at leaves out {} of the {} copies of {}: {}", errors.size(),
+                                 points.size(), printable(request.options.at), errors.front().what());
 }
 
 /// The type of `old` and `new`, if all watches are on scalars of the same one.
@@ -77,7 +95,7 @@ std::vector<Error> Names::look_up(const Request& request, debuginfo::AddressSpac
     const expr::Scope global{.pending = request.options.pending};
     for (std::size_t i = 0; i < specs.size(); ++i)
         attempt(!request.at && !specs[i], [&] { specs[i].emplace(request.specs[i], space, global); });
-    attempt(request.at && arrivals.empty(), [&] { arrivals = look_up_arrivals(request, space); });
+    attempt(request.at && arrivals.empty(), [&] { look_up_arrivals(request, space, *this); });
     attempt(request.until && releases.empty(),
             [&] { releases = expr::find_code(space, request.until->where); });
     attempt(!at_hit, [&] { at_hit = look_up_hit_expressions(request, space, *this); });
@@ -98,6 +116,23 @@ std::vector<Address> Names::anchors() const {
     for (const expr::CodePoint& point : releases) found.push_back(point.entry);
     if (at_hit)
         for (const Range global : at_hit->needs().globals) found.push_back(global.begin);
+    return found;
+}
+
+std::vector<std::string> Names::doubts() const {
+    std::vector<std::string> found;
+    const auto add = [&](const std::optional<expr::Bound>& each) {
+        if (each && !each->doubt().empty()) found.push_back(each->doubt());
+    };
+    std::ranges::for_each(specs, add);
+    for (const Arrival& arrival : arrivals) {
+        std::ranges::for_each(arrival.specs, add);
+        add(arrival.condition);
+    }
+    if (at_hit) {
+        add(at_hit->condition);
+        std::ranges::for_each(at_hit->show, add);
+    }
     return found;
 }
 

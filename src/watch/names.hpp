@@ -41,12 +41,15 @@ struct Names {
     bool is_complete(const Request& request) const;
     /// An address in the module of each name that has been found, or 0.
     std::vector<Address> anchors() const;
+    /// Those of all the expressions.
+    std::vector<std::string> doubts() const;
 
     /// The watch's type, path and size; null while it is missing.
     const expr::Place* shape(std::size_t watch) const noexcept;
 
     std::vector<std::optional<expr::Bound>> specs;  ///< One for each watch; all missing with `--at`.
     std::vector<Arrival> arrivals;
+    std::string left_out;                   ///< Why some places of `--at` have no arrival; empty if all have.
     std::vector<expr::CodePoint> releases;  ///< Of `--until`.
     std::optional<HitExpressions> at_hit;
 };

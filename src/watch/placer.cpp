@@ -194,6 +194,7 @@ bool Placer::has_made_through(const Process& process, Address pointer) {
 void Placer::release(Process& process, Address pointer) {
     Scene& scene = process.scene;
     while (has_made_through(process, pointer)) {
+        reporter_.released();
         const Scene::Made key =
             scene.made_through.extract(scene.made_through.lower_bound({pointer, {}})).value().second;
         if (const auto made = scene.made.extract(key)) process.plan.remove(made.mapped());

@@ -120,6 +120,11 @@ void Reporter::finish(Summary summary) {
         deliver(Notice{true, text});
         gaps_.push_back(text);
     }
+    if (request_.until && !released_ && digest_.hits() != 0)
+        notice(fmt::format("--until released no watch: {} never {} the pointer that one was made through",
+                           printable(request_.until->where),
+                           request_.until->on_return ? "returned" : "got as its first argument"),
+               true);
     digest_.summarize(summary);
     summary.lost = lost_;
     summary.gaps = gaps_;

@@ -42,6 +42,8 @@ public:
     /// The watch has had memory to cover. One that never has is a gap, for the latest `excuse` given.
     void placed(std::size_t watch) { excuses_[watch].reset(); }
     void excuse(std::size_t watch, std::string_view why);
+    /// `--until` has ended a watch. If it never does, the hits may be to memory that has been reused.
+    void released() noexcept { released_ = true; }
 
     void execed(Pid pid, const std::string& comm);
     void moved(std::size_t watch, Pid pid, std::optional<Address> address);
@@ -75,6 +77,7 @@ private:
     Outbox& outbox_;
     digest::Digest digest_;
     bool started_ = false;
+    bool released_ = false;
     std::vector<Pid> roots_;
     std::vector<std::optional<std::string>> excuses_;
     std::optional<Pid> stopper_;

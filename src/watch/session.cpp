@@ -49,21 +49,24 @@ Session::Session(const Request& request, Outbox& outbox, Controls& controls,
             begin_command(context_, std::move(*child));
         else
             find_running(context_);
-        arm();
-        announce();
+        announce(arm());
     } catch (...) {
         if (child) trace::abandon(context_.tracer, command_);
         throw;
     }
 }
 
-void Session::arm() {
+/// Returns the start's record, with a time before that of any hit.
+Start Session::arm() {
     check_reach(context_);
     const std::vector<Engine> kinds = suitable_engines(context_);
     std::vector<Error> refusals;
     for (const Engine kind : kinds) {
         try {
-            return rig_.emplace(context_, kind).arm();
+            rig_.emplace(context_, kind);
+            Start start = start_now(context_.request.target);
+            rig_->arm();
+            return start;
         } catch (const Error& error) {
             if (rig_) rig_->give_up();
             rig_.reset();
@@ -74,14 +77,15 @@ void Session::arm() {
     throw combine_refusals(kinds, refusals);
 }
 
-void Session::announce() {
+void Session::announce(Start start) {
     const WatchOptions& options = context_.request.options;
     if (options.budget) budget_.emplace(context_, *rig_);
     if (options.budget &&
         (options.stop_at_hit || options.selection.last || !options.selection.condition.empty()))
         context_.reporter.notice(
             "with --budget the watch is off at times, so the one bad write may be missed", true);
-    context_.reporter.start(describe_start(context_, *rig_, command_));
+    describe_watches(start, context_, *rig_, command_);
+    context_.reporter.start(std::move(start));
     const std::uint64_t now = os::now_ns();
     if (options.duration) deadline_ns_ = now + options.duration->count();
     drain_ = {tick_ns / 2, now};
@@ -275,7 +279,7 @@ void Session::summarize() {
     if (const std::uint64_t count = context_.describer.undecided())
         reporter.notice(
             fmt::format("--if could not be worked out for {} hit{}, left out: something in it was "
-                        "optimised out, unreadable or not on the stack",
+                        "optimised out, unreadable, not on the stack or too wide for a number",
                         count, count == 1 ? "" : "s"),
             true);
     reporter.finish(summary_);

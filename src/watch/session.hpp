@@ -28,8 +28,8 @@ private:
         bool is_due(std::uint64_t now_ns) noexcept;
     };
 
-    void arm();
-    void announce();
+    Start arm();
+    void announce(Start start);
 
     bool is_over() const;
     void wait();

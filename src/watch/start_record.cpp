@@ -35,10 +35,9 @@ Start start_now(const Target& target) {
             .wall_time_ns = os::now_ns(CLOCK_REALTIME)};
 }
 
-Start describe_start(const Context& context, Rig& rig, Pid command) {
+void describe_watches(Start& start, const Context& context, Rig& rig, Pid command) {
     const Request& request = context.request;
     const std::vector<Process*> processes = context.processes.all();
-    Start start = start_now(request.target);
     start.engine = to_string(rig.kind());
     start.sees_kernel = rig.capture().engine().abilities().sees_kernel;
     if (request.launches())
@@ -52,7 +51,6 @@ Start describe_start(const Context& context, Rig& rig, Pid command) {
         return arch::is_kernel_address(watch.address.value_or(0));
     };
     start.sees_kernel &= arch::traps_in_system_calls || std::ranges::all_of(start.watches, is_on_kernel);
-    return start;
 }
 
 }  // namespace trapline::watch

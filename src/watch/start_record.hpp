@@ -7,7 +7,7 @@ namespace trapline::watch {
 /// With only the command, the host and the time.
 Start start_now(const Target& target);
 
-/// How the watches stand in the first process, once `rig` has armed them.
-Start describe_start(const Context& context, Rig& rig, Pid command);
+/// Adds how the watches stand in the first process, once `rig` has armed them.
+void describe_watches(Start& start, const Context& context, Rig& rig, Pid command);
 
 }  // namespace trapline::watch

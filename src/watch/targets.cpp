@@ -31,10 +31,12 @@ void refuse_large_in_narrow_program(const Request& request, const Process& proce
                         "watch a part of it, or sample with --budget");
 }
 
-void look_up_or_refuse(const Request& request, Process& process) {
+void look_up_or_refuse(Context& context, Process& process) {
+    const Request& request = context.request;
     for (const Error& error : process.names.look_up(request, process.space))
         if (!request.pending || error.kind() != Error::Kind::not_found) throw Error(error);
     refuse_large_in_narrow_program(request, process);
+    for (const std::string& doubt : process.names.doubts()) context.reporter.notice(doubt, true);
 }
 
 void refuse_foreign(Pid pid) {
@@ -61,9 +63,9 @@ void warn_of_random_addresses(Context& context, Process& process) {
             continue;
         context.reporter.notice(
             fmt::format(
-                "addresses such as {:#x} mean something else in each run; take the address from a run with "
-                "--no-aslr, and use --no-aslr here too",
-                *address),
+                "addresses such as {0:#x} mean something else in each run; take the address from a run with "
+                "{1}, and use {1} here too",
+                *address, context.request.raw_traps ? "`setarch -R`" : "--no-aslr"),
             true);
     }
 }
@@ -72,7 +74,7 @@ void add_running(Context& context, Pid pid) {
     check_process(pid);
     if (context.processes.find(pid) != nullptr) return;
     Process& process = context.processes.add(std::make_unique<Process>(context.store, pid));
-    look_up_or_refuse(context.request, process);
+    look_up_or_refuse(context, process);
     if (context.request.pending) process.scene.loader = trace::Loader::find(process.space);
 }
 
@@ -123,7 +125,7 @@ void begin_command(Context& context, SuspendedChild child) {
         trace::run_to_libraries(context.tracer, process.space);
         if (request.pending) process.scene.loader = trace::Loader::find(process.space);
     }
-    look_up_or_refuse(request, process);
+    look_up_or_refuse(context, process);
     warn_of_random_addresses(context, process);
 }
 
@@ -137,8 +139,7 @@ void find_running(Context& context) {
     }
     // The whole machine has only addresses, which mean the same in any process. The pattern has no modules.
     if (target.whole_machine)
-        look_up_or_refuse(context.request,
-                          context.processes.add(std::make_unique<Process>(context.store, Pid())));
+        look_up_or_refuse(context, context.processes.add(std::make_unique<Process>(context.store, Pid())));
 }
 
 }  // namespace trapline::watch

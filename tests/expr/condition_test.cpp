@@ -84,8 +84,8 @@ TEST(Conditions, GlobalsKeepTheirTypes) {
           "server.colour == blue", "green + blue == 3", "server.name == \"alpha\"",
           "motto == \"measure twice\"", "motto != \"measure\"", "cursor - numbers == 1",
           "*(numbers + 3) == 40", "&server.head->next->key == &second", "server.callback == greet",
-          "sizeof server.grid[0] == 32", "sizeof(struct slot) == 16", "!nowhere || nowhere->key",
-          "buffer[1] == '1'", "(enum colour)5 == green"})
+          "sizeof server.grid[0] == 32", "sizeof(struct slot) == 16", "sizeof(node_t) == 16",
+          "!nowhere || nowhere->key", "buffer[1] == '1'", "(enum colour)5 == green"})
         EXPECT_EQ(program.show(truth), "true") << truth;
     EXPECT_EQ(program.show("nowhere->key"), "?");
     EXPECT_EQ(program.show("numbers[chosen * 2]"), "?");

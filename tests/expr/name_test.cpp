@@ -175,6 +175,9 @@ TEST(Names, LibcsOwnVariablesComeFromItsDebugFile) {
     if (refusal([&] { program.bind("libc.so.6::main_arena"); }) != "no error")
         GTEST_SKIP() << "libc6-dbg is not installed";
     EXPECT_EQ(program.show("libc.so.6::main_arena.top > packet && main_arena.next == &main_arena"), "true");
+    EXPECT_THAT(program.bind("main_arena").doubt(), says("private to libc.so.6"));
+    EXPECT_EQ(program.bind("libc.so.6::main_arena").doubt(), "");
+    EXPECT_EQ(program.bind("optind").doubt(), "");
 }
 
 TEST(Names, WithoutDebugInformationSymbolsAndCastsStillWork) {
@@ -222,6 +225,11 @@ TEST(BadNames, AreRefusedWithTheCauseAndTheRemedy) {
     EXPECT_THAT(refused("numbers[4]"), says("usage", "numbers[4]", "past the end", "[3]"));
     EXPECT_THAT(refused("numbers[-1]"), says("usage", "before the start"));
     EXPECT_THAT(refused("server.grid[1][4]"), says("usage", "past the end"));
+    EXPECT_THAT(refused("old_packet->kind[1]"), says("usage", "past the end"));
+    EXPECT_THAT(refused("lone_packet.data[1]"), says("usage", "past the end"));
+    EXPECT_THAT(refused("cursor+2"), says("usage", "cursor[2]", "/LEN"));
+    EXPECT_THAT(refused("no_such_thing"), says("not_found", "FUNC::NAME", "macro"));
+    EXPECT_THAT(refused("q"), ::testing::Not(says("''")));
     EXPECT_THAT(refused("buffer[60..65]"), says("usage", "past the end"));
     EXPECT_THAT(refused("buffer[8..8]"), says("usage", "empty"));
     EXPECT_THAT(refused("buffer[0..chosen]"), says("usage", "constants"));

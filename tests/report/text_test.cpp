@@ -109,6 +109,14 @@ TEST(Text, PutsTheCrashBeforeTheLastWritesAndTheirOrigin) {
                       "watched since:.*conn_new.*killed by SIGSEGV"));
 }
 
+TEST(Text, ShowsAnOriginWholeOnlyOnce) {
+    Hit first = write_by(stack_of({{"one", 3}}), 1, 2);
+    Hit second = write_by(stack_of({{"other", 4}}), 2, 3);
+    first.origin = second.origin = stack_of({{"conn_new", 8}, {"accept_all", 9}});
+    const std::string text = render(run_of({first, second}), Format::text);
+    EXPECT_THAT(text, ContainsRegex("accept_all.*#2.*watched since: conn_new[^\n]*as in #1\n"));
+}
+
 TEST(Text, FoldsDeepRecursion) {
     std::vector<std::pair<std::string, int>> places(500, {"descend", 3});
     places.emplace_back("main", 9);

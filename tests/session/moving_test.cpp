@@ -140,6 +140,38 @@ TEST_P(Supervision, WarnsOfCallsThatWereInlined) {
                                                         HasSubstr("inlined some calls of mark"))));
 }
 
+WatchRun watch_at_line(const Words& arguments, const std::string& mark) {
+    const std::string line = "moving_line.c:" + std::to_string(line_of("moving_line.c", mark));
+    return watch_launched(arguments + Words{"--at", line, "--at-every"}, {build("moving_line.c")});
+}
+
+TEST(Lines, AreFoundInEachCopyThatTheCompilerMade) {
+    const WatchRun run = watch_at_line({"*cell"}, "unrolled");
+    EXPECT_EQ(run.column("new"), "[1, 2]"_json);
+    EXPECT_EQ(run.summary()["exact"], true);
+}
+
+TEST(Lines, WhoseVariableOneCopyLacksAreAGap) {
+    const WatchRun run = watch_at_line({"*spare"}, "fill");
+    EXPECT_EQ(run.column("new"), "[3, 0]"_json) << run.err;
+    EXPECT_EQ(run.summary()["exact"], false);
+    EXPECT_THAT(run.only("notice").dump(), HasSubstr("leaves out 1 of the 2 copies"));
+}
+
+TEST(Releases, ThatNeverComeGetAWarning) {
+    const auto notices = [](const std::string& until) {
+        const Words at{"$return->value", "--at", "new_leaf:return", "--at-every", "--until", until};
+        return Json(watch_launched(at, moving({"many", "4"})).all("notice")).dump();
+    };
+    EXPECT_THAT(notices("scribble"), HasSubstr("--until released no watch: scribble never got"));
+    EXPECT_THAT(notices("drop_leaf"), ::testing::Not(HasSubstr("--until")));
+}
+
+TEST_P(Supervision, HasNoHitBeforeItsStart) {
+    const WatchRun run = launch({"$return->value", "--at", "new_leaf:return"}, moving({"once"}));
+    EXPECT_LT(run.start()["time_ns"], run.hits.at(0)["time_ns"]);
+}
+
 TEST_P(Supervision, MakesAndReleasesThousandsOfWatches) {
     const Words at{"$return->value", "--at", "new_leaf:return", "--at-every", "--until", "drop_leaf"};
     const WatchRun run = launch(at + Words{"--from", "put"}, moving({"many", "2000"}));

@@ -16,6 +16,11 @@ struct packet {
     char data[];
 };
 
+struct old_packet {
+    char kind[1];
+    char data[1];
+} * old_packet, lone_packet;
+
 struct server {
     char name[12];
     enum colour colour;
@@ -70,6 +75,8 @@ INLINED int* inlined_tally(void) {
 
 int main(void) {
     packet = calloc(1, 64);
+    old_packet = calloc(1, 64);
+    PLACE_AS("old_packet->data[9..12]", (char*)old_packet + 10, 3);
     PLACE(server);
     PLACE(server.colour);
     PLACE(server.origin.y);

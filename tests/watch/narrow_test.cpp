@@ -127,5 +127,13 @@ TEST_P(NarrowPrograms, AreNotRunForWhatCannotBeWatchedInThem) {
     }
 }
 
+TEST(NarrowProgram, IsLeftByAHuntThatMeetsIt) {
+    if (const auto obstacle = obstacle_to_narrow_programs(); !obstacle.empty()) GTEST_SKIP() << obstacle;
+    const Outcome hunt = run({trapline_command(), "hunt", "waste", "--", "env", build_narrow(), "nodes"});
+    EXPECT_THAT(hunt.out, HasSubstr("done"));
+    EXPECT_THAT(hunt.err, HasSubstr("which runs a 32-bit program"));
+    EXPECT_EQ(hunt.status, 0);
+}
+
 }  // namespace
 }  // namespace trapline::testing

@@ -22,6 +22,7 @@ public:
     Term bind_spec(const Spec& spec);
     Term bind_value(const Node& node) { return value(bind(node)); }
     const Needs& needs() const noexcept { return needs_; }
+    const std::string& doubt() const noexcept { return doubt_; }
 
 private:
     /// What was learnt on the way to not finding a name.
@@ -61,6 +62,7 @@ private:
     Term compare_text(Operator op, Term left, Term right);
     Term pointer_arithmetic(Operator op, Term left, Term right);
     Term bind_cast(const Node& node, bool as_object);
+    Term size_operand(const Node& node);
     Term bind_size(const Node& node);
     debuginfo::TypePtr type_from(const TypeSyntax& syntax);
 
@@ -110,6 +112,7 @@ private:
     Scope scope_;
     std::optional<debuginfo::TypeReader> types_;
     Needs needs_;
+    std::string doubt_;
     bool is_spec_ = false;
     bool wants_code_ = false;  ///< A name is a function before it is a variable.
     bool wants_types_ = true;  ///< The expression is more than a name, so a type is worth a search.

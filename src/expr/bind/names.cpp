@@ -180,6 +180,11 @@ std::optional<Term> Binder::look_up(const debuginfo::Name& name, debuginfo::Reac
     const bool is_remote = first.path.size() > name.path.size() && first.loaded != space_->modules().front();
     if (!is_spec_ && (first.is_function() || is_remote))
         if (auto constant = named_constant(name)) return constant;
+    if (reach == debuginfo::Reach::debug_files && is_plain_word(name) && !first.is_function())
+        doubt_ =
+            printable(fmt::format("'{0}' is taken to be the variable that is private to {1}; write {1}::{0} "
+                                  "for that, or FUNC::{0} for a local",
+                                  name.text(), base_name(first.loaded.module->path())));
     return global(name, only_definition(*space_, name, found));
 }
 

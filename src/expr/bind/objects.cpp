@@ -68,7 +68,10 @@ Term member_term(Term object, const Member& member, const std::string& path) {
         base.base_location = *member.virtual_location;
         return base;
     }
+    const auto& siblings = object.shape.type->members;
+    const bool is_tail = object.is_tail && member.offset == siblings.back().offset;
     Term part = part_term(std::move(object), member.offset, member.type, path);
+    part.is_tail = is_tail;
     part.shape.range.end = member.size;
     part.shape.bit_offset = member.bit_offset;
     part.shape.bit_size = member.bit_size;
@@ -128,6 +131,7 @@ Term Binder::dereference(Term pointer) {
     if (!pointer.shape.type || !pointer.shape.type->is_pointer()) refuse_type(pointer, "a pointer");
     auto type = types().pointee(*pointer.shape.type);
     Term object = object_term(Term::Kind::pointee, type, path);
+    object.is_tail = object.has_type(Type::Kind::record);
     if (const auto address = constant_integer(pointer)) {
         object.kind = Term::Kind::fixed;
         object.number = *address;
@@ -202,7 +206,8 @@ Term Binder::first_element(Term array, std::optional<Term>& count) {
         count = std::move(sequence->count);
         array = std::move(sequence->first);
     } else if (array.has_type(Type::Kind::array)) {
-        if (const auto known = array.shape.type->count) count = constant_term({*known});
+        const auto known = array.shape.type->count;
+        if (known && !(array.is_tail && *known == 1)) count = constant_term({*known});
     } else if (!array.has_type(Type::Kind::pointer) && !is_hit_value(array) && !smart_pointer(array)) {
         refuse_type(array, "an array");
     }
@@ -227,7 +232,8 @@ Term Binder::subscript(const Node& node) {
     auto stop = node.operands.size() > 2 ? constant_integer(integer(node.operands[2])) : bound;
     if (!is_slice && start) stop = *start + 1;
     if (is_slice && (!start || !stop))
-        refuse(fmt::format("the bounds of the slice {} must be constants", quote(node.text)));
+        refuse(fmt::format("the bounds of the slice {} must be constants", quote(node.text)),
+               "for a start that varies, write ARRAY[INDEX]/LEN");
     const bool is_negative = start && static_cast<std::int64_t>(*start) < 0;
     if (start && stop && (bound ? *start >= *bound || *stop > *bound : count && is_negative))
         refuse(fmt::format("{} is {} of {}", quote(node.text),

@@ -72,6 +72,12 @@ Term Binder::at_offset(Term base, std::uint64_t offset, bool backwards, std::opt
         refuse("the offset leads out of the address space");
     if (base.is_module && (backwards || offset >= base.size()))
         refuse(fmt::format("{} spans only {:#x} bytes", base.shape.path, base.size()));
+    if (base.has_type(debuginfo::Type::Kind::pointer) && offset != 0 && !length &&
+        !base.shape.path.starts_with('*'))
+        refuse(fmt::format("an offset counts from where the pointer {} is stored, not from where it points",
+                           quote(base.shape.path)),
+               fmt::format("write {}[{}{}] for an element, or add /LEN for the bytes beside the pointer",
+                           base.shape.path, backwards ? "-" : "", offset));
     complete(base);
     const auto part = backwards ? std::nullopt : part_starting_at(base.shape, offset, length);
     if (part) return part_term(std::move(base), offset, part->type, part->path);

@@ -318,10 +318,24 @@ Term Binder::bind_cast(const Node& node, bool as_object) {
     return operation_term(Term::Kind::conversion, {}, terms(number(std::move(operand))), std::move(type));
 }
 
+/// The parser cannot tell the name of a type from that of a variable.
+Term Binder::size_operand(const Node& node) {
+    if (node.operands.empty()) return object_term(Term::Kind::fixed, type_from(node.type), node.text);
+    const Node& operand = node.operands[0];
+    try {
+        return bind(operand);
+    } catch (const Error& error) {
+        const bool may_be_type = error.kind() == Error::Kind::not_found && operand.kind == Node::Kind::name &&
+                                 !operand.name.path.empty();
+        auto type = may_be_type ? types().find(operand.name, false, nullptr, nullptr) : nullptr;
+        if (!type) throw;
+        return object_term(Term::Kind::fixed, std::move(type), node.text);
+    }
+}
+
 Term Binder::bind_size(const Node& node) {
     const Needs before = needs_;
-    Term operand = node.operands.empty() ? object_term(Term::Kind::fixed, type_from(node.type), node.text)
-                                         : bind(node.operands[0]);
+    Term operand = size_operand(node);
     needs_ = before;
     if (operand.is_object()) complete(operand);
     const std::uint64_t size = operand.shape.type ? operand.shape.type->size : operand.size();
