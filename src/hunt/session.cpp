@@ -145,14 +145,30 @@ void Session::turn() {
         on_stop(*stop);
         if (stop->kind == trace::Stop::Kind::slots)
             field_.pace.charge_sample(stopwatch.cost_ns(), os::now_ns());
-        else if (!field_.pace.charge_call(stopwatch.cost_ns(), os::now_ns()) && is_call_stop(*stop))
-            relax(stop->pid);
+        else
+            pay_for_stop(*stop, stopwatch.cost_ns(), deadline_ns ? UINT64_MAX : due_ns);
     } else if (!deadline_ns && os::now_ns() >= due_ns) {
         // Only when no thread has just stopped by itself is the moment a random one.
         if (const auto runner = choose_runner()) take_sample(*runner);
     }
     if (!field_.tracer.has_waiting()) meet_deadlines();
     while (!to_let_go_.empty()) let_go(to_let_go_.extract(to_let_go_.begin()).value());
+}
+
+/// Stops at system calls end when they cannot be afforded, or when they come so fast that a sample which is
+/// due finds no moment between them.
+void Session::pay_for_stop(const trace::Stop& stop, std::uint64_t cost_ns, std::uint64_t sample_due_ns) {
+    const std::uint64_t now = os::now_ns();
+    const bool is_affordable = field_.pace.charge_call(cost_ns, now);
+    const bool starves_samples = now - os::millisecond > sample_due_ns;
+    if (!is_call_stop(stop) || (is_affordable && !starves_samples)) return;
+    relax(stop.pid);
+    if (starves_samples) put_off_sample();
+}
+
+/// Out of step with whatever the program does at intervals.
+void Session::put_off_sample() {
+    not_before_ns_ = os::now_ns() + field_.sampler.random(os::millisecond);
 }
 
 void Session::meet_deadlines() {
@@ -215,8 +231,7 @@ void Session::take_sample(const Runner& runner) {
         armed_ns_ = os::now_ns();
     }
     field_.pace.charge_sample(stopwatch.cost_ns(), os::now_ns());
-    // Out of step with whatever the program does at intervals.
-    not_before_ns_ = os::now_ns() + field_.sampler.random(os::millisecond);
+    put_off_sample();
 }
 
 /// While a slot is on, a processor may run repeated instructions, as in a large `memcpy`, many times slower.

@@ -43,6 +43,8 @@ private:
     bool is_over() const;
     std::optional<trace::Stop> wait_until(std::uint64_t due_ns);
     void turn();
+    void pay_for_stop(const trace::Stop& stop, std::uint64_t cost_ns, std::uint64_t sample_due_ns);
+    void put_off_sample();
     void meet_deadlines();
 
     std::optional<Runner> choose_runner();
