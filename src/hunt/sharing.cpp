@@ -102,10 +102,10 @@ private:
         const auto line_of = [](const Touch& touch) {
             return std::pair(touch.pid(), line_at(touch.range.begin).begin);
         };
-        const auto fresh = std::ranges::partition(trail, [&](const Touch& touch) {
+        const auto fresh = std::partition(trail.begin(), trail.end(), [&](const Touch& touch) {
             return tried_spots_.contains(spot_of(touch)) || tried_lines_.contains(line_of(touch));
         });
-        const auto choices = fresh.empty() ? std::span(trail) : std::span(fresh);
+        const auto choices = std::span(fresh == trail.end() ? trail.begin() : fresh, trail.end());
         Touch& chosen = choices[field().sampler.random(choices.size())];
         if (tried_spots_.size() == most_remembered) tried_spots_.clear();
         if (tried_lines_.size() == most_remembered) tried_lines_.clear();

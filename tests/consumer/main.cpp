@@ -7,7 +7,7 @@
 int main(int argc, char** /*argv*/) try {
     // These need every other library, so that a missing one fails the link.
     if (argc > 1) trapline::diagnose(), trapline::open_sink(trapline::Output("-"), {}), trapline::Replay({});
-    const trapline::ProcessMemory memory{trapline::Pid(getpid())};
+    trapline::ProcessMemory memory{trapline::Pid(getpid())};
     if (memory.read<int>(reinterpret_cast<trapline::Address>(&argc)) != argc) return 1;
     std::cout << "trapline " << trapline::version() << '\n';
 } catch (const std::exception& error) {
