@@ -35,7 +35,13 @@ std::optional<SignalAction> SignalAction::read(const Tracee& thread, Address add
 
 void Tracer::take_care(Pid pid, bool spare_calls) {
     const auto process = find(pid);
-    if (!process || std::exchange(process->careful, true)) return;
+    if (!process || process->careful) return;
+    const std::vector<Pid> earlier = sharers(pid);
+    // Until the threads stand still, our masks and handlers are out of date, and no signal may be judged by
+    // them.
+    bring_to_stop(std::shared_ptr(process->space), !spare_calls);
+    if (find(pid) != process) return take_care(pid, spare_calls);  // It has made an exec, or has ended.
+    process->careful = true;
     // One that stands inside a call could not make another for us.
     for (const Tid tid : threads(pid)) {
         Thread& thread = *find(tid);
@@ -45,6 +51,8 @@ void Tracer::take_care(Pid pid, bool spare_calls) {
     }
     bring_to_stop(std::shared_ptr(process->space), !spare_calls);
     learn_signals(*process);
+    for (const Pid sharer : sharers(pid))
+        if (std::ranges::count(earlier, sharer) == 0) take_care(sharer, spare_calls);
 }
 
 void Tracer::relax(Pid pid) {

@@ -158,6 +158,11 @@ TEST(Conduct, OfTheProgramIsAsAlone) {
     take_samples(command_of({"hunted_conduct.c", "handlers"}, {"-static"}), Quarry::races, 3);
 }
 
+TEST(Conduct, ASignalIsNotJudgedByAMaskFromBeforeAPause) {
+    // The program makes so many calls that the hunt stops following them after each sample.
+    take_samples(command_of({"hunted_conduct.c", "handlers"}), Quarry::waste, 100);
+}
+
 TEST(Conduct, LongWritesAreNotCutShort) {
     // Under seccomp, a call that our interrupt has met at its entry cannot be started afresh.
     for (const bool confined : {false, true}) {
