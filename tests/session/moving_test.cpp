@@ -233,18 +233,32 @@ TEST_P(Supervision, ReportsTheCrashOfARunningProgramBeforeTheLastHits) {
 
 class Budgets : public OnEachEngine {
 protected:
-    /// With a budget that gives each engine some thousand hits.
-    static WatchRun watch_busy(const Words& arguments) {
-        const Words limits{"--budget", engine() == "ptrace" ? "20%" : "3%", "-d", "800ms"};
-        RunningWatch watch(on_engine(arguments) + limits + Words{"--", build("busy.c")});
-        watch.await("summary");
-        return watch.finish();
+    /// With a budget that gives each engine some thousand hits a second. On an overloaded machine one window
+    /// can last long enough to use up a short run's budget, so a run with too few is followed by a longer
+    /// one.
+    static WatchRun watch_busy(const Words& arguments,
+                               const std::function<bool(const WatchRun&)>& is_enough) {
+        for (int milliseconds = 800;; milliseconds *= 4) {
+            const Words limits{"--budget", engine() == "ptrace" ? "20%" : "3%", "-d",
+                               std::to_string(milliseconds) + "ms"};
+            RunningWatch watch(on_engine(arguments) + limits + Words{"--", build("busy.c")});
+            watch.await("summary");
+            WatchRun run = watch.finish();
+            if (is_enough(run) || milliseconds > 10'000) return run;
+        }
+    }
+
+    static std::size_t paths_in(const WatchRun& run) {
+        std::set<std::string> paths;
+        for (const Json& hit : run.hits) paths.insert(hit["path"].get<std::string>());
+        return paths.size();
     }
 };
 ON_EACH_ENGINE(Budgets);
 
 TEST_P(Budgets, WatchPartOfTheTimeAndFavourNoWriter) {
-    const WatchRun run = watch_busy({"counter"});
+    const WatchRun run =
+        watch_busy({"counter"}, [](const WatchRun& each) { return each.hits.size() >= 500; });
     const Words culprits = run.culprits();
     const auto share =
         static_cast<double>(std::ranges::count(culprits, "often")) / static_cast<double>(culprits.size());
@@ -260,14 +274,11 @@ TEST_P(Budgets, WatchPartOfTheTimeAndFavourNoWriter) {
 }
 
 TEST_P(Budgets, RotateTheRegistersOverALargeWatch) {
-    const WatchRun run = watch_busy({"table"});
+    const WatchRun run = watch_busy({"table"}, [](const WatchRun& each) { return paths_in(each) > 4; });
     EXPECT_EQ(run.start()["watches"][0]["cover"], "sampled");
-    std::set<std::string> paths;
-    for (const Json& hit : run.hits) {
-        paths.insert(hit["path"].get<std::string>());
+    for (const Json& hit : run.hits)
         ASSERT_EQ(hit["path"], "table[" + std::to_string(hit["new"].get<long>() % 16) + "]");
-    }
-    EXPECT_GT(paths.size(), 4);
+    EXPECT_GT(paths_in(run), 4);
     EXPECT_LE(run.summary()["watched_share"], 0.25);
 }
 
