@@ -44,6 +44,8 @@ public:
 
     /// While there is one, no other sample is taken.
     virtual std::optional<std::uint64_t> deadline_ns() const noexcept { return {}; }
+    /// Is that deadline near, and worth going into debt for? Later samples pay it back.
+    virtual bool is_concluding() const noexcept { return false; }
     virtual void on_deadline() {}
 
     /// Gives up what is under way in that process, and holds none of its threads.

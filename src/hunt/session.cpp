@@ -159,7 +159,7 @@ void Session::turn() {
 /// due finds no moment between them.
 void Session::pay_for_stop(const trace::Stop& stop, std::uint64_t cost_ns, std::uint64_t sample_due_ns) {
     const std::uint64_t now = os::now_ns();
-    const bool is_affordable = field_.pace.charge_call(cost_ns, now);
+    const bool is_affordable = field_.pace.charge_call(cost_ns, now) || analysis_->is_concluding();
     const bool starves_samples = now - os::millisecond > sample_due_ns;
     if (!is_call_stop(stop) || (is_affordable && !starves_samples)) return;
     relax(stop.pid);

@@ -74,6 +74,10 @@ public:
         return sides_.empty() ? std::nullopt : std::optional(deadline_ns_);
     }
 
+    bool is_concluding() const noexcept override {
+        return sides_.size() == 2 && std::ranges::all_of(sides_, &Side::recurs);
+    }
+
     void on_deadline() override {
         if (sides_.size() == 2 || --parts_left_ == 0)
             return finish(Kind::false_sharing,
