@@ -54,6 +54,38 @@ struct Start {
     std::string hunt;                ///< "races", "sharing" or "waste"; empty for a run of watches.
 };
 
+/// Memory that an allocator has handed out, and that holds watched bytes. See `WatchOptions::heap`.
+struct HeapBlock {
+    std::uint64_t number = 0;  ///< From 1. Blocks that follow each other at one address differ in this.
+    Address address = 0;
+    std::optional<std::uint64_t> size;  ///< It may be unknown for a block from before the attach.
+    Stack allocated_at;                 ///< Empty for a block from before the attach.
+    Stack freed_at;                     ///< Empty while it is in use.
+};
+
+/// A call of the allocator that has begun or ended the life of a `HeapBlock`.
+struct BlockChange {
+    enum class Event {
+        allocated,
+        freed,
+        moved,  ///< `realloc` has copied it elsewhere, and freed it.
+    };
+
+    Event event = Event::allocated;
+    HeapBlock block;
+    std::optional<Address> moved_to;
+    Tid tid;
+    std::string comm;
+
+    /// Where the allocator was called.
+    const Stack& stack() const noexcept {
+        return event == Event::allocated ? block.allocated_at : block.freed_at;
+    }
+};
+
+/// "allocated", "freed" or "moved".
+std::string_view to_string(BlockChange::Event event) noexcept;
+
 /// One execution of one instruction that touched one watch.
 struct Hit {
     std::string watch;            ///< The SPEC as typed.
@@ -80,14 +112,18 @@ struct Hit {
     std::vector<std::pair<std::string, Value>> show;
     /// As the processor held them at the trap, by their lower-case names; empty unless asked for.
     std::vector<std::pair<std::string, std::uint64_t>> registers;
+    std::optional<HeapBlock> block;  ///< With `WatchOptions::heap`: the one that was touched.
+    bool freed = false;              ///< That block had been freed. Never set for the allocator's own access.
 };
 
-/// A watch has moved: a pointer in its SPEC changed, or its local or library came or went.
+/// A watch has moved: a pointer in its SPEC changed, or its local or library came or went. Or, with
+/// `block_change`, the watch stays where it is and the block under it has changed.
 struct Moved {
     std::string watch;
     std::optional<Address> address;  ///< Nothing if it is nowhere now.
     std::uint64_t time_ns = 0;
     Pid pid;
+    std::optional<BlockChange> block_change;  ///< Only with `WatchOptions::heap`.
 };
 
 /// The value changed with no hit, as by a write through another mapping.
@@ -115,6 +151,8 @@ struct Crash {
     Tid tid;
     std::string comm;
     Stack stack;
+    std::string instruction;  ///< The text of the one that the thread stands at; empty if unreadable.
+    std::vector<std::pair<std::string, std::uint64_t>> registers;  ///< By their lower-case names.
 };
 
 /// What a hunt has found between two places in the code.
@@ -167,6 +205,10 @@ struct Site {
     std::uint64_t unchanged = 0;  ///< Writes that left the value as it was.
     Value net;                    ///< The sum of new minus old; unknown unless all are known numbers.
     Value last_value;
+    /// With `WatchOptions::heap`: the block of all its hits. Number 0 stands for many that were allocated at
+    /// one place.
+    std::optional<HeapBlock> block;
+    bool freed = false;  ///< As `Hit::freed`, for all its hits.
 };
 
 /// The groups so far, a few times a second, if `WatchOptions::progress` asks for them. Not recorded.
@@ -201,7 +243,8 @@ struct Summary {
     bool exact() const noexcept { return lost == 0 && gaps.empty() && !samples; }
 };
 
-/// Later versions may add alternatives.
+/// A new alternative would break every visitor that names them all, so a new kind of record is an optional
+/// member of one of these.
 using Record =
     std::variant<Start, Hit, Moved, Unseen, Lost, Crash, Notice, Suspended, Progress, Summary, Finding>;
 

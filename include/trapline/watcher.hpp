@@ -51,6 +51,8 @@ struct WatchOptions {
     /// As `trapline breakpoint` does: one `Hit` for each trap, not for each instruction, and without values.
     /// Its `ip` and stack are where the processor reported the trap, which on x86 is after the access.
     bool raw_traps = false;
+    bool heap = false;  ///< `--heap`: fill in `Hit::block`, and deliver each `Moved::block_change`.
+    std::vector<std::string> allocators;  ///< `--allocator`: each is `NEW,FREE`, and implies `heap`.
 };
 
 /// One run of watches, as a stream of records.

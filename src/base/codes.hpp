@@ -15,6 +15,7 @@ inline constexpr auto all_codes = std::to_array<std::string_view>({
     // Of gaps.
     "at-condition-unknown",
     "at-left-out",
+    "block-unknown",
     "breakpoint-refused",
     "budget-bytes",
     "budget-time",
@@ -26,6 +27,7 @@ inline constexpr auto all_codes = std::to_array<std::string_view>({
     "hits-not-recorded",
     "nesting-too-deep",
     "never-watched",
+    "no-allocator",
     "pages-given-up",
     "pages-instruction",
     "pages-left-out",

@@ -17,6 +17,11 @@ std::string_view to_string(WatchInfo::Cover cover) noexcept {
     return names[static_cast<std::size_t>(cover)];
 }
 
+std::string_view to_string(BlockChange::Event event) noexcept {
+    constexpr std::array<std::string_view, 3> names{"allocated", "freed", "moved"};
+    return names[static_cast<std::size_t>(event)];
+}
+
 std::string_view to_string(Finding::Kind kind) noexcept {
     constexpr std::array<std::string_view, 6> names{"race",       "false-sharing", "true-sharing",
                                                     "dead-store", "silent-store",  "redundant-load"};

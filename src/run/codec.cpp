@@ -30,16 +30,18 @@ TRAPLINE_MEMBERS(Frame, function, file, line, module_path, address, offset, inli
                  aliases, source)
 TRAPLINE_MEMBERS(WatchInfo, watch, access, cover, address, size, type)
 TRAPLINE_MEMBERS(Start, engine, watches, sees_kernel, command, pids, host, time_ns, wall_time_ns, hunt)
+TRAPLINE_MEMBERS(HeapBlock, number, address, size, allocated_at, freed_at)
+TRAPLINE_MEMBERS(BlockChange, event, block, moved_to, tid, comm)
 TRAPLINE_MEMBERS(Hit, watch, watch_index, path, address, size, access, old_value, new_value, approximate,
                  time_ns, pid, tid, comm, cpu, kernel, ip, instruction, stack, stack_truncated, origin, show,
-                 registers)
-TRAPLINE_MEMBERS(Moved, watch, address, time_ns, pid)
+                 registers, block, freed)
+TRAPLINE_MEMBERS(Moved, watch, address, time_ns, pid, block_change)
 TRAPLINE_MEMBERS(Unseen, watch, path, old_value, new_value, time_ns, pid)
-TRAPLINE_MEMBERS(Crash, signal, address, time_ns, pid, tid, comm, stack)
+TRAPLINE_MEMBERS(Crash, signal, address, time_ns, pid, tid, comm, stack, instruction, registers)
 TRAPLINE_MEMBERS(Finding::Member, path, address, size, readers, writers)
 TRAPLINE_MEMBERS(Finding, kind, count, share, first, second, advice, line)
 TRAPLINE_MEMBERS(Notice, warning, text, code)
-TRAPLINE_MEMBERS(Site, watch, frame, stack, tid, comm, count, unchanged, net, last_value)
+TRAPLINE_MEMBERS(Site, watch, frame, stack, tid, comm, count, unchanged, net, last_value, block, freed)
 TRAPLINE_MEMBERS(Progress, time_ns, hits, lost, sites)
 TRAPLINE_MEMBERS(Summary, hits, lost, gaps, watched_share, exit, time_ns, by, sites, final_writes, members,
                  samples, weighted_by, gap_codes)
@@ -58,6 +60,9 @@ template <typename Type>
 concept Variant = requires(Type variant) {
     variant.valueless_by_exception();
 };
+
+template <typename Type>
+concept Optional = std::same_as<Type, std::optional<typename Type::value_type>>;
 
 using Count = std::uint32_t;
 using AlternativeIndex = std::uint8_t;
@@ -89,6 +94,9 @@ void Encoder::put(const Type& value) {
     } else if constexpr (std::same_as<Type, std::string>) {
         put(static_cast<Count>(value.size()));
         put_bytes(value.data(), value.size());
+    } else if constexpr (Optional<Type>) {
+        put(value.has_value());
+        if (value) put(*value);
     } else if constexpr (std::ranges::range<Type>) {
         put(static_cast<Count>(value.size()));
         for (const auto& element : value) put(element);
@@ -179,6 +187,11 @@ void Decoder::get(Type& value) {
         if (size != value.size()) value.resize(size);
         std::memcpy(value.data(), at_, size);
         at_ += size;
+    } else if constexpr (Optional<Type>) {
+        if (get<bool>())
+            get(value ? *value : value.emplace());
+        else
+            value.reset();
     } else if constexpr (std::ranges::range<Type>) {
         value.resize(get<Count>());
         for (auto& element : value) get(element);
