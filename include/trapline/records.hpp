@@ -114,6 +114,11 @@ struct Hit {
     std::vector<std::pair<std::string, std::uint64_t>> registers;
     std::optional<HeapBlock> block;  ///< With `WatchOptions::heap`: the one that was touched.
     bool freed = false;              ///< That block had been freed. Never set for the allocator's own access.
+    /// The values as the source would write them, such as `{3, 4, 5}` or `Some(5)`. Each is empty where
+    /// `to_string` of the value says as much, and means nothing if the value is unknown.
+    std::string old_text;
+    std::string new_text;
+    std::vector<std::string> show_texts;  ///< The same for each of `show`; or empty.
 };
 
 /// A watch has moved: a pointer in its SPEC changed, or its local or library came or went. Or, with
@@ -134,6 +139,8 @@ struct Unseen {
     Value new_value;
     std::uint64_t time_ns = 0;
     Pid pid;
+    std::string old_text;  ///< As in `Hit`.
+    std::string new_text;
 };
 
 /// Traps that happened, and were dropped because a buffer was full.
@@ -208,7 +215,8 @@ struct Site {
     /// With `WatchOptions::heap`: the block of all its hits. Number 0 stands for many that were allocated at
     /// one place.
     std::optional<HeapBlock> block;
-    bool freed = false;  ///< As `Hit::freed`, for all its hits.
+    bool freed = false;     ///< As `Hit::freed`, for all its hits.
+    std::string last_text;  ///< `Hit::new_text` for `last_value`.
 };
 
 /// The groups so far, a few times a second, if `WatchOptions::progress` asks for them. Not recorded.

@@ -22,6 +22,10 @@ struct Variable {
     Value value;                    ///< Unknown if it has `members`.
     std::vector<Variable> members;  ///< Of a struct, or the elements of an array.
     bool truncated = false;         ///< It has more members than these.
+    /// As the source would write it, where `value` and `members` do not tell: a container's elements, or
+    /// `Some(5)`. Else empty.
+    std::string text;
+    std::vector<Range> holes;  ///< The parts of untyped memory that cannot be read. `value` has zeros there.
 };
 
 /// Debug information is kept from one read to the next; libraries that have been loaded since are found.

@@ -20,6 +20,8 @@ struct Type;
 
 namespace trapline::expr {
 
+struct Formula;
+
 /// Named memory, and how to read its bytes.
 struct Place {
     Range range;
@@ -27,6 +29,8 @@ struct Place {
     std::shared_ptr<const debuginfo::Type> type;  ///< Null if unknown.
     unsigned bit_offset = 0;                      ///< For a bit-field, from the start of `range`.
     unsigned bit_size = 0;                        ///< 0 unless it is a bit-field.
+    /// For a number that is not stored as such, like a vector's size: how it follows from these bytes.
+    std::shared_ptr<const Formula> formula = nullptr;
 };
 
 /// The type as the source spells it; empty if unknown.
@@ -83,6 +87,10 @@ struct Scope {
     /// The name may belong to a program that has yet to start. It is then not sought among the private names
     /// in libraries' separate debug files, which every process would have.
     bool pending = false;
+    /// For `--if` and `--show`: where their SPECs are evaluated. A bare name that is a variable there means
+    /// that of the function's innermost call.
+    std::vector<CodePoint> beside = {};
+    bool with_text = false;  ///< `Bound::text` will be asked for.
 };
 
 /// What a bound expression reads.
@@ -94,7 +102,8 @@ struct Needs {
     /// For a SPEC that starts from `FUNC::variable`: each copy of FUNC. The variable exists from that copy's
     /// `address` until the call returns.
     std::vector<CodePoint> lives_in;
-    bool return_address = false;  ///< The SPEC is `FUNC::$return_address`.
+    bool return_address = false;     ///< The SPEC is `FUNC::$return_address`.
+    bool pointers_for_text = false;  ///< As `pointers`, but only `Bound::text` is lost without them.
 };
 
 /// Where a SPEC is at one moment.
@@ -137,6 +146,9 @@ public:
 
     /// Unknown if something that the expression needs is optimised out, not on the stack or unreadable.
     Value value(const Moment& moment) const;
+
+    /// With `Scope::with_text`: the value as the source would write it. Empty if `value` says as much.
+    std::string text(const Moment& moment) const;
 
     /// As a condition; nothing if it is unknown.
     std::optional<bool> holds(const Moment& moment) const;

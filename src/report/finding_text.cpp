@@ -34,7 +34,8 @@ std::string describe_side(const Finding& finding, const Hit& side) {
     const bool is_second = &side == &finding.second;
     const char* link = !is_second ? "" : finding.kind == Finding::Kind::race ? "and at once " : "then ";
     const std::string what = finding.kind == Finding::Kind::false_sharing ? printable(side.path) + ' ' : "";
-    const std::string value = is_known(side.new_value) ? " as " + to_string(side.new_value) : "";
+    const std::string value =
+        is_known(side.new_value) ? " as " + describe_value(side.new_value, side.new_text) : "";
     return fmt::format("{}{}{}{} by {}", link, what, verb, value,
                        describe_thread(side.comm, side.pid, side.tid));
 }

@@ -78,7 +78,8 @@ private:
     void put(const Unseen& unseen) {
         add_event({"unseen", since_start(unseen.time_ns),
                    fmt::format("{} changed with no hit: {} → {}", printable(unseen.watch),
-                               to_string(unseen.old_value), to_string(unseen.new_value))});
+                               describe_value(unseen.old_value, unseen.old_text),
+                               describe_value(unseen.new_value, unseen.new_text))});
     }
 
     void put(const Crash& crash) {
@@ -205,8 +206,8 @@ private:
             if (hit.stack_truncated) json_.key("truncated").boolean(true);
             if (!hit.origin.empty()) json_.key("origin").number(stacks_.index_of(hit.origin));
             std::vector<std::string> facts;
-            for (const auto& [expression, value] : hit.show)
-                facts.push_back(printable(expression) + " = " + to_string(value));
+            for (std::size_t i = 0; i < hit.show.size(); ++i)
+                facts.push_back(printable(hit.show[i].first) + " = " + describe_shown(hit, i));
             for (const auto& [name, content] : hit.registers)
                 facts.push_back(fmt::format("{}={:#x}", printable(name), content));
             if (!facts.empty()) json_.key("facts").string(join(facts, "   "));

@@ -58,7 +58,9 @@ private:
     void put(const Unseen& unseen) {
         begin("unseen").key("watch").string(unseen.watch).key("path").string(unseen.path);
         put_value("old", "old_kind", unseen.old_value);
+        put_text("old_text", unseen.old_value, unseen.old_text);
         put_value("new", "new_kind", unseen.new_value);
+        put_text("new_text", unseen.new_value, unseen.new_text);
         json_.key("time_ns").number(unseen.time_ns).key("pid").number(unseen.pid.value);
     }
 
@@ -129,7 +131,9 @@ private:
         json_.key("watch").string(hit.watch).key("path").string(hit.path).key("address").address(hit.address);
         json_.key("size").number(hit.size).key("access").string(to_string(hit.access));
         put_value("old", "old_kind", hit.old_value);
+        put_text("old_text", hit.old_value, hit.old_text);
         put_value("new", "new_kind", hit.new_value);
+        put_text("new_text", hit.new_value, hit.new_text);
         if (hit.approximate) json_.key("approximate").boolean(true);
         json_.key("time_ns")
             .number(hit.time_ns)
@@ -165,6 +169,11 @@ private:
             if (const std::string kind = kind_of(value); !kind.empty())
                 json_.quoted_key(expression).string(kind);
         json_.close('}');
+        if (std::ranges::all_of(hit.show_texts, &std::string::empty)) return;
+        json_.key("show_texts").open('{');
+        for (std::size_t i = 0; i < std::min(hit.show.size(), hit.show_texts.size()); ++i)
+            if (!hit.show_texts[i].empty()) json_.quoted_key(hit.show[i].first).string(hit.show_texts[i]);
+        json_.close('}');
     }
 
     void put_site(const Site& site) {
@@ -172,10 +181,15 @@ private:
         put_value("net", "net_kind", site.net);
         json_.key("unchanged").number(site.unchanged);
         put_value("last", "last_kind", site.last_value);
+        put_text("last_text", site.last_value, site.last_text);
         if (site.tid) json_.key("tid").number(site.tid->value).key("comm").string(site.comm);
         // Readers limit the length of a line.
         if (line_.size() < longest_line / 4) put_stack("stack", site.stack);
         json_.close('}');
+    }
+
+    void put_text(std::string_view name, const Value& value, const std::string& text) {
+        if (is_known(value) && !text.empty()) json_.key(name).string(text);
     }
 
     void put_value(std::string_view name, std::string_view kind_name, const Value& value) {

@@ -256,7 +256,9 @@ private:
                             typed_value(object, "old", "old_kind"),
                             typed_value(object, "new", "new_kind"),
                             time_ns(),
-                            pid()};
+                            pid(),
+                            object["old_text"].text(),
+                            object["new_text"].text()};
         else if (type == "lost")
             record = Lost{object["count"].count(), time_ns()};
         else if (type == "crash")
@@ -320,6 +322,8 @@ private:
         hit.access = object["access"].choice<Access>(to_string);
         hit.old_value = typed_value(object, "old", "old_kind");
         hit.new_value = typed_value(object, "new", "new_kind");
+        object["old_text"].read(hit.old_text);
+        object["new_text"].read(hit.new_text);
         hit.approximate = object["approximate"].truth();
         hit.time_ns = object["time_ns"].count();
         hit.pid = object["pid"].integer();
@@ -333,10 +337,13 @@ private:
         hit.stack_truncated = object["stack_truncated"].truth();
         hit.origin = stack_from(object["origin"]);
         hit.show.clear();
+        hit.show_texts.clear();
         object["show"].for_each_member([&](const Field& shown) {
             hit.show.emplace_back(shown.name(),
                                   with_kind(shown.value(), object["show_kinds"][shown.name()].word()));
             restore_bytes(hit.show.back().first);
+            if (object["show_texts"].is_given())
+                hit.show_texts.push_back(object["show_texts"][shown.name()].text());
         });
         hit.registers.clear();
         object["registers"].for_each_member(
@@ -372,7 +379,8 @@ private:
                 .count = object["count"].count(),
                 .unchanged = object["unchanged"].count(),
                 .net = typed_value(object, "net", "net_kind"),
-                .last_value = typed_value(object, "last", "last_kind")};
+                .last_value = typed_value(object, "last", "last_kind"),
+                .last_text = object["last_text"].text()};
     }
 
     Summary summary_from(const Field& object) {

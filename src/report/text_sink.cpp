@@ -63,7 +63,8 @@ private:
         print(fmt::format(
             "{}  {} -> {}  {}\n",
             paint_(Ink::bold, printable(unseen.path.empty() ? unseen.watch : unseen.path)),
-            to_string(unseen.old_value), to_string(unseen.new_value),
+            describe_value(unseen.old_value, unseen.old_text),
+            describe_value(unseen.new_value, unseen.new_text),
             paint_(Ink::warning, "changed with no hit: by the kernel, or through another mapping")));
     }
 
@@ -146,8 +147,9 @@ private:
     std::string headline(const Hit& hit) const {
         std::string text = paint_(Ink::bold, printable(hit.path.empty() ? hit.watch : hit.path)) + "  " +
                            describe_change(hit, paint_);
-        for (const auto& [expression, value] : hit.show)
-            text += fmt::format("   {} = {}", printable(expression), paint_(Ink::value, to_string(value)));
+        for (std::size_t i = 0; i < hit.show.size(); ++i)
+            text += fmt::format("   {} = {}", printable(hit.show[i].first),
+                                paint_(Ink::value, describe_shown(hit, i)));
         text += "   " + describe_thread(hit.comm, hit.pid, hit.tid);
         if (start_.time_ns == 0 || hit.time_ns < start_.time_ns) return text;
         return text + "  " +

@@ -170,7 +170,7 @@ std::string describe_progress(const Start& start, const Progress& now, const Pro
             {grouped(site.count), Ink::bold, true},
             {rate(site.count, before == earlier.sites.end() ? 0 : before->count), Ink::plain, true}};
         add_identity(row, start, site);
-        row.push_back({to_string(site.last_value), Ink::value});
+        row.push_back({describe_value(site.last_value, site.last_text), Ink::value});
         table.add(std::move(row));
     }
     return headline.render(paint, 0, width) + table.render(paint, 2, width);

@@ -28,9 +28,9 @@ std::string_view first_characters(std::string_view text, std::size_t count) {
     return text;
 }
 
-std::string brief(const Value& value) {
+std::string brief(const Value& value, std::string_view source_text) {
     constexpr std::size_t longest = 200;
-    std::string text = to_string(value);
+    std::string text = describe_value(value, source_text);
     return width_of(text) <= longest ? text : std::string(first_characters(text, longest)) + "...";
 }
 
@@ -173,11 +173,20 @@ std::string describe_stack(std::span<const Frame> frames, Painter paint, std::si
     return table.render(paint, 6);
 }
 
+std::string describe_value(const Value& value, std::string_view text) {
+    return text.empty() || !is_known(value) ? to_string(value) : printable(text);
+}
+
+std::string describe_shown(const Hit& hit, std::size_t index) {
+    return describe_value(hit.show[index].second,
+                          index < hit.show_texts.size() ? hit.show_texts[index] : std::string_view());
+}
+
 std::string describe_change(const Hit& hit, Painter paint) {
     if (hit.access == Access::execute) return "executed";
-    std::string text = hit.access == Access::read ? "read " : brief(hit.old_value) + " -> ";
+    std::string text = hit.access == Access::read ? "read " : brief(hit.old_value, hit.old_text) + " -> ";
     if (!is_known(hit.new_value)) return text + "? " + paint(Ink::warning, "(value unknown)");
-    text += paint(Ink::value, brief(hit.new_value));
+    text += paint(Ink::value, brief(hit.new_value, hit.new_text));
     if (hit.approximate) return text + ' ' + paint(Ink::warning, "(approximate)");
     return select::is_silent_write(hit) ? text + ' ' + paint(Ink::faint, "(unchanged)") : text;
 }

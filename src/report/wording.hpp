@@ -80,6 +80,12 @@ std::string describe_frame(const Frame& frame, Painter paint);
 /// One indented line for each frame. Recursion is folded, and past `most_rows` the middle is left out.
 std::string describe_stack(std::span<const Frame> frames, Painter paint, std::size_t most_rows = SIZE_MAX);
 
+/// A value for people: its `text` from the record, if it has one.
+std::string describe_value(const Value& value, std::string_view text);
+
+/// The same for the value of `hit.show[index]`.
+std::string describe_shown(const Hit& hit, std::size_t index);
+
 /// "100 -> 150" or "read 150", with what is approximate, unknown or unchanged marked.
 std::string describe_change(const Hit& hit, Painter paint);
 

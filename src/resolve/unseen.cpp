@@ -59,7 +59,7 @@ void UnseenFinder::report(const Suspect& suspect, const KnownBytes& before) {
     // Only the neighbours of a bit-field may have changed.
     if (is_known(values.new_value) && values.old_value == values.new_value) return;
     output_.unseen({settings_.watches[watched.watch], part.path, values.old_value, values.new_value,
-                    suspect.time_ns, suspect.pid});
+                    suspect.time_ns, suspect.pid, values.old_text, values.new_text});
 }
 
 }  // namespace trapline::resolve

@@ -34,14 +34,15 @@ TRAPLINE_MEMBERS(HeapBlock, number, address, size, allocated_at, freed_at)
 TRAPLINE_MEMBERS(BlockChange, event, block, moved_to, tid, comm)
 TRAPLINE_MEMBERS(Hit, watch, watch_index, path, address, size, access, old_value, new_value, approximate,
                  time_ns, pid, tid, comm, cpu, kernel, ip, instruction, stack, stack_truncated, origin, show,
-                 registers, block, freed)
+                 registers, block, freed, old_text, new_text, show_texts)
 TRAPLINE_MEMBERS(Moved, watch, address, time_ns, pid, block_change)
-TRAPLINE_MEMBERS(Unseen, watch, path, old_value, new_value, time_ns, pid)
+TRAPLINE_MEMBERS(Unseen, watch, path, old_value, new_value, time_ns, pid, old_text, new_text)
 TRAPLINE_MEMBERS(Crash, signal, address, time_ns, pid, tid, comm, stack, instruction, registers)
 TRAPLINE_MEMBERS(Finding::Member, path, address, size, readers, writers)
 TRAPLINE_MEMBERS(Finding, kind, count, share, first, second, advice, line)
 TRAPLINE_MEMBERS(Notice, warning, text, code)
-TRAPLINE_MEMBERS(Site, watch, frame, stack, tid, comm, count, unchanged, net, last_value, block, freed)
+TRAPLINE_MEMBERS(Site, watch, frame, stack, tid, comm, count, unchanged, net, last_value, block, freed,
+                 last_text)
 TRAPLINE_MEMBERS(Progress, time_ns, hits, lost, sites)
 TRAPLINE_MEMBERS(Summary, hits, lost, gaps, watched_share, exit, time_ns, by, sites, final_writes, members,
                  samples, weighted_by, gap_codes)

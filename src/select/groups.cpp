@@ -55,6 +55,7 @@ void merge_site(Site& total, const Site& part) {
     total.count += part.count;
     total.unchanged += part.unchanged;
     total.last_value = part.last_value;
+    total.last_text = part.last_text;
 }
 
 }  // namespace
@@ -110,6 +111,7 @@ void Groups::add(const Hit& hit, std::size_t stack_index) {
     ++site.count;
     site.unchanged += is_silent_write(hit);
     site.last_value = hit.new_value;
+    site.last_text = hit.new_text;
     if (site.tid) site.comm = hit.comm;
     group.net.add_change(hit);
 }
