@@ -60,6 +60,9 @@ struct Update {
     /// What it leaves in `size` bytes that held `old`. Nothing if that contradicts the flags that the
     /// instruction set, which shows that they held something else.
     std::optional<std::uint64_t> apply(std::uint64_t old, std::size_t size) const noexcept;
+    /// What `size` bytes held, if it has left `result` there. Nothing if that cannot be its result, and for
+    /// an operation that loses bits, such as `and`.
+    std::optional<std::uint64_t> undo(std::uint64_t result, std::size_t size) const noexcept;
 };
 
 /// What one execution of one instruction did, as far as the registers at its trap show.

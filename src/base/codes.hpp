@@ -44,6 +44,7 @@ inline constexpr auto all_codes = std::to_array<std::string_view>({
     "budget-may-miss",
     "crash-not-seen",
     "debug-info",
+    "engine-changed",
     "exec-ends-watch",
     "filter-unmatched",
     "findings-undecided",

@@ -297,6 +297,8 @@ std::string falsehood_in(const arch::Effect& effect, const arch::Slot& slot, Sna
         const auto now = after.try_read<std::uint64_t>(effect.touched->begin);
         if (old && now && effect.update.apply(*old, size) != (*now & arch::x86::mask_of(size)))
             return "the update";
+        const auto undone = now ? effect.update.undo(*now, size) : std::nullopt;
+        if (old && undone && *undone != (*old & arch::x86::mask_of(size))) return "the update, undone";
     }
     return {};
 }

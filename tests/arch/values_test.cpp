@@ -244,6 +244,8 @@ TEST(Update, RefusesAnOldValueThatTheFlagsContradict) {
     ASSERT_TRUE(arch::Decoder(code).explain(trap.registers, slot_at(word_address), trap.data, {}, effect));
     EXPECT_EQ(*effect.text, "sub dword ptr [rdi], 0x1");
     EXPECT_EQ(effect.update.apply(0, 4), 0xffffffff);
+    EXPECT_EQ(effect.update.undo(0xffffffff, 4), 0);
+    EXPECT_EQ(effect.update.undo(1, 4), std::nullopt);
     EXPECT_EQ(effect.update.apply(1, 4), std::nullopt);
     EXPECT_EQ(effect.update.apply(0x80000100, 4), std::nullopt);
 }

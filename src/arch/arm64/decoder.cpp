@@ -136,6 +136,12 @@ std::optional<std::uint64_t> Update::apply(std::uint64_t old, std::size_t size) 
     return arm64::combine(static_cast<arm64::Atomic>(operation), old, operand, flags, size);
 }
 
+std::optional<std::uint64_t> Update::undo(std::uint64_t result, std::size_t size) const noexcept {
+    const auto atomic = static_cast<arm64::Atomic>(operation);
+    if (atomic != arm64::Atomic::add && atomic != arm64::Atomic::eor) return std::nullopt;
+    return arm64::combine(atomic, result, atomic == arm64::Atomic::add ? 0 - operand : operand, 0, size);
+}
+
 Registers Preview::registers_after(Registers registers, std::uint64_t /*elements*/) const noexcept {
     if (moved_base) registers.general[moved_base->first] = moved_base->second;
     registers.set_ip(registers.ip() + length);

@@ -95,6 +95,35 @@ Computed compute(Operation operation, std::uint64_t old, std::uint64_t operand, 
     }
 }
 
+/// The only old value that can have led to `result`, where there is just one.
+std::optional<std::uint64_t> inverse(const Update& update, std::uint64_t result, std::size_t bits) {
+    const auto by = [&](Operation other) { return compute(other, result, update.operand, bits).value; };
+    switch (const auto operation = static_cast<Operation>(update.operation)) {
+    case Operation::add:
+        return by(Operation::subtract);
+    case Operation::subtract:
+        return by(Operation::add);
+    case Operation::increment:
+        return by(Operation::decrement);
+    case Operation::decrement:
+        return by(Operation::increment);
+    case Operation::rotate_left:
+        return by(Operation::rotate_right);
+    case Operation::rotate_right:
+        return by(Operation::rotate_left);
+    case Operation::negate:
+    case Operation::bit_xor:
+    case Operation::bit_not:
+    case Operation::flip_bit:
+        return by(operation);
+    case Operation::set_bit:
+    case Operation::reset_bit:
+        return by((update.flags & carry_flag) != 0 ? Operation::set_bit : Operation::reset_bit);
+    default:
+        return std::nullopt;
+    }
+}
+
 }  // namespace
 }  // namespace x86
 
@@ -110,6 +139,13 @@ std::optional<std::uint64_t> Update::apply(std::uint64_t old, std::size_t size) 
     if (std::popcount(value & 0xff) % 2 == 0) computed.flags |= x86::parity_flag;
     if (((computed.flags ^ flags) & computed.defined) != 0) return std::nullopt;
     return value;
+}
+
+std::optional<std::uint64_t> Update::undo(std::uint64_t result, std::size_t size) const noexcept {
+    if (size > 8 || !std::has_single_bit(size)) return std::nullopt;
+    const std::uint64_t mask = x86::mask_of(size);
+    const auto old = x86::inverse(*this, result & mask, size * 8);
+    return old && apply(*old, size) == (result & mask) ? std::optional(*old & mask) : std::nullopt;
 }
 
 }  // namespace trapline::arch
