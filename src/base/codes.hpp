@@ -37,6 +37,7 @@ inline constexpr auto all_codes = std::to_array<std::string_view>({
     "recording-cut-short",
     "registers-exhausted",
     "return-missed",
+    "stop-lost",
     "unknown",
     // Only of notices.
     "ambiguous-name",
@@ -50,6 +51,7 @@ inline constexpr auto all_codes = std::to_array<std::string_view>({
     "findings-undecided",
     "inlined-calls",
     "kernel-symbols",
+    "kill-unsafe",
     "lookup-failed",
     "members-capped",
     "no-helper",
