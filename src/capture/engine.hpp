@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "arch/precondition.hpp"
 #include "arch/slots.hpp"
 #include "capture/source.hpp"
 
@@ -41,17 +42,14 @@ enum class Reach {
 /// Which traps of one slot are worth delivering. Both tests are on the slot's aligned word as it is in
 /// memory at the trap, shifted right by `shift` and then masked.
 struct Filter {
-    struct Interval {
-        std::uint64_t low = 0;
-        std::uint64_t high = 0;  ///< Inclusive; the interval wraps around if this is below `low`.
-    };
     static constexpr std::size_t max_intervals = 4;
 
     Address slot = 0;
     unsigned shift = 0;
     std::uint64_t mask = 0;
-    bool changes_only = false;        ///< It must differ from what it was at the previous trap.
-    std::vector<Interval> intervals;  ///< If there are any, it must lie in one.
+    bool changes_only = false;              ///< It must differ from what it was at the previous trap.
+    std::vector<arch::Interval> intervals;  ///< If there are any, it must lie in one.
+    arch::Precondition precondition;        ///< For an `execute` slot, in place of those two tests.
 };
 
 /// Lets an engine skip traps that nobody wants, as a saving. It may deliver them all the same.

@@ -13,5 +13,6 @@ trapline_part(expr
     intervals.cpp
     path.cpp
     place.cpp
+    precondition.cpp
     scanner.cpp
 )

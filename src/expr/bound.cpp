@@ -71,4 +71,8 @@ std::optional<std::vector<Interval>> Bound::intervals_of_new(const Place& place)
     return intervals_where_possible(state_->root, place);
 }
 
+arch::Precondition Bound::precondition_at(debuginfo::AddressSpace& space, Address code) const {
+    return precondition_of(state_->root, space, code);
+}
+
 }  // namespace trapline::expr

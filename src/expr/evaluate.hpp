@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "arch/precondition.hpp"
 #include "debuginfo/modules/address_space.hpp"
 #include "debuginfo/unwind/unwinder.hpp"
 #include "expr/expression.hpp"
@@ -114,12 +115,7 @@ struct Located {
     Address through = 0;          ///< The value of the last pointer followed; 0 if none was.
 };
 
-/// A test of `new` alone, simple enough for an engine to make at the trap: `low <= new <= high`, as bit
-/// patterns that wrap around at the width of the value.
-struct Interval {
-    std::uint64_t low = 0;
-    std::uint64_t high = 0;
-};
+using arch::Interval;
 
 /// An expression with its names looked up in one address space. It also serves that process's forks.
 class Bound {
@@ -156,6 +152,10 @@ public:
     /// As a condition on hits to the integer or pointer `place`: values of `new` outside all of these
     /// intervals cannot satisfy it. Nothing if it is not that simple.
     std::optional<std::vector<Interval>> intervals_of_new(const Place& place) const;
+
+    /// As a condition on a thread that is about to run the instruction at `code`: the tests that its
+    /// comparisons of variables and registers with constants imply.
+    arch::Precondition precondition_at(debuginfo::AddressSpace& space, Address code) const;
 
 private:
     struct State;

@@ -103,6 +103,16 @@ private:
 /// The binary `term` on the values of its operands.
 Datum combine(const Term& term, const Datum& left, const Datum& right);
 
+using IsInput = std::function<bool(const Term&)>;
+
+/// The patterns of an integer of `bits` bits outside which `condition` is false, whatever else it reads.
+/// Nothing if there is no such limit.
+std::optional<std::vector<Interval>> intervals_where_possible(const Term& condition, const IsInput& is_input,
+                                                              const debuginfo::Type& type, unsigned bits);
+
+/// See `Bound::precondition_at`.
+arch::Precondition precondition_of(const Term& condition, debuginfo::AddressSpace& space, Address code);
+
 /// See `Bound::intervals_of_new`.
 std::optional<std::vector<Interval>> intervals_where_possible(const Term& condition, const Place& place);
 

@@ -48,8 +48,16 @@ std::string_view shortcoming(Engine kind, const Request& request, const control:
     return {};
 }
 
-std::optional<capture::Filter> filter_for(const Request& request, const Names& names, WatchedRange& watched) {
+std::optional<capture::Filter> filter_for(const Request& request, control::Process& process,
+                                          WatchedRange& watched) {
     const expr::Place& place = watched.place;
+    const auto& condition = WatchSet::of(process).names().at_hit->condition;
+    if (watched.access == Access::execute && condition) {
+        capture::Filter filter{
+            .slot = place.range.begin,
+            .precondition = precondition_for(request, *condition, process.space, place.range.begin)};
+        return filter.precondition.empty() ? std::nullopt : std::optional(filter);
+    }
     if (watched.access != Access::write || watched.slots.size() != 1 || !expr::is_scalar(place) ||
         watched.is_in_kernel())
         return {};
@@ -59,11 +67,8 @@ std::optional<capture::Filter> filter_for(const Request& request, const Names& n
         .shift = static_cast<unsigned>(place.range.begin % arch::slot_width * 8) + place.bit_offset,
         .mask = ~std::uint64_t{0} >> (64 - bits),
         .changes_only = request.options.selection.changes_only};
-    const auto& condition = names.at_hit->condition;
     const auto intervals = condition ? condition->intervals_of_new(place) : std::nullopt;
-    if (intervals && intervals->size() <= capture::Filter::max_intervals)
-        for (const expr::Interval& interval : *intervals)
-            filter.intervals.push_back({interval.low, interval.high});
+    if (intervals && intervals->size() <= capture::Filter::max_intervals) filter.intervals = *intervals;
     if (!filter.changes_only && filter.intervals.empty()) return {};
     watched.filtered = !filter.intervals.empty();
     return filter;
@@ -118,10 +123,10 @@ std::unique_ptr<capture::Engine> open_engine(Engine kind, const Request& request
     return engine;
 }
 
-void filter_in_engine(const Request& request, WatchSet& watches, capture::Engine& engine) {
+void filter_in_engine(const Request& request, control::Process& process, capture::Engine& engine) {
     capture::TrapFilter* trap_filter = engine.trap_filter();
     if (trap_filter == nullptr || request.options.budget || request.options.raw_traps) return;
-    const auto ranges = watches.plan().ranges().in_registers();
+    const auto ranges = WatchSet::of(process).plan().ranges().in_registers();
     std::vector<capture::Filter> filters;
     for (const auto& watched : ranges) {
         const auto shares_word = [&](const auto& other) {
@@ -129,8 +134,7 @@ void filter_in_engine(const Request& request, WatchSet& watches, capture::Engine
                    other->place.range.overlaps(arch::word_around(watched->place.range.begin));
         };
         if (std::ranges::any_of(ranges, shares_word)) continue;
-        if (auto filter = filter_for(request, watches.names(), *watched))
-            filters.push_back(std::move(*filter));
+        if (auto filter = filter_for(request, process, *watched)) filters.push_back(std::move(*filter));
     }
     if (!filters.empty()) trap_filter->set(filters);
 }

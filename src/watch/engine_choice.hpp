@@ -22,7 +22,7 @@ std::unique_ptr<capture::Engine> open_engine(Engine kind, const Request& request
                                              control::Controller& controller, capture::EventSink& sink);
 
 /// Lets the engine skip the traps that cannot pass `--changes` or `--if`, for a process that is not followed.
-void filter_in_engine(const Request& request, WatchSet& watches, capture::Engine& engine);
+void filter_in_engine(const Request& request, control::Process& process, capture::Engine& engine);
 
 /// One error for those of several engines, in the order of `tried`.
 Error combine_refusals(const std::vector<Engine>& tried, const std::vector<Error>& errors);

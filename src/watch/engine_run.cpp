@@ -69,7 +69,7 @@ void EngineRun::arm() {
             std::make_shared<WatchSet>(*process, std::move(names), sources_.plan_rules(), reporter_));
     }
     if (roots.size() == 1 && !request_.target.whole_machine && !triggers_.must_follow(*roots.front()))
-        filter_in_engine(request_, WatchSet::of(*roots.front()), engine_);
+        filter_in_engine(request_, *roots.front(), engine_);
     Arming arming(request_, controller_, engine_, reader_, sources_, triggers_);
     for (control::Process* process : roots)
         if (const auto refusal = arming.arm(*process))

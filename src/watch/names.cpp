@@ -68,6 +68,15 @@ Address anchor_of(const expr::Bound& spec) noexcept {
     return needs.globals.empty() ? spec.shape().range.begin : needs.globals.front().begin;
 }
 
+arch::Precondition precondition_for(const Request& request, const expr::Bound& condition,
+                                    debuginfo::AddressSpace& space, Address code) {
+    arch::Precondition tests = condition.precondition_at(space, code);
+    // A load for a test would count as a hit.
+    if (request.watches_reads())
+        std::erase_if(tests, [](const arch::OperandTest& test) { return !test.operand.loads.empty(); });
+    return tests;
+}
+
 void add_needs(expr::Needs& all, const expr::Needs& more) {
     for (const Range global : more.globals)
         if (std::ranges::count(all.globals, global) == 0) all.globals.push_back(global);

@@ -54,6 +54,10 @@ struct Names {
     std::optional<control::Loader> loader;  ///< While libraries that matter may yet come or go.
 };
 
+/// What the kernel may test of `condition`, for a thread that is about to run the instruction at `code`.
+arch::Precondition precondition_for(const Request& request, const expr::Bound& condition,
+                                    debuginfo::AddressSpace& space, Address code);
+
 /// An address in the module that `spec` was found in; 0 if it has none, as a thread-local variable.
 Address anchor_of(const expr::Bound& spec) noexcept;
 

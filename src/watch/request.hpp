@@ -1,6 +1,7 @@
 // What the user has asked for, parsed and checked as far as that needs no program.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,6 +23,7 @@ struct Request {
     Request(Target target_given, const std::vector<std::string>& spec_texts, WatchOptions options_given);
 
     bool launches() const noexcept { return !target.command.empty(); }
+    bool watches_reads() const noexcept { return std::ranges::any_of(specs, reads, &expr::Spec::access); }
     resolve::Settings resolve_settings() const;
 
     Target target;

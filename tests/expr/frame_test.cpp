@@ -42,6 +42,40 @@ TEST_P(Frames, EachCallHasItsOwnLocals) {
     EXPECT_EQ(aligned, claims.at(4).range);
 }
 
+/// Each test as "VALUE in INTERVALS", with the value that its operand has now.
+std::string tests_now(Debuggee& program, const std::string& condition, const expr::Scope& scope) {
+    const expr::Moment now = program.moment();
+    const arch::Registers& registers = now.walk->registers.front().registers;
+    std::string text;
+    for (const auto& [operand, intervals] :
+         program.bind_expression(condition, scope).precondition_at(program.space(), registers.ip())) {
+        std::uint64_t value = operand.base ? registers.general.at(*operand.base) : 0;
+        for (const auto& [offset, size] : operand.loads) {
+            const Address address = std::exchange(value, 0) + offset;
+            EXPECT_EQ(now.memory.read_some(address, std::as_writable_bytes(std::span(&value, 1)).first(size)),
+                      size);
+        }
+        text += fmt::format("{}{} in ", text.empty() ? "" : "; ",
+                            value >> operand.shift << (64 - operand.bits) >> (64 - operand.bits));
+        for (const auto& [low, high] : intervals) text += fmt::format("[{:x},{:x}]", low, high);
+    }
+    return text;
+}
+
+TEST_P(Frames, APreconditionTestsWhatTheConditionReads) {
+    const expr::Scope scope = arrive_at("publish");
+    const bool is_native = program.space().abi() == arch::Abi::native;
+    for (const auto& [condition, tests] : std::initializer_list<std::pair<std::string, std::string>>{
+             {"flags == 5 || flags < 0", "7 in [5,5][80000000,ffffffff]"},
+             {"node->key == 9 && turns > 4 && weight > 1", "42 in [9,9]; 3 in [5,7fffffff]"},
+             {"!node->next", "0 in [0,0]"},
+             {"(unsigned char)flags >= 16", "7 in [10,ff]"},
+             {"flags == 5 || node->key == 9", ""},
+             {"flags + 1 == 5", ""},
+             {"(_Bool)flags == 1", ""}})
+        EXPECT_EQ(tests_now(program, condition, scope), is_native ? tests : "") << condition;
+}
+
 TEST_P(Frames, TheReturnAddressIsWhereTheCallerResumes) {
     EXPECT_TRUE(program.bind("parse::$return_address").needs().return_address);
     at_next_call("parse::$return_address");

@@ -1,6 +1,8 @@
 #include "capture/bpf/filters.hpp"
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 
 #include "capture/bpf/program.hpp"
 #include "os/proc.hpp"
@@ -10,18 +12,46 @@ namespace {
 
 static_assert(Filter::max_intervals == trapline_max_intervals);
 
-void write_tests(TraplineFilter& to, const Filter& filter) noexcept {
-    to.shift = filter.shift;
-    to.mask = filter.mask;
-    to.changes_only = filter.changes_only;
-    to.interval_count = filter.intervals.size() <= Filter::max_intervals ? filter.intervals.size() : 0;
-    for (std::size_t i = 0; i < to.interval_count; ++i) {
-        to.low[i] = filter.intervals[i].low;
-        to.width[i] = filter.intervals[i].high - filter.intervals[i].low;
+TraplineValueTest value_test(unsigned shift, std::uint64_t mask,
+                             std::span<const arch::Interval> intervals) noexcept {
+    TraplineValueTest test{.mask = mask, .shift = shift};
+    if (intervals.size() > trapline_max_intervals) return test;
+    for (const auto& [low, high] : intervals) {
+        test.low[test.interval_count] = low;
+        test.width[test.interval_count++] = high - low;
     }
+    return test;
+}
+
+__u8 word_of_pt_regs(int index) noexcept {
+    std::array<std::uint64_t, trapline_pt_regs_words> words{};
+    std::iota(words.begin(), words.end(), 0);
+    return static_cast<__u8>(arch::from_pt_regs(words).general[index]);
+}
+
+void write_tests(TraplineFilter& to, const Filter& filter) noexcept {
+    to.changes_only = filter.changes_only;
+    to.value = value_test(filter.shift, filter.mask, filter.intervals);
+    to.precondition = kernel_form_of(filter.precondition);
 }
 
 }  // namespace
+
+TraplinePrecondition kernel_form_of(const arch::Precondition& precondition) noexcept {
+    TraplinePrecondition written{};
+    for (const auto& [operand, intervals] : precondition) {
+        if (written.count == trapline_max_tests || operand.loads.size() > trapline_max_loads) continue;
+        TraplineOperandTest& test = written.tests[written.count++];
+        test.value = value_test(operand.shift, ~std::uint64_t{0} >> (64 - operand.bits), intervals);
+        test.has_base = operand.base.has_value();
+        test.base = word_of_pt_regs(operand.base.value_or(0));
+        for (const auto& [offset, size] : operand.loads) {
+            test.offsets[test.load_count] = offset;
+            test.sizes[test.load_count++] = static_cast<__u8>(size);
+        }
+    }
+    return written;
+}
 
 void BpfFilters::set(std::span<const Filter> filters) noexcept {
     const std::span<TraplineFilter> places(control_.filters);

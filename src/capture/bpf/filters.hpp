@@ -9,6 +9,9 @@
 
 namespace trapline::capture {
 
+/// Leaves out the tests that do not fit.
+TraplinePrecondition kernel_form_of(const arch::Precondition& precondition) noexcept;
+
 class BpfFilters final : public TrapFilter {
 public:
     explicit BpfFilters(TraplineControl& control) noexcept : control_(control) {}

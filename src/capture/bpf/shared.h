@@ -1,4 +1,4 @@
-// What the BPF program and its loader agree on. This is both C and C++.
+// What the BPF programs and their loader agree on. This is both C and C++.
 #pragma once
 
 #include <linux/types.h>
@@ -14,7 +14,11 @@ enum {
     trapline_max_extra_size = 256,
     trapline_max_filters = 4,
     trapline_max_intervals = 4,
-    trapline_history_size = 128,  // Processes for each filter. A power of two.
+    trapline_max_loads = 3,
+    trapline_max_tests = 3,
+    trapline_max_sites = 1024,
+    trapline_arrival_ring_size = 1 << 20,  // A thread has one record there at most.
+    trapline_history_size = 128,           // Processes for each filter. A power of two.
     trapline_history_probes = 4,
 };
 
@@ -47,14 +51,36 @@ struct TraplineHistory {
     __u64 unused;  // Fills the cache line.
 };
 
-struct TraplineFilter {
-    __u64 slot;  // 0 if the filter is not in use.
+// A word, shifted right and masked, must lie in one of the intervals, if there are any.
+struct TraplineValueTest {
     __u64 mask;
     __u32 shift;
-    __u32 changes_only;
-    __u64 interval_count;
+    __u32 interval_count;
     __u64 low[trapline_max_intervals];
     __u64 width[trapline_max_intervals];
+};
+
+// See `arch::OperandTest`.
+struct TraplineOperandTest {
+    struct TraplineValueTest value;
+    __u64 offsets[trapline_max_loads];
+    __u8 sizes[trapline_max_loads];
+    __u8 load_count;
+    __u8 has_base;
+    __u8 base;  // A word of `struct pt_regs`.
+};
+
+struct TraplinePrecondition {
+    __u64 count;
+    struct TraplineOperandTest tests[trapline_max_tests];
+};
+
+// A filter of code has only a precondition.
+struct TraplineFilter {
+    __u64 slot;  // 0 if the filter is not in use.
+    __u64 changes_only;
+    struct TraplineValueTest value;
+    struct TraplinePrecondition precondition;
 };
 
 // A BPF map that the loader reads and writes through mmap. A system call on a BPF map would make the kernel
@@ -111,4 +137,22 @@ struct TraplineKernelPart {
     __u64 chain_size;
     __u64 chain[trapline_max_chain];
     __u8 code[trapline_code_before + trapline_code_after];
+};
+
+// A breakpoint in one process, for probe.bpf.c.
+struct TraplineSite {
+    __u64 address;  // 0 while it is off.
+    __u64 stops;
+    // The process's own pid namespace, and its id there.
+    __u64 namespace_device;
+    __u64 namespace_inode;
+    __u64 pid;
+    struct TraplinePrecondition precondition;
+};
+
+// A thread at a uprobe.
+struct TraplineArrival {
+    __u64 namespace_inode;
+    __u64 thread;
+    __u64 registers[trapline_pt_regs_words];
 };

@@ -5,9 +5,7 @@
 #include <linux/bpf.h>
 #include <linux/bpf_perf_event.h>
 
-#include <bpf/bpf_helpers.h>
-
-#include "capture/bpf/shared.h"
+#include "capture/bpf/tests.bpf.h"
 
 // The kernel lends its helpers for reading memory only to programs that declare a compatible licence.
 char licence[] SEC("license") = "Dual MIT/GPL";
@@ -66,12 +64,6 @@ static __always_inline struct Scratch* own_scratch(void) {
     return bpf_map_lookup_elem(&scratch, &cpu);
 }
 
-// The lesser of the two, in a way that the verifier can follow.
-static __always_inline __u64 at_most(__u64 value, const __u64 limit) {
-    asm volatile("if %0 <= %1 goto +1; %0 = %1" : "+r"(value) : "r"(limit));
-    return value;
-}
-
 static __always_inline __u64 kernel_word(__u64 address) {
     __u64 word;
     bpf_probe_read_kernel(&word, sizeof word, (const void*)address);
@@ -126,13 +118,25 @@ __noinline int find_history(__u32 index, __u64 pid) {
 
 __noinline int passes(__u32 index, __u64 word, __u64 previous) {
     const struct TraplineFilter* filter = &control.filters[at_most(index, trapline_max_filters - 1)];
-    const __u64 value = word >> filter->shift & filter->mask;
-    if (filter->changes_only && value == (previous >> filter->shift & filter->mask)) return 0;
+    const struct TraplineValueTest* test = &filter->value;
+    if (filter->changes_only && tested_bits(test, word) == tested_bits(test, previous)) return 0;
+    return is_in_intervals(test, word);
+}
+
+__noinline int test_fails(__u32 index, __u32 test) {
+    const struct Scratch* own = own_scratch();
+    const struct TraplineFilter* filter = &control.filters[at_most(index, trapline_max_filters - 1)];
+    return own && operand_fails(&filter->precondition.tests[at_most(test, trapline_max_tests - 1)],
+                                own->trap.registers);
+}
+
+__noinline int fails_precondition(__u32 index) {
+    const __u64 count = control.filters[at_most(index, trapline_max_filters - 1)].precondition.count;
 #pragma nounroll
-    for (__u32 i = 0; i < trapline_max_intervals && i < filter->interval_count; ++i) {
-        if (value - filter->low[i] <= filter->width[i]) return 1;
+    for (__u32 i = 0; i < trapline_max_tests && i < count; ++i) {
+        if (test_fails(index, i)) return !(*(volatile __u32*)&control.epoch & 1);
     }
-    return filter->interval_count == 0;
+    return 0;
 }
 
 // The traps of one string instruction must reach the reader together, or not at all.
@@ -197,7 +201,8 @@ static __always_inline int has_filters(void) {
 __noinline int is_filtered_out(__u64 slot, __u64 ip) {
 #pragma nounroll
     for (__u32 i = 0; i < trapline_max_filters; ++i) {
-        if (control.filters[i].slot == slot) return may_skip(i, ip);
+        if (control.filters[i].slot != slot) continue;
+        return control.filters[i].precondition.count ? fails_precondition(i) : may_skip(i, ip);
     }
     return 0;
 }
@@ -386,17 +391,14 @@ int trapline_trap(struct bpf_perf_event_data* context) {
     __sync_fetch_and_add(&control.runs, 1);
     const __u64 task = bpf_get_current_task();
     identify(own, task);
+    copy_registers(trap->registers, context);
     if (slot && has_filters() && is_filtered_out(slot, ip)) {
         __sync_fetch_and_add(&control.skipped, 1);
         return 0;
     }
 
     own->size = sizeof *trap;
-    if (trap->flags & trapline_in_kernel) {
-        add_kernel_part(own, context);
-    } else {
-        copy_registers(trap->registers, context);
-    }
+    if (trap->flags & trapline_in_kernel) add_kernel_part(own, context);
     trap->extra_count = 0;
 #pragma nounroll
     for (__u32 i = 0; i < trapline_max_extras && i < control.extra_count; ++i) add_extra(i);

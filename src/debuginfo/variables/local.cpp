@@ -252,8 +252,11 @@ Storage Local::locate(const RawStack& walk, std::size_t frame, Memory& memory) c
     if (frame_is_unmade && !awaits_prologue()) return {.address = home};
     Storage storage;
     if (!frame_is_unmade) storage = locate_in_frame(variable_, function_, view);
-    if (const auto passed = frame_is_unmade && arrives_in_ ? view.register_value(*arrives_in_) : std::nullopt)
+    if (const auto passed =
+            frame_is_unmade && arrives_in_ ? view.register_value(*arrives_in_) : std::nullopt) {
         storage = storage_holding(*passed);
+        storage.in_register = arch::register_index(*arrives_in_, loaded_.module->file().abi());
+    }
     if (storage.address) return storage;
     // It has its slot even while its value is elsewhere.
     if (!storage.bytes) storage.bytes.emplace();

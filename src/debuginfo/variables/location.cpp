@@ -136,6 +136,7 @@ struct LocationMachine {
         // Only a constant can be wider than a word.
         if (storage.bytes && (operations.size() != 2 || !constant_of(attribute, operations.front())))
             storage.bytes->resize(arch::word_size(abi));
+        if (const auto number = register_of(last)) storage.in_register = arch::register_index(*number, abi);
         return storage;
     }
 
@@ -291,6 +292,7 @@ struct LocationMachine {
 
 Storage Storage::from(std::uint64_t offset) const {
     Storage part = *this;
+    if (offset != 0) part.in_register.reset();
     if (part.address) *part.address += offset;
     if (part.bytes)
         part.bytes->erase(part.bytes->begin(), part.bytes->begin() + static_cast<std::ptrdiff_t>(std::min(

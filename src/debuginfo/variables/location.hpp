@@ -20,6 +20,8 @@ struct Storage {
     std::optional<Address> address;
     /// The object's bytes, each perhaps unknown, if it is in registers, in pieces, or only computed.
     std::optional<std::vector<std::optional<std::byte>>> bytes;
+    /// If `bytes` are those of one whole register of the frame: its index in `Registers::general`.
+    std::optional<int> in_register;
 
     /// The same for the part that starts `offset` bytes in.
     Storage from(std::uint64_t offset) const;
