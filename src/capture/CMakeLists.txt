@@ -1,11 +1,14 @@
 include(${PROJECT_SOURCE_DIR}/cmake/Bpf.cmake)
 trapline_bpf_program(bpf/trap.bpf.c bpf_object_file)
+trapline_bpf_program(bpf/probe.bpf.c probe_object_file)
 
 trapline_part(capture
     ${CMAKE_CURRENT_BINARY_DIR}/bpf_object_file.cpp
+    ${CMAKE_CURRENT_BINARY_DIR}/probe_object_file.cpp
     bpf/bpf_engine.cpp
     bpf/filters.cpp
     bpf/kernel_layout.cpp
+    bpf/probes.cpp
     bpf/program.cpp
     pages/buffers.cpp
     pages/faults.cpp

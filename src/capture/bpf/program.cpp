@@ -56,8 +56,10 @@ Error load_failure(int error_number) {
     return Error::from_errno(error_number, "loading the BPF program", "use --engine perf");
 }
 
-int map_fd(const bpf_object* object, const char* name) noexcept {
-    return bpf_object__find_map_fd_by_name(object, name);
+std::size_t possible_cpus() {
+    const int cpus = libbpf_num_possible_cpus();
+    if (cpus < 0) throw Error::from_errno(-cpus, "counting the CPUs", "mount /sys");
+    return cpus;
 }
 
 }  // namespace
@@ -72,28 +74,25 @@ void BpfProgram::check_permission() {
     close(fd);
 }
 
-BpfProgram::Object BpfProgram::load(std::size_t ring_size) {
+BpfObject load_bpf_object(std::span<const unsigned char> file,
+                          std::initializer_list<std::pair<const char*, std::size_t>> entries) {
     const ContainedLibbpf contained;
-    const auto file = bpf_object_file();
     bpf_object_open_opts options{.sz = sizeof options, .object_name = "trapline"};
-    Object object(bpf_object__open_mem(file.data(), file.size(), &options), bpf_object__close);
+    BpfObject object(bpf_object__open_mem(file.data(), file.size(), &options), bpf_object__close);
     if (!object) throw load_failure(errno);
-
-    const auto size_map = [&](const char* name, std::size_t entries) {
-        bpf_map__set_max_entries(bpf_object__find_map_by_name(object.get(), name),
-                                 static_cast<__u32>(entries));
-    };
-    const int cpus = libbpf_num_possible_cpus();
-    if (cpus < 0) throw Error::from_errno(-cpus, "counting the CPUs", "mount /sys");
-    size_map("scratch", cpus);
-    size_map("ring", ring_size);
+    for (const auto& [name, count] : entries)
+        bpf_map__set_max_entries(bpf_object__find_map_by_name(object.get(), name), static_cast<__u32>(count));
     if (const int result = bpf_object__load(object.get())) throw load_failure(-result);
     return object;
 }
 
+int map_fd(const BpfObject& object, const char* name) noexcept {
+    return bpf_object__find_map_fd_by_name(object.get(), name);
+}
+
 BpfProgram::BpfProgram(std::size_t ring_size)
-    : object_(load(ring_size)),
-      control_(map_fd(object_.get(), ".bss"), sizeof(TraplineControl), PROT_READ | PROT_WRITE, MAP_SHARED) {
+    : object_(load_bpf_object(bpf_object_file(), {{"scratch", possible_cpus()}, {"ring", ring_size}})),
+      control_(map_fd(object_, ".bss"), sizeof(TraplineControl), PROT_READ | PROT_WRITE, MAP_SHARED) {
     control().ring_size = ring_size;
 }
 
@@ -102,7 +101,7 @@ int BpfProgram::fd() const noexcept {
 }
 
 int BpfProgram::ring_fd() const noexcept {
-    return map_fd(object_.get(), "ring");
+    return map_fd(object_, "ring");
 }
 
 }  // namespace trapline::capture

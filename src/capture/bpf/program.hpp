@@ -1,4 +1,4 @@
-// The BPF program, loaded into the kernel.
+// The BPF programs, loaded into the kernel.
 #pragma once
 
 #include <cstddef>
@@ -13,9 +13,19 @@ struct bpf_object;
 
 namespace trapline::capture {
 
-/// trap.bpf.c, compiled. The build generates this function.
+/// trap.bpf.c and probe.bpf.c, compiled. The build generates these functions.
 std::span<const unsigned char> bpf_object_file() noexcept;
+std::span<const unsigned char> probe_object_file() noexcept;
 
+using BpfObject = std::unique_ptr<bpf_object, void (*)(bpf_object*)>;
+
+/// `entries` are the sizes of the maps that have none yet. Throws `Error` if the kernel refuses.
+BpfObject load_bpf_object(std::span<const unsigned char> file,
+                          std::initializer_list<std::pair<const char*, std::size_t>> entries);
+
+int map_fd(const BpfObject& object, const char* name) noexcept;
+
+/// trap.bpf.c
 class BpfProgram {
 public:
     /// `ring_size` is a power of two, of at least a page. Throws `Error` if the kernel refuses.
@@ -31,11 +41,7 @@ public:
     TraplineControl& control() const noexcept { return *control_.as<TraplineControl>(); }
 
 private:
-    using Object = std::unique_ptr<bpf_object, void (*)(bpf_object*)>;
-
-    static Object load(std::size_t ring_size);
-
-    Object object_;
+    BpfObject object_;
     os::MappedMemory control_;
 };
 
