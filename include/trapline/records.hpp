@@ -1,4 +1,4 @@
-// What a run of watches, or a hunt, reports. docs/records.md gives the JSON form of each.
+// What a run of watches, a hunt or `why` reports. docs/records.md gives the JSON form of each.
 #pragma once
 
 #include <cstdint>
@@ -52,6 +52,7 @@ struct Start {
     std::uint64_t time_ns = 0;       ///< On CLOCK_MONOTONIC, like every other `time_ns`.
     std::uint64_t wall_time_ns = 0;  ///< The same moment, since 1970.
     std::string hunt;                ///< "races", "sharing" or "waste"; empty for a run of watches.
+    bool why = false;                ///< The run is an `Explainer`'s.
 };
 
 /// Memory that an allocator has handed out, and that holds watched bytes. See `WatchOptions::heap`.
@@ -187,6 +188,46 @@ struct Finding {
 /// "race", "false-sharing", "true-sharing", "dead-store", "silent-store" or "redundant-load".
 std::string_view to_string(Finding::Kind kind) noexcept;
 
+/// One step on the way from a symptom back to its culprit. docs/why.md gives the evidence for each kind.
+struct Cause {
+    enum class Kind {
+        copy,
+        origin,  ///< It made the value, and broke no rule that trapline can see.
+        overflow,
+        stray_write,
+        write_after_free,
+        use_after_free,  ///< The step is the earlier free.
+        double_free,     ///< Likewise.
+        input,           ///< A system call wrote the value.
+    };
+
+    Kind kind = Kind::copy;
+    bool blamed = false;
+    Hit hit;             ///< Usually a write. Its `size` is 0 if the value was made in a register.
+    std::string reason;  ///< Why it is of that kind, in a sentence; empty for a copy.
+};
+
+/// "copy", "origin", "overflow", "stray-write", "write-after-free", "use-after-free", "double-free" or
+/// "input".
+std::string_view to_string(Cause::Kind kind) noexcept;
+
+/// What an `Explainer` has found out.
+struct Explanation {
+    enum class Verdict { found, no_symptom, not_repeatable, gave_up };
+
+    Verdict verdict = Verdict::no_symptom;
+    std::uint64_t runs = 0;     ///< The first, and each rerun from the start or from a checkpoint.
+    std::string symptom;        ///< What went wrong, and with which value, in a sentence.
+    Stack stack;                ///< Where it went wrong.
+    std::vector<Cause> causes;  ///< Newest first. One is blamed if the verdict is `found`, else none.
+    std::string advice;         ///< For any other verdict: its reason, and what to try.
+    /// The arguments of `trapline watch` that show the history of the word that was spoilt; or empty.
+    std::vector<std::string> watch_arguments;
+};
+
+/// "found", "no-symptom", "not-repeatable" or "gave-up".
+std::string_view to_string(Explanation::Verdict verdict) noexcept;
+
 /// Something that the user should know, in a sentence.
 struct Notice {
     bool warning = false;
@@ -245,6 +286,7 @@ struct Summary {
     std::string weighted_by;               ///< For a hunt: "time" or "instructions".
     /// For each of `gaps`, a fixed word for its kind. docs/records.md lists them.
     std::vector<std::string> gap_codes;
+    std::optional<Explanation> explanation;  ///< From an `Explainer`.
 
     /// Was every access seen, apart from those through other mappings and, without `Start::sees_kernel`, the
     /// kernel's?

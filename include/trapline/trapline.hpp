@@ -10,6 +10,7 @@
 #include "trapline/doctor.hpp"
 #include "trapline/error.hpp"
 #include "trapline/event.hpp"
+#include "trapline/explainer.hpp"
 #include "trapline/hunter.hpp"
 #include "trapline/launch.hpp"
 #include "trapline/measurement.hpp"

@@ -60,6 +60,7 @@ inline constexpr auto all_codes = std::to_array<std::string_view>({
     "privileges-dropped",
     "random-addresses",
     "records-dropped",
+    "reruns",
     "single-thread",
     "slow",
     "stopped-at-hit",

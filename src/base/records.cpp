@@ -28,6 +28,18 @@ std::string_view to_string(Finding::Kind kind) noexcept {
     return names[static_cast<std::size_t>(kind)];
 }
 
+std::string_view to_string(Cause::Kind kind) noexcept {
+    constexpr std::array<std::string_view, 8> names{
+        "copy",           "origin",      "overflow", "stray-write", "write-after-free",
+        "use-after-free", "double-free", "input"};
+    return names[static_cast<std::size_t>(kind)];
+}
+
+std::string_view to_string(Explanation::Verdict verdict) noexcept {
+    constexpr std::array<std::string_view, 4> names{"found", "no-symptom", "not-repeatable", "gave-up"};
+    return names[static_cast<std::size_t>(verdict)];
+}
+
 std::string_view to_string(Format format) noexcept {
     constexpr std::array<std::string_view, 6> names{"text", "json", "folded", "html", "pprof", "trace"};
     return names[static_cast<std::size_t>(format)];

@@ -29,7 +29,7 @@ TRAPLINE_MEMBERS(Bytes, data)
 TRAPLINE_MEMBERS(Frame, function, file, line, module_path, address, offset, inlined, tail_call, kernel,
                  aliases, source)
 TRAPLINE_MEMBERS(WatchInfo, watch, access, cover, address, size, type)
-TRAPLINE_MEMBERS(Start, engine, watches, sees_kernel, command, pids, host, time_ns, wall_time_ns, hunt)
+TRAPLINE_MEMBERS(Start, engine, watches, sees_kernel, command, pids, host, time_ns, wall_time_ns, hunt, why)
 TRAPLINE_MEMBERS(HeapBlock, number, address, size, allocated_at, freed_at)
 TRAPLINE_MEMBERS(BlockChange, event, block, moved_to, tid, comm)
 TRAPLINE_MEMBERS(Hit, watch, watch_index, path, address, size, access, old_value, new_value, approximate,
@@ -40,12 +40,14 @@ TRAPLINE_MEMBERS(Unseen, watch, path, old_value, new_value, time_ns, pid, old_te
 TRAPLINE_MEMBERS(Crash, signal, address, time_ns, pid, tid, comm, stack, instruction, registers)
 TRAPLINE_MEMBERS(Finding::Member, path, address, size, readers, writers)
 TRAPLINE_MEMBERS(Finding, kind, count, share, first, second, advice, line)
+TRAPLINE_MEMBERS(Cause, kind, blamed, hit, reason)
+TRAPLINE_MEMBERS(Explanation, verdict, runs, symptom, stack, causes, advice, watch_arguments)
 TRAPLINE_MEMBERS(Notice, warning, text, code)
 TRAPLINE_MEMBERS(Site, watch, frame, stack, tid, comm, count, unchanged, net, last_value, block, freed,
                  last_text)
 TRAPLINE_MEMBERS(Progress, time_ns, hits, lost, sites)
 TRAPLINE_MEMBERS(Summary, hits, lost, gaps, watched_share, exit, time_ns, by, sites, final_writes, members,
-                 samples, weighted_by, gap_codes)
+                 samples, weighted_by, gap_codes, explanation)
 
 #undef TRAPLINE_MEMBERS
 
