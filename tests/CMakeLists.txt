@@ -16,7 +16,7 @@ target_precompile_headers(test_headers PRIVATE
 # yields samples slowly.
 string(JOIN : need_speed
     Stress.* Budgets.* Races* Sharing* Waste* Recipes.* *Thousands* *InABrowser Conduct.OfTheProgramIsAsAlone
-    Failures.ToAllocate*)
+    Failures.ToAllocate* *RandomPrograms*)
 
 # trapline_test(NAME SOURCES... [EXCEPT FILTER]): the test program NAME_tests, labelled with its folder's name.
 # ctest does not run the tests that match FILTER.
@@ -63,4 +63,5 @@ add_subdirectory(doctor)
 add_subdirectory(examples)
 add_subdirectory(guest)
 add_subdirectory(hunt)
+add_subdirectory(random)
 add_subdirectory(fuzz)

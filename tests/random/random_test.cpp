@@ -1,0 +1,187 @@
+// Watches random programs in every way, as root and as nobody. TRAPLINE_FIRST_SEED and TRAPLINE_SEEDS choose
+// them.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+#include "os/helpers.hpp"
+#include "random/judge.hpp"
+
+namespace trapline::testing {
+namespace {
+
+/// One way of watching.
+struct Way {
+    std::string name;
+    Words options;
+    std::function<void()> in_child;
+    bool is_large = false;  ///< The whole record, which does not fit the debug registers.
+};
+
+std::vector<Way> every_way() {
+    const auto with_ptrace_alone = [] {
+        become_nobody(), filter_out(SYS_perf_event_open), filter_out(SYS_bpf);
+    };
+    return {{"root, bpf", {"--engine", "bpf"}, {}},
+            {"root, perf", {"--engine", "perf"}, {}},
+            {"root, ptrace", {"--engine", "ptrace"}, {}},
+            {"root, pages", {}, {}, true},
+            {"nobody, auto", {}, become_nobody},
+            {"nobody, perf", {"--engine", "perf"}, become_nobody},
+            {"nobody, ptrace alone", {}, with_ptrace_alone},
+            {"nobody, pages", {}, become_nobody, true}};
+}
+
+Filter random_filter(Choices& choices) {
+    using Number = std::uint64_t;
+    return choices.one_of<Filter>(
+        {{{"--changes"}, [](Number before, Number after) { return before != after; }, true},
+         {{"--if", "new > old"}, [](Number before, Number after) { return after > before; }, true},
+         {{"--if", "new % 2 == 1"}, [](Number, Number after) { return after % 2 == 1; }},
+         {{"--if", "new > 100"}, [](Number, Number after) { return after > 100; }}});
+}
+
+/// A random program, compiled and run alone, with what to watch in it.
+class Trial {
+public:
+    explicit Trial(int seed) : seed_(seed), choices_(static_cast<std::uint64_t>(seed)) {
+        constexpr int storages = 5;
+        program_ = random_program(choices_, static_cast<Storage>(seed % storages));
+        choose_requests();
+        std::ofstream(scratch_ / "random.c") << program_.source;
+        compiler_ = {choices_.one_of({"gcc", "clang"}), choices_.one_of({"-O0", "-O2", "-O3"}),
+                     choices_.one_of({"-march=x86-64", "-march=native"})};
+        const Outcome compiled = run(compiler_ + Words{"-g", "-w", "-pthread", "-I", target_source("."),
+                                                       scratch_ / "random.c", "-o", scratch_ / "random"});
+        if (compiled.status != 0) throw std::runtime_error(compiled.err);
+        description_ = run({scratch_ / "random", "describe"}).out;
+    }
+
+    /// The stack holds more than a local, and page protection leaves it alone.
+    bool suits(const Way& way) const { return !way.is_large || program_.storage != Storage::local; }
+
+    WatchRun watch(const Way& way, const std::string& command) const {
+        return RunningWatch(arguments(way) + Words{"--", scratch_ / "random"}, way.in_child, {command})
+            .finish();
+    }
+
+    Words judge(const Way& way, const WatchRun& watched, Tally& tally) const {
+        return wrong_answers(program_, Account(description_), request(way), watched, tally);
+    }
+
+    /// Keeps the program and the records, and says how to repeat the run.
+    std::string keep(const Way& way, const WatchRun& watched) const {
+        const auto folder = std::filesystem::temp_directory_path() / fmt::format("trapline-seed-{}", seed_);
+        std::filesystem::create_directories(folder);
+        std::filesystem::copy(scratch_ / "", folder, std::filesystem::copy_options::overwrite_existing);
+        std::ofstream records(folder / (way.name + ".jsonl"));
+        for (const Json& record : watched.records) records << record << '\n';
+        return fmt::format("seed {} ({}), {}: trapline watch '{}' -- {}", seed_, fmt::join(compiler_, " "),
+                           way.name, fmt::join(arguments(way), "' '"), (folder / "random").string());
+    }
+
+private:
+    const Request& request(const Way& way) const { return way.is_large ? large_ : small_; }
+    Words arguments(const Way& way) const { return request(way).arguments() + way.options; }
+
+    void choose_requests() {
+        const std::string access = choices_.one_of({"", "", "", ":rw", ":r"});
+        small_.reads = !access.empty();
+        small_.writes = access != ":r";
+        large_ = small_;
+        large_.watches[program_.record_spec() + access] = whole_record;
+        if (access.empty() && choices_.one_in(2)) small_.filter = random_filter(choices_);
+        // A pointer takes one of the registers, and reads alone take two.
+        const int count =
+            access == ":r" ? 1 : choices_.between(1, program_.storage == Storage::global ? 4 : 2);
+        while (std::ssize(small_.watches) < count) {
+            const Member& member = record_members.at(choices_.bits() % record_members.size());
+            // The judge works out conditions for integers alone.
+            if (small_.filter.keeps && member.name == "real") continue;
+            small_.watches[fmt::format("{}{}{}", program_.member_prefix(), member.name, access)] =
+                member.extent;
+        }
+    }
+
+    int seed_;
+    Choices choices_;
+    Scratch scratch_;
+    RandomProgram program_;
+    Words compiler_;
+    Request small_;
+    Request large_;
+    std::string description_;
+};
+
+int setting(const char* name, int otherwise) {
+    const char* value = std::getenv(name);
+    return value != nullptr ? std::stoi(value) : otherwise;
+}
+
+void print_tallies(const std::map<std::string, Tally>& tallies) {
+    fmt::print("| Way | Runs | Inexact | Hits | Wrong | Unknown | Approximate | `old` last seen |\n");
+    for (const auto& [name, each] : tallies) {
+        fmt::print("| {} | {} | {} | {} | {} | {} | {} | {} |\n", name, each.runs, each.inexact_runs,
+                   each.hits, each.wrong, each.unknown, each.approximate, each.last_seen);
+    }
+}
+
+/// The seeds are dealt out among the tests, so that they can run side by side.
+class RandomPrograms : public ::testing::TestWithParam<int> {};
+constexpr int shares = 2;
+INSTANTIATE_TEST_SUITE_P(, RandomPrograms, ::testing::Range(0, shares));
+
+TEST_P(RandomPrograms, GetNoWrongAnswer) {
+    NEEDS_X86("instructions");
+    NEEDS_ROOT();
+    NEEDS_ENGINE("bpf");
+    // The user nobody may be unable to reach the build folder.
+    const Scratch scratch;
+    std::filesystem::copy_file(trapline_command(), scratch / "trapline");
+    std::map<std::string, Tally> tallies;
+    const int first = setting("TRAPLINE_FIRST_SEED", 0);
+    const int count = setting("TRAPLINE_SEEDS", 60);
+    for (int seed = first + GetParam(); seed < first + count; seed += shares) {
+        const Trial trial(seed);
+        for (const Way& way : every_way()) {
+            if (!trial.suits(way)) continue;
+            const WatchRun watched = trial.watch(way, scratch / "trapline");
+            const Words faults = trial.judge(way, watched, tallies[way.name]);
+            if (!faults.empty())
+                ADD_FAILURE() << fmt::format("{}\n  {}", trial.keep(way, watched), fmt::join(faults, "\n  "));
+        }
+    }
+    print_tallies(tallies);
+}
+
+TEST(TheJudge, FindsEachKindOfWrongAnswer) {
+    NEEDS_X86("instructions");
+    const Trial trial(0);
+    const Way way{"pages", {}, {}, true};
+    const WatchRun honest = trial.watch(way, trapline_command());
+    Tally tally;
+    ASSERT_THAT(trial.judge(way, honest, tally), ::testing::IsEmpty());
+    const auto after = [&](const std::function<void(std::vector<Json>&)>& falsify) {
+        WatchRun watched = honest;
+        falsify(watched.hits);
+        return fmt::to_string(fmt::join(trial.judge(way, watched, tally), "\n"));
+    };
+    using ::testing::HasSubstr;
+    const auto set_all = [](const std::string& key, const Json& value) {
+        return [=](std::vector<Json>& hits) {
+            for (Json& hit : hits) hit[key] = value;
+        };
+    };
+    EXPECT_THAT(after([](auto& hits) { hits.pop_back(); }), HasSubstr("no hit"));
+    EXPECT_THAT(after([](auto& hits) { hits.push_back(hits.back()); }), HasSubstr("several hits"));
+    EXPECT_THAT(after(set_all("new", 12345)), HasSubstr("`new` is"));
+    EXPECT_THAT(after(set_all("old", 12345)), HasSubstr("`old` is"));
+    EXPECT_THAT(after(set_all("tid", 1)), HasSubstr("made no such access"));
+    EXPECT_THAT(after(set_all("pid", 1)), HasSubstr("the wrong process"));
+}
+
+}  // namespace
+}  // namespace trapline::testing
