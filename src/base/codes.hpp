@@ -14,6 +14,7 @@ namespace trapline {
 inline constexpr auto all_codes = std::to_array<std::string_view>({
     // Of gaps.
     "at-condition-unknown",
+    "at-late",
     "at-left-out",
     "block-unknown",
     "breakpoint-refused",
@@ -25,6 +26,8 @@ inline constexpr auto all_codes = std::to_array<std::string_view>({
     "ended-early",
     "exclusive-access",
     "hits-not-recorded",
+    "inlined-calls",
+    "lookup-failed",
     "nesting-too-deep",
     "never-watched",
     "no-allocator",
@@ -37,6 +40,9 @@ inline constexpr auto all_codes = std::to_array<std::string_view>({
     "recording-cut-short",
     "registers-exhausted",
     "return-missed",
+    "shared-slot",
+    "stack-moves",
+    "stack-truncated",
     "stop-lost",
     "unknown",
     // Only of notices.
@@ -49,10 +55,8 @@ inline constexpr auto all_codes = std::to_array<std::string_view>({
     "exec-ends-watch",
     "filter-unmatched",
     "findings-undecided",
-    "inlined-calls",
     "kernel-symbols",
     "kill-unsafe",
-    "lookup-failed",
     "members-capped",
     "no-helper",
     "own-accesses",

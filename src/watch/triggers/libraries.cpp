@@ -83,7 +83,7 @@ void Libraries::update_names(const control::Paused& paused) {
 
     Names& names = WatchSet::of(process).names();
     for (const Error& error : names.look_up(request_, process.space))
-        if (error.kind() != Error::Kind::not_found) log_.warn("lookup-failed", error.what());
+        if (error.kind() != Error::Kind::not_found) log_.warn_of_gap("lookup-failed", error.what());
     if (names.is_complete(request_) &&
         std::ranges::all_of(names.anchors(), [&](Address address) { return state.stays(address); }))
         names.loader.reset();

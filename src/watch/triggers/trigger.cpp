@@ -22,7 +22,7 @@ void BreakpointSet::keep_at(const control::Paused& paused, const std::set<Addres
 
 void warn_if_inlined(const expr::CodePoint& point, run::RunLog& log) {
     if (point.also_inlined)
-        log.warn(
+        log.warn_of_gap(
             "inlined-calls",
             fmt::format("the compiler may have inlined some calls of {}, and those are not seen; build with "
                         "-fno-inline to see them all",
