@@ -21,10 +21,6 @@ std::string option(std::string_view name, long value) {
     return fmt::format("{}={}", name, value);
 }
 
-std::string microseconds(double ns, double other_ns) {
-    return fmt::format("{:.1f} µs against {:.1f} µs", ns / 1000, other_ns / 1000);
-}
-
 class Benchmarks {
 public:
     void against_gdb() const {

@@ -16,10 +16,6 @@ namespace {
 constexpr double same_time = 1.05;
 constexpr double same_memory = 1.1;
 
-std::string microseconds(double ns, double other_ns) {
-    return fmt::format("{:.1f} µs against {:.1f} µs", ns / 1000, other_ns / 1000);
-}
-
 std::string on_every_core() {
     return fmt::format("threads={}", os::online_cpus().size());
 }

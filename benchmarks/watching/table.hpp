@@ -23,6 +23,10 @@ struct Target {
 
 inline bool missed_a_requirement = false;
 
+inline std::string microseconds(double ns, double other_ns) {
+    return fmt::format("{:.2f} µs against {:.2f} µs", ns / 1000, other_ns / 1000);
+}
+
 inline void print_heading() {
     fmt::print("| What | Measured | From | Must | Aim | Reached |\n|---|---|---|---|---|---|\n");
 }
