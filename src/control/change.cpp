@@ -47,7 +47,7 @@ Change Paused::add_breakpoint(Address address, bool* failed) const {
         if (log.breakpoints.empty()) controller.review(user);
     });
     if (log.breakpoints[address]++ != 0) return change;
-    controller_.require(process_.pid, {.traps = true});
+    controller_.require(process_.pid, {.sigtraps = true});
     trace::Tracer& tracer = controller_.tracer();
     const bool is_missing = !tracer.insert_breakpoint(process_.pid, address) && tracer.traces(process_.pid);
     if (failed != nullptr) *failed = is_missing;

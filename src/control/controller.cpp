@@ -1,6 +1,7 @@
 #include "control/controller.hpp"
 
 #include <fmt/format.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 
@@ -27,10 +28,8 @@ Error ended_early(const trace::Stop& stop) {
         "see whether it starts without trapline", ENOENT};
 }
 
-/// A forced signal resets the handler and the mask, which only stops at system calls let the tracer repair.
-bool needs_syscall_stops(Needs needs) noexcept {
-    return needs.traps || needs.syscalls;
-}
+/// A program that has not set up its C library after so many system calls has none.
+constexpr unsigned most_startup_syscalls = 1000;
 
 }  // namespace
 
@@ -57,12 +56,15 @@ RunningChild Controller::launch(SuspendedChild child) {
     command_ = pid;
     Process& process = add(pid);
     process.list_threads();
+    process.startup_syscalls_ = most_startup_syscalls;
     follow(process);
+    review(pid);
     return running;
 }
 
 Process& Controller::run_to_libraries(Process& command) {
     const Pid pid = command.pid;
+    command.startup_syscalls_ = 0;
     const auto loader = Loader::find(command.space);
     if (!loader) return command;
     const Change at_hook = pause(command).add_breakpoint(loader->hook());
@@ -107,6 +109,7 @@ void Controller::attach(Process& process, std::span<const Tid> chosen) {
         return std::ranges::count(traced, entry.first) == 0;
     });
     follow(process);
+    review(process.pid);
 }
 
 bool Controller::stop_briefly(Tid thread, std::chrono::nanoseconds limit,
@@ -184,12 +187,35 @@ void Controller::dispatch(const trace::Stop& stop) {
     tell_all(&Observer::after_stop);
     resolved_.reset();
     if (failure) std::rethrow_exception(failure);
+    leave_at_hazard(stop);
+}
+
+void Controller::leave_at_hazard(const trace::Stop& stop) {
+    if (stop.kind == Kind::exec && repeat_privileged_exec(tracer_, stop))
+        departures_[stop.pid] = {.hazard = std::string(privileged_exec)};
     if (stop.kind != Kind::syscall_entry) return;
     if (auto hazard = hazard_of(stop)) departures_[stop.pid] = {.hazard = std::move(*hazard)};
 }
 
+/// The C library sets the thread pointer once the first libraries have been mapped. What those need is known
+/// only then.
+void Controller::follow_startup(Process& process, const trace::Stop& stop) {
+    const trace::SystemCall& syscall = stop.syscall;
+    const bool sets_pointer =
+        arch::tells_of_thread_pointer(syscall.number, syscall.arguments) && syscall.result >= 0;
+    if (const auto thread = process.threads.find(stop.tid); sets_pointer && thread != process.threads.end())
+        thread->second.thread_pointer = trace::Tracee(stop.tid).registers().thread_pointer;
+    unsigned& left = process.startup_syscalls_;
+    if (!sets_pointer && (left == 0 || (--left != 0 && syscall.number != SYS_set_tid_address))) return;
+    left = 0;
+    process.invalidate_modules();
+    review(process.pid);
+}
+
 void Controller::update_table(const trace::Stop& stop) {
     Process* process = followed(stop.kind == Kind::born ? stop.parent : stop.pid);
+    if (Process* known = stop.kind == Kind::syscall_exit ? processes_.find(stop.pid) : nullptr)
+        follow_startup(*known, stop);
     if (stop.kind == Kind::child_ended) {
         exit_status_ = stop.exit;
         command_.reset();
@@ -203,7 +229,9 @@ void Controller::update_table(const trace::Stop& stop) {
         const bool selected = process->selects_any_thread();
         Process& fresh = processes_.add(std::make_unique<Process>(modules_, stop.pid));
         fresh.threads[stop.tid] = {os::comm_of(stop.tid), selected};
+        fresh.startup_syscalls_ = most_startup_syscalls;
         follow(fresh);
+        review(stop.pid);
     } else if (stop.kind == Kind::ended) {
         processes_.on_end(*process, stop.tid);
     } else if (new_code(stop)) {
@@ -240,9 +268,16 @@ void Controller::stop_all() {
     } while (tracer_.has_waiting());
 }
 
+trace::Masks Controller::masks_for(Needs needs) {
+    const bool forces_sigtrap = needs.sigtraps || (needs.slots && !tracer_.has_stop_events());
+    return needs.traps || forces_sigtrap ? trace::Masks::tracked : trace::Masks::untouched;
+}
+
 void Controller::require(Pid pid, Needs needs) {
-    if (!needs_syscall_stops(needs) || tracer_.stops_at_syscalls(pid)) return;
-    tracer_.enable_syscall_stops(pid, true);
+    const bool stopped_at_syscalls = tracer_.stops_at_syscalls(pid);
+    if (masks_for(needs) == trace::Masks::tracked) tracer_.enable_syscall_stops(pid, true);
+    if (needs.syscalls) tracer_.observe_syscalls(pid);
+    if (stopped_at_syscalls || !tracer_.stops_at_syscalls(pid)) return;
     // Code that it mapped until now has gone unnoticed.
     if (Process* process = followed(pid)) process->invalidate_modules();
 }
@@ -261,17 +296,18 @@ void Controller::adjust_tracing() {
 
 bool Controller::try_to_meet_needs(Process& process) {
     const Pid pid = process.pid;
-    Needs needs{.traps = process.changes_ && !process.changes_->breakpoints.empty()};
+    Needs needs{.sigtraps = process.changes_ && !process.changes_->breakpoints.empty()};
     for (Observer* observer : observers_) needs |= observer->needs(process);
-    needs.lifecycle |= needs_syscall_stops(needs);
+    needs.lifecycle |= needs.traps || needs.syscalls || needs.sigtraps || needs.slots;
     const bool stays = needs.lifecycle || needs.crash;
-    // A leak checker must be let go at the system call with which it begins to trace.
-    needs.syscalls = needs.syscalls || (stays && !needs.traps && has_leak_checker(process));
+    // Such a program must be let go at the system call with which it begins to trace.
+    needs.syscalls = needs.syscalls || (stays && (process.startup_syscalls_ != 0 || may_use_ptrace(process)));
     require(pid, needs);
 
     const bool unfollows = process.followed && !needs.lifecycle;
-    const bool ends_syscall_stops = tracer_.stops_at_syscalls(pid) && !needs_syscall_stops(needs);
-    if (stays && !unfollows && !ends_syscall_stops) return true;
+    const trace::Masks masks = masks_for(needs);
+    const bool reduces = masks < tracer_.masks(pid) || (tracer_.observes_syscalls(pid) && !needs.syscalls);
+    if (stays && !unfollows && !reduces) return true;
     if (tracer_.sharers(pid).size() > 1 || tracer_.has_waiting()) return false;
     unfollows ? tracer_.stop_all(pid) : void(tracer_.hold(pid));
     if (tracer_.has_waiting()) return false;
@@ -279,8 +315,8 @@ bool Controller::try_to_meet_needs(Process& process) {
     if (unfollows) unfollow(process);
     if (!stays)
         leave(pid);
-    else if (ends_syscall_stops)
-        tracer_.disable_syscall_stops(pid);
+    else if (reduces)
+        tracer_.reduce_tracing(pid, masks, needs.syscalls);
     return true;
 }
 

@@ -105,6 +105,9 @@ private:
     void set_tick(std::chrono::nanoseconds period) noexcept;
     void dispatch(const trace::Stop& stop);
     void update_table(const trace::Stop& stop);
+    void follow_startup(Process& process, const trace::Stop& stop);
+    void leave_at_hazard(const trace::Stop& stop);
+    trace::Masks masks_for(Needs needs);
     void adjust_tracing();
     bool try_to_meet_needs(Process& process);
     bool try_to_leave(Pid pid, const Departure& departure);

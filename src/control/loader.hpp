@@ -2,7 +2,9 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
+#include "control/process.hpp"
 #include "debuginfo/modules/address_space.hpp"
 #include "ptrace/stop.hpp"
 #include "ptrace/tracee.hpp"
@@ -11,6 +13,10 @@ namespace trapline::control {
 
 /// The memory that the stop's system call has just made executable, if it has.
 std::optional<Range> new_code(const trace::Stop& stop) noexcept;
+
+/// The executable mappings that a stopped thread may have reached since the last call; at the first call,
+/// all. It needs no stops at system calls.
+std::vector<os::Mapping> newly_mapped_code(Process& process);
 
 /// The code at which a dynamically linked program lets a debugger know of its libraries.
 class Loader {

@@ -17,12 +17,14 @@ namespace trapline::control {
 struct Needs {
     bool crash = false;      ///< The stop at a fatal signal.
     bool lifecycle = false;  ///< A stop at each birth, exec and end. The process is then `followed`.
-    bool traps = false;      ///< Stops that force a signal: ptrace's debug registers, single steps, faults.
+    bool traps = false;      ///< Any stop that forces a signal, faults included. Costs `syscalls`.
     bool syscalls = false;   ///< A stop at the entry and the exit of each system call.
+    bool sigtraps = false;   ///< Only the stops that force SIGTRAP: breakpoint instructions, single steps.
+    bool slots = false;      ///< `Tracer::set_slots`, which may force SIGTRAP.
 
     Needs& operator|=(Needs more) noexcept {
-        return *this = {crash || more.crash, lifecycle || more.lifecycle, traps || more.traps,
-                        syscalls || more.syscalls};
+        return *this = {crash || more.crash,       lifecycle || more.lifecycle, traps || more.traps,
+                        syscalls || more.syscalls, sigtraps || more.sigtraps,   slots || more.slots};
     }
 };
 

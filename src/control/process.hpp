@@ -98,6 +98,8 @@ private:
     static constexpr char type_key = 0;
 
     bool modules_are_current_ = false;
+    /// After an exec: for how many more system calls we wait for the dynamic linker to load the libraries.
+    unsigned startup_syscalls_ = 0;
     std::shared_ptr<ChangeLog> changes_;  ///< Shared by the followed processes that share memory.
     std::vector<std::pair<const char*, std::shared_ptr<ProcessData>>> data_;
 };

@@ -225,10 +225,9 @@ void Session::allow_traps(control::Process& process) {
 
 void Session::end_traps(control::Process& process) {
     const Pid pid = process.pid;
-    if (!controller_.tracer().stops_at_syscalls(pid)) return;
+    if (controller_.tracer().masks(pid) == trace::Masks::untouched) return;
     // The controller would keep stopping such a process.
-    process.update_modules();
-    if (control::has_leak_checker(process)) return;
+    if (control::may_use_ptrace(process)) return;
     const Stopwatch stopwatch;
     controller_.pause(process);
     controller_.dispatch_waiting();

@@ -1,5 +1,6 @@
 trapline_part(ptrace
     breakpoints.cpp
+    death_guard.cpp
     debug_registers.cpp
     deferred_detach.cpp
     detacher.cpp
@@ -13,6 +14,7 @@ trapline_part(ptrace
     single_stepper.cpp
     status_decoder.cpp
     stepper.cpp
+    stop_events.cpp
     stop_queue.cpp
     syscall_control.cpp
     syscall_restart.cpp

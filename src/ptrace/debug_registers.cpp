@@ -9,12 +9,18 @@
 
 namespace trapline::trace {
 
+int DebugRegisters::write(Tid tid, std::span<const arch::Slot> current, std::span<const arch::Slot> wanted) {
+    uses_ptrace_ = !uses_events_;
+    return uses_events_ ? events_.assign(tid, wanted) : arch::write_slots(tid, current, wanted);
+}
+
 void DebugRegisters::apply(Tid tid) {
     if (applied_ == wanted_) return;
-    const int error_number = arch::write_slots(tid, applied_, wanted_);
+    const int error_number = write(tid, applied_, wanted_);
     applied_ = wanted_;
     if (error_number == 0 || error_number == ESRCH || applied_.empty()) return;
-    arch::write_slots(tid, {}, {});
+    write(tid, {}, {});
+    events_.close_spare();
     applied_.clear();
     wanted_.clear();
     if (error_number == ENOSPC)
@@ -23,11 +29,12 @@ void DebugRegisters::apply(Tid tid) {
             fmt::format("too few debug registers are free in thread {}: others are in use", tid.value),
             "end the debugger or the other watch that holds them, or watch fewer bytes", ENOSPC);
     throw Error::from_errno(error_number,
-                            fmt::format("cannot set the debug registers of thread {}", tid.value));
+                            fmt::format("cannot set the debug registers of thread {}", tid.value),
+                            error_number == EMFILE ? "raise the limit with 'ulimit -n'" : "");
 }
 
 std::vector<arch::Slot> DebugRegisters::fired(Tid tid) const {
-    const unsigned bits = applied_.empty() ? 0 : arch::fired_slots(tid);
+    const unsigned bits = applied_.empty() || uses_events_ ? 0 : arch::fired_slots(tid);
     std::vector<arch::Slot> slots;
     for (std::size_t i = 0; i < applied_.size(); ++i)
         if ((bits >> i & 1) != 0) slots.push_back(applied_[i]);

@@ -4,13 +4,19 @@
 #include <vector>
 
 #include "arch/slots.hpp"
+#include "ptrace/stop_events.hpp"
 #include "trapline/types.hpp"
 
 namespace trapline::trace {
 
-/// The slots of one thread. They can be written only while it is stopped, so a change waits for `apply`.
+/// The slots of one thread. They cannot be written while it runs, so a change waits for `apply`.
 class DebugRegisters {
 public:
+    /// Has `events` hold the slots, rather than ptrace, unless ptrace has already.
+    void prefer_events() noexcept { uses_events_ |= !uses_ptrace_; }
+    bool uses_events() const noexcept { return uses_events_; }
+    StopEvents& events() noexcept { return events_; }
+
     /// Returns those that were wanted before.
     std::vector<arch::Slot> want(std::vector<arch::Slot> slots) noexcept {
         return std::exchange(wanted_, std::move(slots));
@@ -22,10 +28,15 @@ public:
     /// Throws `Error` if the kernel refuses; the thread has no slots then.
     void apply(Tid tid);
 
-    /// Those that the thread's latest debug trap reports as having fired.
+    /// Those of ptrace's that the thread's latest SIGTRAP reports as having fired.
     std::vector<arch::Slot> fired(Tid tid) const;
 
 private:
+    int write(Tid tid, std::span<const arch::Slot> current, std::span<const arch::Slot> wanted);
+
+    StopEvents events_;
+    bool uses_events_ = false;
+    bool uses_ptrace_ = false;
     std::vector<arch::Slot> applied_;
     std::vector<arch::Slot> wanted_;
 };

@@ -38,6 +38,7 @@ void Detacher::detach_thread(Thread& thread, bool leave_stopped) {
     const Tracee& tracee = thread.tracee;
     const auto is_at_entry = [&] { return thread.place == Thread::Place::syscall_entry; };
     signals_.requeue_withheld(thread);
+    waiter_.take_owed_signal(thread);
     if (!thread.is_stopped()) return;
     thread.slots.want({});
     thread.apply_settings();

@@ -110,7 +110,9 @@ void Injector::return_to_signal(Thread& thread, int signal) {
         if (!status) return;
         to_send = status->signal_to_deliver();
         if (to_send == carrier) break;
-        if (status->is_event_stop()) {
+        if (thread.claim_stop_signal(*status)) {
+            to_send = 0;
+        } else if (status->is_event_stop()) {
             thread.group_stopped = status->is_group_stop();
         } else if (to_send != SIGSTOP) {
             waiter_.decode(*status);
@@ -126,12 +128,21 @@ void Injector::rewind_syscall(Thread& thread) {
     auto state = thread.tracee.state();
     // A seccomp filter would see the skipped system call as number -1, and might kill the thread for it.
     if (!state || !thread.syscall || thread.syscall->number < 0 || thread.tracee.has_seccomp()) return;
-    auto skipped = *state;
-    skipped.set_syscall_number(-1);
-    if (!skipped.store(thread.tid()) || !waiter_.run_to_syscall_stop(thread)) return;
+    // This both skips the system call and rewinds, so the thread does the right thing even if we die next.
     state->rewind_syscall();
+    if (!state->store(thread.tid()) || !waiter_.run_to_syscall_stop(thread)) return;
     state->store(thread.tid());
     thread.syscall.reset();
+}
+
+bool Injector::aim_at_syscall(Tid tid, long number, const arch::SyscallArguments& arguments) {
+    const Thread* thread = table_.find(tid);
+    auto state = thread != nullptr ? thread->tracee.state() : std::nullopt;
+    const Address instruction = state ? find_syscall_instruction(*thread, *state) : 0;
+    if (instruction == 0) return false;
+    state->aim_at_syscall(instruction, number);
+    state->set_syscall_arguments(arguments);
+    return state->store(tid);
 }
 
 std::optional<Tid> Injector::usable_thread(Pid pid) {

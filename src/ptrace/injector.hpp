@@ -18,6 +18,10 @@ public:
     std::optional<std::int64_t> inject_syscall(Tid tid, long number,
                                                const arch::SyscallArguments& arguments = {});
 
+    /// Makes this system call the stopped thread's next instruction, with no way back: for an exec. Returns
+    /// false if it cannot.
+    bool aim_at_syscall(Tid tid, long number, const arch::SyscallArguments& arguments);
+
     /// A stopped thread in the address space of `pid` that `inject_syscall` can use. Stops threads if need
     /// be.
     std::optional<Tid> usable_thread(Pid pid);

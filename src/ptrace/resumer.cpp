@@ -34,7 +34,7 @@ void Resumer::prepare(Thread& thread) {
         thread.signal == 0;
     // If other threads ran, a trap in one could reset the handler just before this signal is delivered.
     const SignalAction* action =
-        process.stops_at_syscalls ? process.trap_actions.find(thread.signal) : nullptr;
+        process.masks == Masks::tracked ? process.trap_actions.find(thread.signal) : nullptr;
     const bool must_deliver =
         thread.signals.temporary_mask || (action != nullptr && action->handler != SignalAction::by_default);
     if (!must_step && !must_deliver && process.trap_actions.reset == 0) return;
@@ -48,9 +48,9 @@ void Resumer::prepare(Thread& thread) {
 void Resumer::resume(Thread& thread) {
     using enum Thread::Place;
     const Tracee& tracee = thread.tracee;
-    const bool stops_at_syscalls = thread.process->stops_at_syscalls;
+    const bool tracks_masks = thread.process->masks == Masks::tracked;
     // A thread needs a system call to unblock a signal, or to learn that one is pending.
-    if (thread.place == syscall_entry || !stops_at_syscalls) signals_.requeue_withheld(thread);
+    if (thread.place == syscall_entry || !tracks_masks) signals_.requeue_withheld(thread);
     if (!thread.is_stopped()) return;
     if (thread.place == exit) {
         stops_.push(Stop::Kind::ended, thread);
@@ -69,16 +69,17 @@ void Resumer::resume(Thread& thread) {
     }
     // A handler runs with another mask and other key rights, so we need a stop at its first instruction.
     if (thread.restart.take_needs_signal_check() || thread.group_stopped ||
-        (stops_at_syscalls && thread.signal != 0)) {
+        (tracks_masks && thread.signal != 0)) {
         tracee.interrupt();
         thread.interrupted = true;
     }
     if (thread.place == syscall_entry && thread.substitute)
         tracee.set_syscall(thread.substitute->number, thread.substitute->arguments);
     const bool in_syscall = thread.place == syscall_entry || thread.place == inside_syscall;
-    thread.state = stops_at_syscalls && in_syscall ? Thread::State::in_kernel : Thread::State::running;
+    thread.state = in_syscall ? Thread::State::in_kernel : Thread::State::running;
     const int to_deliver = std::exchange(thread.signal, 0);
-    if (stops_at_syscalls || thread.restart.is_repeating_wait() || thread.short_write.is_active())
+    if (in_syscall || thread.process->stops_at_syscalls() || thread.follows_next_syscall ||
+        thread.restart.is_repeating_wait() || thread.short_write.is_active())
         tracee.resume_until_syscall(to_deliver);
     else if (std::exchange(thread.step.in_kernel_step, false))
         tracee.step(to_deliver);  // The kernel takes this step for its own, and lets the thread run on.

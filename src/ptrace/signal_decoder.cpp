@@ -15,34 +15,42 @@ void SignalDecoder::decode(Thread& thread, int signal) {
     const siginfo_t previous = std::exchange(thread.last_signal, thread.tracee.signal_info());
     thread.signal = signal;
     thread.note_progress();
-    // We set traps only in a process that stops at system calls.
-    const bool may_be_ours = thread.process->stops_at_syscalls;
-    if (signal == SIGTRAP && may_be_ours && claim_trap(thread)) {
+    if (signal == SIGTRAP && thread.process->forces_signals() && claim_trap(thread)) {
         const auto address = arch::trap_to_step_over(std::exchange(thread.last_signal, previous));
         if (address && !thread.step.stepping && thread.step.at_breakpoint == 0)
             stepper_.on_early_trap(thread, *address);
         return;
     }
-    if (signal == SIGSEGV && may_be_ours && SignalRepair::has_absorbed_trap(thread)) {
+    const bool may_be_our_fault = signal == SIGSEGV && thread.process->masks == Masks::tracked;
+    if (may_be_our_fault && SignalRepair::has_absorbed_trap(thread)) {
         // The instruction will fault again, and that signal will tell the address.
         SignalRepair::withhold(thread);
         thread.last_signal = previous;
         return;
     }
-    if (!thread.process->stops_at_syscalls) {
+    if (!thread.process->stops_at_syscalls()) {
         // A traced thread is woken even for a signal that it ignores, and we saw no syscall-exit-stop.
         thread.restart.repeat_wait(thread.tracee);
         thread.short_write.on_interruption(thread.tracee);
     }
     thread.restart.on_signal(thread.tracee, signal);
-    if (signal == SIGSEGV && may_be_ours &&
-        (thread.last_signal.si_code == SEGV_ACCERR || claim_key_fault(thread))) {
+    if (may_be_our_fault && (thread.last_signal.si_code == SEGV_ACCERR || claim_key_fault(thread))) {
         Stop& stop = stops_.push(Stop::Kind::fault, thread);
         stop.registers = thread.tracee.registers();
         stop.address = fault_address(thread.last_signal);
     } else {
         stops_.push(Stop::Kind::signal, thread).signal = signal;
     }
+}
+
+void SignalDecoder::report_events(Thread& thread) {
+    StopEvents::Fired fired = thread.slots.events().take_fired();
+    const auto state = fired.slots.empty() ? std::nullopt : thread.tracee.state();
+    if (!state) return;
+    Stop& stop = stops_.push(Stop::Kind::debug_trap, thread);
+    stop.registers = state->registers();
+    stop.fired = std::move(fired.slots);
+    stop.lost = fired.lost;
 }
 
 /// Reports the breakpoint or the slots behind a SIGTRAP. Returns false if the program is to get the signal.

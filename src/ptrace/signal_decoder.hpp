@@ -17,6 +17,9 @@ public:
     /// For a thread that has been marked as stopped there.
     void decode(Thread& thread, int signal);
 
+    /// At any signal-delivery-stop or PTRACE_EVENT_STOP: reports the traps of the thread's `StopEvents`.
+    void report_events(Thread& thread);
+
 private:
     bool claim_trap(Thread& thread);
 

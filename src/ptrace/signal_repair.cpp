@@ -45,7 +45,7 @@ void SignalRepair::suppress(Tid tid) {
     if (thread == nullptr || !thread->is_stopped()) return;
     thread->signal = 0;
     thread->last_signal = {};
-    undo_forced_signal(*thread, SIGSEGV);
+    if (thread->process->masks == Masks::tracked) undo_forced_signal(*thread, SIGSEGV);
 }
 
 void SignalRepair::learn(Process& process) {
@@ -75,6 +75,9 @@ void SignalRepair::learn(Process& process) {
 }
 
 void SignalRepair::on_syscall_entry(Thread& thread) {
+    // `learn` may need the mask while the thread is still in this system call.
+    if (thread.process->masks != Masks::tracked)
+        thread.signals.mask = thread.tracee.signal_mask().value_or(0);
     // By the exit, the kernel may have put the old action in the same place.
     if (action_set_by(*thread.syscall, *thread.process) != nullptr)
         thread.signals.requested_action =
@@ -82,6 +85,7 @@ void SignalRepair::on_syscall_entry(Thread& thread) {
 }
 
 void SignalRepair::on_syscall_exit(Thread& thread, const SystemCall& syscall) {
+    if (thread.process->masks != Masks::tracked) return;
     if (arch::sets_signal_mask(syscall.number))
         thread.signals.mask = thread.tracee.signal_mask().value_or(thread.signals.mask);
     if (SignalAction* action = action_set_by(syscall, *thread.process);

@@ -2,7 +2,7 @@
 //
 // The kernel forces their SIGTRAP or SIGSEGV on the thread. If that signal is blocked or ignored, the kernel
 // unblocks it and resets its action to SIG_DFL before the tracer hears of it. So we must know the masks and
-// the actions beforehand, and that is why traps need a stop at every system call.
+// the actions beforehand. The traps of ptrace/stop_events.hpp force nothing, and need none of this.
 //
 // The program may also have such a signal blocked and pending. The kernel keeps only one of each, so it drops
 // ours and delivers the program's, which has then "absorbed" our trap. We withhold that signal from the
@@ -21,6 +21,12 @@ class Injector;
 class ThreadTable;
 struct Process;
 struct Thread;
+
+/// How we know the signal masks and actions of a process.
+enum class Masks {
+    untouched,  ///< We need not, since no trap of ours forces a signal.
+    tracked,    ///< From a stop at every system call.
+};
 
 /// Of one thread.
 struct SignalState {

@@ -13,8 +13,8 @@ constexpr SignalMask synchronous_signals = mask_of(SIGTRAP) | mask_of(SIGSEGV) |
 
 constexpr std::chrono::milliseconds longest_spin{2};
 
-/// Resumes the thread, and returns the wait status that ends its run. SIGSTOP, which cannot be blocked, and
-/// stale interrupts do not end it.
+/// Resumes the thread, and returns the wait status that ends its run. The program's SIGSTOP, which cannot be
+/// blocked, does not end it, nor do stale interrupts.
 std::optional<WaitStatus> resume_and_await(Waiter& waiter, Thread& thread, SingleStepper::Until until) {
     using enum SingleStepper::Until;
     for (int signal = std::exchange(thread.signal, 0);;) {
@@ -28,6 +28,12 @@ std::optional<WaitStatus> resume_and_await(Waiter& waiter, Thread& thread, Singl
         if (!status) status = waiter.await(thread);
         if (!status) return {};
         signal = status->signal_to_deliver();
+        const bool is_of_earlier_trap = thread.slots.events().owes_signal();
+        if (thread.claim_stop_signal(*status)) {
+            if (!is_of_earlier_trap) return status;
+            signal = 0;
+            continue;
+        }
         if (signal == SIGSTOP) continue;
         if (timed_out || !status->is_event_stop()) return status;
         thread.group_stopped = status->is_group_stop();

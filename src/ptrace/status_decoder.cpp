@@ -12,6 +12,10 @@
 namespace trapline::trace {
 namespace {
 
+/// A new process stops at so many system calls. If it is to do what it cannot do while it is traced, such as
+/// PTRACE_TRACEME, it almost always does so among those.
+constexpr unsigned early_syscalls = 32;
+
 /// The CLONE_ flags, for a thread at the PTRACE_EVENT stop of clone, fork or vfork.
 std::uint64_t clone_flags_of(const Tracee& parent) {
     const auto state = parent.state();
@@ -27,6 +31,8 @@ std::uint64_t clone_flags_of(const Tracee& parent) {
 std::shared_ptr<Process> forked_process(const Thread& parent, Pid pid, std::uint64_t flags) {
     auto process = std::make_shared<Process>(*parent.process);
     process->pid = pid;
+    process->early_syscalls = early_syscalls;
+    process->death_guard.reset();
     if ((flags & CLONE_VM) == 0)
         process->space =
             std::make_shared<Space>(Space{parent.space().breakpoints, parent.space().syscall_instruction});
@@ -78,7 +84,8 @@ void StatusDecoder::decode(WaitStatus status) {
             on_syscall_exit(*thread, info.exit.rval);
     } else {
         table_.mark_stopped(*thread, Thread::Place::signal);
-        signal_decoder_.decode(*thread, status.signal());
+        signal_decoder_.report_events(*thread);
+        if (!thread->claim_stop_signal(status)) signal_decoder_.decode(*thread, status.signal());
     }
     // Any stop cancels a pending PTRACE_INTERRUPT.
     if (thread->is_stopped()) thread->interrupted = false;
@@ -108,7 +115,9 @@ void StatusDecoder::on_event_stop(Thread& thread, WaitStatus status) {
     const bool was_suspended = std::exchange(process.suspended, thread.group_stopped);
     if (thread.group_stopped && !was_suspended && process.pid == child_)
         stops_.push(Stop::Kind::suspended, thread).signal = status.signal();
-    if (process.stops_at_syscalls && tracee.has_unreported_trap()) {
+    if (process.death_guard && was_suspended != process.suspended)
+        process.death_guard->set_armed(was_suspended);
+    if (process.forces_signals() && tracee.has_unreported_trap()) {
         // The trap has changed the thread's mask, and its signal would kill the thread if we detached now. So
         // let the thread go on to the signal-delivery-stop.
         tracee.resume_until_syscall();
@@ -117,6 +126,7 @@ void StatusDecoder::on_event_stop(Thread& thread, WaitStatus status) {
         return;
     }
     table_.mark_stopped(thread, Thread::Place::interrupt);
+    signal_decoder_.report_events(thread);
     thread.restart.set_needs_signal_check(false);
     thread.note_progress();
     const auto blocked = thread.restart.take_blocked();
@@ -124,10 +134,12 @@ void StatusDecoder::on_event_stop(Thread& thread, WaitStatus status) {
         thread.restart.repeat_wait(tracee, blocked);
         thread.short_write.on_interruption(tracee, blocked);
     }
-    if (process.stops_at_syscalls)
-        thread.signals.mask = tracee.signal_mask().value_or(thread.signals.mask);
-    else
-        thread.restart.note_resumable(tracee);
+    if (process.forces_signals()) thread.signals.mask = tracee.signal_mask().value_or(thread.signals.mask);
+    if (process.stops_at_syscalls()) return;
+    thread.restart.note_resumable(tracee);
+    const auto state = thread.interrupted ? tracee.state() : std::nullopt;
+    thread.follows_next_syscall |=
+        state && state->syscall_number() >= 0 && asks_for_restart(state->syscall_result());
 }
 
 void StatusDecoder::on_syscall_entry(Thread& thread, const __ptrace_syscall_info& info) {
@@ -142,6 +154,8 @@ void StatusDecoder::on_syscall_entry(Thread& thread, const __ptrace_syscall_info
     // the system call, so have the thread enter it afresh.
     if (thread.interrupted) injector_.rewind_syscall(thread);
     if (!thread.is_stopped() || !thread.syscall) return;
+    thread.follows_next_syscall = false;
+    if (unsigned& early = thread.process->early_syscalls; early != 0) --early;
     SignalRepair::on_syscall_entry(thread);
     thread.restart.on_syscall_entry(thread.tracee, syscall);
     waiter_.add_deadline(thread.restart.due_ns());
@@ -171,13 +185,12 @@ void StatusDecoder::on_clone(Thread& parent, bool is_vfork) {
     const Tid tid(static_cast<int>(parent.tracee.event_message()));
     const std::uint64_t flags = clone_flags_of(parent.tracee);
     const std::shared_ptr<Process> parent_process = parent.process;
-    if (parent_process->stops_at_syscalls) {
-        // No system call can be injected at a PTRACE_EVENT stop, so run the parent to its syscall-exit-stop.
-        parent.tracee.resume_until_syscall();
-        parent.state = Thread::State::in_kernel;
-        parent.interrupted = false;
-        parent.unstoppable = is_vfork;
-    }
+    // No system call can be injected at a PTRACE_EVENT stop, and the parent of a vfork cannot be interrupted.
+    // So run the parent to its syscall-exit-stop.
+    parent.tracee.resume_until_syscall();
+    parent.state = Thread::State::in_kernel;
+    parent.interrupted = false;
+    parent.unstoppable = is_vfork;
     if (tid.value == 0) return;
 
     Thread& child = table_.add(
@@ -201,13 +214,13 @@ void StatusDecoder::on_exec(Pid pid) {
     // Whichever thread called exec has now the id of the process, and the other threads have gone.
     const auto before = table_.find(pid);
     auto process = std::make_shared<Process>(Process{.pid = pid, .space = std::make_shared<Space>()});
-    process->stops_at_syscalls = before && before->stops_at_syscalls;
+    if (before && before->masks == Masks::tracked) process->masks = Masks::tracked;
     for (const Tid tid : table_.threads(pid)) table_.remove(*table_.find(tid));
     stops_.drop([&](const Stop& stop) { return stop.pid == pid && stop.kind != Stop::Kind::debug_trap; });
     Thread& thread = table_.add(os::main_thread(pid), process);
     table_.mark_stopped(thread, Thread::Place::inside_syscall);
     if (!waiter_.run_to_syscall_stop(thread)) return;
-    if (process->stops_at_syscalls) signals_.learn(*process);
+    if (process->masks == Masks::tracked) signals_.learn(*process);
     stops_.push(Stop::Kind::exec, thread).registers = thread.tracee.registers();
 }
 
@@ -217,7 +230,11 @@ void StatusDecoder::on_exit(Thread& thread) {
     thread.step.at_breakpoint = 0;
     const int signal = os::exit_status_of(static_cast<int>(thread.tracee.event_message())).signal;
     if (signal == 0 || signal != thread.last_signal.si_signo) {
-        resumer_.resume(thread);
+        // While other threads are left, one of them may be waiting for this one to end.
+        if (thread.space().threads.size() == 1)
+            stops_.push(Stop::Kind::exiting, thread);
+        else
+            resumer_.resume(thread);
         return;
     }
     Stop& stop = stops_.push(Stop::Kind::crash, thread);

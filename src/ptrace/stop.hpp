@@ -38,13 +38,14 @@ struct Stop {
         breakpoint,  ///< The thread stands at our breakpoint at `address`.
         fault,       ///< Page protection refused `address`. It becomes a SIGSEGV unless it is suppressed.
         signal,      ///< The program is about to get `signal`.
-        /// Of `syscall`. Without `Tracer::enable_syscall_stops` these two come only for a system call that
-        /// the tracer has the thread make again: an interrupted wait, or the rest of a write.
+        /// Of `syscall`. Without `Tracer::enable_syscall_stops` these two come only for the first system
+        /// calls of a new process, and for one that our stop has interrupted and that the thread makes again.
         syscall_entry,
         syscall_exit,
         born,         ///< A new thread or process, before its first instruction.
         exec,         ///< A new program, before its first instruction. It has no slots and no breakpoints.
         crash,        ///< The process is dying of `signal`, which this thread took, at `address` if a fault.
+        exiting,      ///< The last thread in an address space is about to end. The memory is still there.
         ended,        ///< The thread has ended.
         suspended,    ///< The adopted child has been stopped by `signal`.
         child_ended,  ///< The adopted child has ended, with `exit`, and has been reaped.
@@ -56,6 +57,7 @@ struct Stop {
     std::uint64_t time_ns = 0;
     arch::Registers registers;  ///< For `debug_trap`, `breakpoint`, `fault`, `born`, `exec` and `crash`.
     std::vector<arch::Slot> fired;
+    std::uint64_t lost = 0;  ///< For `debug_trap`: earlier traps of the thread, at which it did not stop.
     /// Only on a processor that traps before the access. There the tracer has stepped the thread over the
     /// access, `registers` are from before it, and this has the aligned word of each data slot in `fired`,
     /// before and after.

@@ -9,6 +9,7 @@
 
 #include "arch/tracing.hpp"
 #include "ptrace/breakpoints.hpp"
+#include "ptrace/death_guard.hpp"
 #include "ptrace/debug_registers.hpp"
 #include "ptrace/protection_keys.hpp"
 #include "ptrace/short_write.hpp"
@@ -37,10 +38,26 @@ struct Space {
 struct Process {
     Pid pid;
     std::shared_ptr<Space> space;
-    /// Its threads are resumed with PTRACE_SYSCALL. Only then are `trap_actions` and their masks known.
-    bool stops_at_syscalls = false;
-    bool suspended = false;  ///< In a group-stop.
-    TrapActions trap_actions;
+    Masks masks = Masks::untouched;
+    bool observes_syscalls = false;
+    /// It stops at so many more system calls in any case, since it is new.
+    unsigned early_syscalls = 0;
+    bool suspended = false;    ///< In a group-stop.
+    TrapActions trap_actions;  ///< Known only while the masks are `tracked`.
+    std::shared_ptr<DeathGuard> death_guard;
+
+    /// Are its threads resumed with PTRACE_SYSCALL?
+    bool stops_at_syscalls() const noexcept {
+        return observes_syscalls || masks == Masks::tracked || early_syscalls != 0;
+    }
+    bool forces_signals() const noexcept { return masks != Masks::untouched; }
+
+    /// Before anything of ours is made to send it SIGSTOP. Throws `Error` if descriptors have run out.
+    void guard_against_our_death() {
+        if (death_guard) return;
+        death_guard = std::make_shared<DeathGuard>(pid);
+        if (suspended) death_guard->set_armed(false);
+    }
 };
 
 struct Thread {
@@ -72,6 +89,9 @@ struct Thread {
     bool unstoppable = false;        ///< It is in a sleep that PTRACE_INTERRUPT does not end, as in vfork.
     bool parked = false;             ///< See `Tracer::park`.
     bool group_stopped = false;
+    /// We have interrupted its system call, and follow the restarted call to its exit. The thread is then
+    /// `in_kernel`, so that holding the process again does not disturb it.
+    bool follows_next_syscall = false;
     int signal = 0;  ///< To deliver when it resumes.
     siginfo_t last_signal{};
     std::optional<SystemCall> syscall;     ///< From its syscall-enter-stop to its syscall-exit-stop.
@@ -98,8 +118,13 @@ struct Thread {
 
     /// Must it be stepped over its next instruction, which would trap again, before it is resumed?
     bool must_step_over_slot() const noexcept {
-        return (step.at_slot != 0 || step.in_kernel_step) && process->stops_at_syscalls && is_usable() &&
+        return (step.at_slot != 0 || step.in_kernel_step) && process->forces_signals() && is_usable() &&
                place != Place::syscall_entry && !restart.is_restart_pending();
+    }
+
+    /// Is this the signal-delivery-stop for the SIGSTOP of one of our traps? Ask once for each stop.
+    bool claim_stop_signal(WaitStatus status) noexcept {
+        return status.signal_to_deliver() == SIGSTOP && slots.events().claim(tracee.signal_info());
     }
 
     /// Before it runs any instruction: writes the changes to its debug registers and key rights.

@@ -50,8 +50,11 @@ void ThreadTable::remove(Thread& thread) {
     thread.state = Thread::State::gone;
     auto& siblings = thread.space().threads;
     std::erase(siblings, &thread);
-    if (std::ranges::find(siblings, thread.process, &Thread::process) == siblings.end())
+    thread.slots = {};
+    if (std::ranges::find(siblings, thread.process, &Thread::process) == siblings.end()) {
+        thread.process->death_guard.reset();
         processes_.erase(thread.process->pid);
+    }
     removed_.push_back(std::move(threads_.extract(thread.tid()).mapped()));
 }
 

@@ -1,5 +1,6 @@
 #include "ptrace/tracer.hpp"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -104,7 +105,7 @@ void Tracer::park(Tid tid, bool parked) {
 
 void Tracer::enable_syscall_stops(Pid pid, bool spare_blocked) {
     const auto process = table_.find(pid);
-    if (!process || process->stops_at_syscalls) return;
+    if (!process || process->masks == Masks::tracked) return;
     const std::vector<Pid> earlier_sharers = sharers(pid);
     const auto stop_threads = [&] {
         if (spare_blocked)
@@ -112,49 +113,82 @@ void Tracer::enable_syscall_stops(Pid pid, bool spare_blocked) {
         else
             waiter_.stop_all(*process);
     };
-    // The flag is set only once the threads have stopped. Until then the masks and actions that we have are
-    // out of date, and the decoder must not judge a signal by them.
+    // The masks count as tracked only once the threads have stopped. Until then the masks and actions that we
+    // have are out of date, and the decoder must not judge a signal by them.
     stop_threads();
     if (table_.find(pid) != process) {
         // The process has made an exec, or has ended.
         enable_syscall_stops(pid, spare_blocked);
         return;
     }
-    process->stops_at_syscalls = true;
-    // No system call can be injected at a PTRACE_EVENT stop, so run such a thread to its syscall-exit-stop.
-    for (const Tid tid : threads(pid)) {
-        Thread& thread = *table_.find(tid);
-        if (!thread.is_stopped() || thread.place != Thread::Place::inside_syscall) continue;
-        thread.signals.mask = thread.tracee.signal_mask().value_or(0);
-        resumer_.resume(thread);
-    }
-    stop_threads();
+    process->masks = Masks::tracked;
     signals_.learn(*process);
     for (const Pid sharer : sharers(pid))
         if (std::ranges::count(earlier_sharers, sharer) == 0) enable_syscall_stops(sharer, spare_blocked);
 }
 
-void Tracer::disable_syscall_stops(Pid pid) {
+void Tracer::observe_syscalls(Pid pid) {
+    if (observes_syscalls(pid)) return;
+    hold(pid);
+    if (const auto process = table_.find(pid)) process->observes_syscalls = true;
+}
+
+void Tracer::reduce_tracing(Pid pid, Masks masks, bool observes_syscalls) {
     const auto process = table_.find(pid);
     if (!process) return;
+    process->observes_syscalls &= observes_syscalls;
+    if (masks >= process->masks) return;
     Breakpoints& breakpoints = process->space->breakpoints;
-    if (const auto tid = breakpoints.any_is_set() ? injector_.usable_thread(pid) : std::nullopt)
+    const bool removes = masks == Masks::untouched && breakpoints.any_is_set();
+    if (const auto tid = removes ? injector_.usable_thread(pid) : std::nullopt)
         breakpoints.remove_all(Tracee(*tid));
     signals_.restore_actions(*process);
-    process->stops_at_syscalls = false;
+    process->trap_actions = {};
+    process->masks = masks;
+}
+
+Masks Tracer::masks(Pid pid) const {
+    const auto process = table_.find(pid);
+    return process ? process->masks : Masks::untouched;
+}
+
+bool Tracer::observes_syscalls(Pid pid) const {
+    const auto process = table_.find(pid);
+    return process && process->observes_syscalls;
 }
 
 bool Tracer::stops_at_syscalls(Pid pid) const {
     const auto process = table_.find(pid);
-    return process && process->stops_at_syscalls;
+    return process && process->stops_at_syscalls();
+}
+
+bool Tracer::has_stop_events() {
+    if (!most_threads_with_events_) {
+        // An engine needs as many descriptors again.
+        rlimit limit{};
+        getrlimit(RLIMIT_NOFILE, &limit);
+        most_threads_with_events_ = stop_events_work() ? limit.rlim_cur / (2 * arch::slot_count) : 0;
+    }
+    if (table_.all_threads().size() > *most_threads_with_events_) most_threads_with_events_ = 0;
+    return *most_threads_with_events_ != 0;
 }
 
 void Tracer::set_slots(Tid tid, std::span<const arch::Slot> slots) {
     Thread* thread = table_.find(tid);
     if (thread == nullptr || std::ranges::equal(thread->slots.wanted(), slots)) return;
+    if (!slots.empty() && has_stop_events()) {
+        thread->process->guard_against_our_death();
+        thread->slots.prefer_events();
+    }
     thread->slots.want({slots.begin(), slots.end()});
     if (thread->state == Thread::State::running) waiter_.hold(*thread->process);
-    if (thread->is_stopped()) thread->slots.apply(tid);
+    // Only ptrace's registers have to wait for a thread that is in the kernel.
+    if (thread->is_stopped() || thread->slots.uses_events()) thread->slots.apply(tid);
+}
+
+void Tracer::free_spare_registers(Tid tid) {
+    Thread* thread = table_.find(tid);
+    if (thread != nullptr) thread->slots.events().close_spare();
 }
 
 bool Tracer::insert_breakpoint(Pid pid, Address address) {

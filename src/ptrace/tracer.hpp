@@ -98,17 +98,34 @@ public:
     /// Keeps a stopped thread stopped while the others are resumed, until this is called again with false.
     void park(Tid tid, bool parked);
 
-    // Traps. They need `enable_syscall_stops` first: ptrace/signal_repair.hpp says why.
+    // Stops at system calls, and traps that force a signal. ptrace/signal_repair.hpp says what those need.
 
-    /// From now on the process stops at every system call. Stops all its threads; with `spare_blocked`, not
-    /// those still in a system call that they entered while these stops were last enabled.
+    /// From now on the process stops at every system call, and its masks are `tracked`. Stops all its
+    /// threads; with `spare_blocked`, not those still in a system call whose entry was seen.
     void enable_syscall_stops(Pid pid, bool spare_blocked = false);
-    /// For a held process with no slots. Removes any breakpoint that is left, as from before a fork.
-    void disable_syscall_stops(Pid pid);
+    /// The stops alone. Holds the threads.
+    void observe_syscalls(Pid pid);
+    /// For a held process: keeps no more than this. With `Masks::untouched` it must have no slots that force
+    /// a signal, and loses any breakpoint that is left, as from before a fork.
+    void reduce_tracing(Pid pid, Masks masks, bool observes_syscalls);
+
+    Masks masks(Pid pid) const;
+    bool observes_syscalls(Pid pid) const;
+    /// For any reason. A new process does so for its first few.
     bool stops_at_syscalls(Pid pid) const;
+
+    // Traps
+
+    /// Will `set_slots` use ptrace/stop_events.hpp? If not, its traps force SIGTRAP, as breakpoints and
+    /// single steps do. The answer turns to no for good when the threads become too many for the limit on
+    /// open files.
+    bool has_stop_events();
 
     /// Takes effect before the thread's next instruction. Throws `Error` if its debug registers are in use.
     void set_slots(Tid tid, std::span<const arch::Slot> slots);
+    /// A register that `set_slots` no longer needs stays taken until this call or the detach, and without
+    /// stop events until the thread ends.
+    void free_spare_registers(Tid tid);
 
     /// Returns false if there is no code at `address`.
     bool insert_breakpoint(Pid pid, Address address);
@@ -146,6 +163,9 @@ private:
     SyscallControl syscalls_{table_, stops_, waiter_, resumer_};
     Detacher detacher_{table_, stops_, waiter_, injector_, signals_};
     StatusDecoder decoder_{table_, stops_, waiter_, injector_, signals_, stepper_, resumer_};
+
+    /// How many threads can have stop events; unset until `has_stop_events` has been asked.
+    std::optional<std::size_t> most_threads_with_events_;
 };
 
 }  // namespace trapline::trace

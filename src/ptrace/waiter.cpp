@@ -58,7 +58,9 @@ bool Waiter::run_to_syscall_stop(Thread& thread) {
         }
         // The caller can block every signal but SIGSTOP.
         signal = status->signal_to_deliver();
-        if (status->is_event_stop()) {
+        if (thread.claim_stop_signal(*status)) {
+            signal = 0;
+        } else if (status->is_event_stop()) {
             thread.group_stopped = status->is_group_stop();
         } else if (signal != SIGSTOP) {
             decode_(*status);
@@ -67,9 +69,17 @@ bool Waiter::run_to_syscall_stop(Thread& thread) {
     }
 }
 
+void Waiter::take_owed_signal(Thread& thread) {
+    while (thread.is_usable() && thread.slots.events().owes_signal() &&
+           (status_mask(thread.tid(), "SigPnd") & mask_of(SIGSTOP)) != 0) {
+        thread.tracee.resume_until_syscall(std::exchange(thread.signal, 0));
+        if (const auto status = await(thread)) decode_(*status);
+    }
+}
+
 void Waiter::request_stop(Thread& thread) {
     if (std::exchange(thread.interrupted, true)) return;
-    if (!thread.process->stops_at_syscalls) thread.restart.before_interrupt(thread.tracee);
+    if (!thread.process->stops_at_syscalls()) thread.restart.before_interrupt(thread.tracee);
     thread.tracee.interrupt();
 }
 

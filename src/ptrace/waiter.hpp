@@ -36,6 +36,10 @@ public:
     /// stopped otherwise, or ended.
     bool run_to_syscall_stop(Thread& thread);
 
+    /// If the SIGSTOP of a trap is still pending, resumes the stopped thread until it takes that signal,
+    /// which is before its next instruction.
+    void take_owed_signal(Thread& thread);
+
     /// Sends PTRACE_INTERRUPT, unless one is pending, and does not wait.
     static void request_stop(Thread& thread);
 

@@ -21,7 +21,10 @@ Sources::Sources(const Request& request, control::Controller& controller, captur
 Sources::~Sources() {
     trace::Tracer& tracer = controller_.tracer();
     for (const Pid pid : tracer.processes())
-        for (const Tid tid : tracer.threads(pid)) tracer.set_slots(tid, {});
+        for (const Tid tid : tracer.threads(pid)) {
+            tracer.set_slots(tid, {});
+            tracer.free_spare_registers(tid);
+        }
 }
 
 Plan::Rules Sources::plan_rules() const noexcept {
@@ -30,8 +33,9 @@ Plan::Rules Sources::plan_rules() const noexcept {
 
 control::Needs Sources::needs(control::Process& process) {
     auto* watches = process.data<WatchSet>();
-    const bool stops = watches != nullptr && (engine_stops_ || watches->plan().ranges().uses_pages());
-    return {.lifecycle = stops, .traps = stops, .syscalls = stops};
+    const bool pages = watches != nullptr && watches->plan().ranges().uses_pages();
+    const bool slots = watches != nullptr && engine_stops_;
+    return {.lifecycle = pages || slots, .traps = pages, .syscalls = pages, .slots = slots};
 }
 
 void Sources::commit(control::Process& process) {
@@ -86,11 +90,11 @@ void Sources::cover(control::Process& process, Tid thread) {
     if (selected)
         engine_.cover(thread, watches.plan().slots(thread, WatchedRange::Role::data), capture::Reach::thread);
     if (selected && engine_stops_) return;
-    // A pointer's trap must stop the thread, so its debug registers are ptrace's.
+    // A pointer's trap must stop the thread, so its debug registers are the tracer's.
     const auto pointers = watches.watches_pointers()
                               ? watches.plan().slots(thread, WatchedRange::Role::pointer)
                               : std::vector<arch::Slot>();
-    controller_.require(process.pid, {.traps = !pointers.empty()});
+    controller_.require(process.pid, {.slots = !pointers.empty()});
     controller_.tracer().set_slots(thread, pointers);
 }
 

@@ -157,7 +157,7 @@ void WatchSet::set_data(Instance& instance, const std::optional<expr::Place>& pl
 }
 
 void WatchSet::add_pointers(Instance::Id id, Instance& instance) {
-    const bool reads = traps_pointer_reads_ && instance.thread == Tid();
+    const bool reads = read_traps_ >= (instance.thread == Tid() ? ReadTraps::shared : ReadTraps::all);
     for (const Range pointer : instance.pointers) {
         const WatchedRange& range =
             plan_.add({.watch = instance.watch,
@@ -178,24 +178,25 @@ void WatchSet::remove_pointers(Instance& instance) {
     }
 }
 
-void WatchSet::mark_pointers_in(Range bytes, Tid thread) {
-    if (pointers_.empty()) return;
+std::set<Instance::Id> WatchSet::reached_through(Range bytes, Tid thread) const {
+    std::set<Instance::Id> reached;
+    if (pointers_.empty()) return reached;
     const auto consider = [&](const std::shared_ptr<WatchedRange>& range) {
         const auto pointer = pointers_.find(range->id);
-        if (pointer != pointers_.end() && range->place.range.overlaps(bytes)) mark(pointer->second);
+        if (pointer != pointers_.end() && range->place.range.overlaps(bytes)) reached.insert(pointer->second);
     };
     plan_.ranges().for_each_in_registers(thread, consider);
     std::ranges::for_each(plan_.ranges().on_pages(bytes), consider);
+    return reached;
 }
 
 void WatchSet::mark_all_pointers() {
     for (const auto& [range, instance] : pointers_) mark(instance);
 }
 
-void WatchSet::set_traps_pointer_reads(bool reads) {
-    traps_pointer_reads_ = reads;
+void WatchSet::set_read_traps(ReadTraps which) {
+    read_traps_ = which;
     for (auto& [id, instance] : instances_) {
-        if (instance.thread != Tid()) continue;
         remove_pointers(instance);
         add_pointers(id, instance);
     }

@@ -64,14 +64,18 @@ public:
 
     /// Marks an instance that may have moved, until `take_marked`.
     void mark(Instance::Id id) { marked_.insert(id); }
-    /// Marks the instances that are reached through a pointer in `bytes`, which `thread` has accessed.
-    void mark_pointers_in(Range bytes, Tid thread);
+    /// Marks the instances that are reached through a pointer in `bytes`, which `thread` has written.
+    void mark_pointers_in(Range bytes, Tid thread) { marked_.merge(reached_through(bytes, thread)); }
+    std::set<Instance::Id> reached_through(Range bytes, Tid thread) const;
     void mark_all_pointers();
     std::set<Instance::Id> take_marked() noexcept { return std::exchange(marked_, {}); }
 
     bool watches_pointers() const noexcept { return !pointers_.empty(); }
-    bool traps_pointer_reads() const noexcept { return traps_pointer_reads_; }
-    void set_traps_pointer_reads(bool reads);
+
+    /// Which pointers trap on reads too. `shared` are those that do not start from one thread's variable.
+    enum class ReadTraps { none, shared, all };
+    ReadTraps read_traps() const noexcept { return read_traps_; }
+    void set_read_traps(ReadTraps which);
 
 private:
     expr::Located locate(const Instance& instance) const;
@@ -92,7 +96,7 @@ private:
     /// Each range that holds a pointer, with the instance that is reached through it.
     std::map<WatchedRange::Id, Instance::Id> pointers_;
     std::set<Instance::Id> marked_;
-    bool traps_pointer_reads_ = false;
+    ReadTraps read_traps_ = ReadTraps::none;
 };
 
 }  // namespace trapline::watch

@@ -46,6 +46,12 @@ TEST_P(Pointers, AreFollowedWhenASystemCallSetsThem) {
     EXPECT_EQ(launch({"current->value"}, moving({"kernel"})).changes(), "[[1, 2]]"_json);
 }
 
+TEST_P(Pointers, ThatASystemCallSetsAndNobodyReadsAreFollowedOrAreAGap) {
+    const WatchRun run = launch({"current->value"}, moving({"kernel-unread"}));
+    if (run.changes() == "[[1, 2]]"_json) return;
+    EXPECT_THAT(run.summary()["gap_codes"], Contains("pointer-followed-late"));
+}
+
 TEST_P(Pointers, MoveBeforeAnotherThreadCanUseTheObject) {
     EXPECT_EQ(values_put(launch({"current->value"}, moving({"handoff"}))), from_one_to(200));
 }
@@ -199,9 +205,9 @@ TEST_P(Supervision, FollowsALibraryThatIsLoadedTwice) {
 
 TEST_P(Supervision, FollowsAScriptToEachProgramThatHasTheName) {
     const std::string twice =
-        build("moving.c") + " fork; ls / >/dev/null; exec " + build("moving.c") + " kernel";
+        build("moving.c") + " fork; ls / >/dev/null; exec " + build("moving.c") + " fork";
     const WatchRun run = launch({"current->value", "--pending"}, {"sh", "-c", twice});
-    EXPECT_EQ(run.column("new"), "[2, 11, 3, 2]"_json);
+    EXPECT_EQ(run.column("new"), "[2, 11, 3, 2, 11, 3]"_json);
     EXPECT_EQ(run.summary()["exact"], true);
 }
 

@@ -6,6 +6,7 @@
 #include <semaphore.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 
@@ -72,12 +73,12 @@ static void chain(void) {
     put(&second.leaf->value, -3);
 }
 
-static void pointer_from_kernel(void) {
+static void pointer_from_kernel(bool reads_it) {
     struct Leaf* leaf = new_leaf(1);
     int ends[2];
     if (pipe(ends) != 0 || write(ends[1], &leaf, sizeof(void*)) < 0) abort();
     if (read(ends[0], (void*)&current, sizeof(void*)) < 0) abort();
-    put(&leaf->value, 2);
+    put(reads_it ? &current->value : &leaf->value, 2);
 }
 
 enum { handoffs = 200 };
@@ -245,7 +246,8 @@ int main(int argc, char** argv) {
     const char* mode = argv[1];
     sem_init(&used, 0, 0);
     if (strcmp(mode, "chain") == 0) chain();
-    if (strcmp(mode, "kernel") == 0) pointer_from_kernel();
+    if (strcmp(mode, "kernel") == 0) pointer_from_kernel(true);
+    if (strcmp(mode, "kernel-unread") == 0) pointer_from_kernel(false);
     if (strcmp(mode, "handoff") == 0) in_threads(2, hand_over);
     if (strcmp(mode, "fork") == 0) pointer_and_fork();
     if (strcmp(mode, "recursion") == 0) descend(12);

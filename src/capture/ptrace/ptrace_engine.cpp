@@ -1,6 +1,5 @@
 // The engine that needs nothing but ptrace: the thread stops at each trap, and is read while it waits.
 #include <fmt/format.h>
-#include <sys/mman.h>
 
 #include <map>
 #include <thread>
@@ -84,25 +83,28 @@ private:
     control::Needs needs(control::Process& process) override {
         const auto is_covered = [this](const auto& entry) { return covered_.contains(entry.first); };
         const bool covers_it = std::ranges::any_of(process.threads, is_covered);
-        return {.traps = covers_it, .syscalls = covers_it};
+        return {.slots = covers_it};
     }
 
     void on_stop(const trace::Stop& stop) override {
         using enum trace::Stop::Kind;
+        if (stop.kind == debug_trap || stop.kind == breakpoint || stop.kind == fault || stop.kind == crash ||
+            (stop.kind == syscall_entry && tracer_.masks(stop.pid) == trace::Masks::tracked))
+            report_new_code(stop);
         if (stop.kind == debug_trap) on_trap(stop);
         if (stop.kind == exec || stop.kind == ended) covered_.erase(stop.tid);
-        if (const auto code = control::new_code(stop)) on_new_code(stop, *code);
     }
 
-    void on_new_code(const trace::Stop& stop, Range code) {
-        for (os::Mapping& mapping : os::mappings_of(stop.pid))
-            if ((mapping.protection & PROT_EXEC) != 0 && mapping.range.overlaps(code))
+    /// Before a stack is taken at that stop.
+    void report_new_code(const trace::Stop& stop) {
+        if (control::Process* process = controller_.processes().find(stop.pid))
+            for (os::Mapping& mapping : control::newly_mapped_code(*process))
                 sink().on_event({stop.time_ns, stop.pid, stop.tid, Mapped{std::move(mapping)}});
     }
 
     void require_traps(Tid thread) {
         for (const control::Process* process : controller_.processes().all())
-            if (process->threads.contains(thread)) controller_.require(process->pid, {.traps = true});
+            if (process->threads.contains(thread)) controller_.require(process->pid, {.slots = true});
     }
 
     void disarm() {

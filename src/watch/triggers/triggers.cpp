@@ -56,7 +56,7 @@ void Triggers::on_stop(const trace::Stop& stop) {
     control::Process* process = controller_.processes().find(stop.pid);
     if (!is_followed_and_watched(process)) return;
     to_apply_.insert(stop.pid);
-    for (const arch::Slot& slot : stop.fired) WatchSet::of(*process).mark_pointers_in(slot.range, stop.tid);
+    if (stop.kind == trace::Stop::Kind::debug_trap) pointers_.on_trap(*process, stop);
 }
 
 void Triggers::after_stop(const trace::Stop& stop) {
@@ -127,6 +127,7 @@ void Triggers::sweep() {
         control::Process* process = controller_.processes().find(pid);
         if (!is_followed_and_watched(process) || process->borrows_memory) continue;
         for (Trigger* trigger : all_) trigger->sweep(*process);
+        to_apply_.insert(pid);
     }
     apply_changes();
 }
