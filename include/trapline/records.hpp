@@ -16,9 +16,9 @@
 namespace trapline {
 
 /// How the summary groups hits.
-enum class GroupBy { site, caller, stack, thread };
+enum class GroupBy { site, caller, stack, thread, function };
 
-/// "site", "caller", "stack" or "thread".
+/// "site", "caller", "stack", "thread" or "function".
 std::string_view to_string(GroupBy by) noexcept;
 
 /// One watch, as it stands when the run starts.
@@ -287,6 +287,9 @@ struct Summary {
     /// For each of `gaps`, a fixed word for its kind. docs/records.md lists them.
     std::vector<std::string> gap_codes;
     std::optional<Explanation> explanation;  ///< From an `Explainer`.
+    /// By function, a hit counts in the site of every function on its stack. Here it counts once, for its
+    /// path through the program's own functions, which is the `stack`. These are the leaves of a call tree.
+    std::vector<Site> call_paths;
 
     /// Was every access seen, apart from those through other mappings and, without `Start::sees_kernel`, the
     /// kernel's?

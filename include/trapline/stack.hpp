@@ -25,6 +25,7 @@ struct Frame {
     bool kernel = false;
     std::vector<std::string> aliases;  ///< The function's other names.
     std::string source;                ///< The text of the line, for the innermost frames that have it.
+    std::string language;              ///< "python" for a frame of an interpreter; else empty.
 
     bool operator==(const Frame&) const = default;
 };

@@ -8,7 +8,7 @@
 namespace trapline {
 
 std::string_view to_string(GroupBy by) noexcept {
-    constexpr std::array<std::string_view, 4> names{"site", "caller", "stack", "thread"};
+    constexpr std::array<std::string_view, 5> names{"site", "caller", "stack", "thread", "function"};
     return names[static_cast<std::size_t>(by)];
 }
 

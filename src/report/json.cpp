@@ -172,6 +172,7 @@ JsonWriter& JsonWriter::frame(const Frame& frame) {
         close(']');
     }
     if (!frame.source.empty()) key("source").string(frame.source);
+    if (!frame.language.empty()) key("language").string(frame.language);
     return *this;
 }
 

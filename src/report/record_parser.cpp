@@ -133,7 +133,8 @@ Frame frame_from(const Field& object) {
             .tail_call = object["tail_call"].truth(),
             .kernel = object["kernel"].truth(),
             .aliases = object["aliases"].texts(),
-            .source = object["source"].text()};
+            .source = object["source"].text(),
+            .language = object["language"].text()};
 }
 
 WatchInfo watch_from(const Field& object) {
@@ -391,6 +392,7 @@ private:
                         .by = object["by"].choice<GroupBy>(to_string),
                         .sites = object["sites"].list([this](const Field& site) { return site_from(site); })};
         if (object["samples"].is_given()) summary.samples = object["samples"].count();
+        summary.call_paths = object["call_paths"].list([this](const Field& site) { return site_from(site); });
         summary.weighted_by = object["weighted_by"].text();
         if (summary.exact() && object["exact"].is_given() && !object["exact"].truth())
             summary.gaps.emplace_back("the recording does not say why");

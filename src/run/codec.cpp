@@ -27,7 +27,7 @@ TRAPLINE_MEMBERS(ErrorFields, kind, what, remedy, error_number)
 TRAPLINE_MEMBERS(Enumerator, name, number)
 TRAPLINE_MEMBERS(Bytes, data)
 TRAPLINE_MEMBERS(Frame, function, file, line, module_path, address, offset, inlined, tail_call, kernel,
-                 aliases, source)
+                 aliases, source, language)
 TRAPLINE_MEMBERS(WatchInfo, watch, access, cover, address, size, type)
 TRAPLINE_MEMBERS(Start, engine, watches, sees_kernel, command, pids, host, time_ns, wall_time_ns, hunt, why)
 TRAPLINE_MEMBERS(HeapBlock, number, address, size, allocated_at, freed_at)
@@ -47,7 +47,7 @@ TRAPLINE_MEMBERS(Site, watch, frame, stack, tid, comm, count, unchanged, net, la
                  last_text)
 TRAPLINE_MEMBERS(Progress, time_ns, hits, lost, sites)
 TRAPLINE_MEMBERS(Summary, hits, lost, gaps, watched_share, exit, time_ns, by, sites, final_writes, members,
-                 samples, weighted_by, gap_codes, explanation)
+                 samples, weighted_by, gap_codes, explanation, call_paths)
 
 #undef TRAPLINE_MEMBERS
 

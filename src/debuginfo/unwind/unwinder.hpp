@@ -8,6 +8,7 @@
 
 #include "arch/registers.hpp"
 #include "debuginfo/modules/address_space.hpp"
+#include "trapline/stack.hpp"
 
 namespace trapline::debuginfo {
 
@@ -23,7 +24,8 @@ struct RawFrame {
     /// Is `pc` a return address, so that the frame is at the call before it? False for the innermost
     /// frame and for one that a signal interrupted.
     bool returns_here = false;
-    Address cfa = 0;  ///< The caller's stack pointer before the call; 0 if unknown.
+    Address cfa = 0;    ///< The caller's stack pointer before the call; 0 if unknown.
+    Stack interpreted;  ///< The functions of a script that this frame, of an interpreter, is running.
 
     /// An address inside the instruction that the frame is at, by which to look up its function or line. A
     /// return address will not do: a call can be the last instruction of either.
