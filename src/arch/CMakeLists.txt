@@ -12,11 +12,8 @@ set(x86_sources
     x86/origins.cpp
     x86/own_syscalls.cpp
     x86/preview.cpp
-    x86/registers.cpp
     x86/saved_state.cpp
     x86/symbolic_frame.cpp
-    x86/thread_state.cpp
-    x86/tracing.cpp
     x86/update.cpp
     x86/values.cpp
     x86/vectors.cpp
@@ -30,25 +27,25 @@ set(arm64_sources
     arm64/own_syscalls.cpp
     arm64/page_protection.cpp
     arm64/text.cpp
-    arm64/tracing.cpp
 )
 
 trapline_part(arch
     abi.cpp
-    i386.cpp
     kernel/buffer_list.cpp
     kernel/footprint.cpp
     kernel/syscall_table.cpp
-    tracing.cpp
     user_memory.cpp
     ${${TRAPLINE_ARCH}_sources}
 )
 
-# What Watchpoint, Alarm and CounterGroup need. None of it uses the disassembler.
+# What Watchpoint, Alarm, CounterGroup and ProcessMemory need. None of it uses the disassembler.
 set(x86_core_sources
     x86/in_handler.cpp
+    x86/registers.cpp
     x86/slots.cpp
     x86/step_plan.cpp
+    x86/thread_state.cpp
+    x86/tracing.cpp
 )
 set(arm64_core_sources
     arm64/flow.cpp
@@ -58,5 +55,6 @@ set(arm64_core_sources
     arm64/slots.cpp
     arm64/step_plan.cpp
     arm64/thread_state.cpp
+    arm64/tracing.cpp
 )
-trapline_core_part(arch_core slots.cpp ${${TRAPLINE_ARCH}_core_sources})
+trapline_core_part(arch_core i386.cpp interruptions.cpp slots.cpp tracing.cpp ${${TRAPLINE_ARCH}_core_sources})

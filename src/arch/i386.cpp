@@ -58,12 +58,8 @@ bool is_vfork(long number) noexcept {
     return is_among(number, {190});
 }
 
-bool is_repeatable_wait(long number) noexcept {
-    return is_among(number, {3, 4, 145, 146}) ||                     // read, write, readv, writev
-           is_among(number, {256, 319, 441, 247, 426}) ||            // epoll, io_getevents, io_uring_enter
-           is_among(number, {177, 421, 117, 420}) ||                 // rt_sigtimedwait, semaphores
-           is_among(number, {102, 362, 364, 369, 370, 371, 372}) ||  // socketcall, and its parts
-           is_among(number, {337, 417});                             // recvmmsg
+bool is_own_syscall(long number) noexcept {
+    return number >= other_syscalls;
 }
 
 bool is_old_action_syscall(long number) noexcept {

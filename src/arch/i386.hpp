@@ -21,8 +21,8 @@ inline constexpr std::array syscall_instruction{std::byte{0xcd}, std::byte{0x80}
 long syscall_from_kernel(long number) noexcept;
 long syscall_for_kernel(long number) noexcept;
 
-/// These take what `syscall_from_kernel` gives. First, as `arch::is_repeatable_wait`.
-bool is_repeatable_wait(long number) noexcept;
+/// These take what `syscall_from_kernel` gives. First: is it one of the others?
+bool is_own_syscall(long number) noexcept;
 bool is_vfork(long number) noexcept;
 /// Does it set the action of the signal in its first argument, though it is not `rt_sigaction`?
 bool is_old_action_syscall(long number) noexcept;

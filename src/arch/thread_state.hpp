@@ -78,9 +78,6 @@ bool tells_of_thread_pointer(long number, const SyscallArguments& arguments) noe
 /// For the syscalls that start a thread or process, other than clone3: their CLONE_ flags.
 std::optional<std::uint64_t> clone_flags(long number, const SyscallArguments& arguments) noexcept;
 
-/// Does this syscall fail with EINTR after a mere stop, though it is safe to make again?
-bool is_repeatable_wait(long number) noexcept;
-
 /// At a signal handler's first instruction: where the mask is that its return will restore.
 Address mask_after_handler(const Registers& registers) noexcept;
 

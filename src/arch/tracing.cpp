@@ -1,8 +1,14 @@
 #include "arch/tracing.hpp"
 
+#include <elf.h>
+#include <fcntl.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "arch/i386.hpp"
+#include "base/text.hpp"
+#include "os/descriptor.hpp"
+#include "os/proc.hpp"
 
 namespace trapline::arch {
 
@@ -23,9 +29,22 @@ std::uint64_t first_syscall_argument(const ThreadState& state) noexcept {
                                           : first_argument(registers);
 }
 
-bool has_left_repeatable_wait(const ThreadState& state) noexcept {
-    const long number = state.syscall_number();
-    return state.is_native() ? is_repeatable_wait(number) : i386::is_repeatable_wait(number);
+std::optional<InterruptedSyscall> read_blocked_syscall(Tid thread) {
+    // The number, the arguments, the stack pointer and the ip; or "running".
+    const std::string text = os::read_file(os::proc_path(thread.value, "syscall")).value_or("");
+    const auto fields = split(std::string_view(text).substr(0, text.find('\n')), ' ');
+    InterruptedSyscall blocked;
+    if (fields.size() != blocked.arguments.size() + 3) return {};
+    const auto hex = [](std::string_view field) { return parse_unsigned(field.substr(2), 16).value_or(0); };
+    blocked.number = static_cast<long>(parse_unsigned(fields.front()).value_or(-1));
+    for (std::size_t i = 0; i < blocked.arguments.size(); ++i) blocked.arguments[i] = hex(fields[i + 1]);
+    blocked.return_address = hex(fields.back());
+
+    const auto program = os::Descriptor::open(os::proc_path(thread.value, "exe"), O_RDONLY);
+    unsigned char elf_class = ELFCLASSNONE;
+    if (pread(program.get(), &elf_class, 1, EI_CLASS) == 1 && elf_class == ELFCLASS32)
+        blocked.number = i386::syscall_from_kernel(blocked.number);
+    return blocked;
 }
 
 bool sets_signal_mask(long number) noexcept {

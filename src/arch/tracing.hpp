@@ -24,8 +24,8 @@ long entered_syscall_number(Tid thread, std::uint32_t audit_arch, std::uint64_t 
 /// For a thread inside a system call.
 std::uint64_t first_syscall_argument(const ThreadState& state) noexcept;
 
-/// `is_repeatable_wait`, for the system call that the thread has just left.
-bool has_left_repeatable_wait(const ThreadState& state) noexcept;
+/// For a thread that has just left a system call. On arm64 the result has replaced the first.
+SyscallArguments exited_syscall_arguments(const ThreadState& state) noexcept;
 
 /// Does this system call set the thread's signal mask?
 bool sets_signal_mask(long number) noexcept;
@@ -48,6 +48,9 @@ struct InterruptedSyscall {
     /// For a blocked `write` or `writev`: how many of those the thread had completed by then.
     std::optional<std::uint64_t> earlier_writes;
 };
+
+/// The system call in which a thread sleeps, without a result. The thread need not be traced.
+std::optional<InterruptedSyscall> read_blocked_syscall(Tid thread);
 
 /// Just before PTRACE_INTERRUPT: the system call in which the thread sleeps, without a result. Nothing if the
 /// registers will tell all of it at the stop.

@@ -12,21 +12,9 @@ namespace trapline::os {
 /// why.
 std::size_t peek(Tid thread, Address address, std::span<std::byte> into) noexcept;
 
-/// Holds a thread in a ptrace stop while it lives, unless the calling thread already does.
-class Peeker {
-public:
-    /// Throws `Error` if the thread has gone or cannot be traced.
-    explicit Peeker(Tid thread);
-    Peeker(const Peeker&) = delete;
-    ~Peeker();
-
-    /// Returns the count of bytes before the first that is not mapped.
-    std::size_t read(Address address, std::span<std::byte> into) const;
-
-private:
-    Tid thread_;
-    bool attached_ = false;
-    long pending_signal_ = 0;
-};
+/// The same for any thread of a process, which is stopped meanwhile unless the calling thread has stopped it.
+/// Returns the count of bytes before the first that is not mapped. Throws `Error` if the thread has gone, or
+/// no thread can be stopped without harm. It is defined in src/ptrace, which knows how to do no harm.
+std::size_t stop_and_peek(Tid thread, Address address, std::span<std::byte> into);
 
 }  // namespace trapline::os

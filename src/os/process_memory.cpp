@@ -138,7 +138,7 @@ struct ProcessMemory::State {
     std::size_t read_by_ptrace(Address address, std::span<std::byte> into) {
         confirm_same_program();
         find_live_thread();
-        const std::size_t count = os::Peeker(Tid(thread)).read(address, into);
+        const std::size_t count = os::stop_and_peek(Tid(thread), address, into);
         confirm_same_program();
         return count;
     }

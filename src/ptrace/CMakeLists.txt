@@ -2,12 +2,10 @@ trapline_part(ptrace
     breakpoints.cpp
     death_guard.cpp
     debug_registers.cpp
-    deferred_detach.cpp
     detacher.cpp
     injector.cpp
     protection_keys.cpp
     resumer.cpp
-    short_write.cpp
     signal_action.cpp
     signal_decoder.cpp
     signal_repair.cpp
@@ -17,12 +15,21 @@ trapline_part(ptrace
     stop_events.cpp
     stop_queue.cpp
     syscall_control.cpp
-    syscall_restart.cpp
     thread_table.cpp
     ticker.cpp
-    tracee.cpp
     tracer.cpp
-    wait_timeout.cpp
     waiter.cpp
+)
+
+# What stops one thread for a moment, as ProcessMemory may have to.
+trapline_core_part(ptrace_core
+    deferred_detach.cpp
+    open_file.cpp
+    peek_thread.cpp
+    short_write.cpp
+    syscall_restart.cpp
+    tracee.cpp
+    transfer.cpp
+    wait_timeout.cpp
     while_stopped.cpp
 )

@@ -16,7 +16,7 @@ bool DeferredDetach::on_status(WaitStatus status) {
     if (status.is_syscall_stop()) {
         const auto info = tracee_.syscall_info();
         if (info.op == PTRACE_SYSCALL_INFO_ENTRY) {
-            syscall_.number = static_cast<long>(info.entry.nr);
+            syscall_.number = arch::entered_syscall_number(tracee_.tid(), info.arch, info.entry.nr);
             std::ranges::copy(info.entry.args, syscall_.arguments.begin());
             // Any stop cancels a pending PTRACE_INTERRUPT.
             if (giving_up_) tracee_.interrupt();

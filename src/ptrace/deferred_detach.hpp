@@ -10,8 +10,8 @@ namespace trapline::trace {
 /// and is detached when the write ends.
 class DeferredDetach {
 public:
-    /// How long anyone waits for such a write.
-    static constexpr std::chrono::seconds longest_wait{1};
+    /// How long a tracer that cannot stay behind waits for such a write.
+    static constexpr std::chrono::milliseconds longest_wait{800};
     /// And then for the thread to stop, after `give_up`.
     static constexpr std::chrono::milliseconds longest_stop{200};
 

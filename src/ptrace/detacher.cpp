@@ -18,7 +18,7 @@ void Detacher::detach(Pid pid, bool leave_stopped) {
         const auto ready = std::ranges::find_if(space->threads, &Thread::is_stopped);
         if (ready == space->threads.end()) {
             for (const Thread* thread : space->threads) thread->tracee.interrupt();
-            waiter_.collect(true);
+            if (!waiter_.collect(true) && !leave_stopped) leave_sleepers(*space);
             continue;
         }
         if (!std::exchange(cleaned, true)) {
@@ -56,7 +56,8 @@ void Detacher::detach_thread(Thread& thread, bool leave_stopped) {
     // Job control cuts a write short without us too.
     if (!is_at_entry() && (leave_stopped || thread.group_stopped || !thread.is_usable()))
         thread.short_write.finish(tracee);
-    const bool enters_write = is_at_entry() && thread.syscall && is_write_syscall(thread.syscall->number);
+    const bool enters_write =
+        is_at_entry() && thread.syscall && stop_would_cut_write(tracee, *thread.syscall);
     if (thread.short_write.is_active() || enters_write) {
         deferred_.insert_or_assign(thread.tid(),
                                    DeferredDetach(tracee, std::move(thread.short_write),
@@ -69,7 +70,23 @@ void Detacher::detach_thread(Thread& thread, bool leave_stopped) {
     }
 }
 
+void Detacher::leave_sleepers(Space& space) {
+    if (!ends_with_thread_ || space.breakpoints.any_is_set() || space.has_keys) return;
+    for (Thread* thread : std::vector(space.threads)) {
+        const bool is_changed = !thread->slots.applied().empty() || thread->substitute ||
+                                thread->short_write.is_active() || !thread->signals.withheld.empty();
+        if (is_changed || !thread->unstoppable || thread->state != Thread::State::in_kernel) continue;
+        sleepers_.insert(thread->tid());
+        table_.remove(*thread);
+    }
+}
+
 bool Detacher::take_status(WaitStatus status) {
+    if (const Tracee sleeper{Tid(status.id)}; sleepers_.erase(sleeper.tid()) != 0 && status.is_stop()) {
+        hide_eintr(sleeper);
+        sleeper.detach(status.signal_to_deliver());
+        return true;
+    }
     const auto found = deferred_.find(Tid(status.id));
     if (found == deferred_.end()) return false;
     if (found->second.on_status(status)) deferred_.erase(found);
@@ -77,18 +94,19 @@ bool Detacher::take_status(WaitStatus status) {
 }
 
 void Detacher::finish_writes() {
-    await_deferred(DeferredDetach::longest_wait);
+    await_writes(DeferredDetach::longest_wait);
     for (auto& [tid, deferred] : deferred_) deferred.give_up();
-    await_deferred(DeferredDetach::longest_stop);
+    await_writes(DeferredDetach::longest_stop);
 }
 
-void Detacher::await_deferred(std::chrono::nanoseconds limit) {
+bool Detacher::await_writes(std::chrono::nanoseconds limit) {
     const auto deadline = std::chrono::steady_clock::now() + limit;
     while (!deferred_.empty() && std::chrono::steady_clock::now() < deadline) {
         if (waiter_.collect(true)) continue;
         // The death of a main thread is not reported while other threads live.
         std::erase_if(deferred_, [](const auto& entry) { return !os::is_alive(entry.first); });
     }
+    return deferred_.empty();
 }
 
 }  // namespace trapline::trace

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "ptrace/deferred_detach.hpp"
 #include "ptrace/injector.hpp"
@@ -15,9 +16,11 @@ public:
              SignalRepair& signals) noexcept
         : table_(table), stops_(stops), waiter_(waiter), injector_(injector), signals_(signals) {}
 
-    /// See `Tracer::detach` and `Tracer::finish_writes`.
+    /// See the methods of `Tracer` that have these names.
     void detach(Pid pid, bool leave_stopped);
     void finish_writes();
+    bool await_writes(std::chrono::nanoseconds limit);
+    void end_with_thread() noexcept { ends_with_thread_ = true; }
 
     /// Is this thread still attached, until its write ends?
     bool is_deferred(Tid tid) const { return deferred_.contains(tid); }
@@ -28,7 +31,7 @@ public:
 
 private:
     void detach_thread(Thread& thread, bool leave_stopped);
-    void await_deferred(std::chrono::nanoseconds limit);
+    void leave_sleepers(Space& space);
 
     ThreadTable& table_;
     StopQueue& stops_;
@@ -36,6 +39,8 @@ private:
     Injector& injector_;
     SignalRepair& signals_;
     std::map<Tid, DeferredDetach> deferred_;
+    std::set<Tid> sleepers_;  ///< They are detached at their next stop.
+    bool ends_with_thread_ = false;
 };
 
 }  // namespace trapline::trace

@@ -1,28 +1,28 @@
-// Finishing the writes that tracing has cut short.
+// Finishing the writes, and the other transfers, that tracing has cut short.
 //
 // A blocking write to a pipe, socket or terminal returns a short count if it is interrupted after some bytes.
 // Alone, only a signal handler or job control does that, so a program with neither need not expect it. Under
-// ptrace, each PTRACE_INTERRUPT does it, and so does each signal that the program ignores.
+// ptrace, each PTRACE_INTERRUPT does it, and so does each signal that the program ignores. "Write" stands
+// here for every system call that behaves so: see arch/interruptions.hpp.
 #pragma once
 
-#include <deque>
 #include <optional>
 
 #include "arch/tracing.hpp"
 #include "ptrace/stop.hpp"
 #include "ptrace/tracee.hpp"
+#include "ptrace/transfer.hpp"
 
 namespace trapline::trace {
 
-/// `write`, `writev`, `sendto` or `sendmsg`.
-bool is_write_syscall(long number) noexcept;
+/// For a thread at the syscall-enter-stop of `entered`: might a stop cut that short?
+bool stop_would_cut_write(const Tracee& tracee, const SystemCall& entered);
 
 /// Does this thread, traced or not, sleep in a write that a stop might cut short?
 bool stop_would_cut_write(Tid tid);
 
 /// Sends one thread back to its system call instruction for the rest of a short write, as often as it takes,
-/// and then gives it the sum as the result, with its arguments as they were. The program's memory is not
-/// changed, so the rest of a `writev` or `sendmsg` is written one buffer at a time.
+/// and then gives it the sum as the result, with its arguments as they were.
 class ShortWriteResumer {
 public:
     /// While this holds, the thread must stop at system calls, and must not be detached.
@@ -43,12 +43,10 @@ public:
 
 private:
     struct Write {
-        SystemCall original;  ///< Its result is the sum so far.
+        SystemCall original;
         Address return_address = 0;
         std::uint64_t processor_flags = 0;
-        long number = -1;  ///< Of the system call that writes the rest.
-        std::uint64_t send_flags = 0;
-        std::deque<Range> rest;
+        Transfer rest;
     };
 
     void begin(const Tracee& tracee, const SystemCall& syscall, bool interrupted);

@@ -12,9 +12,13 @@ namespace trapline::trace {
 bool hide_eintr(const Tracee& tracee, const std::optional<arch::InterruptedSyscall>& blocked) noexcept {
     auto now = tracee.state();
     if (!now || now->syscall_result() != -EINTR) return false;
-    if (arch::has_left_repeatable_wait(*now)) {
+    const auto is_repeatable = [&](long number, const arch::SyscallArguments& arguments) {
+        const auto syscall = disturbable_syscall(tracee, number, arguments);
+        return syscall && arch::is_repeatable_wait(*syscall);
+    };
+    if (is_repeatable(now->syscall_number(), arch::exited_syscall_arguments(*now))) {
         now->set_syscall_result(restart_unless_handled);
-    } else if (blocked && now->is_native() && arch::is_repeatable_wait(blocked->number) &&
+    } else if (blocked && now->is_native() && is_repeatable(blocked->number, blocked->arguments) &&
                now->registers().ip() == blocked->return_address &&
                now->next_syscall_number() == blocked->number) {
         // The kernel has already decided against a restart, so we send the thread back ourselves.
@@ -29,7 +33,8 @@ bool hide_eintr(const Tracee& tracee, const std::optional<arch::InterruptedSysca
 void SyscallRestarter::on_syscall_entry(const Tracee& tracee, const SystemCall& syscall) {
     entered_ns_ = os::now_ns();
     if (!wait_) return;
-    const auto timeout = timeout_of_wait(tracee, syscall);
+    const auto wait = disturbable_syscall(tracee, syscall.number, syscall.arguments);
+    const auto timeout = wait ? timeout_of_wait(tracee, *wait) : std::nullopt;
     wait_->due_ns = timeout ? wait_->since_ns + timeout->length_ns : never;
     wait_->timeout_result = timeout ? timeout->result : 0;
 }

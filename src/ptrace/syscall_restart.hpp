@@ -1,9 +1,9 @@
 // Keeping our stops from interrupting the program's system calls.
 //
-// The kernel itself restarts most system calls after a stop. Some waits, such as `epoll_wait`, fail with
-// EINTR instead. We change that result to ERESTARTNOHAND, so that the kernel restarts those too. The timeout
-// of such a "repeated wait" would start over each time, so we follow the wait to its exit, and end it when it
-// is due.
+// The kernel itself restarts most system calls after a stop. Some waits, which arch/interruptions.hpp
+// lists, fail with EINTR instead. We change that result to ERESTARTNOHAND, so that the kernel restarts those
+// too. The timeout of such a "repeated wait" would start over each time, so we follow the wait to its exit,
+// and end it when it is due.
 #pragma once
 
 #include <cstdint>

@@ -83,6 +83,7 @@ std::optional<WaitStatus> Ticker::wait(int id) noexcept {
     found.id = waitpid(id, &found.status, own_tracees);
     const int error_number = errno;
     pthread_sigmask(SIG_BLOCK, &only_tick_, nullptr);
+    if (found.id < 0 && error_number == EINTR && on_idle) on_idle();
     errno = error_number;
     return found.id > 0 ? std::optional(found) : std::nullopt;
 }

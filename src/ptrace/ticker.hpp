@@ -3,6 +3,7 @@
 #include <chrono>
 #include <csignal>
 #include <ctime>
+#include <functional>
 #include <optional>
 
 #include "ptrace/wait_status.hpp"
@@ -27,6 +28,9 @@ public:
     std::optional<WaitStatus> wait(int id) noexcept;
 
     static std::optional<WaitStatus> poll() noexcept;
+
+    /// Called when a tick has ended a `wait`. It must not throw.
+    std::function<void()> on_idle;
 
 private:
     std::optional<timer_t> timer_;

@@ -53,8 +53,17 @@ public:
     /// meanwhile, but gets on only during `next` and `finish_writes`.
     void detach(Pid pid, bool leave_stopped = false) { detacher_.detach(pid, leave_stopped); }
 
-    /// After the last `detach`: waits for those writes, for a second at most. Any that is left returns short.
+    /// After the last `detach`: waits for those writes, for under a second. Any that is left returns short.
     void finish_writes() { detacher_.finish_writes(); }
+
+    /// The same for up to `limit`, and no write is cut short. Returns whether all have ended.
+    bool await_writes(std::chrono::nanoseconds limit) { return detacher_.await_writes(limit); }
+
+    /// Promises that the calling thread ends soon after the tracer does, which detaches any thread that is
+    /// left. `detach` then need not wait for one in an uninterruptible sleep, if nothing of ours is in it.
+    void end_with_thread() noexcept { detacher_.end_with_thread(); }
+    /// See `Waiter::on_idle_tick`.
+    void on_idle_tick(std::function<void()> idle) { waiter_.on_idle_tick(std::move(idle)); }
 
     bool traces(Pid pid) const { return table_.find(pid) != nullptr; }
     bool traces_any() const noexcept { return !table_.all_threads().empty(); }

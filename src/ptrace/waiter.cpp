@@ -1,6 +1,7 @@
 #include "ptrace/waiter.hpp"
 
 #include <cerrno>
+#include <map>
 #include <utility>
 
 #include "os/clock.hpp"
@@ -14,6 +15,16 @@ constexpr std::uint64_t usual_time_to_stop_ns = 20 * os::millisecond;
 
 bool sleeps_uninterruptibly(Tid tid) {
     return os::status_field(tid, "State").value_or("").starts_with('D');
+}
+
+/// A system call that waits for a userfaultfd page retries the fault for as long as a signal is pending. So
+/// our interrupt makes it spin, until another thread, which we may be holding, supplies the page.
+/// `first_seen` has each thread's time in the kernel at the first call.
+bool spins_in_kernel(Tid tid, std::map<Tid, std::uint64_t>& first_seen) {
+    constexpr int system_time_field = 15;
+    constexpr std::uint64_t most_clock_ticks = 3;
+    const std::uint64_t ticks = os::stat_field(tid, system_time_field).value_or(0);
+    return ticks > first_seen.try_emplace(tid, ticks).first->second + most_clock_ticks;
 }
 
 }  // namespace
@@ -91,13 +102,14 @@ bool Waiter::stop_threads(const Process& process, bool in_kernel_too) {
                (in_kernel_too && !thread->is_stopped() && !thread->unstoppable);
     };
     if (std::ranges::none_of(space->threads, must_stop)) return false;
+    std::map<Tid, std::uint64_t> system_times;
     for (const std::uint64_t began = os::now_ns(); std::ranges::any_of(space->threads, must_stop);) {
         for (Thread* thread : space->threads)
             if (must_stop(thread)) request_stop(*thread);
         if (collect(true) || os::now_ns() - began < usual_time_to_stop_ns) continue;
         for (Thread* thread : std::vector(space->threads)) {
             if (!must_stop(thread)) continue;
-            if (sleeps_uninterruptibly(thread->tid())) {
+            if (sleeps_uninterruptibly(thread->tid()) || spins_in_kernel(thread->tid(), system_times)) {
                 thread->state = Thread::State::in_kernel;
                 thread->unstoppable = true;
             } else if (!os::is_alive(thread->tid())) {

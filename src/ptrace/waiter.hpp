@@ -22,6 +22,8 @@ public:
     /// Before the first thread is seized.
     void start_ticks() { ticker_.start(); }
     void set_tick(std::chrono::nanoseconds period) noexcept { ticker_.set_period(period); }
+    /// `idle` is called whenever a tick ends a wait, however deep that is. It must not use the tracer.
+    void on_idle_tick(std::function<void()> idle) { ticker_.on_idle = std::move(idle); }
 
     /// Decodes the wait statuses that are ready. With `block`, first waits for one, until the next tick at
     /// most. Returns whether there was any.

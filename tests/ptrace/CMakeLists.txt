@@ -1,2 +1,2 @@
-trapline_test(ptrace short_write_test.cpp)
+trapline_test(ptrace interruption_test.cpp short_write_test.cpp)
 target_link_libraries(ptrace_tests PRIVATE watch_fixture)

@@ -15,10 +15,6 @@ RequestRows own_requests() {
     return {};
 }
 
-bool is_own_wait(long /*number*/) noexcept {
-    return false;
-}
-
 std::size_t child_id_argument() noexcept {
     return 4;
 }

@@ -17,24 +17,16 @@ std::optional<std::uint64_t> completed_writes(Tid thread) {
     return {};
 }
 
-std::optional<InterruptedSyscall> read_blocked_syscall(Tid thread) {
-    // The number, the arguments, the stack pointer and the ip.
-    const std::string text = os::read_file(fmt::format("/proc/{}/syscall", thread.value)).value_or("");
-    const auto fields = split(std::string_view(text).substr(0, text.find('\n')), ' ');
-    InterruptedSyscall blocked;
-    if (fields.size() != blocked.arguments.size() + 3) return {};
-    const auto hex = [](std::string_view field) { return parse_unsigned(field.substr(2), 16).value_or(0); };
-    blocked.number = static_cast<long>(parse_unsigned(fields.front()).value_or(-1));
-    for (std::size_t i = 0; i < blocked.arguments.size(); ++i) blocked.arguments[i] = hex(fields[i + 1]);
-    blocked.return_address = hex(fields.back());
-    return blocked;
-}
-
 bool is_counted_write(const std::optional<InterruptedSyscall>& blocked) {
     return blocked && (blocked->number == SYS_write || blocked->number == SYS_writev);
 }
 
 }  // namespace
+
+SyscallArguments exited_syscall_arguments(const ThreadState& state) noexcept {
+    const auto in = state.registers().general;
+    return {in[0], in[1], in[2], in[3], in[4], in[5]};
+}
 
 std::optional<InterruptedSyscall> save_blocked_syscall(Tid thread) {
     auto blocked = read_blocked_syscall(thread);

@@ -87,9 +87,6 @@ using RequestRows = std::map<long, std::vector<SyscallRow>>;
 std::vector<SyscallRow> own_syscalls();
 RequestRows own_requests();
 
-/// Is it one of those, for which `is_repeatable_wait` holds?
-bool is_own_wait(long number) noexcept;
-
 /// The argument of `clone` that points to the child's id.
 std::size_t child_id_argument() noexcept;
 

@@ -206,13 +206,3 @@ bool takes_option(long number) {
 }
 
 }  // namespace trapline::arch::kernel
-
-bool trapline::arch::is_repeatable_wait(long number) noexcept {
-    // The list is signal(7)'s: these, and the syscalls on a socket that has a timeout.
-    constexpr std::array<long, 19> waits{
-        SYS_epoll_pwait,  SYS_epoll_pwait2,   SYS_rt_sigtimedwait, SYS_semop,   SYS_semtimedop,
-        SYS_io_getevents, SYS_io_uring_enter, SYS_accept,          SYS_accept4, SYS_connect,
-        SYS_read,         SYS_readv,          SYS_recvfrom,        SYS_recvmsg, SYS_recvmmsg,
-        SYS_write,        SYS_writev,         SYS_sendto,          SYS_sendmsg};
-    return std::ranges::find(waits, number) != waits.end() || kernel::is_own_wait(number);
-}

@@ -37,10 +37,6 @@ RequestRows own_requests() {
 }
 // clang-format on
 
-bool is_own_wait(long number) noexcept {
-    return number == SYS_epoll_wait;
-}
-
 std::size_t child_id_argument() noexcept {
     return 3;
 }
