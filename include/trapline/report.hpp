@@ -1,6 +1,7 @@
 // Writing records in every format, and reading recordings back. docs/reports.md describes the formats.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -43,6 +44,8 @@ public:
     /// When a signal interrupts a write that has been blocked for two seconds, `impatient` is called. If it
     /// returns true, the write fails.
     void give_up_if(std::function<bool()> impatient);
+    /// The same after `patience` in place of two seconds.
+    void give_up_if(std::function<bool()> impatient, std::chrono::nanoseconds patience);
 
     /// The width of the terminal; 0 if this is no terminal.
     int columns() const noexcept;

@@ -18,7 +18,8 @@ class Run {
 public:
     Run(Run&&) noexcept;
     Run& operator=(Run&&) noexcept;
-    /// Disarms, detaches, and reaps the helper. The program runs on.
+    /// Disarms, detaches, and reaps the helper. The program runs on. A helper that has to stay behind, as the
+    /// notice `detach-delayed` tells, is reaped by a thread.
     ~Run();
 
     /// Waits for the next record: `Start` first, `Summary` last, then null. The record is valid until the
@@ -42,6 +43,11 @@ public:
     /// Ends the run without waiting for the program; the remaining records and the summary follow. Once the
     /// run is `finished`, it ends `wait_for_command` instead. Safe in a signal handler and from any thread.
     void stop() noexcept;
+
+    /// As `stop`, but the summary comes at once, and is then not exact: traps that are still to be resolved
+    /// are left out. If the program cannot be restored yet, the helper stays behind until it can. Safe in a
+    /// signal handler and from any thread.
+    void stop_now() noexcept;
 
     /// Skips the remaining records, and waits for a command that has outlived the run. Returns nothing if no
     /// command was started, or if `stop` ends the wait. Whenever job control stops the command meanwhile,

@@ -52,6 +52,7 @@ inline constexpr auto all_codes = std::to_array<std::string_view>({
     "crash-not-seen",
     "debug-info",
     "engine-changed",
+    "detach-delayed",
     "exec-ends-watch",
     "filter-unmatched",
     "findings-undecided",

@@ -5,6 +5,7 @@ trapline_objects(trapline_commands EXCLUDE_FROM_ALL
     command_line.cpp
     completion.cpp
     console.cpp
+    countdown.cpp
     doctor.cpp
     fanout.cpp
     front.cpp

@@ -126,7 +126,7 @@ int after_command(CommandLine& line) {
     });
     if (!fired) print_error("no signal was sent: no thread completed the count");
     printer.close();
-    return exit.value_or(ExitStatus()).shell_status();
+    return exit.value_or(interrupts.status_without_command()).shell_status();
 }
 
 }  // namespace trapline::cli

@@ -135,7 +135,7 @@ int breakpoint_command(CommandLine& line) {
     options.watch.registers = prints_frames;
     Fanout outputs;
     Output lines(options.output, Output::Mode::append);
-    lines.give_up_if(is_asked_to_end);
+    lines.give_up_if(is_output_overdue, {});
     const bool on_terminal = lines.columns() != 0;
     outputs.add(
         open_trap_lines(std::move(lines), breakpoints,

@@ -57,7 +57,7 @@ int hunt_command(CommandLine& line) {
     finish_target(line, target);
 
     auto destinations = open_outputs(output, !target.command.empty());
-    for (Destination& each : destinations) each.output.give_up_if(is_asked_to_end);
+    for (Destination& each : destinations) each.output.give_up_if(is_output_overdue, {});
     Fanout outputs(std::move(destinations), detail);
     const int status = run_hunt(target, kind, options, outputs);
     return status == 0 && fails && outputs.has_seen_defect() ? status_found : status;

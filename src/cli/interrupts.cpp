@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cerrno>
 
+#include "cli/countdown.hpp"
 #include "cli/front.hpp"
 
 namespace trapline::cli {
@@ -44,12 +45,29 @@ void Interrupts::on_signal(int signal, siginfo_t* info, void* /*context*/) {
     }
     const int saved = errno;
     self->any_ = 1;
+    if (signal == SIGTERM) {
+        // Only now, since a command would have inherited this.
+        struct sigaction action {};
+        action.sa_handler = on_tick;
+        action.sa_flags = SA_RESTART;
+        sigaction(SIGALRM, &action, nullptr);
+        start_countdown(signal);
+    }
     if (const auto command = self->observer_.command()) {
         if (!is_from_keyboard(*info)) kill(command->value, signal);
         if (self->observer_.stops_command) kill(command->value, SIGCONT);
     } else {
         self->observer_.stop();
     }
+    errno = saved;
+}
+
+void Interrupts::on_tick(int /*signal*/) {
+    const int saved = errno;
+    const Stage stage = countdown_stage();
+    if (stage == Stage::exit) exit_out_of_time(SIGTERM);
+    if (Interrupts* self = current_interrupts; self != nullptr && stage >= Stage::stop)
+        self->observer_.stop();
     errno = saved;
 }
 

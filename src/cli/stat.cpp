@@ -61,7 +61,7 @@ public:
         counters_.detach();
         if (const auto command = running_command(); command && must_terminate_) kill(command->value, SIGTERM);
         if (request_.starts_command()) awaited().wait();
-        const ExitStatus exit = awaited().exit_status().value_or(ExitStatus());
+        const ExitStatus exit = awaited().exit_status().value_or(interrupts_->status_without_command());
         return must_terminate_ && exit.signal == SIGTERM ? 0 : exit.shell_status();
     }
 

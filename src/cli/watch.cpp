@@ -81,7 +81,7 @@ int watch_command(CommandLine& line) {
     finish_target(line, target);
 
     auto destinations = open_outputs(output, !target.command.empty());
-    for (Destination& each : destinations) each.output.give_up_if(is_asked_to_end);
+    for (Destination& each : destinations) each.output.give_up_if(is_output_overdue, {});
     const auto is_drawn_from_hits = [](const Destination& each) {
         return each.format != Format::text && each.format != Format::json;
     };

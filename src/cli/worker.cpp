@@ -9,6 +9,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "cli/countdown.hpp"
 #include "cli/front.hpp"
 #include "cli/progress.hpp"
 
@@ -50,17 +51,20 @@ void act_on_signal(int signal, const siginfo_t& info) noexcept {
         return;
 
     int earlier = 0;
-    const bool is_first = signal_state.ending_signal.compare_exchange_strong(earlier, signal);
-    const bool is_tick = signal == SIGALRM && info.si_code == SI_KERNEL;
-    // From now on, once a second. It also interrupts a write to an output that nothing reads.
-    if (is_first || is_tick) alarm(1);
-    // The command may have been sent the same signal, as by timeout(1): give it that second to end by itself.
-    if (signal_state.starts_command && !orphaned && !is_tick) return;
+    signal_state.ending_signal.compare_exchange_strong(earlier, signal);
+    if (!is_countdown_tick(info)) start_countdown(orphaned ? SIGINT : signal);
+    const Stage stage = countdown_stage();
+    if (signal_state.starts_command && !orphaned && stage == Stage::grace) return;
     signal_state.must_stop = true;
-    if (Run* run = signal_state.run) run->stop();
+    if (Run* run = signal_state.run) stage >= Stage::stop_now ? run->stop_now() : run->stop();
     // Setting up cannot be interrupted, and may be waiting for a download. The user need not wait with it.
-    if (is_tick && !signal_state.has_begun && !signal_state.is_dismissed.exchange(true))
+    if (stage >= Stage::stop && !signal_state.has_begun && !signal_state.is_dismissed.exchange(true))
         dismiss_front(signal_state.front, ExitStatus{.signal = signal_state.ending_signal}.shell_status());
+    // The helper restores the target without us. Once the front has gone, nobody is waiting.
+    if (stage == Stage::exit && getppid() == signal_state.front.value && !signal_state.is_dismissed) {
+        kill(signal_state.front.value, SIGCONT);
+        exit_out_of_time(signal_state.ending_signal);
+    }
 }
 
 void on_ending_signal(int signal, siginfo_t* info, void* /*context*/) noexcept {
@@ -199,8 +203,8 @@ int run_in_worker(bool starts_command, Fanout& outputs, const auto& begin) {
 
 }  // namespace
 
-bool is_asked_to_end() noexcept {
-    return signal_state.must_stop;
+bool is_output_overdue() noexcept {
+    return countdown_stage() >= Stage::drop_output;
 }
 
 int run_watch(const Target& target, const std::vector<std::string>& specs, WatchOptions options,

@@ -14,8 +14,8 @@
 
 namespace trapline::cli {
 
-/// Has a signal asked trapline to end? For `Output::give_up_if`: a timer then interrupts every write.
-bool is_asked_to_end() noexcept;
+/// For `Output::give_up_if`: is the time up, since a signal asked trapline to end?
+bool is_output_overdue() noexcept;
 
 /// Watches until the end, gives every record to `outputs`, and returns the exit status. It returns, or
 /// throws, only in the worker; the front exits with the worker's status. Call it before any thread starts.

@@ -346,7 +346,7 @@ void Controller::leave_all() {
             if (failures++ == 0) first_failure = std::current_exception();
         }
     }
-    tracer_.finish_writes();
+    if (!leaves_writes_) tracer_.finish_writes();
     // The command may have ended meanwhile.
     dispatch_waiting();
     if (first_failure) std::rethrow_exception(first_failure);

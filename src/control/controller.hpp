@@ -91,6 +91,8 @@ public:
     void wait_for_command(const std::function<bool()>& gives_up);
 
 private:
+    friend class Ending;
+
     struct Departure {
         std::uint64_t deadline_ns = 0;  ///< Until then, the process may run on to a better moment.
         bool stopped = false;
@@ -126,6 +128,7 @@ private:
     std::optional<ExitStatus> exit_status_;
     bool has_begun_ = false;
     bool is_ending_ = false;
+    bool leaves_writes_ = false;  ///< An `Ending` waits for them.
 };
 
 }  // namespace trapline::control

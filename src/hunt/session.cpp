@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "control/ending.hpp"
 #include "control/hazards.hpp"
 #include "control/targets.hpp"
 #include "hunt/findings.hpp"
@@ -68,6 +69,7 @@ void Session::begin(std::optional<SuspendedChild> child) {
 }
 
 void Session::run() {
+    control::Ending ending(controller_, log_, controls_, [this] { summarize(); });
     std::exception_ptr failure;
     try {
         controller_.run(*this);
@@ -76,7 +78,7 @@ void Session::run() {
         log_.gap("ended-early", fmt::format("the hunt ended early: {}", error.what()));
         failure = std::current_exception();
     }
-    summarize();
+    ending.finish();
     if (failure) std::rethrow_exception(failure);
 }
 

@@ -32,6 +32,7 @@ struct Output::State {
     std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> compressor{nullptr, ZSTD_freeCCtx};
     std::string compressed;
     std::function<bool()> impatient;
+    std::chrono::nanoseconds patience{};
 
     ~State() {
         if (created && !begun) unlink(name.c_str());
@@ -91,9 +92,8 @@ struct Output::State {
             if (count >= 0) {
                 sent += count;
                 last_taken = Clock::now();
-                continue;
-            }
-            if (errno == EAGAIN) {  // The watched program may have made a shared stream non-blocking.
+                if (sent == bytes.size() || regular) continue;
+            } else if (errno == EAGAIN) {  // The watched program may have made a shared stream non-blocking.
                 pollfd writable{fd, POLLOUT, 0};
                 poll(&writable, 1, -1);
             } else if (errno != EINTR) {
@@ -101,10 +101,10 @@ struct Output::State {
                 if (regular) take_back(bytes.substr(0, sent));
                 fail(error_number);
             }
-            if (impatient && Clock::now() - last_taken > std::chrono::seconds(2) && impatient()) {
+            if (impatient && Clock::now() - last_taken >= patience && impatient()) {
                 ended = true;
                 throw Error(Error::Kind::system,
-                            "gave up writing to " + printable(name) + ": nothing reads it");
+                            "gave up writing to " + printable(name) + ": nothing reads it fast enough");
             }
         }
     }
@@ -169,7 +169,12 @@ void Output::close() {
 }
 
 void Output::give_up_if(std::function<bool()> impatient) {
+    give_up_if(std::move(impatient), std::chrono::seconds(2));
+}
+
+void Output::give_up_if(std::function<bool()> impatient, std::chrono::nanoseconds patience) {
     state_->impatient = std::move(impatient);
+    state_->patience = patience;
 }
 
 int Output::columns() const noexcept {

@@ -36,10 +36,11 @@ inline std::string frame(Message kind, std::string_view body) {
     return message;
 }
 
-/// Mapped into both processes, and written by the host.
+/// Mapped into both processes, and written by the host but for the last member.
 struct SharedState {
     Controls controls;
     std::atomic<std::uint64_t> records_read = 0;
+    std::atomic<bool> helper_stays = false;  ///< See `RunLog::release_host`.
 };
 
 }  // namespace trapline::run

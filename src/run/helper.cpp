@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -56,7 +57,24 @@ Helper::~Helper() {
         return;
     }
     shutdown(socket_.get(), SHUT_RDWR);
+    try {
+        if (!await_end()) {
+            os::start_quiet_thread([helper = process_] { waitpid(helper.value, nullptr, 0); }).detach();
+            return;
+        }
+    } catch (const std::exception&) {
+        // Without a thread, we wait here.
+    }
     reap();
+}
+
+bool Helper::await_end() const noexcept {
+    constexpr int period_ms = 10;
+    const os::Descriptor process = os::Descriptor::of_process(process_);
+    pollfd end{process.get(), POLLIN, 0};
+    while (process && poll(&end, 1, period_ms) <= 0)
+        if (shared_->helper_stays) return false;
+    return true;
 }
 
 os::Descriptor Helper::connect() {

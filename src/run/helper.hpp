@@ -19,7 +19,7 @@ public:
     /// is the host's own child, the helper is a thread, and a notice says so.
     explicit Helper(Job job);
     Helper(const Helper&) = delete;
-    /// Returns once the helper has left the target, and ended.
+    /// Returns once the helper has left the target and ended, or has said that it must stay.
     ~Helper();
 
     /// The host's end.
@@ -39,6 +39,8 @@ private:
     /// False, with nothing left running, if the process may not trace all that the host may.
     bool start_process();
     void start_thread();
+    /// False if the helper stays behind.
+    bool await_end() const noexcept;
     /// Its status, unless the host ignores SIGCHLD or has reaped the helper itself.
     std::optional<ExitStatus> reap() noexcept;
 

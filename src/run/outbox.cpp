@@ -14,8 +14,7 @@ os::Descriptor open_eventfd() {
     return event;
 }
 
-Outbox::Outbox(int socket, const SharedState& shared)
-    : socket_(socket), shared_(shared), wakeup_(open_eventfd()) {}
+Outbox::Outbox(int socket, SharedState& shared) : socket_(socket), shared_(shared), wakeup_(open_eventfd()) {}
 
 void Outbox::push(const Record& record) {
     batch_.add(record);
@@ -29,9 +28,14 @@ void Outbox::push(const Hit& hit) {
 
 void Outbox::publish() {
     if (in_batch_ == 0) return;
-    post(Message::records, batch_.bytes());
+    if (!ended_) post(Message::records, batch_.bytes());
     batch_.clear();
     published_ += std::exchange(in_batch_, 0);
+}
+
+void Outbox::end(std::string_view body) {
+    publish();
+    if (!std::exchange(ended_, true)) post(Message::end, body);
 }
 
 void Outbox::post(Message kind, std::string_view body) {

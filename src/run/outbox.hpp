@@ -16,7 +16,7 @@ namespace trapline::run {
 /// Records travel in batches, so that a hit costs no lock, no allocation and no system call.
 class Outbox {
 public:
-    Outbox(int socket, const SharedState& shared);
+    Outbox(int socket, SharedState& shared);
 
     // For the session's thread.
 
@@ -25,7 +25,12 @@ public:
     /// Lets the host have what has been pushed.
     void publish();
     /// Has the host fallen so far behind that hits should wait or be dropped?
-    bool is_full() const noexcept { return published_ - shared_.records_read >= most_unread && !abandoned_; }
+    bool is_full() const noexcept {
+        return published_ - shared_.records_read >= most_unread && !abandoned_ && !ended_;
+    }
+    /// Publishes, and posts the `end` with this body. Later records, and a later `end`, are dropped.
+    void end(std::string_view body = {});
+    SharedState& shared() const noexcept { return shared_; }
 
     // For any thread.
 
@@ -43,10 +48,11 @@ private:
     static constexpr std::size_t batch_size = 256;
 
     int socket_;
-    const SharedState& shared_;
+    SharedState& shared_;
     os::Descriptor wakeup_;
     std::atomic<bool> abandoned_ = false;
 
+    bool ended_ = false;
     Encoder batch_;
     std::size_t in_batch_ = 0;
     std::uint64_t published_ = 0;

@@ -67,6 +67,11 @@ void Run::stop() noexcept {
     errno = saved_errno;
 }
 
+void Run::stop_now() noexcept {
+    stop();
+    state_->helper.shared().controls.stop_now = true;
+}
+
 std::optional<ExitStatus> Run::wait_for_command(const std::function<void(int)>& on_suspended) {
     while (next() != nullptr) continue;
     while (!state_->command_exit) {

@@ -78,13 +78,18 @@ bool RunLog::host_has_gone() const noexcept {
     return outbox_.is_abandoned();
 }
 
+bool RunLog::must_stop_now() const noexcept {
+    return outbox_.shared().controls.stop_now;
+}
+
 bool RunLog::is_backlogged() const noexcept {
     return outbox_.is_full();
 }
 
 void RunLog::await_host(const std::atomic<bool>& give_up) {
     if (is_backlogged()) outbox_.publish();
-    while (is_backlogged() && !give_up) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    while (is_backlogged() && !give_up && !must_stop_now())
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
 void RunLog::report_lost() {
@@ -97,6 +102,9 @@ void RunLog::publish() {
 }
 
 void RunLog::finish(Summary summary) {
+    finished_ = true;
+    if (must_stop_now())
+        gap("ended-early", "the run had to end at once, so its last accesses may be missing");
     report_lost();
     if (dropped_moved_ + dropped_unseen_ != 0)
         warn("records-dropped",
@@ -116,6 +124,11 @@ void RunLog::finish(Summary summary) {
     summary.lost = lost_;
     deliver(std::move(summary));
     outbox_.publish();
+}
+
+void RunLog::release_host() {
+    outbox_.shared().helper_stays = true;
+    outbox_.end();
 }
 
 Start start_now(const Target& target) {

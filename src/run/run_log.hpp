@@ -55,13 +55,21 @@ public:
     bool is_backlogged() const noexcept;
     /// Has the host died, or destroyed its `Run`? Then nothing more will be read.
     bool host_has_gone() const noexcept;
-    /// Returns when that is no longer so, or `give_up` is set.
+    /// Has the host called `Run::stop_now`?
+    bool must_stop_now() const noexcept;
+    /// Returns when the host is no longer far behind, or `give_up` is set.
     void await_host(const std::atomic<bool>& give_up = false);
 
     /// Lets the host have the records so far. Until then they may wait for a batch to fill.
     void publish();
     /// Delivers the counts of what was dropped, and then `summary` with its `lost` and its gaps.
     void finish(Summary summary);
+    bool has_finished() const noexcept { return finished_; }
+
+    /// Can the session go on after its host has ended?
+    bool may_outlive_host() const noexcept { return writer_ != host_; }
+    /// After `finish`: ends the stream of records, and lets the host go without waiting for the session.
+    void release_host();
 
 private:
     /// The distinct texts of one code.
@@ -80,6 +88,7 @@ private:
     Pid writer_;
     Pid host_;
     bool started_ = false;
+    bool finished_ = false;
     std::vector<Record> early_;
     std::map<std::string, Texts> notices_;
     std::map<std::string, Texts> gaps_;

@@ -111,8 +111,7 @@ public:
         while (!session_is_over_) wait(outbox_.send_more());
         session_.join();
 
-        outbox_.publish();
-        outbox_.post(Message::end, failure_ ? Encoder::encode(*failure_) : "");
+        outbox_.end(failure_ ? Encoder::encode(*failure_) : "");
         if (command_ != Pid()) wake_on(SIGCHLD, [](int) {});
         while (!host_has_gone_) {
             if (command_ != Pid()) report_command_status();

@@ -42,7 +42,8 @@ void Reporter::hit(const Hit& hit, select::Verdict verdict, bool keep) {
 }
 
 bool Reporter::has_enough() const noexcept {
-    return stopper_ || digest_.hits() == request_.options.max_hits || log_.host_has_gone();
+    return stopper_ || digest_.hits() == request_.options.max_hits || log_.host_has_gone() ||
+           log_.must_stop_now();
 }
 
 void Reporter::moved(std::size_t watch, Pid pid, std::optional<Address> address) {

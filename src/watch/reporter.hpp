@@ -27,7 +27,7 @@ public:
     /// A hit that is selected is dropped and counted as lost if the host is far behind, unless `keep` is
     /// set.
     void hit(const Hit& hit, select::Verdict verdict, bool keep) override;
-    /// Have there been all the hits that were asked for, or is nobody left to read more?
+    /// Have there been all the hits that were asked for, or will nobody wait for more?
     bool has_enough() const noexcept;
     /// With `--stop`: the process that made the hit, once there is one.
     std::optional<Pid> stopper() const noexcept { return stopper_; }

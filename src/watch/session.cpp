@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "control/ending.hpp"
 #include "os/clock.hpp"
 #include "os/proc.hpp"
 #include "watch/engine_choice.hpp"
@@ -44,6 +45,13 @@ void Session::arm() {
 }
 
 void Session::run() {
+    Summary summary;
+    control::Ending ending(controller_, log_, controls_, [&] {
+        summary.exit = controller_.exit_status();
+        for (const std::string& warning : controller_.modules().take_warnings())
+            log_.warn("debug-info", warning);
+        reporter_.finish(summary);
+    });
     std::exception_ptr failure;
     try {
         engine_run_->run();
@@ -52,13 +60,11 @@ void Session::run() {
         controller_.leave_all_quietly();
         log_.gap("ended-early", fmt::format("the watch ended early: {}", error.what()));
     }
-    Summary summary{.watched_share = engine_run_->finish()};
+    summary.watched_share = engine_run_->finish();
     tell_what_is_left();
     const std::uint64_t limit_ns = reporter_.stopper() ? UINT64_MAX : os::now_ns() + exit_grace_ns;
     if (!failure) controller_.wait_for_command([&] { return controls_.stop || os::now_ns() >= limit_ns; });
-    summary.exit = controller_.exit_status();
-    for (const std::string& warning : controller_.modules().take_warnings()) log_.warn("debug-info", warning);
-    reporter_.finish(std::move(summary));
+    ending.finish();
     if (failure) std::rethrow_exception(failure);
 }
 

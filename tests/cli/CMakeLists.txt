@@ -5,6 +5,7 @@ trapline_test(cli
     recipe_test.cpp
     recording_test.cpp
     terminal.cpp
+    sigterm_test.cpp
     terminal_test.cpp
     troubleshooting_test.cpp
     usage_test.cpp
