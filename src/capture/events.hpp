@@ -62,7 +62,8 @@ struct MemoryAccess {
     /// The thread waits until the record has been handled, so whatever the record lacks can be read from the
     /// process. Such a record is never dropped.
     bool stopped = false;
-    bool reads_memory = false;  ///< Does the source read the slot's word and the `extras` at each trap?
+    bool reads_memory = false;       ///< Does the source read the slot's word and the `extras` at each trap?
+    bool in_parents_memory = false;  ///< Is the process known to share all its memory with its parent?
 
     int cpu = -1;
     std::string_view comm;      ///< Empty if the source does not see it; then `Renamed` tells.
@@ -85,7 +86,16 @@ struct MemoryAccess {
     }
 };
 
-/// Executable memory was mapped.
+/// The event's thread has had a page fault. A page is faulted in again after its contents have been replaced,
+/// as by a new mapping, by madvise, or by a fork under MADV_WIPEONFORK.
+struct PageFault {
+    /// If the engine reads memory: a watched word in the page, as the fault has left it. Otherwise only the
+    /// address of the fault.
+    FiredSlot where;
+    bool was_present = false;  ///< The page is known to have been there, and only protected.
+};
+
+/// Memory was mapped, or its protection was changed. The range may include neighbours that were there before.
 struct Mapped {
     os::Mapping mapping;
 };
@@ -121,7 +131,7 @@ struct Event {
     std::uint64_t time_ns = 0;  ///< On CLOCK_MONOTONIC.
     Pid pid;                    ///< As our pid namespace sees it; 0 for `Dropped` and `Tick`.
     Tid tid;
-    std::variant<Tick, MemoryAccess, Mapped, Born, Execed, Renamed, Ended, Dropped> what;
+    std::variant<Tick, MemoryAccess, Mapped, Born, Execed, Renamed, Ended, Dropped, PageFault> what;
 };
 
 }  // namespace trapline::capture

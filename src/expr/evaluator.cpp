@@ -157,7 +157,7 @@ Datum Evaluator::hit_field(Term::Field field) const {
     case Term::Field::old_value:
         return {hit->old_value, bits};
     case Term::Field::new_value:
-        return {hit->new_value, bits};
+        return {hit->approximate ? Value() : hit->new_value, bits};
     case Term::Field::pid:
         return {std::int64_t{hit->pid.value}, 32};
     case Term::Field::tid:

@@ -1,5 +1,6 @@
 trapline_part(resolve
     access_stack.cpp
+    confirmer.cpp
     hit_builder.cpp
     hit_fields.cpp
     hit_queue.cpp

@@ -2,6 +2,7 @@
 
 #include "resolve/hit_fields.hpp"
 #include "resolve/touched_ranges.hpp"
+#include "resolve/unseen.hpp"
 
 namespace trapline::resolve {
 namespace {
@@ -10,18 +11,30 @@ ValueTracker::Accessor accessor_of(const AccessInProcess& access) {
     return {access.event.tid, access.event.time_ns, access.record.stopped};
 }
 
-void set_transition_values(Hit& hit, const expr::Place& place, const Transition& transition) {
+/// What the range held before the instruction, without the bytes that only the last value seen vouches for.
+KnownBytes verified_before(const Transition& transition) {
+    KnownBytes before = transition.before();
+    before.known &= ~transition.assumed_before();
+    return before;
+}
+
+/// Returns whether the trap has cast doubt on the last value seen.
+bool set_transition_values(PendingHit& pending, bool is_contested) {
+    const Transition& transition = pending.transition;
+    const expr::Place& place = pending.watched->place;
     const KnownBytes& before = transition.before();
     const KnownBytes& after = transition.after();
     const auto set_part = [&](const expr::Place& part) {
-        set_values(hit, part, before.view(part.range), after.view(part.range));
+        pending.reported = after.mask(part.range);
+        // Elsewhere in contested memory, a change is more likely a rival's whose trap is on its way.
+        const bool doubts = (transition.changed_unseen() & (is_contested ? pending.reported : ~0ULL)) != 0;
+        const KnownBytes old = doubts ? verified_before(transition) : before;
+        set_values(pending.hit, part, old.view(part.range), after.view(part.range));
+        return doubts;
     };
-    if (expr::is_scalar(place)) {
-        set_part(place);
-    } else {
-        const Range touched = before.hull(transition.touched());
-        set_part(member_touched(place, touched, before.view(touched), after.view(touched)));
-    }
+    if (expr::is_scalar(place)) return set_part(place);
+    const Range touched = before.hull(transition.touched());
+    return set_part(member_touched(place, touched, before.view(touched), after.view(touched)));
 }
 
 }  // namespace
@@ -49,6 +62,7 @@ void HitBuilder::on_access(const ProcessView& process, const capture::Event& eve
 }
 
 void HitBuilder::advance(std::uint64_t time_ns) {
+    confirmer_.advance(time_ns);
     queue_.close_overdue(time_ns);
     queue_.release(time_ns);
 }
@@ -59,6 +73,7 @@ void HitBuilder::close_finished_hits() {
 }
 
 void HitBuilder::flush() {
+    confirmer_.advance(UINT64_MAX);
     queue_.close_all();
     queue_.release(UINT64_MAX);
 }
@@ -77,65 +92,97 @@ void HitBuilder::add_without_values(const DecodedTrap& trap) {
     release(trap.access.event.time_ns);
 }
 
-PendingHit& HitBuilder::pending_for(const DecodedTrap& trap, const std::shared_ptr<WatchedRange>& watched) {
-    if (PendingHit* continued = queue_.find_continued(trap, *watched)) return *continued;
+PendingHit& HitBuilder::begin_hit(const DecodedTrap& trap, const std::shared_ptr<WatchedRange>& watched) {
+    const ValueTracker::Accessor accessor = accessor_of(trap.access);
     const arch::Effect* effect = trap.evidence.effect;
-    if (effect == nullptr || writes(effect->access))
-        if (const auto read_ns = ValueTracker::retract_late_read(*watched, trap.access.event.time_ns))
+    if (effect == nullptr || writes(effect->access)) {
+        if (const auto read_ns = ValueTracker::retract_late_read(*watched, accessor.time_ns))
             queue_.retract_value(*watched, *read_ns);
-    PendingHit& pending = queue_.push(watched, trap.access.record.stopped);
-    values_.start(*watched, pending.transition, trap.fired);
+        const KnownBytes::Mask touched = Transition::bytes_touched(watched->value.range(), trap.evidence);
+        if (const auto found_ns = ValueTracker::retract_found_change(*watched, touched, accessor))
+            queue_.retract_found_change(*watched, touched, *found_ns);
+    }
+    PendingHit& pending = queue_.push(watched, accessor.stopped);
+    values_.start(*watched, pending.transition, trap.fired, trap.access.record.timing, accessor.time_ns);
     return pending;
 }
 
 void HitBuilder::on_trap(const DecodedTrap& trap, const std::shared_ptr<WatchedRange>& watched) {
     const AccessInProcess& access = trap.access;
     const ValueTracker::Accessor accessor = accessor_of(access);
-    PendingHit& pending = pending_for(trap, watched);
+    PendingHit* const continued = queue_.find_continued(trap, *watched);
+    PendingHit& pending = continued != nullptr ? *continued : begin_hit(trap, watched);
     Transition& transition = pending.transition;
     transition.add(trap.evidence);
     pending.hit.access = transition.access().value_or(watched->access);
     const bool repeats_on = queue_.note_trap(pending, trap);
     if (transition.touched() == 0) return;
 
-    if (transition.access() != Access::read && ValueTracker::note_write(*watched, transition, accessor))
-        queue_.mark_racing_hits(pending, accessor);
+    if (transition.access() != Access::read) {
+        const auto rivalry = ValueTracker::note_write(*watched, transition, accessor, continued != nullptr);
+        if (rivalry.follows_rival) queue_.mark_racing_hits(pending, accessor);
+        if (rivalry.begins_overwriting) queue_.mark_overwritten_hits(*watched);
+        confirmer_.on_write(pending);
+    }
     // The instruction's next traps bring the missing bytes, if the engine reads memory.
     const bool awaits_bytes = repeats_on || (pending.open && access.record.reads_memory);
     if (transition.missing() != 0 && !awaits_bytes)
         values_.read_late(*watched, transition, access.process.memory);
     ValueTracker::commit(*watched, transition, access.process);
+    if (!pending.open) note_found_change(pending, accessor, access.process);
 
     if (watched->reports(pending.hit.access)) complete(trap, pending);
     // A first look at debug information can keep a stopped thread waiting for long.
     pending.resumed_ns = pending.open && accessor.stopped ? values_.now_ns() : accessor.time_ns;
 }
 
+/// Has a change that the trap has shown reported ahead of the hit, unless a rival's trap explains it in time.
+void HitBuilder::note_found_change(PendingHit& pending, const ValueTracker::Accessor& finder,
+                                   const ProcessView& process) {
+    WatchedRange& watched = *pending.watched;
+    const Transition& transition = pending.transition;
+    if (!ValueTracker::accept_found_change(watched, transition, finder, process)) return;
+    const bool is_contested = ValueTracker::is_contested(watched, process);
+    if (values_.misses_writers(watched, process) || (is_contested && settings_.without_delay)) return;
+    pending.unseen = describe_change(settings_, watched, transition.last_seen(), verified_before(transition),
+                                     transition.changed_unseen(), finder.time_ns, process.pid);
+    if (is_contested) pending.due_ns = finder.time_ns + ValueTracker::rival_wait_ns;
+}
+
 /// Brings the hit up to date with its latest trap, and decides how long it must wait.
 void HitBuilder::complete(const DecodedTrap& trap, PendingHit& pending) {
     const AccessInProcess& access = trap.access;
+    const ProcessView& process = access.process;
     const WatchedRange& watched = *pending.watched;
     const Transition& transition = pending.transition;
-    Hit& hit = pending.hit;
-    if (!describe(access, pending)) return;
-    set_transition_values(hit, watched.place, transition);
+    if (!describe(access, pending)) {
+        pending.unseen.reset();
+        return;
+    }
+    const bool is_contested = ValueTracker::is_contested(watched, process);
+    const bool doubts_history = set_transition_values(pending, is_contested);
+    evaluate(access, pending);
+
     // The trap has made a store-exclusive fail, unless a tracer has stepped the thread over it.
     const arch::Effect* effect = trap.evidence.effect;
     const bool is_attempt =
         effect != nullptr && effect->exclusive && access.record.timing == capture::Timing::before;
-    hit.approximate =
-        is_known(hit.new_value) &&
-        (is_attempt || values_.is_approximate(watched, transition, accessor_of(access), access.process));
-    evaluate(access, pending);
+    const KnownBytes::Mask assumed = transition.assumed_after() & pending.reported;
+    const bool is_approximate =
+        is_attempt || (doubts_history && assumed != 0) ||
+        values_.is_approximate(watched, transition, pending.reported, accessor_of(access), process);
+    const bool is_certain =
+        transition.trust() == Trust::certain && (pending.reported & ~transition.touched()) == 0;
+    if (is_approximate || !is_certain) evaluate_if_approximate(access, pending);
+    pending.hit.approximate = is_approximate;
+    pending.unconfirmed = 0;
 
-    if (const auto until_ns = ValueTracker::retractable_until(watched, transition)) {
-        Value late = std::exchange(hit.new_value, {});
-        pending.verdict_if_retracted = judge(access, hit);
-        hit.new_value = std::move(late);
+    if (const auto until_ns = ValueTracker::retractable_until(watched, transition))
         pending.due_ns = *until_ns;
-    } else if (!hit.approximate && ValueTracker::can_be_doubted(watched, transition, access.process)) {
-        pending.due_ns = access.event.time_ns + ValueTracker::rival_wait_ns;
-    }
+    if (is_approximate || is_certain || !is_known(pending.hit.new_value)) return;
+    if (is_contested) pending.due_ns = access.event.time_ns + ValueTracker::rival_wait_ns;
+    if (assumed != 0 && values_.may_miss_writes(watched, process))
+        confirmer_.await(pending, assumed, process.memory);
 }
 
 /// No thread has written the touched ranges since, so every value is exact and no hit needs to wait.
@@ -208,7 +255,8 @@ select::Verdict HitBuilder::judge(const AccessInProcess& access, const Hit& hit)
 /// `--if` and `--show`, for the hit that was last described.
 void HitBuilder::evaluate(const AccessInProcess& access, PendingHit& pending) const {
     Hit& hit = pending.hit;
-    pending.verdict = pending.verdict_if_retracted = judge(access, hit);
+    pending.verdict = pending.verdict_if_approximate = judge(access, hit);
+    pending.shown_from_new.clear();
     if (pending.verdict != select::Verdict::holds) return;
     const HitExpressions* expressions = access.process.expressions;
     const expr::Moment moment{access.memory, &stack_.walk(), access.record.registers.thread_pointer, &hit};
@@ -217,6 +265,18 @@ void HitBuilder::evaluate(const AccessInProcess& access, PendingHit& pending) co
         hit.show[i].first = settings_.show[i];
         hit.show[i].second = expressions != nullptr ? expressions->show[i].value(moment) : Value();
     }
+}
+
+/// After `evaluate`. To an expression, a new value that is approximate is unknown.
+void HitBuilder::evaluate_if_approximate(const AccessInProcess& access, PendingHit& pending) const {
+    Hit& hit = pending.hit;
+    hit.approximate = true;
+    pending.verdict_if_approximate = judge(access, hit);
+    const HitExpressions* expressions = access.process.expressions;
+    if (pending.verdict != select::Verdict::holds || expressions == nullptr) return;
+    const expr::Moment moment{access.memory, &stack_.walk(), access.record.registers.thread_pointer, &hit};
+    for (std::size_t i = 0; i < hit.show.size(); ++i)
+        if (!is_known(expressions->show[i].value(moment))) pending.shown_from_new.push_back(i);
 }
 
 }  // namespace trapline::resolve

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "resolve/access_stack.hpp"
+#include "resolve/confirmer.hpp"
 #include "resolve/hit_queue.hpp"
 #include "resolve/trap_decoder.hpp"
 #include "resolve/value_tracker.hpp"
@@ -38,13 +39,16 @@ public:
 
 private:
     void on_trap(const DecodedTrap& trap, const std::shared_ptr<WatchedRange>& watched);
-    PendingHit& pending_for(const DecodedTrap& trap, const std::shared_ptr<WatchedRange>& watched);
+    PendingHit& begin_hit(const DecodedTrap& trap, const std::shared_ptr<WatchedRange>& watched);
+    void note_found_change(PendingHit& pending, const ValueTracker::Accessor& finder,
+                           const ProcessView& process);
     void complete(const DecodedTrap& trap, PendingHit& pending);
     void on_touched(const ProcessView& process, const capture::Event& event,
                     const capture::TouchedRanges& touched);
     bool describe(const AccessInProcess& access, PendingHit& pending);
     select::Verdict judge(const AccessInProcess& access, const Hit& hit) const;
     void evaluate(const AccessInProcess& access, PendingHit& pending) const;
+    void evaluate_if_approximate(const AccessInProcess& access, PendingHit& pending) const;
     void release(std::uint64_t time_ns) { queue_.release(settings_.without_delay ? UINT64_MAX : time_ns); }
 
     const Settings& settings_;
@@ -52,6 +56,7 @@ private:
     TrapDecoder traps_;
     AccessStack stack_;
     HitQueue queue_;
+    Confirmer confirmer_{values_, queue_};
     std::vector<std::byte> stack_copy_;
 };
 

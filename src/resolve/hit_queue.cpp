@@ -31,6 +31,14 @@ bool has_left(const arch::Repeat& repeat, Range range) {
            (repeat.downwards ? repeat.position <= range.begin : repeat.position >= range.end);
 }
 
+bool has_more_to_do(const PendingHit& pending) {
+    return pending.repeat && !has_left(*pending.repeat, pending.watched->value.range());
+}
+
+bool is_on(const PendingHit& pending, const WatchedRange& watched) {
+    return pending.watched->value.shares_history_with(watched.value);
+}
+
 std::optional<std::uint64_t> countdown_of(const capture::MemoryAccess& record) {
     return record.kernel ? record.kernel->countdown : std::nullopt;
 }
@@ -72,6 +80,9 @@ PendingHit& HitQueue::push(const std::shared_ptr<WatchedRange>& watched, bool ke
     spare_.pop_back();
     if (pending.watched != watched) pending.watched = watched;
     pending.verdict.reset();
+    pending.shown_from_new.clear();
+    pending.unseen.reset();
+    pending.unconfirmed = 0;
     pending.keep = keep;
     pending.due_ns = 0;
     pending.open = false;
@@ -103,38 +114,63 @@ bool HitQueue::note_trap(PendingHit& pending, const DecodedTrap& trap) {
 
 void HitQueue::retract_value(const WatchedRange& watched, std::uint64_t read_ns) {
     const auto found = std::find_if(queue_.rbegin(), queue_.rend(), [&](const auto& pending) {
-        return pending->watched.get() == &watched && pending->hit.time_ns < read_ns &&
-               writes(pending->hit.access);
+        return is_on(*pending, watched) && pending->hit.time_ns < read_ns && writes(pending->hit.access);
     });
-    if (found == queue_.rend()) return;
-    PendingHit& pending = **found;
-    pending.hit.new_value = {};
-    if (pending.verdict) pending.verdict = pending.verdict_if_retracted;
+    if (found == queue_.rend() || (*found)->transition.trust() != Trust::doubtful) return;
+    (*found)->hit.new_value = {};
+    (*found)->hit.new_text.clear();
+}
+
+void HitQueue::retract_found_change(const WatchedRange& watched, KnownBytes::Mask explained,
+                                    std::uint64_t found_ns) {
+    for (auto entry = queue_.rbegin(); entry != queue_.rend(); ++entry) {
+        PendingHit* pending = entry->get();
+        if (!is_on(*pending, watched)) continue;
+        if (pending->hit.time_ns + ValueTracker::rival_wait_ns < found_ns) return;
+        if ((pending->transition.changed_unseen() & explained) != 0) pending->unseen.reset();
+        const KnownBytes::Mask beside = pending->reported & ~pending->transition.touched();
+        pending->hit.approximate |= (beside & explained) != 0;
+    }
+}
+
+void HitQueue::mark_overwritten_hits(const WatchedRange& watched) {
+    for (const auto& pending : queue_)
+        pending->hit.approximate |= is_on(*pending, watched) && pending->transition.trust() == Trust::read;
+}
+
+void HitQueue::confirm(std::uint64_t id) noexcept {
+    for (const auto& pending : queue_)
+        if (pending->unconfirmed == id) pending->unconfirmed = 0;
 }
 
 void HitQueue::mark_racing_hits(const PendingHit& pending, const ValueTracker::Accessor& writer) {
-    const bool caught = pending.transition.contradicts_history();
+    const bool caught = pending.transition.contradicted() != 0;
     for (auto entry = queue_.rbegin(); entry != queue_.rend(); ++entry) {
-        PendingHit& earlier = **entry;
-        if (&earlier == &pending || earlier.watched != pending.watched) continue;
+        PendingHit* earlier = entry->get();
+        if (earlier == &pending || !is_on(*earlier, *pending.watched)) continue;
         // Older hits were checked when this thread's previous write arrived.
-        if (earlier.hit.tid == writer.tid) return;
-        if (!caught && !ValueTracker::may_be_reordered(earlier.hit.time_ns, writer)) return;
-        const Trust trust = earlier.transition.trust();
-        earlier.hit.approximate |= trust == Trust::inferred || (trust == Trust::corroborated && caught);
+        if (earlier->hit.tid == writer.tid) return;
+        if (!caught && !ValueTracker::may_be_reordered(earlier->hit.time_ns, writer)) return;
+        const Transition& transition = earlier->transition;
+        const Trust trust = transition.trust();
+        const bool needs_order =
+            trust == Trust::computed || (trust == Trust::read && transition.access() == Access::read);
+        earlier->hit.approximate |= needs_order || (caught && trust != Trust::certain);
+        if ((transition.contradicted() & pending.transition.touched()) != 0) earlier->unseen.reset();
     }
 }
 
 void HitQueue::close_overdue(std::uint64_t time_ns) {
     std::erase_if(open_, [&](PendingHit* pending) {
-        pending->open = time_ns < pending->resumed_ns + (pending->repeat ? repeat_wait_ns : sibling_wait_ns);
+        pending->open =
+            time_ns < pending->resumed_ns + (has_more_to_do(*pending) ? repeat_wait_ns : sibling_wait_ns);
         return !pending->open;
     });
 }
 
 void HitQueue::close_finished() {
     std::erase_if(open_, [](PendingHit* pending) {
-        pending->open = pending->repeat && !has_left(*pending->repeat, pending->watched->value.range());
+        pending->open = has_more_to_do(*pending);
         return !pending->open;
     });
 }
@@ -144,12 +180,27 @@ void HitQueue::close_all() {
     open_.clear();
 }
 
+void HitQueue::pass_on(PendingHit& pending) {
+    if (pending.unseen) output_.unseen(std::move(*pending.unseen));
+    if (!pending.verdict) return;
+    Hit& hit = pending.hit;
+    if (hit.approximate || pending.unconfirmed != 0) {
+        pending.verdict = pending.verdict_if_approximate;
+        for (const std::size_t i : pending.shown_from_new) {
+            hit.show[i].second = {};
+            if (i < hit.show_texts.size()) hit.show_texts[i].clear();
+        }
+        hit.approximate = is_known(hit.new_value);
+    }
+    output_.hit(hit, *pending.verdict, pending.keep || keep_all_);
+}
+
 void HitQueue::release(std::uint64_t time_ns) {
     while (!queue_.empty()) {
         PendingHit& pending = *queue_.front();
         if (queue_.size() < most_pending && (pending.open || pending.due_ns > time_ns)) return;
         if (pending.open) std::erase(open_, &pending);
-        if (pending.verdict) output_.hit(pending.hit, *pending.verdict, pending.keep || keep_all_);
+        pass_on(pending);
         spare_.push_back(std::move(queue_.front()));
         queue_.pop_front();
     }

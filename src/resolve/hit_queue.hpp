@@ -16,10 +16,14 @@ struct PendingHit {
     std::shared_ptr<WatchedRange> watched;
     Transition transition;
     std::optional<select::Verdict> verdict;  ///< Nothing if it is no hit, as a write under a watch of reads.
-    /// The verdict, should the new value have been read late and then be retracted.
-    select::Verdict verdict_if_retracted = select::Verdict::holds;
-    bool keep = false;         ///< As in `Output::hit`.
-    std::uint64_t due_ns = 0;  ///< It waits at least until every trap up to this time has been seen.
+    /// Should the new value turn out approximate: the verdict, and the entries of `show` that become unknown.
+    select::Verdict verdict_if_approximate = select::Verdict::holds;
+    std::vector<std::size_t> shown_from_new;
+    KnownBytes::Mask reported = 0;  ///< The bytes that its values are of.
+    std::optional<Unseen> unseen;   ///< A change before it, which its trap has shown.
+    std::uint64_t unconfirmed = 0;  ///< What `Confirmer` must pass to `confirm`, or else it is approximate.
+    bool keep = false;              ///< As in `Output::hit`.
+    std::uint64_t due_ns = 0;       ///< It waits at least until every trap up to this time has been seen.
 
     // For recognising further traps of the same instruction. All are as of its latest trap.
     bool open = false;  ///< More may come.
@@ -47,6 +51,12 @@ public:
 
     /// Makes the new value of the latest write to `watched` before `read_ns` unknown.
     void retract_value(const WatchedRange& watched, std::uint64_t read_ns);
+    /// A rival's write explains what the traps on `watched` up to `found_ns` took for a change with no hit.
+    void retract_found_change(const WatchedRange& watched, KnownBytes::Mask explained,
+                              std::uint64_t found_ns);
+    /// Marks the recent values of `watched` that were only read at their traps as approximate.
+    void mark_overwritten_hits(const WatchedRange& watched);
+    void confirm(std::uint64_t id) noexcept;
     /// `pending` follows the write of a rival. Marks the values that rested on their order as approximate.
     void mark_racing_hits(const PendingHit& pending, const ValueTracker::Accessor& writer);
 
@@ -60,6 +70,8 @@ public:
     void keep_all() noexcept { keep_all_ = true; }
 
 private:
+    void pass_on(PendingHit& pending);
+
     Output& output_;
     std::deque<std::unique_ptr<PendingHit>> queue_;
     std::vector<PendingHit*> open_;

@@ -33,6 +33,7 @@ struct ProcessView {
     bool thread_is_watched = true;
     bool has_other_threads = false;
     bool has_unwatched_threads = false;  ///< `-t` leaves some out, and their writes go unseen.
+    bool sees_kernel = true;             ///< As in `capture::Abilities`.
 };
 
 }  // namespace trapline::resolve

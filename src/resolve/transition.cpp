@@ -27,42 +27,73 @@ Range span_done(const arch::Repeat& repeat) {
     return {repeat.start.value_or(0), repeat.position};
 }
 
+/// Nothing unless all bytes of the operand are known, and fit a number.
+std::optional<std::uint64_t> operand_in(const KnownBytes& bytes, const arch::Effect& effect) {
+    const auto operand = effect.touched ? bytes.view(*effect.touched) : std::span<const std::byte>();
+    if (operand.empty() || operand.size() > sizeof(std::uint64_t)) return {};
+    std::uint64_t number = 0;
+    std::memcpy(&number, operand.data(), operand.size());
+    return number;
+}
+
 }  // namespace
 
-void Transition::start(const KnownBytes& seen) noexcept {
-    before_ = after_ = seen;
+void Transition::start(const KnownBytes& last_seen, Mask verified) noexcept {
+    last_seen_ = before_ = after_ = last_seen;
+    found_ = {last_seen.range};
     access_.reset();
-    touched_ = certain_ = computed_ = read_ = guessed_ = 0;
-    contradicts_ = false;
+    verified_ = verified;
+    touched_ = contradicted_ = certain_ = computed_ = read_ = guessed_ = late_ = 0;
+    is_reversible_ = false;
 }
 
-KnownBytes::Mask Transition::bytes_touched(const Evidence& evidence) const noexcept {
-    const KnownBytes::Mask in_slot = before_.mask(evidence.slot.range);
+Transition::Mask Transition::bytes_touched(Range range, const Evidence& evidence) noexcept {
+    const KnownBytes whole{range};
+    const Mask in_slot = whole.mask(evidence.slot.range);
     const arch::Effect* effect = evidence.effect;
-    if (effect != nullptr && effect->repeat) return in_slot & before_.mask(span_done(*effect->repeat));
+    if (effect != nullptr && effect->repeat) return in_slot & whole.mask(span_done(*effect->repeat));
     if (effect == nullptr || !effect->touched) return in_slot;
-    return before_.mask(*effect->touched) & (effect->sparse ? in_slot : ~KnownBytes::Mask{0});
+    return whole.mask(*effect->touched) & (effect->sparse ? in_slot : ~Mask{0});
 }
 
-void Transition::learn(const KnownBytes& source, KnownBytes::Mask part, KnownBytes::Mask& origin) noexcept {
+KnownBytes Transition::memory_at(const Evidence& evidence) const {
+    const Range range = last_seen_.range;
+    const Range word = arch::word_around(evidence.slot.range.begin);
+    KnownBytes memory = evidence.stopped != nullptr && !word.contains(range)
+                            ? KnownBytes::read(*evidence.stopped, range)
+                            : KnownBytes{range};
+    if (evidence.word) memory.set(word.begin, std::as_bytes(std::span(&*evidence.word, 1)));
+    return memory;
+}
+
+void Transition::learn(const KnownBytes& source, Mask part, Mask& origin) noexcept {
     part &= source.known & ~certain_;
     after_.take(source, part);
     origin |= part;
 }
 
-void Transition::add(const Evidence& evidence) noexcept {
-    const Range range = before_.range;
+/// The bytes of `part` that `held` knows are what the instruction began with.
+void Transition::reveal(const KnownBytes& held, Mask part) noexcept {
+    part &= held.known;
+    contradicted_ |= held.differences(last_seen_) & part;
+    before_.take(held, part);
+    verified_ |= part;
+}
+
+void Transition::add(const Evidence& evidence) {
+    const Range range = last_seen_.range;
     const arch::Effect* effect = evidence.effect;
-    const KnownBytes::Mask part = bytes_touched(evidence);
-    const KnownBytes::Mask fresh = part & ~touched_;
-    const Address word_address = arch::word_around(evidence.slot.range.begin).begin;
-    const KnownBytes word =
-        evidence.word ? bytes_of(range, word_address, *evidence.word, arch::slot_width) : KnownBytes{range};
+    const Mask part = bytes_touched(range, evidence);
+    const Mask fresh = part & ~touched_;
+    const KnownBytes memory = memory_at(evidence);
+    // An earlier trap of the instruction took these bytes for untouched.
+    before_.take(last_seen_, fresh & found_.known);
+    after_.take(last_seen_, fresh & found_.known);
     touched_ |= part;
 
     if (effect != nullptr)
         access_ = effect->access;
-    else if (evidence.slot.access == Access::write || (word.differences(before_) & part) != 0)
+    else if (evidence.slot.access == Access::write || (memory.differences(before_) & part) != 0)
         access_ = Access::write;
     const bool only_reads = access_ == Access::read;
     if (only_reads)
@@ -72,40 +103,54 @@ void Transition::add(const Evidence& evidence) noexcept {
 
     if (effect != nullptr && fresh != 0) {
         const KnownBytes revealed = bytes_of(range, effect->before);
-        contradicts_ |= (revealed.differences(before_) & fresh) != 0;
-        if (!only_reads) before_.take(revealed, fresh & revealed.known);
+        reveal(revealed, fresh);
         learn(only_reads ? revealed : bytes_of(range, effect->after), fresh, certain_);
         if (effect->update) compute(*effect);
         if (effect->repeat && effect->repeat->fill) fill(*effect->repeat, fresh);
     }
 
-    contradicts_ |= (word.differences(after_) & part & computed_ & ~certain_) != 0;
-    computed_ &= ~word.differences(after_);
-    guessed_ &= ~word.known;
-    learn(word, part, read_);
-    // The rest of the word is as it was before the instruction, which is news if we have never seen it.
-    const KnownBytes::Mask beside = word.known & ~touched_ & ~before_.known;
-    if (effect == nullptr || effect->repeat) return;
-    before_.take(word, beside);
-    after_.take(word, beside);
+    const Mask refuted = memory.differences(after_) & part & computed_ & ~certain_;
+    contradicted_ |= refuted;
+    computed_ &= ~refuted;
+    guessed_ &= ~(memory.known & part);
+    learn(memory, part, read_);
+    if (only_reads) reveal(after_, refuted);
+    if (effect != nullptr && effect->update) undo(*effect);
+
+    found_.take(memory, memory.known);
+    before_.take(found_, beside());
+    after_.take(found_, beside());
 }
 
 void Transition::compute(const arch::Effect& effect) noexcept {
-    const auto old = effect.touched ? before_.view(*effect.touched) : std::span<const std::byte>();
-    if (old.empty() || old.size() > sizeof(std::uint64_t)) return;
-    std::uint64_t number = 0;
-    std::memcpy(&number, old.data(), old.size());
-    const auto result = effect.update.apply(number, old.size());
-    contradicts_ |= !result;
-    if (!result) return;
+    const auto old = operand_in(before_, effect);
+    if (!old) return;
+    const Range operand = *effect.touched;
+    const Mask part = before_.mask(operand);
+    const auto result = effect.update.apply(*old, operand.size());
+    if (!result) {
+        contradicted_ |= part;
+        return;
+    }
+    is_reversible_ = effect.update.undo(*result, operand.size()).has_value();
     // With the old value from the instruction itself, nothing rests on history.
-    const KnownBytes::Mask part = before_.mask(*effect.touched);
     const bool revealed = (part & ~bytes_of(before_.range, effect.before).known) == 0;
-    learn(bytes_of(before_.range, effect.touched->begin, *result, old.size()), part,
+    learn(bytes_of(before_.range, operand.begin, *result, operand.size()), part,
           revealed ? certain_ : computed_);
 }
 
-void Transition::fill(const arch::Repeat& repeat, KnownBytes::Mask fresh) noexcept {
+/// Takes the old value from a result that does not rest on the last value seen. Where that cannot be done, an
+/// old value that has been contradicted is unknown.
+void Transition::undo(const arch::Effect& effect) noexcept {
+    if ((touched_ & ~verified_) == 0) return;
+    const auto result = (touched_ & ~(certain_ | read_)) == 0 ? operand_in(after_, effect) : std::nullopt;
+    if (const auto old = result ? effect.update.undo(*result, effect.touched->size()) : std::nullopt)
+        reveal(bytes_of(before_.range, effect.touched->begin, *old, effect.touched->size()), touched_);
+    else if (contradicted_ != 0)
+        before_.known &= ~touched_;
+}
+
+void Transition::fill(const arch::Repeat& repeat, Mask fresh) noexcept {
     KnownBytes filled{before_.range, fresh};
     for (std::size_t i = 0; i < before_.range.size(); ++i) {
         const std::size_t in_element = (before_.range.begin + i - repeat.position) % repeat.element_size;
@@ -115,25 +160,31 @@ void Transition::fill(const arch::Repeat& repeat, KnownBytes::Mask fresh) noexce
     // that held the same already is right either way.
     const Address latest = repeat.downwards ? repeat.position : repeat.position - repeat.element_size;
     const bool continues = touched_ != fresh;
-    const KnownBytes::Mask sure = repeat.start || continues
-                                      ? fresh
-                                      : before_.mask({latest, latest + repeat.element_size}) |
-                                            (before_.known & ~filled.differences(before_));
+    const Mask sure =
+        repeat.start || continues ? fresh : before_.mask({latest, latest + repeat.element_size});
+    const Mask unchanged = before_.known & ~filled.differences(before_);
     learn(filled, fresh & sure, certain_);
-    learn(filled, fresh & ~sure, guessed_);
+    learn(filled, fresh & unchanged, computed_);
+    learn(filled, fresh & ~unchanged, guessed_);
 }
 
-KnownBytes::Mask Transition::complete_from(const KnownBytes& memory) noexcept {
-    const KnownBytes::Mask part = missing() & memory.known;
-    learn(memory, part, guessed_);
+Transition::Mask Transition::complete_from(const KnownBytes& memory) noexcept {
+    const Mask part = missing() & memory.known;
+    learn(memory, part, late_);
     return part;
 }
 
+Transition::Mask Transition::assumed_after() const noexcept {
+    const Mask result = (touched_ & ~verified_) == 0 ? 0 : computed_ & ~certain_ & ~read_;
+    return result | (assumed_before() & ~touched_);
+}
+
 Trust Transition::trust() const noexcept {
-    const KnownBytes::Mask open = touched_ & ~certain_;
+    const Mask open = touched_ & ~certain_;
     if (open == 0) return Trust::certain;
-    if ((open & (guessed_ | ~after_.known)) != 0) return Trust::doubtful;
-    return (open & ~(computed_ & read_)) == 0 ? Trust::corroborated : Trust::inferred;
+    if ((open & (guessed_ | late_ | ~after_.known)) != 0) return Trust::doubtful;
+    if ((open & ~read_) != 0) return Trust::computed;
+    return (open & ~computed_) == 0 ? Trust::corroborated : Trust::read;
 }
 
 }  // namespace trapline::resolve

@@ -75,8 +75,9 @@ std::optional<DecodedTrap> TrapDecoder::decode(const ProcessView& process, const
     const arch::Slot slot = find_ranges(process, event, fired.address);
     if (ranges_.empty()) return {};
     memory_.show(record, fired, process.memory);
-    DecodedTrap trap{
-        {process, event, record, record.stack, memory_}, fired, {slot, nullptr, fired.word}, ranges_};
+    const Transition::Evidence evidence{slot, nullptr, fired.word,
+                                        record.stopped ? &process.memory : nullptr};
+    DecodedTrap trap{{process, event, record, record.stack, memory_}, fired, evidence, ranges_};
     if (!find_instruction(trap)) return {};
     return trap;
 }

@@ -44,22 +44,31 @@ void UnseenFinder::confirm(std::span<const ProcessView> processes) {
                 ValueTracker::note_skipped_writes(watched, *word);
             traps_confirmed_ = traps_at_look_;
         }
-        if (const auto before = ValueTracker::reconcile(watched, suspect.found)) report(suspect, *before);
+        const auto before = ValueTracker::reconcile(watched, suspect.found);
+        if (!before) continue;
+        if (auto change = describe_change(settings_, watched, *before, suspect.found,
+                                          suspect.found.differences(*before), suspect.time_ns, suspect.pid))
+            output_.unseen(std::move(*change));
     }
 }
 
-void UnseenFinder::report(const Suspect& suspect, const KnownBytes& before) {
-    const WatchedRange& watched = *suspect.watched;
-    const KnownBytes& after = suspect.found;
-    const Range changed = before.hull(after.differences(before));
-    const expr::Place part =
-        member_touched(watched.place, changed, before.view(changed), after.view(changed));
+std::optional<Unseen> describe_change(const Settings& settings, const WatchedRange& watched,
+                                      const KnownBytes& before, const KnownBytes& after,
+                                      KnownBytes::Mask changed, std::uint64_t time_ns, Pid pid) {
+    const Range hull = before.hull(changed);
+    const expr::Place part = member_touched(watched.place, hull, before.view(hull), after.view(hull));
     Hit values;
     set_values(values, part, before.view(part.range), after.view(part.range));
     // Only the neighbours of a bit-field may have changed.
-    if (is_known(values.new_value) && values.old_value == values.new_value) return;
-    output_.unseen({settings_.watches[watched.watch], part.path, values.old_value, values.new_value,
-                    suspect.time_ns, suspect.pid, values.old_text, values.new_text});
+    if (is_known(values.new_value) && values.old_value == values.new_value) return {};
+    return Unseen{settings.watches[watched.watch],
+                  part.path,
+                  values.old_value,
+                  values.new_value,
+                  time_ns,
+                  pid,
+                  values.old_text,
+                  values.new_text};
 }
 
 }  // namespace trapline::resolve

@@ -10,6 +10,11 @@
 
 namespace trapline::resolve {
 
+/// The record for a change of the `changed` bytes. Nothing if it has left the watched value as it was.
+std::optional<Unseen> describe_change(const Settings& settings, const WatchedRange& watched,
+                                      const KnownBytes& before, const KnownBytes& after,
+                                      KnownBytes::Mask changed, std::uint64_t time_ns, Pid pid);
+
 /// Memory that differs from the last value seen may only be ahead of a trap that is on its way. So a
 /// difference is first suspected, and reported once the engine has caught up with no write in between.
 class UnseenFinder {
@@ -38,8 +43,6 @@ private:
         std::uint64_t writes = 0;
         std::uint64_t time_ns = 0;
     };
-
-    void report(const Suspect& suspect, const KnownBytes& before);
 
     const Settings& settings_;
     const ValueTracker& values_;

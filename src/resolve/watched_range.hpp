@@ -6,7 +6,7 @@
 
 #include "debuginfo/unwind/unwinder.hpp"
 #include "expr/evaluate.hpp"
-#include "resolve/known_bytes.hpp"
+#include "resolve/tracked_value.hpp"
 #include "trapline/records.hpp"
 
 namespace trapline::resolve {
@@ -22,39 +22,6 @@ struct FunctionCall {
     bool callers_truncated = false;
     /// Does the watched memory keep its meaning after a tail call, as the return address does?
     bool survives_tail_call = false;
-};
-
-/// The last value seen in a range that the debug registers cover, and how it was written. Anyone can read
-/// the value, but only `ValueTracker` can change it.
-class TrackedValue {
-public:
-    TrackedValue() = default;
-    TrackedValue(const TrackedValue&) = default;
-
-    const KnownBytes& bytes() const noexcept { return bytes_; }
-    /// All of the watched range, or the part that is being sampled. Empty for a watch on execution.
-    Range range() const noexcept { return bytes_.range; }
-    /// How many writes have been seen.
-    std::uint64_t writes() const noexcept { return history_.writes; }
-
-private:
-    friend class ValueTracker;
-
-    /// A rival is another thread that writes the same range.
-    struct History {
-        std::uint64_t writes = 0;
-        Tid writer;                         ///< Of the latest write.
-        std::uint64_t write_ns = 0;         ///< Of the latest write.
-        std::uint64_t rival_write_ns = 0;   ///< Of the latest write by a rival of `writer`.
-        std::uint64_t racing_until_ns = 0;  ///< Rivals were caught writing at once, and may do so until then.
-        KnownBytes::Mask read_late = 0;     ///< The bytes that were read while the program was running.
-        std::uint64_t read_late_ns = 0;
-    };
-
-    TrackedValue& operator=(const TrackedValue&) = default;
-
-    KnownBytes bytes_;
-    History history_;
 };
 
 /// One stretch of one process's memory that is covered for one watch.

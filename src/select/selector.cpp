@@ -48,7 +48,7 @@ std::optional<std::string> Selector::gap() const {
     if (undecided_ == 0) return {};
     return fmt::format(
         "--if could not be worked out for {} hit{}, left out: something in it was unknown, "
-        "optimised out, unreadable, not on the stack or too wide for a number",
+        "approximate, optimised out, unreadable, not on the stack or too wide for a number",
         undecided_, undecided_ == 1 ? "" : "s");
 }
 

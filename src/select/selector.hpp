@@ -16,7 +16,7 @@ namespace trapline::select {
 enum class Verdict {
     holds,  ///< Also when there is no condition.
     fails,
-    undecided,  ///< It depends on a value that is unknown.
+    undecided,  ///< It depends on a value that is unknown or approximate.
 };
 
 /// The first of the two steps of selection. It must be taken while the thread's registers and memory are at

@@ -92,7 +92,9 @@ void check_reach(const Request& request, const control::ProcessTable& processes,
 
 std::vector<Engine> suitable_engines(const Request& request, const control::ProcessTable& processes) {
     const Engine asked = request.options.engine;
-    std::vector<Engine> suitable{Engine::bpf, Engine::perf, Engine::ptrace};
+    // Stopping at a hit is better than not knowing its values. A raw trap has none.
+    std::vector<Engine> suitable{Engine::bpf, Engine::ptrace, Engine::perf};
+    if (request.options.raw_traps) std::swap(suitable[1], suitable[2]);
     std::erase_if(suitable, [&](Engine kind) { return !shortcoming(kind, request, processes).empty(); });
     if (asked == Engine::automatic && !suitable.empty()) return suitable;
     if (std::ranges::count(suitable, asked) != 0) return {asked};

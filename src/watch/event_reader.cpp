@@ -1,6 +1,7 @@
 #include "watch/event_reader.hpp"
 
 #include <fmt/format.h>
+#include <sys/mman.h>
 
 #include <thread>
 
@@ -19,6 +20,18 @@ constexpr std::uint64_t noticeable_idle_faults = 20'000;
 const resolve::RangeSet& ranges_of(const control::Process& process) {
     return WatchSet::of(process).plan().ranges();
 }
+
+/// The parts of a process's memory that stay private for as long as its program runs, as of the last look.
+struct PrivateMemory final : control::ProcessData {
+    std::vector<Range> ranges;
+
+    std::shared_ptr<ProcessData> forked(control::Process& /*child*/, Tid /*creator*/) const override {
+        return std::make_shared<PrivateMemory>(*this);
+    }
+    bool contains(Range range) const {
+        return std::ranges::any_of(ranges, [&](Range each) { return each.contains(range); });
+    }
+};
 
 }  // namespace
 
@@ -66,13 +79,61 @@ resolve::ProcessView EventReader::view_of(control::Process& process, Tid thread)
             .thread_name = is_known ? found->second.comm : std::string_view(),
             .thread_is_watched = !is_known || found->second.selected,
             .has_other_threads = process.threads.size() > 1,
-            .has_unwatched_threads = !request_.target.threads.empty() && !process.selects_every_thread()};
+            .has_unwatched_threads = !request_.target.threads.empty() && !process.selects_every_thread(),
+            .sees_kernel = engine_->abilities().sees_kernel};
 }
 
 std::vector<resolve::ProcessView> EventReader::views() const {
     std::vector<resolve::ProcessView> all;
     for (control::Process* process : watched()) all.push_back(view_of(*process));
     return all;
+}
+
+void EventReader::read_new_values(control::Process& process) {
+    const auto may_be_shared = [&](const auto& watched) {
+        return watched->role == WatchedRange::Role::data && !watched->call &&
+               !watched->value.knows_mapping() && !watched->value.range().empty() &&
+               !process.state<PrivateMemory>().contains(watched->value.range());
+    };
+    // Reading /proc at every move of a pointer is dear. For one process it can wait until a fork, unless
+    // values rest on the last one seen.
+    const bool can_wait = process.followed && engine_->abilities().reads_memory && watched().size() == 1;
+    if (!can_wait && std::ranges::any_of(ranges_of(process).in_registers(), may_be_shared))
+        find_shared_memory(process);
+    resolve::ValueTracker::read_unknown(ranges_of(process), process.memory);
+}
+
+void EventReader::find_shared_memory(control::Process& process) {
+    if (process.data<WatchSet>() == nullptr || ranges_of(process).in_registers().empty()) return;
+    const std::vector<os::Mapping> mappings = os::mappings_of(process.pid);
+    std::vector<Range>& lasting = process.state<PrivateMemory>().ranges;
+    lasting.clear();
+    for (const os::Mapping& mapping : mappings)
+        if (mapping.path == "[heap]" || mapping.path == "[stack]") lasting.push_back(mapping.range);
+    note_mappings(process, mappings, false);
+}
+
+void EventReader::note_mappings(control::Process& process, std::span<const os::Mapping> mappings,
+                                bool are_new) {
+    values_.note_mappings(ranges_of(process), mappings, are_new);
+    // The engine's filter compares a value with what the same process last wrote.
+    const auto is_shared = [](const auto& watched) { return watched->value.is_in_shared_mapping(); };
+    capture::TrapFilter* filter = engine_->trap_filter();
+    if (filter == nullptr || std::ranges::none_of(ranges_of(process).in_registers(), is_shared)) return;
+    filter->set({});
+    for (control::Process* each : watched())
+        for (const auto& range : ranges_of(*each).in_registers()) range->filtered = false;
+}
+
+/// A child of vfork has its parent's values, and goes on sharing them. What a fork has copied is read, since
+/// it leaves out the pages under MADV_WIPEONFORK.
+void EventReader::after_stop(const trace::Stop& stop) {
+    const bool is_child = stop.kind == trace::Stop::Kind::born && stop.pid != stop.parent;
+    control::Process* child = is_child ? find_watched(stop.pid) : nullptr;
+    if (child == nullptr || !child->followed) return;
+    if (stop.shares_memory) return resolve::ValueTracker::share_with_parent(ranges_of(*child));
+    resolve::ValueTracker::forget_private_memory(ranges_of(*child));
+    resolve::ValueTracker::read_unknown(ranges_of(*child), child->memory);
 }
 
 void EventReader::read_values_again(control::Process& process) {
@@ -201,6 +262,7 @@ void EventReader::on_trap(const capture::Event& event) {
     control::Process* process = processes_.find(event.pid);
     if (process == nullptr && template_) process = &add_unannounced(event);
     if (process == nullptr || process->data<WatchSet>() == nullptr) return;
+    if (access.in_parents_memory) resolve::ValueTracker::share_with_parent(ranges_of(*process));
     const resolve::ProcessView view = view_of(*process, event.tid);
     if (request_.options.raw_traps)
         resolve::report_raw_trap(hits_, view, event);
@@ -239,7 +301,8 @@ void EventReader::on_birth(const capture::Event& event, const capture::Born& bor
 
 void EventReader::on_process_event(control::Process& process, const capture::Event& event) {
     if (const auto* mapped = std::get_if<capture::Mapped>(&event.what)) {
-        process.space.add(mapped->mapping);
+        if ((mapped->mapping.protection & PROT_EXEC) != 0) process.space.add(mapped->mapping);
+        note_mappings(process, {&mapped->mapping, 1}, true);
     } else if (const auto* renamed = std::get_if<capture::Renamed>(&event.what)) {
         const auto thread = process.threads.find(event.tid);
         if (thread != process.threads.end()) thread->second.comm = renamed->comm;
@@ -260,7 +323,9 @@ void EventReader::on_drop(const capture::Dropped& dropped) {
     if (dropped.others != 0 && machine_) machine_->read_proc();
     for (control::Process* process : watched()) {
         if (dropped.traps != 0) resolve::ValueTracker::forget(ranges_of(*process));
-        if (dropped.others != 0) process->space.refresh();
+        if (dropped.others == 0) continue;
+        process->space.refresh();
+        if (!machine_) find_shared_memory(*process);
     }
 }
 
@@ -275,7 +340,8 @@ control::Process& EventReader::add_unannounced(const capture::Event& event) {
     const bool by_parent = parent != nullptr && parent->data<InheritedSlots>() != nullptr;
     control::Process& process = processes_.add((by_parent ? *parent : *template_).fork(Tid(), event.pid));
     process.space.refresh();
-    resolve::ValueTracker::forget_user_memory(ranges_of(process));
+    resolve::ValueTracker::forget_private_memory(ranges_of(process));
+    find_shared_memory(process);
     process.list_threads();
     process.threads.try_emplace(event.tid);
     return process;

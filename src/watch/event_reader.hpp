@@ -31,6 +31,10 @@ public:
 
     capture::Engine& engine() noexcept { return *engine_; }
     resolve::HitBuilder& hits() noexcept { return hits_; }
+    /// Reads the values of the ranges that a stopped process has been given.
+    void read_new_values(control::Process& process);
+    /// Finds out which of the process's ranges lie in memory that other processes can have too.
+    void find_shared_memory(control::Process& process);
     /// For when writes may have gone by unseen, in a process that may be running.
     void read_values_again(control::Process& process);
     void read_all_values_again();
@@ -67,6 +71,7 @@ private:
     void on_event(const capture::Event& event) override;
     void on_gap(Code code, const std::string& reason) override { log_.gap(code, reason); }
     bool needs_threads_held(Pid pid) override;
+    void after_stop(const trace::Stop& stop) override;
     void on_hold(Pid /*pid*/) override { flush(); }
 
     bool take_while_there_is_room();
@@ -75,6 +80,7 @@ private:
     void on_trap(const capture::Event& event);
     void on_birth(const capture::Event& event, const capture::Born& born);
     void on_process_event(control::Process& process, const capture::Event& event);
+    void note_mappings(control::Process& process, std::span<const os::Mapping> mappings, bool are_new);
     void on_drop(const capture::Dropped& dropped);
     void end_stall();
     control::Process& add_unannounced(const capture::Event& event);

@@ -52,7 +52,16 @@ void Reporter::moved(std::size_t watch, Pid pid, std::optional<Address> address)
 }
 
 void Reporter::unseen(Unseen change) {
-    if (!has_enough()) log_.offer(std::move(change));
+    if (has_enough()) return;
+    // Each trap can show such a change. They must not flood a run that leaves out most hits.
+    constexpr std::uint64_t least_gap_ns = 100 * os::millisecond;
+    const Selection& selection = request_.options.selection;
+    if (request_.options.summary_only || selection.last || request_.condition) {
+        std::uint64_t& due_ns = next_unseen_ns_[change.watch];
+        if (change.time_ns < due_ns) return;
+        due_ns = change.time_ns + least_gap_ns;
+    }
+    log_.offer(std::move(change));
 }
 
 void Reporter::lost(std::uint64_t count) {

@@ -1,6 +1,7 @@
 // What a run of watches delivers of its hits, and what it sums up at the end.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -58,6 +59,7 @@ private:
     bool released_ = false;
     std::vector<Pid> roots_;
     std::vector<std::optional<std::string>> unplaced_reasons_;
+    std::map<std::string, std::uint64_t> next_unseen_ns_;  ///< By watch.
     std::optional<Pid> stopper_;
 };
 

@@ -42,7 +42,7 @@ void Sources::commit(control::Process& process) {
     Plan& plan = WatchSet::of(process).plan();
     if (!plan.has_changes()) return;
     apply(process);
-    resolve::ValueTracker::read_unknown(plan.ranges(), process.memory);
+    reader_.read_new_values(process);
 }
 
 void Sources::apply(control::Process& process) {
@@ -101,6 +101,7 @@ void Sources::cover(control::Process& process, Tid thread) {
 void Sources::cover_inherited(control::Process& process) {
     Plan& plan = WatchSet::of(process).plan();
     plan.take_changes();
+    if (!request_.target.whole_machine) reader_.find_shared_memory(process);
     InheritedSlots& inherited = *process.attach(std::make_shared<InheritedSlots>());
     if (request_.target.whole_machine) inherited.roots.push_back(capture::every_thread);
     for (const auto& [thread, state] : process.threads)
@@ -124,10 +125,11 @@ void Sources::on_stop(const trace::Stop& stop) {
     if (engine_stops_ && stop.kind == debug_trap) reader_.hits().close_finished_hits();
     const bool is_fork = stop.kind == born && stop.pid != stop.parent;
     if (!is_fork && stop.kind != exec && stop.kind != ended) return;
-    const control::Process* process = controller_.processes().find(is_fork ? stop.parent : stop.pid);
+    control::Process* process = controller_.processes().find(is_fork ? stop.parent : stop.pid);
     if (process == nullptr || !process->followed) return;
     // Earlier traps need the process as it is, and a child starts with its parent's latest values.
     reader_.catch_up();
+    if (is_fork && !stop.shares_memory) reader_.find_shared_memory(*process);
     if (stop.kind == ended) engine_.forget(stop.tid);
     if (stop.kind == exec) forget_threads(*process);
 }

@@ -24,6 +24,7 @@ const Code increment{0x1200, {0x48, 0xff, 0x07}};
 const Code store_8_of_xmm0{0x1300, {0xf2, 0x0f, 0x11, 0x07}};
 const Code store_16_of_xmm0{0x1400, {0x0f, 0x11, 0x07}};
 const Code rep_stosq{0x1500, {0xf3, 0x48, 0xab}};
+const Code store_al{0x1700, {0x88, 0x07}};
 const Code enter_kernel{0x1600, {0x0f, 0x05}};
 
 // DWARF's numbers.
@@ -42,8 +43,8 @@ struct Trap {
 class Hits : public MadeUpProcess {
 protected:
     Hits() {
-        for (const Code& code :
-             {store_rax, load_rax, increment, store_8_of_xmm0, store_16_of_xmm0, rep_stosq, enter_kernel}) {
+        for (const Code& code : {store_rax, load_rax, increment, store_8_of_xmm0, store_16_of_xmm0, rep_stosq,
+                                 store_al, enter_kernel}) {
             memory.put(code.address, std::vector<std::byte>(0x100, std::byte{0x90}));
             memory.put(code.address, std::as_bytes(std::span(code.bytes)));
         }
@@ -97,6 +98,14 @@ protected:
         std::vector<std::string> all;
         for (const Hit& hit : hits)
             all.push_back(change_of(hit.old_value, hit.new_value) + (hit.approximate ? "~" : ""));
+        return all;
+    }
+
+    std::vector<std::string> unseen_so_far() const {
+        std::vector<std::string> all;
+        all.reserve(unseen_changes.size());
+        for (const Unseen& change : unseen_changes)
+            all.push_back(change_of(change.old_value, change.new_value));
         return all;
     }
 
@@ -235,15 +244,27 @@ TEST_F(Hits, OfRivalsAMillisecondApartAreExact) {
     EXPECT_THAT(all_changes(), ElementsAre("0>1", "1>2"));
 }
 
-TEST_F(Hits, OfRivalsThatWereStoppedMustBeTenMillisecondsApart) {
+TEST_F(Hits, OfRivalsThatAreReadAtTheTrapAreExactUntilTwoShowTheSameValue) {
     watch();
     process.has_other_threads = true;
-    give(store_8_of_xmm0, {.word = 1, .stopped = true});
-    pass(9 * ms);
-    give(store_8_of_xmm0, {.tid = second_thread, .word = 2, .stopped = true});
-    pass(10 * ms);
-    give(store_8_of_xmm0, {.word = 3, .stopped = true});
-    EXPECT_THAT(all_changes(), ElementsAre("0>1~", "1>2~", "2>3"));
+    give(store_8_of_xmm0, {.word = 1});
+    give(store_8_of_xmm0, {.tid = second_thread, .word = 2});
+    pass(50 * ms);
+    give(store_8_of_xmm0, {.word = 3});
+    give(store_8_of_xmm0, {.tid = second_thread, .word = 5});
+    give(store_8_of_xmm0, {.word = 5});
+    pass(50 * ms);
+    give(store_8_of_xmm0, {.tid = second_thread, .word = 5});
+    EXPECT_THAT(all_changes(), ElementsAre("0>1", "1>2", "2>3~", "3>5~", "5>5~", "5>5"));
+}
+
+TEST_F(Hits, OfRivalsThatAreReadAtTheTrapAreApproximateOnceAStoreIsFoundOverwritten) {
+    watch();
+    process.has_other_threads = true;
+    give(store_8_of_xmm0, {.word = 7, .stopped = true});
+    pass(20 * ms);
+    give(store_rax, {.tid = second_thread, .rax = 2, .word = 7, .stopped = true});
+    EXPECT_THAT(all_changes(), ElementsAre("0>7~", "7>2"));
 }
 
 TEST_F(Hits, OfRivalsAreExactWhereMemoryConfirmsTheComputedValue) {
@@ -260,7 +281,7 @@ TEST_F(Hits, OfRivalsAreApproximateOnceMemoryContradictsOne) {
     give_increment(first_thread, 1);
     pass(20 * ms);
     give_increment(second_thread, 4);
-    EXPECT_THAT(all_changes(), ElementsAre("0>1~", "1>4~"));
+    EXPECT_THAT(all_changes(), ElementsAre("0>1~", "3>4~"));
 }
 
 TEST_F(Hits, ThatComputeTheirValueAreApproximateIfAThreadIsNotWatched) {
@@ -269,6 +290,67 @@ TEST_F(Hits, ThatComputeTheirValueAreApproximateIfAThreadIsNotWatched) {
     give_increment(first_thread);
     give(store_rax, {.rax = 7});
     EXPECT_THAT(all_changes(), ElementsAre("0>1~", "1>7"));
+}
+
+TEST_F(Hits, AfterAnUnseenWriteTakeTheirOldValueFromTheResult) {
+    watch();
+    give_increment(first_thread, 4);
+    EXPECT_THAT(changes(), ElementsAre("3>4"));
+    EXPECT_THAT(unseen_so_far(), ElementsAre("0>3"));
+}
+
+TEST_F(Hits, OfANarrowStoreTakeTheOtherBytesFromMemory) {
+    watch();
+    give(store_al, {.rax = 1, .word = 0x201});
+    give(store_al, {.rax = 2, .word = 0x202});
+    EXPECT_THAT(changes(), ElementsAre("?>513", "513>514"));
+    EXPECT_THAT(unseen_so_far(), ElementsAre("0>?"));
+}
+
+TEST_F(Hits, ThatFindARivalsWriteAheadOfItsTrapLeaveItItsOldValue) {
+    watch();
+    process.has_other_threads = true;
+    give(store_al, {.rax = 1, .word = 0x201});
+    give(store_rax, {.tid = second_thread, .rax = 0x201, .word = 0x201});
+    EXPECT_THAT(all_changes(), ElementsAre("?>513~", "1>513"));
+    EXPECT_THAT(unseen_so_far(), IsEmpty());
+}
+
+TEST_F(Hits, ThatRestOnTheLastValueSeenWaitForMemoryToConfirmThem) {
+    watch();
+    process.sees_kernel = false;
+    memory.put(data, 2);
+    give_increment(first_thread);
+    give_increment(first_thread);
+    EXPECT_THAT(hits, IsEmpty());
+    pass(ms);
+    EXPECT_THAT(changes(), ElementsAre("0>1", "1>2"));
+}
+
+TEST_F(Hits, ThatRestOnTheLastValueSeenAreApproximateIfMemoryDiffers) {
+    watch();
+    process.sees_kernel = false;
+    memory.put(data, 0x301);
+    give(store_al, {.rax = 1});
+    pass(ms);
+    EXPECT_THAT(changes(), ElementsAre("0>1~"));
+}
+
+TEST_F(Hits, ThatRestOnTheLastValueSeenAreNotConfirmedPastAStore) {
+    watch();
+    process.sees_kernel = false;
+    memory.put(data, 1);
+    give_increment(first_thread);
+    give(store_rax, {.rax = 1});
+    pass(ms);
+    EXPECT_THAT(changes(), ElementsAre("0>1~", "1>1"));
+}
+
+TEST_F(Hits, OfAStringInstructionThatHasEndedWaitNoLongerThanOthers) {
+    watch(24);
+    give_element(1, 1, 9);
+    pass(10 * ms);
+    EXPECT_EQ(hits.size(), 1U);
 }
 
 TEST_F(Hits, WhoseValueIsReadLateAreApproximate) {
@@ -322,6 +404,16 @@ TEST_F(Hits, AreUndecidedIfTheConditionNeedsAValueThatIsUnknown) {
     ValueTracker::forget(ranges);
     give(store_rax, {.rax = 4});
     EXPECT_THAT(verdicts, ElementsAre(Verdict::fails, Verdict::holds, Verdict::undecided));
+}
+
+TEST_F(Hits, AreUndecidedIfTheConditionNeedsAValueThatTurnsOutApproximate) {
+    watch();
+    process.has_other_threads = true;
+    set_condition("new == 1");
+    give_increment(first_thread);
+    give_increment(second_thread);
+    builder.flush();
+    EXPECT_THAT(verdicts, ElementsAre(Verdict::undecided, Verdict::undecided));
 }
 
 TEST_F(Hits, AreJudgedAgainWhenTheyLoseTheirValue) {

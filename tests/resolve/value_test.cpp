@@ -44,9 +44,9 @@ protected:
     void write(WatchedRange& watched, Tid tid, std::uint64_t value) {
         memory.put(data, value);
         Transition transition;
-        values.start(watched, transition, {data});
+        values.start(watched, transition, {data}, capture::Timing::after, now_ns);
         transition.add({{whole_word}, nullptr, value});
-        ValueTracker::note_write(watched, transition, {tid, now_ns});
+        ValueTracker::note_write(watched, transition, {tid, now_ns}, false);
         ValueTracker::commit(watched, transition, process);
     }
 
@@ -78,6 +78,30 @@ TEST_F(Values, AreInheritedByAForkedChildAndThenItsOwn) {
     EXPECT_EQ(child.value.writes(), 0U);
     write(child, second_thread, 8);
     EXPECT_TRUE(holds(parent.value.bytes(), 7));
+}
+
+TEST_F(Values, InASharedMappingHaveOneHistoryAtAnyAddress) {
+    const auto shared_at = [](Address address, std::uint64_t inode) {
+        return std::vector<os::Mapping>{{.range = {address, address + 4096}, .shared = true, .inode = inode}};
+    };
+    WatchedRange& first = watch();
+    values.note_mappings(ranges, shared_at(data, 7), false);
+    WatchedRange child = first;
+    ValueTracker::inherit(child);
+
+    const auto elsewhere = std::make_shared<WatchedRange>(WatchedRange{.cover = Cover::registers});
+    ValueTracker::track(*elsewhere, {2 * data, 2 * data + 8});
+    RangeSet of_stranger;
+    of_stranger.insert(elsewhere);
+    values.note_mappings(of_stranger, shared_at(2 * data, 7), false);
+    write(child, second_thread, 8);
+    EXPECT_TRUE(holds(first.value.bytes(), 8));
+    EXPECT_TRUE(holds(elsewhere->value.bytes(), 8));
+
+    values.note_mappings(of_stranger, shared_at(2 * data, 9), true);
+    write(first, first_thread, 3);
+    EXPECT_TRUE(holds(child.value.bytes(), 3));
+    EXPECT_FALSE(elsewhere->value.shares_history_with(first.value));
 }
 
 TEST_F(Values, ThatAFilterHasLeftBehindAreNotInherited) {

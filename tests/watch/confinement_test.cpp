@@ -33,7 +33,7 @@ void forbid_perf_and_bpf() {
 }
 
 TEST(Auto, TakesTheFirstEngineThatWorks) {
-    const Words engines{"bpf", "perf", "ptrace"};
+    const Words engines{"bpf", "ptrace", "perf"};
     const auto first = std::ranges::find(engines, "", obstacle_to);
     NEEDS(first != engines.end(), "permission to use some engine");
     EXPECT_EQ(watch_launched({"stock"}, {build("watch_shop.c")}).start()["engine"], *first);

@@ -173,6 +173,7 @@ private:
         event.pid = static_cast<int>(raw.pid);
         event.tid = Tid(static_cast<int>(raw.tid));
         trap.slot().address = raw.slot;
+        trap.in_parents_memory = (raw.flags & trapline_in_parents_memory) != 0;
         trap.cpu = static_cast<int>(raw.cpu);
         trap.comm = {comm, strnlen(comm, sizeof raw.comm)};
         trap.registers = registers_from(rest, offsetof(TraplineTrap, registers));

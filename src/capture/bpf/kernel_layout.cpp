@@ -117,6 +117,7 @@ TraplineLayout layout_from(std::string_view file) {
     return {.task_mm = types.offset_of("task_struct", "mm"),
             .task_thread_pid = types.offset_of("task_struct", "thread_pid"),
             .task_group_leader = types.offset_of("task_struct", "group_leader"),
+            .task_real_parent = types.offset_of("task_struct", "real_parent"),
             .task_thread_pointer = types.offset_of("task_struct", "thread") +
                                    types.offset_of("thread_struct", trapline_thread_pointer_member),
             .mm_start_stack = types.offset_of("mm_struct", "start_stack"),

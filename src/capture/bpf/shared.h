@@ -27,6 +27,7 @@ struct TraplineLayout {
     __u32 task_mm;
     __u32 task_thread_pid;
     __u32 task_group_leader;
+    __u32 task_real_parent;
     __u32 task_thread_pointer;
     __u32 mm_start_stack;
     __u32 pid_level;
@@ -109,6 +110,7 @@ enum {
     trapline_has_previous_word = 2,
     trapline_in_kernel = 4,
     trapline_has_code = 8,
+    trapline_in_parents_memory = 16,
 };
 
 // A record is this; then a TraplineKernelPart, for a trap in the kernel; then for each extra a

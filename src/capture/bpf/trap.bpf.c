@@ -36,7 +36,8 @@ struct StackEnd {
 struct Scratch {
     struct StackEnd stack_ends[stack_end_count];
     __u64 mm;
-    __u64 size;  // Of the record so far.
+    __u64 parent;  // Its task.
+    __u64 size;    // Of the record so far.
     union {
         struct {
             struct TraplineTrap trap;
@@ -89,6 +90,10 @@ __noinline int visible_id(__u64 task) {
 
 static __always_inline void identify(struct Scratch* own, __u64 task) {
     own->mm = kernel_word(task + control.layout.task_mm);
+    own->parent = kernel_word(task + control.layout.task_real_parent);
+    if (own->mm && own->mm == kernel_word(own->parent + control.layout.task_mm)) {
+        own->trap.flags |= trapline_in_parents_memory;
+    }
     if (control.pid_namespace && control.pid_level == 0) {
         const __u64 ids = bpf_get_current_pid_tgid();
         own->trap.pid = ids >> 32;
@@ -150,7 +155,10 @@ __noinline int may_skip(__u32 index, __u64 ip) {
     struct Scratch* own = own_scratch();
     if (!own || !own->trap.pid) return 0;
     struct TraplineTrap* trap = &own->trap;
-    const int place = find_history(index, trap->pid);
+    const __u32 pid = trap->flags & trapline_in_parents_memory
+                          ? visible_id(kernel_word(own->parent + control.layout.task_group_leader))
+                          : trap->pid;
+    const int place = pid ? find_history(index, pid) : -1;
     if (place < 0) return 0;
     struct TraplineHistory* history =
         &control

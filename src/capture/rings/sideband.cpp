@@ -59,7 +59,7 @@ void Sideband::add_feeds(std::vector<Merger::Input>& inputs) {
 
 bool Sideband::report_events_of(Tid thread) {
     if (followed_.contains(thread)) return true;
-    attributes_.inherit = thread != every_thread;
+    attributes_.inherit = attributes_.mmap_data = thread != every_thread;
     const std::optional<Tid> scope = thread != every_thread ? std::optional(thread) : std::nullopt;
     try {
         for (auto& [cpu, ring] : rings_.by_cpu()) {
