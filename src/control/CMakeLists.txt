@@ -5,5 +5,7 @@ trapline_part(control
     hazards.cpp
     loader.cpp
     process.cpp
+    signal_hooks.cpp
+    symbols.cpp
     targets.cpp
 )

@@ -30,6 +30,7 @@ Error ended_early(const trace::Stop& stop) {
 
 /// A program that has not set up its C library after so many system calls has none.
 constexpr unsigned most_startup_syscalls = 1000;
+constexpr std::uint64_t handler_check_period_ns = 100 * os::millisecond;
 
 }  // namespace
 
@@ -64,9 +65,11 @@ RunningChild Controller::launch(SuspendedChild child) {
 
 Process& Controller::run_to_libraries(Process& command) {
     const Pid pid = command.pid;
-    command.startup_syscalls_ = 0;
     const auto loader = Loader::find(command.space);
-    if (!loader) return command;
+    if (!loader) {
+        command.startup_syscalls_ = 0;
+        return command;
+    }
     const Change at_hook = pause(command).add_breakpoint(loader->hook());
     const Change at_entry = pause(command).add_breakpoint(loader->entry());
     for (bool is_loaded = false; !is_loaded;) {
@@ -78,6 +81,7 @@ Process& Controller::run_to_libraries(Process& command) {
                     loader->is_consistent(trace::Tracee(stop.tid));
     }
     Process& loaded = *processes_.find(pid);
+    loaded.startup_syscalls_ = 0;
     loaded.space.refresh();
     return loaded;
 }
@@ -145,6 +149,7 @@ void Controller::run(Client& client) {
 
 /// Resumes the threads unless a stop is waiting, and passes on the next stop if one comes in time.
 std::optional<trace::Stop> Controller::wait(Client* client, Client::Wait how) {
+    look_for_raw_handlers();
     adjust_tracing();
     resolved_.reset();
     if (!tracer_.traces_any() && !tracer_.has_waiting()) {
@@ -236,9 +241,8 @@ void Controller::update_table(const trace::Stop& stop) {
         processes_.on_end(*process, stop.tid);
     } else if (new_code(stop)) {
         process->invalidate_modules();
-    } else if (stop.kind == Kind::breakpoint && !process->changes_->breakpoints.contains(*stop.address)) {
-        // A forked child has its parent's breakpoints, which may have no owner in the child.
-        tracer_.remove_breakpoint(stop.pid, *stop.address);
+    } else if (stop.kind == Kind::breakpoint) {
+        on_breakpoint(*process, stop);
     }
 }
 
@@ -268,14 +272,68 @@ void Controller::stop_all() {
     } while (tracer_.has_waiting());
 }
 
-trace::Masks Controller::masks_for(Needs needs) {
-    const bool forces_sigtrap = needs.sigtraps || (needs.slots && !tracer_.has_stop_events());
-    return needs.traps || forces_sigtrap ? trace::Masks::tracked : trace::Masks::untouched;
+bool Controller::forces_sigtrap(Needs needs) {
+    return needs.sigtraps || (needs.slots && !tracer_.has_stop_events());
+}
+
+/// A yes can change for as long as the threads run.
+bool Controller::may_infer_masks(Process& process) {
+    if (tracer_.masks(process.pid) == trace::Masks::inferred) return true;
+    if (process.startup_syscalls_ != 0) return false;
+    process.update_modules();
+    if (!process.signal_hooks_.find(process.space)) return false;
+    if (tracer_.can_infer_masks(process.pid)) return true;
+    process.signal_hooks_.give_up();
+    return false;
+}
+
+/// For a held process.
+void Controller::infer_masks(Process& process) {
+    if (!may_infer_masks(process)) return tracer_.enable_syscall_stops(process.pid, true);
+    tracer_.infer_masks(process.pid);
+    if (!process.signal_hooks_.insert(tracer_, process.pid)) give_up_inference(process);
+}
+
+void Controller::give_up_inference(Process& process) {
+    process.signal_hooks_.give_up();
+    require(process.pid, {.traps = true});
+}
+
+void Controller::on_breakpoint(Process& process, const trace::Stop& stop) {
+    const bool has_owner = process.changes_->breakpoints.contains(*stop.address);
+    const bool is_hook = process.signal_hooks_.contains(*stop.address);
+    if (is_hook && tracer_.masks(stop.pid) == trace::Masks::inferred) {
+        // Another owner would take the breakpoint with it.
+        if (has_owner || process.signal_hooks_.spoils_inference(stop)) give_up_inference(process);
+    } else if (!has_owner && !(is_hook && process.borrows_memory)) {
+        // A forked child has its parent's breakpoints, which may have no owner in the child.
+        tracer_.remove_breakpoint(stop.pid, *stop.address);
+    }
+}
+
+/// No hook tells of a handler that a program sets without its C library.
+void Controller::look_for_raw_handlers() {
+    const std::uint64_t now = os::now_ns();
+    if (now < handlers_checked_ns_ + handler_check_period_ns) return;
+    handlers_checked_ns_ = now;
+    for (const Pid pid : tracer_.processes()) {
+        Process* process = tracer_.masks(pid) == trace::Masks::inferred ? followed(pid) : nullptr;
+        if (process != nullptr && trace::has_sigtrap_action(os::main_thread(pid)))
+            give_up_inference(*process);
+    }
 }
 
 void Controller::require(Pid pid, Needs needs) {
     const bool stopped_at_syscalls = tracer_.stops_at_syscalls(pid);
-    if (masks_for(needs) == trace::Masks::tracked) tracer_.enable_syscall_stops(pid, true);
+    if (needs.traps) {
+        tracer_.enable_syscall_stops(pid, true);
+    } else if (forces_sigtrap(needs) && tracer_.masks(pid) == trace::Masks::untouched) {
+        tracer_.hold(pid);
+        Process* process = followed(pid);
+        // The table does not know of an exec whose stop is still waiting.
+        const bool is_current = process != nullptr && !tracer_.has_waiting(Kind::exec);
+        is_current ? infer_masks(*process) : tracer_.enable_syscall_stops(pid, true);
+    }
     if (needs.syscalls) tracer_.observe_syscalls(pid);
     if (stopped_at_syscalls || !tracer_.stops_at_syscalls(pid)) return;
     // Code that it mapped until now has gone unnoticed.
@@ -305,7 +363,9 @@ bool Controller::try_to_meet_needs(Process& process) {
     require(pid, needs);
 
     const bool unfollows = process.followed && !needs.lifecycle;
-    const trace::Masks masks = masks_for(needs);
+    trace::Masks masks = needs.traps ? trace::Masks::tracked : trace::Masks::untouched;
+    if (!needs.traps && forces_sigtrap(needs))
+        masks = may_infer_masks(process) ? trace::Masks::inferred : trace::Masks::tracked;
     const bool reduces = masks < tracer_.masks(pid) || (tracer_.observes_syscalls(pid) && !needs.syscalls);
     if (stays && !unfollows && !reduces) return true;
     if (tracer_.sharers(pid).size() > 1 || tracer_.has_waiting()) return false;
@@ -313,10 +373,13 @@ bool Controller::try_to_meet_needs(Process& process) {
     if (tracer_.has_waiting()) return false;
 
     if (unfollows) unfollow(process);
-    if (!stays)
+    if (!stays) {
         leave(pid);
-    else if (reduces)
-        tracer_.reduce_tracing(pid, masks, needs.syscalls);
+        return true;
+    }
+    if (masks == trace::Masks::inferred && tracer_.masks(pid) == trace::Masks::tracked) infer_masks(process);
+    if (!needs.syscalls) tracer_.stop_observing_syscalls(pid);
+    if (masks == trace::Masks::untouched) tracer_.leave_masks_alone(pid);
     return true;
 }
 

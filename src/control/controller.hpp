@@ -109,7 +109,12 @@ private:
     void update_table(const trace::Stop& stop);
     void follow_startup(Process& process, const trace::Stop& stop);
     void leave_at_hazard(const trace::Stop& stop);
-    trace::Masks masks_for(Needs needs);
+    bool forces_sigtrap(Needs needs);
+    bool may_infer_masks(Process& process);
+    void infer_masks(Process& process);
+    void give_up_inference(Process& process);
+    void on_breakpoint(Process& process, const trace::Stop& stop);
+    void look_for_raw_handlers();
     void adjust_tracing();
     bool try_to_meet_needs(Process& process);
     bool try_to_leave(Pid pid, const Departure& departure);
@@ -124,6 +129,7 @@ private:
 
     std::optional<Pid> resolved_;  ///< `hold` has told the observers of it, and no thread has run since.
     std::chrono::nanoseconds tick_{};
+    std::uint64_t handlers_checked_ns_ = 0;
     std::optional<Pid> command_;
     std::optional<ExitStatus> exit_status_;
     bool has_begun_ = false;

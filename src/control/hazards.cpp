@@ -14,7 +14,7 @@
 #include <climits>
 #include <filesystem>
 
-#include "debuginfo/modules/module.hpp"
+#include "control/symbols.hpp"
 #include "os/permissions.hpp"
 #include "os/proc.hpp"
 
@@ -64,27 +64,10 @@ std::optional<std::string> own_name_of_program(Pid pid) {
     return {};
 }
 
-/// Is `name` among those that the module imports or exports? It may also be the end of a longer one.
-bool has_dynamic_name(debuginfo::Module& module, std::string_view name) {
-    const debuginfo::ElfFile& file = module.file();
-    const auto table = file.dynamic_value(DT_STRTAB);
-    if (!table || !module.intact()) return false;
-    const auto bytes = debuginfo::slice(file.loaded_at(*table), 0, file.dynamic_value(DT_STRSZ).value_or(0));
-    const std::string_view names(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    return names.find(std::string(name) + '\0') != std::string_view::npos;
-}
-
-/// Only the program can hold a copy of a library without exporting its names.
 bool module_may_use_ptrace(debuginfo::Module& module, bool is_program) {
-    const auto find = [&](std::string_view name) -> const debuginfo::Symbol* {
-        if (!is_program && !has_dynamic_name(module, name)) return nullptr;
-        const auto symbols = module.own_symbols();
-        const auto found = std::ranges::find(symbols, name, &debuginfo::Symbol::name);
-        return found == symbols.end() ? nullptr : &*found;
-    };
-    if (find("__lsan_do_leak_check") != nullptr) return true;
+    if (defined_symbol(module, "__lsan_do_leak_check", is_program) != nullptr) return true;
     // The C library exports it, and a static program has it only if it is called.
-    const debuginfo::Symbol* defined = find("ptrace");
+    const debuginfo::Symbol* defined = defined_symbol(module, "ptrace", is_program);
     return defined != nullptr ? !defined->exported : has_dynamic_name(module, "ptrace");
 }
 

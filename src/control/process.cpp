@@ -14,7 +14,8 @@ Process::Process(const Process& parent, Pid id)
       space(parent.space, id),
       decoder(space),
       memory(id),
-      modules_are_current_(parent.modules_are_current_) {}
+      modules_are_current_(parent.modules_are_current_),
+      signal_hooks_(parent.signal_hooks_) {}
 
 Process::~Process() {
     // Before the data goes: its changes must not be undone in a new program that has this id.

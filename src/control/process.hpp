@@ -9,6 +9,7 @@
 
 #include "arch/decoder.hpp"
 #include "control/change.hpp"
+#include "control/signal_hooks.hpp"
 #include "debuginfo/modules/address_space.hpp"
 #include "os/live_memory.hpp"
 
@@ -100,6 +101,7 @@ private:
     bool modules_are_current_ = false;
     /// After an exec: for how many more system calls we wait for the dynamic linker to load the libraries.
     unsigned startup_syscalls_ = 0;
+    SignalHooks signal_hooks_;
     std::shared_ptr<ChangeLog> changes_;  ///< Shared by the followed processes that share memory.
     std::vector<std::pair<const char*, std::shared_ptr<ProcessData>>> data_;
 };

@@ -15,6 +15,7 @@ void SignalDecoder::decode(Thread& thread, int signal) {
     const siginfo_t previous = std::exchange(thread.last_signal, thread.tracee.signal_info());
     thread.signal = signal;
     thread.note_progress();
+    SignalRepair::infer_mask(thread);
     if (signal == SIGTRAP && thread.process->forces_signals() && claim_trap(thread)) {
         const auto address = arch::trap_to_step_over(std::exchange(thread.last_signal, previous));
         if (address && !thread.step.stepping && thread.step.at_breakpoint == 0)

@@ -26,6 +26,15 @@ std::uint64_t innermost_id(Tid tid, std::string_view key) {
     return parse_unsigned(std::string_view(ids).substr(ids.find_last_of(" \t") + 1)).value_or(0);
 }
 
+/// For a thread with no trap on its way.
+SignalMask read_mask(const Thread& thread) {
+    // We saw this thread enter its system call, so we know its mask. /proc would give the temporary mask of a
+    // wait such as `ppoll`.
+    if (thread.state == Thread::State::in_kernel && thread.syscall) return thread.signals.mask;
+    const auto mask = thread.tracee.signal_mask();
+    return mask ? *mask : status_mask(thread.tid(), "SigBlk");
+}
+
 /// The action that this system call sets, if it is an `rt_sigaction` for one of the `trap_signals`.
 SignalAction* action_set_by(const SystemCall& syscall, Process& process) {
     if (syscall.number != SYS_rt_sigaction || syscall.arguments[1] == 0) return nullptr;
@@ -33,6 +42,10 @@ SignalAction* action_set_by(const SystemCall& syscall, Process& process) {
 }
 
 }  // namespace
+
+bool has_sigtrap_action(Tid tid) {
+    return ((status_mask(tid, "SigCgt") | status_mask(tid, "SigIgn")) & mask_of(SIGTRAP)) != 0;
+}
 
 void SignalState::save_temporary_mask(Tid tid, SignalMask shown) {
     if (temporary_mask) return;
@@ -53,11 +66,7 @@ void SignalRepair::learn(Process& process) {
     if (tids.empty()) return;
     for (const Tid tid : tids) {
         Thread& thread = *table_.find(tid);
-        // We saw this thread enter its system call, so we know its mask. /proc would give the temporary mask
-        // of a wait such as `ppoll`.
-        if (thread.state == Thread::State::in_kernel && thread.syscall) continue;
-        const auto mask = thread.tracee.signal_mask();
-        thread.signals.mask = mask ? *mask : status_mask(tid, "SigBlk");
+        thread.signals.mask = read_mask(thread);
     }
     const SignalMask ignored = status_mask(tids.front(), "SigIgn");
     const SignalMask caught = status_mask(tids.front(), "SigCgt");
@@ -74,6 +83,36 @@ void SignalRepair::learn(Process& process) {
     }
 }
 
+bool SignalRepair::can_infer(const Process& process) const {
+    const auto tids = table_.threads(process.pid);
+    // /proc could show what one of our traps has just done.
+    const bool is_tracked = process.masks == Masks::tracked;
+    const bool has_action =
+        is_tracked ? TrapActions(process.trap_actions).find(SIGTRAP)->handler != SignalAction::by_default
+                   : !tids.empty() && has_sigtrap_action(tids.front());
+    return !has_action && std::ranges::all_of(tids, [&](Tid tid) {
+        const Thread& thread = *table_.find(tid);
+        return is_inferable(is_tracked ? thread.signals.mask : read_mask(thread));
+    });
+}
+
+void SignalRepair::stop_tracking(Process& process, Masks masks) {
+    restore_actions(process);
+    process.trap_actions = {};
+    if (std::exchange(process.masks, masks) != Masks::untouched) return;
+    for (const Tid tid : table_.threads(process.pid)) {
+        Thread& thread = *table_.find(tid);
+        thread.signals.mask = read_mask(thread);
+    }
+}
+
+void SignalRepair::infer_mask(Thread& thread) {
+    // The mask was read before a step, and has been put back.
+    if (thread.process->masks != Masks::inferred || thread.step.stepping) return;
+    const SignalMask shown = thread.tracee.signal_mask().value_or(0);
+    thread.signals.mask = thread.signal == SIGTRAP ? inferred_mask(shown) : shown;
+}
+
 void SignalRepair::on_syscall_entry(Thread& thread) {
     // `learn` may need the mask while the thread is still in this system call.
     if (thread.process->masks != Masks::tracked)
@@ -85,9 +124,9 @@ void SignalRepair::on_syscall_entry(Thread& thread) {
 }
 
 void SignalRepair::on_syscall_exit(Thread& thread, const SystemCall& syscall) {
-    if (thread.process->masks != Masks::tracked) return;
     if (arch::sets_signal_mask(syscall.number))
         thread.signals.mask = thread.tracee.signal_mask().value_or(thread.signals.mask);
+    if (thread.process->masks != Masks::tracked) return;
     if (SignalAction* action = action_set_by(syscall, *thread.process);
         action != nullptr && syscall.result == 0)
         *action = thread.signals.requested_action;

@@ -25,8 +25,26 @@ struct Thread;
 /// How we know the signal masks and actions of a process.
 enum class Masks {
     untouched,  ///< We need not, since no trap of ours forces a signal.
-    tracked,    ///< From a stop at every system call.
+    /// At each stop. A trap has unblocked SIGTRAP by then, but no other signal: SIGTRAP counts as blocked if
+    /// SIGILL and SIGFPE are. That is only for SIGTRAP, and only while its action is SIG_DFL.
+    inferred,
+    tracked,  ///< From a stop at every system call.
 };
+
+constexpr SignalMask signals_of_inference = mask_of(SIGTRAP) | mask_of(SIGILL) | mask_of(SIGFPE);
+
+/// What `mask` is inferred to have been before a trap.
+constexpr SignalMask inferred_mask(SignalMask mask) noexcept {
+    const bool blocks_others = ((mask | mask_of(SIGTRAP)) & signals_of_inference) == signals_of_inference;
+    return blocks_others ? mask | mask_of(SIGTRAP) : mask & ~mask_of(SIGTRAP);
+}
+
+constexpr bool is_inferable(SignalMask mask) noexcept {
+    return inferred_mask(mask) == mask;
+}
+
+/// Does /proc show that the thread's process catches or ignores SIGTRAP?
+bool has_sigtrap_action(Tid tid);
 
 /// Of one thread.
 struct SignalState {
@@ -52,6 +70,11 @@ public:
 
     /// Reads them from a process whose threads are held. Throws `Error` if it cannot.
     void learn(Process& process);
+    bool can_infer(const Process& process) const;
+    /// For a held process: restores its actions, and from now on knows only its masks, or nothing.
+    void stop_tracking(Process& process, Masks masks);
+    /// At a stop. At a signal-delivery-stop, `thread.signal` must be set, and not yet judged.
+    static void infer_mask(Thread& thread);
     /// These follow changes, for `thread.syscall`.
     static void on_syscall_entry(Thread& thread);
     void on_syscall_exit(Thread& thread, const SystemCall& syscall);

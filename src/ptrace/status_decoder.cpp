@@ -85,7 +85,10 @@ void StatusDecoder::decode(WaitStatus status) {
     } else {
         table_.mark_stopped(*thread, Thread::Place::signal);
         signal_decoder_.report_events(*thread);
-        if (!thread->claim_stop_signal(status)) signal_decoder_.decode(*thread, status.signal());
+        if (thread->claim_stop_signal(status))
+            SignalRepair::infer_mask(*thread);
+        else
+            signal_decoder_.decode(*thread, status.signal());
     }
     // Any stop cancels a pending PTRACE_INTERRUPT.
     if (thread->is_stopped()) thread->interrupted = false;
@@ -167,6 +170,7 @@ void StatusDecoder::on_syscall_exit(Thread& thread, std::int64_t result) {
     const Tracee& tracee = thread.tracee;
     std::optional<SystemCall> syscall = std::exchange(thread.syscall, {});
     result = thread.restart.on_syscall_exit(tracee, syscall ? &*syscall : nullptr, result);
+    if (!syscall) SignalRepair::infer_mask(thread);
     if (!syscall) return;
     syscall->result = result;
     if (const auto made = std::exchange(thread.substitute, {}))

@@ -133,18 +133,30 @@ void Tracer::observe_syscalls(Pid pid) {
     if (const auto process = table_.find(pid)) process->observes_syscalls = true;
 }
 
-void Tracer::reduce_tracing(Pid pid, Masks masks, bool observes_syscalls) {
+void Tracer::stop_observing_syscalls(Pid pid) {
+    if (const auto process = table_.find(pid)) process->observes_syscalls = false;
+}
+
+bool Tracer::can_infer_masks(Pid pid) const {
     const auto process = table_.find(pid);
-    if (!process) return;
-    process->observes_syscalls &= observes_syscalls;
-    if (masks >= process->masks) return;
+    return process && signals_.can_infer(*process);
+}
+
+void Tracer::infer_masks(Pid pid) {
+    for (const Pid sharer : sharers(pid)) {
+        const auto process = table_.find(sharer);
+        if (process && (sharer == pid || !process->forces_signals()))
+            signals_.stop_tracking(*process, Masks::inferred);
+    }
+}
+
+void Tracer::leave_masks_alone(Pid pid) {
+    const auto process = table_.find(pid);
+    if (!process || !process->forces_signals()) return;
     Breakpoints& breakpoints = process->space->breakpoints;
-    const bool removes = masks == Masks::untouched && breakpoints.any_is_set();
-    if (const auto tid = removes ? injector_.usable_thread(pid) : std::nullopt)
+    if (const auto tid = breakpoints.any_is_set() ? injector_.usable_thread(pid) : std::nullopt)
         breakpoints.remove_all(Tracee(*tid));
-    signals_.restore_actions(*process);
-    process->trap_actions = {};
-    process->masks = masks;
+    signals_.stop_tracking(*process, Masks::untouched);
 }
 
 Masks Tracer::masks(Pid pid) const {

@@ -83,6 +83,9 @@ public:
     /// A stop that is waiting already, of that kind and that thread if they are given. Resumes nothing.
     std::optional<Stop> next_waiting(std::optional<Stop::Kind> kind = {}, std::optional<Tid> tid = {});
     bool has_waiting() const noexcept { return !stops_.empty(); }
+    bool has_waiting(Stop::Kind kind) const {
+        return stops_.find([&](const Stop& stop) { return stop.kind == kind; }) != nullptr;
+    }
 
     void set_tick(std::chrono::nanoseconds period) noexcept { waiter_.set_tick(period); }
 
@@ -114,9 +117,15 @@ public:
     void enable_syscall_stops(Pid pid, bool spare_blocked = false);
     /// The stops alone. Holds the threads.
     void observe_syscalls(Pid pid);
-    /// For a held process: keeps no more than this. With `Masks::untouched` it must have no slots that force
-    /// a signal, and loses any breakpoint that is left, as from before a fork.
-    void reduce_tracing(Pid pid, Masks masks, bool observes_syscalls);
+    void stop_observing_syscalls(Pid pid);
+
+    /// Would `Masks::inferred` be right for the masks and the action of SIGTRAP as they are now?
+    bool can_infer_masks(Pid pid) const;
+    /// For a held process for which that is so, and will stay so until `enable_syscall_stops`.
+    void infer_masks(Pid pid);
+    /// For a held process with no slots that force a signal. Removes any breakpoint that is left, as from
+    /// before a fork.
+    void leave_masks_alone(Pid pid);
 
     Masks masks(Pid pid) const;
     bool observes_syscalls(Pid pid) const;

@@ -1,6 +1,7 @@
 #include "watch/engine_run.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <thread>
 
@@ -105,6 +106,7 @@ void EngineRun::announce(Start start) {
     if (options.duration) deadline_ns_ = now + options.duration->count();
     drain_ = {tick_ns / 2, now};
     survey_ = {survey_period_ns, now};
+    warn_of_sigkill();
     hint_at_cost();
 }
 
@@ -186,6 +188,7 @@ void EngineRun::survey() {
     confirm_unseen_ns_ = os::now_ns() + trap_delay_ns;
     triggers_.sweep();
     remove_ended_processes();
+    warn_of_sigkill();
     hint_at_cost();
     reporter_.progress();
 }
@@ -217,6 +220,22 @@ void EngineRun::remove_ended_processes() {
             ended.push_back(process->pid);
     if (ended.empty() || !reader_.try_to_catch_up()) return;
     for (const Pid pid : ended) controller_.processes().remove(pid);
+}
+
+/// Page protection has a notice of its own.
+void EngineRun::warn_of_sigkill() {
+    const auto would_die = [&](const control::Process* process) {
+        auto* watches = process->data<WatchSet>();
+        return controller_.tracer().masks(process->pid) != trace::Masks::untouched && watches != nullptr &&
+               !watches->plan().ranges().uses_pages();
+    };
+    if (has_warned_of_sigkill_ || request_.launches() ||
+        std::ranges::none_of(controller_.processes().all(), would_die))
+        return;
+    has_warned_of_sigkill_ = true;
+    log_.notice("kill-unsafe", fmt::format("after a SIGKILL of process {} the program would die of SIGTRAP; "
+                                           "any other signal leaves it unharmed",
+                                           getpid()));
 }
 
 void EngineRun::hint_at_cost() {

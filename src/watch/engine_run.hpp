@@ -48,6 +48,7 @@ private:
     void compare_values_at_end();
     void remove_ended_processes();
     void hint_at_cost();
+    void warn_of_sigkill();
 
     const Engine kind_;
     const Request& request_;
@@ -71,6 +72,7 @@ private:
     Interval survey_;
     std::uint64_t confirm_unseen_ns_ = 0;
     BudgetHint budget_hint_;
+    bool has_warned_of_sigkill_ = false;
     bool has_finished_ = false;
     control::Controller::Subscription subscription_ = controller_.subscribe(*this);
 };
