@@ -15,6 +15,7 @@ set(x86_sources
     x86/saved_state.cpp
     x86/symbolic_frame.cpp
     x86/update.cpp
+    x86/uprobes.cpp
     x86/values.cpp
     x86/vectors.cpp
     x86/zydis.cpp
@@ -27,6 +28,8 @@ set(arm64_sources
     arm64/own_syscalls.cpp
     arm64/page_protection.cpp
     arm64/text.cpp
+    arm64/tracing.cpp
+    arm64/uprobes.cpp
 )
 
 trapline_part(arch

@@ -38,20 +38,44 @@ Change Paused::record(Undo undo) const {
     return {process_.changes_, process_.changes_->add(std::move(undo))};
 }
 
-Change Paused::add_breakpoint(Address address, bool* failed) const {
+Change Paused::add_breakpoint(Address address, bool* failed, const trace::BreakpointOptions& options) const {
     ChangeLog& log = *process_.changes_;
-    Change change = record([&controller = controller_, &log, address](Pid user) {
+    trace::Tracer& tracer = controller_.tracer();
+    Change change = record([&controller = controller_, &log, address, thread = options.thread](Pid user) {
+        trace::EventBreakpoints& events = controller.tracer().event_breakpoints();
+        if (!log.instructions.contains(address)) events.remove(user, address, thread);
         if (--log.breakpoints[address] != 0) return;
         log.breakpoints.erase(address);
-        controller.tracer().remove_breakpoint(user, address);
-        if (log.breakpoints.empty()) controller.review(user);
+        if (log.instructions.erase(address) != 0) controller.tracer().remove_breakpoint(user, address);
+        if (!log.breakpoints.empty()) return;
+        events.release_unused(user);
+        controller.review(user);
     });
-    if (log.breakpoints[address]++ != 0) return change;
+    const bool is_first = log.breakpoints[address]++ == 0;
+    const auto space = tracer.space_of(process_.pid);
+    if (!space || log.instructions.contains(address)) return change;
+    // A forked child has its parent's breakpoint instructions.
+    const bool needs_instruction =
+        is_first && (!tracer.has_stop_events() || space->breakpoints.is_set(address));
+    const bool is_set = insert_instructions(
+        needs_instruction ? std::vector{address}
+                          : tracer.event_breakpoints().add(process_.pid, address, options));
+    if (failed != nullptr) *failed = !is_set;
+    return change;
+}
+
+bool Paused::reserve_slots(std::size_t count) const {
+    return insert_instructions(controller_.tracer().event_breakpoints().reserve_slots(process_.pid, count));
+}
+
+bool Paused::insert_instructions(const std::vector<Address>& addresses) const {
+    if (addresses.empty()) return true;
+    process_.changes_->instructions.insert(addresses.begin(), addresses.end());
     controller_.require(process_.pid, {.sigtraps = true});
     trace::Tracer& tracer = controller_.tracer();
-    const bool is_missing = !tracer.insert_breakpoint(process_.pid, address) && tracer.traces(process_.pid);
-    if (failed != nullptr) *failed = is_missing;
-    return change;
+    bool are_set = true;
+    for (const Address address : addresses) are_set &= tracer.insert_breakpoint(process_.pid, address);
+    return are_set || !tracer.traces(process_.pid);
 }
 
 }  // namespace trapline::control

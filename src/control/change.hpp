@@ -6,7 +6,9 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <vector>
 
+#include "ptrace/event_sites.hpp"
 #include "trapline/types.hpp"
 
 namespace trapline::control {
@@ -33,6 +35,8 @@ public:
 
     /// How many owners each of our breakpoints has.
     std::map<Address, unsigned> breakpoints;
+    /// Those among them that are breakpoint instructions, since `trace::EventBreakpoints` had no way.
+    std::set<Address> instructions;
 
 private:
     std::set<Pid> users_;
@@ -71,12 +75,22 @@ public:
     [[nodiscard]] Change record(Undo undo) const;
 
     /// Threads stop at `address` for as long as any such `Change` lives. Sets `failed` if no code is there.
-    [[nodiscard]] Change add_breakpoint(Address address, bool* failed = nullptr) const;
+    ///
+    /// The stop has the registers from before the instruction, but the thread may be past it: see
+    /// `arch::UprobeFit`.
+    [[nodiscard]] Change add_breakpoint(Address address, bool* failed = nullptr,
+                                        const trace::BreakpointOptions& options = {}) const;
+
+    /// Leaves `count` debug registers of each thread free of breakpoints. Returns false if that has cost a
+    /// breakpoint.
+    bool reserve_slots(std::size_t count) const;
 
 private:
     friend class Controller;
     Paused(Controller& controller, Process& process, bool was_running) noexcept
         : controller_(controller), process_(process), was_running_(was_running) {}
+
+    bool insert_instructions(const std::vector<Address>& addresses) const;
 
     Controller& controller_;
     Process& process_;

@@ -354,7 +354,8 @@ void Controller::adjust_tracing() {
 
 bool Controller::try_to_meet_needs(Process& process) {
     const Pid pid = process.pid;
-    Needs needs{.sigtraps = process.changes_ && !process.changes_->breakpoints.empty()};
+    Needs needs{.lifecycle = process.changes_ && !process.changes_->breakpoints.empty(),
+                .sigtraps = process.changes_ && !process.changes_->instructions.empty()};
     for (Observer* observer : observers_) needs |= observer->needs(process);
     needs.lifecycle |= needs.traps || needs.syscalls || needs.sigtraps || needs.slots;
     const bool stays = needs.lifecycle || needs.crash;

@@ -3,6 +3,7 @@ trapline_part(ptrace
     death_guard.cpp
     debug_registers.cpp
     detacher.cpp
+    event_breakpoints.cpp
     injector.cpp
     protection_keys.cpp
     resumer.cpp

@@ -1,25 +1,30 @@
 #include "ptrace/breakpoints.hpp"
 
+#include <algorithm>
+#include <utility>
+
 namespace trapline::trace {
 
+bool replace_instruction(const Tracee& through, Address address, const Breakpoints::Instruction& expected,
+                         const Breakpoints::Instruction& wanted) {
+    Breakpoints::Instruction found{};
+    return through.peek(address, found) && found == expected && through.poke(address, wanted);
+}
+
 bool Breakpoints::insert(const Tracee& through, Address address) {
-    if (is_set(address)) return true;
     Instruction found{};
-    if (address % arch::instruction_alignment != 0 || !through.peek(address, found) ||
-        found == arch::breakpoint_instruction || !through.poke(address, arch::breakpoint_instruction))
-        return false;
+    if (address % arch::instruction_alignment != 0 || !through.peek(address, found)) return false;
+    // `set` alone proves nothing: the code may have been unmapped, and other code put in its place.
+    if (found == arch::breakpoint_instruction) return is_set(address);
+    if (!through.poke(address, arch::breakpoint_instruction)) return false;
     sites_[address] = {found, true};
     return true;
 }
 
 void Breakpoints::remove(const Tracee& through, Address address) {
     const auto site = sites_.find(address);
-    if (site == sites_.end()) return;
-    site->second.set = false;
-    // The program may have rewritten its code meanwhile.
-    Instruction found{};
-    if (through.peek(address, found) && found == arch::breakpoint_instruction)
-        through.poke(address, site->second.original);
+    if (site == sites_.end() || !std::exchange(site->second.set, false)) return;
+    replace_instruction(through, address, arch::breakpoint_instruction, site->second.original);
 }
 
 void Breakpoints::remove_all(const Tracee& through) {
@@ -34,9 +39,9 @@ void Breakpoints::forget(Range range) {
 void Breakpoints::reconcile(const Tracee& through) {
     for (const auto& [address, site] : sites_) {
         if (site.set)
-            through.poke(address, arch::breakpoint_instruction);
+            replace_instruction(through, address, site.original, arch::breakpoint_instruction);
         else
-            remove(through, address);
+            replace_instruction(through, address, arch::breakpoint_instruction, site.original);
     }
 }
 

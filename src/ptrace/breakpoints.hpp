@@ -11,6 +11,8 @@ namespace trapline::trace {
 /// stopped thread of that space.
 class Breakpoints {
 public:
+    using Instruction = std::remove_const_t<decltype(arch::breakpoint_instruction)>;
+
     /// Returns false if there is no code there to change.
     bool insert(const Tracee& through, Address address);
     void remove(const Tracee& through, Address address);
@@ -33,8 +35,6 @@ public:
     bool was_ever_set(Address address) const noexcept;
 
 private:
-    using Instruction = std::remove_const_t<decltype(arch::breakpoint_instruction)>;
-
     struct Site {
         Instruction original{};
         bool set = false;
@@ -42,5 +42,9 @@ private:
 
     std::map<Address, Site> sites_;
 };
+
+/// Changes nothing, and returns false, if the program has other code there by now.
+bool replace_instruction(const Tracee& through, Address address, const Breakpoints::Instruction& expected,
+                         const Breakpoints::Instruction& wanted);
 
 }  // namespace trapline::trace

@@ -11,10 +11,19 @@ namespace trapline::trace {
 
 int DebugRegisters::write(Tid tid, std::span<const arch::Slot> current, std::span<const arch::Slot> wanted) {
     uses_ptrace_ = !uses_events_;
-    return uses_events_ ? events_.assign(tid, wanted) : arch::write_slots(tid, current, wanted);
+    return uses_events_ ? events_.assign(tid, wanted, code_) : arch::write_slots(tid, current, wanted);
+}
+
+bool DebugRegisters::try_to_apply_code(Tid tid) {
+    if (!has_new_code_) return true;
+    const int error_number =
+        events_.assign(tid, uses_events_ ? std::span(applied_) : std::span<arch::Slot>(), code_);
+    has_new_code_ = error_number != 0 && error_number != ESRCH;
+    return !has_new_code_;
 }
 
 void DebugRegisters::apply(Tid tid) {
+    try_to_apply_code(tid);
     if (applied_ == wanted_) return;
     const int error_number = write(tid, applied_, wanted_);
     applied_ = wanted_;

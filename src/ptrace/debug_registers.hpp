@@ -25,6 +25,14 @@ public:
     /// What the registers hold now.
     const std::vector<arch::Slot>& applied() const noexcept { return applied_; }
 
+    /// The slots of breakpoints, which come on top of those, and are always events.
+    void want_code(CodeSlots slots) {
+        has_new_code_ |= code_ != slots;
+        code_ = std::move(slots);
+    }
+    /// Returns false if the kernel refuses.
+    bool try_to_apply_code(Tid tid);
+
     /// Throws `Error` if the kernel refuses; the thread has no slots then.
     void apply(Tid tid);
 
@@ -35,6 +43,8 @@ private:
     int write(Tid tid, std::span<const arch::Slot> current, std::span<const arch::Slot> wanted);
 
     StopEvents events_;
+    CodeSlots code_;
+    bool has_new_code_ = false;
     bool uses_events_ = false;
     bool uses_ptrace_ = false;
     std::vector<arch::Slot> applied_;

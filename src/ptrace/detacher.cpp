@@ -12,6 +12,7 @@ void Detacher::detach(Pid pid, bool leave_stopped) {
     waiter_.stop_all(*process);
     const std::shared_ptr<Space> space = process->space;
     for (const Pid sharer : table_.sharers(pid)) signals_.restore_actions(*table_.find(sharer));
+    space->events.sites.clear();
     bool cleaned = false;
     // The parent of a vfork can stop only once its child has been detached.
     while (!space->threads.empty()) {
@@ -41,6 +42,7 @@ void Detacher::detach_thread(Thread& thread, bool leave_stopped) {
     waiter_.take_owed_signal(thread);
     if (!thread.is_stopped()) return;
     thread.slots.want({});
+    thread.slots.want_code({});
     thread.apply_settings();
     thread.short_write.before_delivery(tracee, thread.signal);
     if (std::exchange(thread.step.in_kernel_step, false) && thread.is_usable() && !is_at_entry()) {

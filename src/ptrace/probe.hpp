@@ -19,8 +19,6 @@ public:
     /// From now on, an arrival stops its thread unless `precondition` fails.
     virtual void turn_on(const arch::Precondition& precondition) noexcept = 0;
     virtual void turn_off() noexcept = 0;
-    /// How many arrivals were to stop their thread.
-    virtual std::uint64_t stops() const noexcept = 0;
 
     /// Puts a uprobe at the address, in place of any earlier one. It serves the whole process for as long as
     /// `anchor` lives, and sends a thread SIGSTOP with SI_KERNEL. Returns false if the kernel refuses, or the
@@ -42,6 +40,9 @@ public:
     /// The registers with which the thread has last come to a uprobe, unless they have been taken. They lack
     /// the thread pointer.
     virtual std::optional<arch::Registers> take_arrival(Tid thread) = 0;
+
+    /// How many arrivals at uprobes have failed to stop their thread since the last call.
+    virtual std::uint64_t take_lost() noexcept = 0;
 };
 
 }  // namespace trapline::trace

@@ -45,13 +45,18 @@ void SignalDecoder::decode(Thread& thread, int signal) {
 }
 
 void SignalDecoder::report_events(Thread& thread) {
+    breakpoints_.report_uprobe(thread);
     StopEvents::Fired fired = thread.slots.events().take_fired();
     const auto state = fired.slots.empty() ? std::nullopt : thread.tracee.state();
     if (!state) return;
-    Stop& stop = stops_.push(Stop::Kind::debug_trap, thread);
-    stop.registers = state->registers();
-    stop.fired = std::move(fired.slots);
-    stop.lost = fired.lost;
+    const bool is_at_breakpoint = EventBreakpoints::take_code_slots(thread, state->registers(), fired.slots);
+    if (!fired.slots.empty() || fired.lost != 0) {
+        Stop& stop = stops_.push(Stop::Kind::debug_trap, thread);
+        stop.registers = state->registers();
+        stop.fired = std::move(fired.slots);
+        stop.lost = fired.lost;
+    }
+    if (is_at_breakpoint) breakpoints_.report(thread, state->registers());
 }
 
 /// Reports the breakpoint or the slots behind a SIGTRAP. Returns false if the program is to get the signal.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ptrace/event_breakpoints.hpp"
 #include "ptrace/stepper.hpp"
 #include "ptrace/stop_queue.hpp"
 
@@ -12,7 +13,8 @@ std::optional<Address> fault_address(const siginfo_t& info) noexcept;
 /// may be ours, or the program's own.
 class SignalDecoder {
 public:
-    SignalDecoder(StopQueue& stops, Stepper& stepper) noexcept : stops_(stops), stepper_(stepper) {}
+    SignalDecoder(StopQueue& stops, Stepper& stepper, EventBreakpoints& breakpoints) noexcept
+        : stops_(stops), stepper_(stepper), breakpoints_(breakpoints) {}
 
     /// For a thread that has been marked as stopped there.
     void decode(Thread& thread, int signal);
@@ -25,6 +27,7 @@ private:
 
     StopQueue& stops_;
     Stepper& stepper_;
+    EventBreakpoints& breakpoints_;
 };
 
 }  // namespace trapline::trace

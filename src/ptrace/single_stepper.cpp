@@ -50,8 +50,15 @@ bool SingleStepper::run(Thread& thread, Until until, Address breakpoint) {
     const std::shared_ptr<Space> space = thread.process->space;
     const Pid pid = thread.process->pid;
     const bool lifts = space->breakpoints.is_set(ip);
-    if ((lifts || breakpoint != 0) && waiter_.hold(*thread.process) && !thread.is_usable()) return false;
+    // A step through a uprobe would end in a SIGTRAP that is not forced, and that the program may have
+    // blocked.
+    const bool may_have_uprobe = !lifts && space->events.replaced.contains(ip);
+    if ((lifts || may_have_uprobe || breakpoint != 0) && waiter_.hold(*thread.process) && !thread.is_usable())
+        return false;
     if (lifts) space->breakpoints.remove(thread.tracee, ip);
+    const bool lifts_uprobe =
+        may_have_uprobe &&
+        replace_instruction(thread.tracee, ip, arch::breakpoint_instruction, space->events.replaced.at(ip));
     thread.step.at_breakpoint = 0;
     thread.apply_settings();
 
@@ -72,11 +79,15 @@ bool SingleStepper::run(Thread& thread, Until until, Address breakpoint) {
         done = thread.is_usable() && status->signal() != SIGSEGV &&
                (thread.signal == 0 || thread.signal == SIGTRAP);
         // An unfinished string instruction, or an instruction that has faulted, is still at the breakpoint.
-        if (lifts && thread.tracee.registers().ip() == ip) thread.step.at_breakpoint = ip;
+        if ((lifts || lifts_uprobe) && thread.tracee.registers().ip() == ip) thread.step.at_breakpoint = ip;
     }
     // The thread may have gone, or have made an exec.
-    if (const auto process = lifts ? table_.find(pid) : nullptr; process && process->space == space)
-        if (const auto tid = injector_.usable_thread(pid)) space->breakpoints.insert(Tracee(*tid), ip);
+    const auto process = lifts || lifts_uprobe ? table_.find(pid) : nullptr;
+    const auto tid = process && process->space == space ? injector_.usable_thread(pid) : std::nullopt;
+    if (tid && lifts) space->breakpoints.insert(Tracee(*tid), ip);
+    // The kernel knows a uprobe's instruction only for as long as the uprobe is open.
+    if (tid && lifts_uprobe && space->events.has_uprobe_at(ip))
+        Tracee(*tid).poke(ip, arch::breakpoint_instruction);
     return done;
 }
 

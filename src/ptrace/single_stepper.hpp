@@ -1,6 +1,8 @@
 #pragma once
 
-#include "trapline/types.hpp"
+#include <optional>
+
+#include "arch/registers.hpp"
 
 namespace trapline::trace {
 
@@ -16,6 +18,8 @@ struct StepState {
     Address at_slot = 0;  ///< Likewise for an `execute` slot that would trap again.
     bool in_kernel_step = false;  ///< We have stopped it while `arch::is_stepped_by_kernel`.
     bool stepping = false;        ///< The wait status that is being decoded ends a step of ours.
+    /// It was resumed with these registers at a uprobe whose arrival it had reported, so that comes again.
+    std::optional<arch::Registers> repeated_arrival;
 };
 
 /// Lets one stopped thread run a short way, with asynchronous signals blocked. A breakpoint at its ip is

@@ -35,7 +35,9 @@ std::shared_ptr<Process> forked_process(const Thread& parent, Pid pid, std::uint
     process->death_guard.reset();
     if ((flags & CLONE_VM) == 0)
         process->space =
-            std::make_shared<Space>(Space{parent.space().breakpoints, parent.space().syscall_instruction});
+            std::make_shared<Space>(Space{.breakpoints = parent.space().breakpoints,
+                                          .syscall_instruction = parent.space().syscall_instruction,
+                                          .events = parent.space().events.forked()});
     SignalRepair::on_fork(*process, parent, flags);
     return process;
 }
@@ -212,6 +214,7 @@ void StatusDecoder::on_clone(Thread& parent, bool is_vfork) {
     stop.parent = parent_process->pid;
     stop.creator = parent.tid();
     stop.shares_memory = shares_memory;
+    breakpoints_.on_birth(child);
 }
 
 void StatusDecoder::on_exec(Pid pid) {
@@ -232,6 +235,7 @@ void StatusDecoder::on_exit(Thread& thread) {
     table_.mark_stopped(thread, Thread::Place::exit);
     thread.signal = 0;
     thread.step.at_breakpoint = 0;
+    breakpoints_.on_exit(thread);
     const int signal = os::exit_status_of(static_cast<int>(thread.tracee.event_message())).signal;
     if (signal == 0 || signal != thread.last_signal.si_signo) {
         // While other threads are left, one of them may be waiting for this one to end.

@@ -11,14 +11,16 @@ namespace trapline::trace {
 class StatusDecoder {
 public:
     StatusDecoder(ThreadTable& table, StopQueue& stops, Waiter& waiter, Injector& injector,
-                  SignalRepair& signals, Stepper& stepper, Resumer& resumer) noexcept
+                  SignalRepair& signals, Stepper& stepper, Resumer& resumer,
+                  EventBreakpoints& breakpoints) noexcept
         : table_(table),
           stops_(stops),
           waiter_(waiter),
           injector_(injector),
           signals_(signals),
           resumer_(resumer),
-          signal_decoder_(stops, stepper) {}
+          breakpoints_(breakpoints),
+          signal_decoder_(stops, stepper, breakpoints) {}
     StatusDecoder(const StatusDecoder&) = delete;
     /// Detaches any unannounced thread.
     ~StatusDecoder();
@@ -46,6 +48,7 @@ private:
     Injector& injector_;
     SignalRepair& signals_;
     Resumer& resumer_;
+    EventBreakpoints& breakpoints_;
     SignalDecoder signal_decoder_;
     std::map<Tid, WaitStatus> unannounced_;
     Pid child_;

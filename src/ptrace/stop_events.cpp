@@ -91,7 +91,15 @@ bool stop_events_work() {
     return works;
 }
 
-int StopEvents::assign(Tid tid, std::span<const arch::Slot> slots) {
+int StopEvents::assign(Tid tid, std::span<const arch::Slot> given, const CodeSlots& code) {
+    std::vector slots(given.begin(), given.end());
+    for (const auto& [address, probe] : code) slots.push_back({{address, address + 1}, Access::execute});
+    const auto probe_for = [&](const arch::Slot& slot) {
+        const auto found = slot.access == Access::execute ? code.find(slot.range.begin) : code.end();
+        return found != code.end() && std::ranges::count(given, slot) == 0 ? found->second : nullptr;
+    };
+    std::erase_if(events_,
+                  [&](const Event& each) { return each.probe && each.probe != probe_for(each.slot); });
     const auto is_spare = [&](const Event& each) {
         return !each.is_on || std::ranges::find(slots, each.slot) == slots.end();
     };
@@ -115,8 +123,12 @@ int StopEvents::assign(Tid tid, std::span<const arch::Slot> slots) {
             return error.error_number();
         }
     }
-    for (Event& each : events_)
+    for (Event& each : events_) {
         if (is_spare(each) && std::exchange(each.is_on, false)) each.event.try_set_enabled(false);
+        if (!each.is_on || each.probe) continue;
+        each.probe = probe_for(each.slot);
+        if (each.probe) each.filter = each.probe->filter(each.event);
+    }
     return 0;
 }
 
@@ -130,14 +142,17 @@ StopEvents::Fired StopEvents::take_fired() {
         const std::uint64_t count = each.is_on ? each.event.try_count() : 0;
         if (count <= each.count) continue;
         fired.slots.push_back(each.slot);
-        fired.lost += count - std::exchange(each.count, count) - 1;
+        if (!each.probe) fired.lost += count - each.count - 1;
+        each.count = count;
         owes_signal_ = true;
     }
     return fired;
 }
 
 bool StopEvents::claim(const siginfo_t& signal) noexcept {
-    if (signal.si_signo != SIGSTOP || signal.si_code != POLL_IN) return false;
+    // Only a BPF program sends SIGSTOP with SI_KERNEL to a thread that has been seized.
+    if (signal.si_signo != SIGSTOP || (signal.si_code != POLL_IN && signal.si_code != SI_KERNEL))
+        return false;
     // The event that is owed a stop may have been closed since.
     return std::exchange(owes_signal_, false) ||
            std::ranges::any_of(events_, [&](const Event& each) { return each.event.fd() == signal.si_fd; });

@@ -6,17 +6,23 @@
 #pragma once
 
 #include <csignal>
+#include <map>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "arch/slots.hpp"
 #include "os/perf_event.hpp"
+#include "ptrace/probe.hpp"
 
 namespace trapline::trace {
 
 /// Are such events allowed, and does their signal stop a thread before its next instruction? The first call
 /// starts a process to find out. TRAPLINE_PERF_STOPS=0 in the environment makes the answer no.
 bool stop_events_work();
+
+/// The addresses of breakpoints, each with the probe that tests its precondition, or null.
+using CodeSlots = std::map<Address, std::shared_ptr<Probe>>;
 
 /// The events of one thread.
 ///
@@ -32,7 +38,7 @@ public:
 
     /// For a stopped thread. Events that are left over are turned off, and keep their registers. Returns 0 or
     /// the errno.
-    int assign(Tid tid, std::span<const arch::Slot> slots);
+    int assign(Tid tid, std::span<const arch::Slot> given, const CodeSlots& code);
     void close_spare();
 
     /// The traps since the last call.
@@ -40,7 +46,10 @@ public:
 
     /// May the SIGSTOP of a trap that `take_fired` has given still be pending?
     bool owes_signal() const noexcept { return owes_signal_; }
-    /// At a signal-delivery-stop: is that signal from one of these events? Then none is owed any more.
+    /// A uprobe has sent one.
+    void expect_signal() noexcept { owes_signal_ = true; }
+    /// At a signal-delivery-stop: is that signal from one of these events, or from a uprobe? Then none is
+    /// owed any more.
     bool claim(const siginfo_t& signal) noexcept;
 
 private:
@@ -49,6 +58,9 @@ private:
         arch::Slot slot;
         bool is_on = true;
         std::uint64_t count = 0;  ///< At the last `take_fired`.
+        /// With these, the event also counts traps that send no signal. It is never moved.
+        std::shared_ptr<Probe> probe;
+        os::Descriptor filter;
     };
 
     std::vector<Event> events_;

@@ -11,6 +11,7 @@
 #include "ptrace/breakpoints.hpp"
 #include "ptrace/death_guard.hpp"
 #include "ptrace/debug_registers.hpp"
+#include "ptrace/event_sites.hpp"
 #include "ptrace/protection_keys.hpp"
 #include "ptrace/short_write.hpp"
 #include "ptrace/signal_action.hpp"
@@ -33,6 +34,7 @@ struct Space {
     Address scratch = 0;              ///< See `Injector::set_scratch_memory`.
     bool has_keys = false;            ///< See `ProtectionKeys::set_allocated`.
     std::vector<Thread*> threads;
+    EventSites events;
 };
 
 struct Process {

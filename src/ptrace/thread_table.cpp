@@ -51,6 +51,7 @@ void ThreadTable::remove(Thread& thread) {
     auto& siblings = thread.space().threads;
     std::erase(siblings, &thread);
     thread.slots = {};
+    if (siblings.empty()) thread.space().events.sites.clear();
     if (std::ranges::find(siblings, thread.process, &Thread::process) == siblings.end()) {
         thread.process->death_guard.reset();
         processes_.erase(thread.process->pid);

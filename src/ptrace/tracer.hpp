@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ptrace/detacher.hpp"
+#include "ptrace/event_breakpoints.hpp"
 #include "ptrace/injector.hpp"
 #include "ptrace/protection_keys.hpp"
 #include "ptrace/resumer.hpp"
@@ -145,7 +146,7 @@ public:
     /// stop events until the thread ends.
     void free_spare_registers(Tid tid);
 
-    /// Returns false if there is no code at `address`.
+    /// A breakpoint instruction. Returns false if there is no code at `address`.
     bool insert_breakpoint(Pid pid, Address address);
     void remove_breakpoint(Pid pid, Address address);
 
@@ -161,6 +162,7 @@ public:
 
     // The parts that a client uses directly
 
+    EventBreakpoints& event_breakpoints() noexcept { return event_breakpoints_; }
     Injector& injector() noexcept { return injector_; }
     SignalRepair& signals() noexcept { return signals_; }
     Stepper& stepper() noexcept { return stepper_; }
@@ -173,6 +175,7 @@ private:
     ThreadTable table_;
     StopQueue stops_;
     Waiter waiter_;
+    EventBreakpoints event_breakpoints_{table_, stops_};
     ProtectionKeys keys_{table_};
     Injector injector_{table_, waiter_};
     SignalRepair signals_{table_, injector_};
@@ -180,7 +183,8 @@ private:
     Resumer resumer_{table_, stops_, waiter_, signals_, stepper_};
     SyscallControl syscalls_{table_, stops_, waiter_, resumer_};
     Detacher detacher_{table_, stops_, waiter_, injector_, signals_};
-    StatusDecoder decoder_{table_, stops_, waiter_, injector_, signals_, stepper_, resumer_};
+    StatusDecoder decoder_{table_,   stops_,   waiter_,  injector_,
+                           signals_, stepper_, resumer_, event_breakpoints_};
 
     /// How many threads can have stop events; unset until `has_stop_events` has been asked.
     std::optional<std::size_t> most_threads_with_events_;

@@ -62,6 +62,12 @@ public:
     /// same address are merged, since the address is all that a trap tells.
     std::vector<arch::Slot> slots(Tid thread, WatchedRange::Role role) const;
 
+    /// How many debug registers a thread may have taken for the ranges so far. None is ever given back.
+    std::size_t slots_taken() const noexcept {
+        return rules_.one_owner ? std::max(most_for_data_, most_for_pointers_)
+                                : most_for_data_ + most_for_pointers_;
+    }
+
     bool has_changes() const noexcept {
         return changes_.all_threads || !changes_.threads.empty() || !changes_.pages.empty();
     }

@@ -87,6 +87,11 @@ void Sources::cover(control::Process& process, Tid thread) {
     if (found == process.threads.end()) return;
     WatchSet& watches = WatchSet::of(process);
     const bool selected = found->second.selected;
+    const std::size_t taken = watches.plan().slots_taken();
+    if (taken > controller_.tracer().event_breakpoints().reserved_slots(process.pid) &&
+        !controller_.pause(process).reserve_slots(taken))
+        log_.gap("breakpoint-refused",
+                 "a breakpoint gave up its debug register, and could not be set otherwise");
     if (selected)
         engine_.cover(thread, watches.plan().slots(thread, WatchedRange::Role::data), capture::Reach::thread);
     if (selected && engine_stops_) return;

@@ -15,10 +15,10 @@ struct {
     __uint(max_entries, trapline_arrival_ring_size);
 } ring SEC(".maps");
 
-struct TraplineSite sites[trapline_max_sites];
+struct TraplineSites shared;
 
 static __always_inline struct TraplineSite* site_at(__u64 index) {
-    return &sites[at_most(index, trapline_max_sites - 1)];
+    return &shared.sites[at_most(index, trapline_max_sites - 1)];
 }
 
 // Not static, so that the verifier checks it once.
@@ -28,7 +28,7 @@ __noinline int test_fails(__u64 index, __u32 test, const struct TraplineArrival*
            operand_fails(&precondition->tests[at_most(test, trapline_max_tests - 1)], arrival->registers);
 }
 
-// Copies the registers, and counts the arrival if it is to stop the thread.
+// Copies the registers, and says whether the arrival is to stop the thread.
 static __always_inline int must_stop(__u64 index, const void* registers, struct TraplineArrival* arrival) {
 #pragma unroll
     for (int i = 0; i < trapline_pt_regs_words; ++i)
@@ -40,7 +40,6 @@ static __always_inline int must_stop(__u64 index, const void* registers, struct 
     for (__u32 i = 0; i < trapline_max_tests && i < site->precondition.count; ++i) {
         if (test_fails(index, i, arrival)) return 0;
     }
-    __sync_fetch_and_add(&site->stops, 1);
     return 1;
 }
 
@@ -56,9 +55,17 @@ int trapline_uprobe(void* context) {
         ids.tgid != site->pid)
         return 0;
     struct TraplineArrival arrival = {.namespace_inode = site->namespace_inode, .thread = ids.pid};
-    if (must_stop(index, context, &arrival) &&
-        bpf_ringbuf_output(&ring, &arrival, sizeof arrival, BPF_RB_NO_WAKEUP) == 0)
-        bpf_send_signal_thread(sigstop);
+    if (!must_stop(index, context, &arrival)) return 0;
+
+    // A record must not be left for a thread that runs on.
+    struct TraplineArrival* record = bpf_ringbuf_reserve(&ring, sizeof *record, 0);
+    if (record && bpf_send_signal_thread(sigstop) == 0) {
+        *record = arrival;
+        bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
+        return 0;
+    }
+    if (record) bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
+    __sync_fetch_and_add(&shared.lost, 1);
     return 0;
 }
 

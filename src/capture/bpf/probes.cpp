@@ -46,11 +46,11 @@ public:
     /// Throws `Error` if the kernel refuses.
     ProbeProgram()
         : object_(load_bpf_object(probe_object_file(), {})),
-          sites_(map_fd(object_, ".bss"), trapline_max_sites * sizeof(TraplineSite), PROT_READ | PROT_WRITE,
-                 MAP_SHARED),
+          sites_(map_fd(object_, ".bss"), sizeof(TraplineSites), PROT_READ | PROT_WRITE, MAP_SHARED),
           ring_(map_fd(object_, "ring"), trapline_arrival_ring_size) {}
 
-    TraplineSite& site(std::size_t index) const noexcept { return sites_.as<TraplineSite>()[index]; }
+    TraplineSite& site(std::size_t index) const noexcept { return sites_.as<TraplineSites>()->sites[index]; }
+    std::uint64_t lost() const noexcept { return shared_load(sites_.as<TraplineSites>()->lost); }
     os::BpfRing& ring() noexcept { return ring_; }
 
     std::optional<std::size_t> take_site() {
@@ -122,7 +122,6 @@ public:
     }
 
     void turn_off() noexcept override { shared_store(site_.address, 0); }
-    std::uint64_t stops() const noexcept override { return shared_load(site_.stops); }
 
     bool place_uprobe(Tid anchor) override {
         const auto mappings = os::mappings_of(anchor.value);
@@ -222,6 +221,11 @@ public:
         return found ? std::optional(found.mapped()) : std::nullopt;
     }
 
+    std::uint64_t take_lost() noexcept override {
+        const std::uint64_t lost = program_ ? program_->lost() : 0;
+        return lost - std::exchange(taken_lost_, lost);
+    }
+
 private:
     using Key = std::pair<std::uint64_t, std::uint64_t>;
 
@@ -239,6 +243,7 @@ private:
     std::shared_ptr<ProbeProgram> program_;
     std::uint64_t own_namespace_ = 0;
     bool has_other_namespace_ = false;
+    std::uint64_t taken_lost_ = 0;
     std::map<Key, arch::Registers> arrivals_;
 };
 

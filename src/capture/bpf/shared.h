@@ -144,12 +144,17 @@ struct TraplineKernelPart {
 // A breakpoint in one process, for probe.bpf.c.
 struct TraplineSite {
     __u64 address;  // 0 while it is off.
-    __u64 stops;
     // The process's own pid namespace, and its id there.
     __u64 namespace_device;
     __u64 namespace_inode;
     __u64 pid;
     struct TraplinePrecondition precondition;
+};
+
+// Shared through mmap, as `TraplineControl` is.
+struct TraplineSites {
+    __u64 lost;
+    struct TraplineSite sites[trapline_max_sites];
 };
 
 // A thread at a uprobe.

@@ -58,13 +58,26 @@ std::set<Address> AtUntil::wanted_breakpoints(control::Process& process) const {
     return addresses;
 }
 
+/// Empty unless an arrival that `--at-if` declines leaves nothing to be done at that breakpoint.
+arch::Precondition AtUntil::precondition_at(control::Process& process, Address address) const {
+    const Names& names = WatchSet::of(process).names();
+    const auto arrival =
+        std::ranges::find(names.arrivals, address, [](const auto& each) { return each.point.address; });
+    if (arrival == names.arrivals.end() || !arrival->condition || request_.at->on_return ||
+        std::ranges::count(names.releases, address, &expr::CodePoint::entry) != 0)
+        return {};
+    return precondition_for(request_, *arrival->condition, process.space, address);
+}
+
 control::Needs AtUntil::needs(control::Process& process) {
     return {.lifecycle = !wanted_breakpoints(process).empty()};
 }
 
 void AtUntil::on_names(const control::Paused& paused) {
     control::Process& process = paused.process();
-    process.state<State>().entries.keep_at(paused, wanted_breakpoints(process), log_);
+    process.state<State>().entries.keep_at(paused, wanted_breakpoints(process), log_, [&](Address address) {
+        return precondition_at(process, address);
+    });
     process.state<State>().calls.set_breakpoints(paused, log_);
 
     const Names& names = WatchSet::of(process).names();

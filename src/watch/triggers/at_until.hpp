@@ -26,6 +26,7 @@ private:
 
     bool awaits_arrival(const State& state) const noexcept;
     std::set<Address> wanted_breakpoints(control::Process& process) const;
+    arch::Precondition precondition_at(control::Process& process, Address address) const;
     void on_breakpoint(control::Process& process, const trace::Stop& stop);
     void on_entry(control::Process& process, const trace::Stop& stop);
     void arrive(control::Process& process, const Names::Arrival& arrival, const debuginfo::RawStack& stack,

@@ -42,14 +42,14 @@ public:
 
     void set_breakpoints(const control::Paused& paused, run::RunLog& log) {
         for (auto& [thread, entries] : by_thread_)
-            for (Entry& each : entries) each.set_breakpoint(paused, log);
+            for (Entry& each : entries) each.set_breakpoint(paused, thread, log);
     }
 
     std::size_t depth(Tid thread) { return by_thread_[thread].size(); }
 
     void open(const control::Paused& paused, Tid thread, CallFrame frame, Payload payload, run::RunLog& log) {
         by_thread_[thread].push_back({std::move(frame), std::move(payload)});
-        by_thread_[thread].back().set_breakpoint(paused, log);
+        by_thread_[thread].back().set_breakpoint(paused, thread, log);
     }
 
     /// For a thread at a breakpoint: closes one call that has returned there, and gives `on_abandoned` the
@@ -83,8 +83,9 @@ private:
         Payload payload;
         control::Change at_return;
 
-        void set_breakpoint(const control::Paused& paused, run::RunLog& log) {
-            if (frame.returns_to != 0) at_return = add_breakpoint(paused, frame.returns_to, log);
+        void set_breakpoint(const control::Paused& paused, Tid thread, run::RunLog& log) {
+            if (frame.returns_to != 0)
+                at_return = add_breakpoint(paused, frame.returns_to, log, {.thread = thread, .recurs = true});
         }
     };
 

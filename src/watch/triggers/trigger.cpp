@@ -6,18 +6,25 @@
 
 namespace trapline::watch {
 
-control::Change add_breakpoint(const control::Paused& paused, Address address, run::RunLog& log) {
+control::Change add_breakpoint(const control::Paused& paused, Address address, run::RunLog& log,
+                               const trace::BreakpointOptions& options) {
     bool failed = false;
-    control::Change breakpoint = paused.add_breakpoint(address, &failed);
+    control::Change breakpoint = paused.add_breakpoint(address, &failed, options);
     if (failed) log.gap("breakpoint-refused", fmt::format("no breakpoint could be set at {:#x}", address));
     return breakpoint;
 }
 
 void BreakpointSet::keep_at(const control::Paused& paused, const std::set<Address>& addresses,
-                            run::RunLog& log) {
-    for (const Address address : addresses)
-        if (!contains(address)) breakpoints_.emplace(address, add_breakpoint(paused, address, log));
+                            run::RunLog& log,
+                            const std::function<arch::Precondition(Address)>& precondition_at) {
+    // First, since that frees debug registers.
     std::erase_if(breakpoints_, [&](const auto& entry) { return !addresses.contains(entry.first); });
+    for (const Address address : addresses) {
+        if (contains(address)) continue;
+        const trace::BreakpointOptions options{.precondition = precondition_at ? precondition_at(address)
+                                                                               : arch::Precondition()};
+        breakpoints_.emplace(address, add_breakpoint(paused, address, log, options));
+    }
 }
 
 void warn_if_inlined(const expr::CodePoint& point, run::RunLog& log) {

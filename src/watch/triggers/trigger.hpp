@@ -1,6 +1,7 @@
 // What makes watches begin, move and end while the program runs.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 
@@ -33,13 +34,16 @@ public:
 };
 
 /// Records a gap if it cannot be set.
-control::Change add_breakpoint(const control::Paused& paused, Address address, run::RunLog& log);
+control::Change add_breakpoint(const control::Paused& paused, Address address, run::RunLog& log,
+                               const trace::BreakpointOptions& options = {});
 
 /// The breakpoints of one trigger in one process.
 class BreakpointSet {
 public:
-    /// Sets and removes breakpoints so that they are at `addresses`.
-    void keep_at(const control::Paused& paused, const std::set<Address>& addresses, run::RunLog& log);
+    /// Sets and removes breakpoints so that they are at `addresses`. `precondition_at` is asked about each
+    /// new one.
+    void keep_at(const control::Paused& paused, const std::set<Address>& addresses, run::RunLog& log,
+                 const std::function<arch::Precondition(Address)>& precondition_at = {});
     bool contains(Address address) const { return breakpoints_.contains(address); }
 
 private:

@@ -1,5 +1,6 @@
 #include "watch/triggers/triggers.hpp"
 
+#include "capture/bpf/probes.hpp"
 #include "control/targets.hpp"
 
 namespace trapline::watch {
@@ -20,7 +21,10 @@ Triggers::Triggers(control::Controller& controller, Sources& sources, stacks::St
       pointers_(controller, log),
       libraries_(reporter.request(), log),
       locals_(controller, stacks, log),
-      at_until_(controller, stacks, reporter, log) {}
+      at_until_(controller, stacks, reporter, log) {
+    controller.tracer().event_breakpoints().use_probes(capture::make_probes(),
+                                                       reporter.request().watches_reads());
+}
 
 control::Needs Triggers::needs(control::Process& process) {
     control::Needs all;
