@@ -47,6 +47,8 @@ struct Footprint {
         fork,          ///< The new process gets a copy of the memory.
         exec,          ///< It returns only if it fails.
         asynchronous,  ///< The kernel may use any memory at any later time.
+        paging,        ///< A thread of the program will serve page faults, by userfaultfd.
+        dispatching,   ///< Afterwards any syscall of the thread may raise SIGSYS instead.
         sealing,       ///< Protections can no longer be changed.
         confining,     ///< Afterwards only a privileged tracer can make syscalls through the thread.
     };
@@ -59,6 +61,13 @@ struct Footprint {
 /// `with_texts`, strings are left out: they are only read, and take time to measure.
 Footprint footprint_of(long number, const SyscallArguments& arguments, Address sp, Memory& memory,
                        bool with_texts);
+
+/// For `process_vm_readv` and `process_vm_writev`: the buffers in the other process, whose id is the first
+/// argument. Empty for any other syscall.
+std::vector<SyscallBuffer> remote_buffers_of(long number, const SyscallArguments& arguments, Memory& memory);
+
+/// Is it `select` or `pselect6`? The kernel cuts their first argument to the size of the descriptor table.
+bool takes_descriptor_sets(long number);
 
 /// The most that the kernel puts on a stack to run a signal handler.
 std::uint64_t largest_signal_frame() noexcept;

@@ -11,12 +11,14 @@ trapline_part(capture
     bpf/probes.cpp
     bpf/program.cpp
     pages/buffers.cpp
+    pages/contents.cpp
     pages/faults.cpp
     pages/keys.cpp
     pages/memory.cpp
     pages/plan.cpp
     pages/protection.cpp
     pages/space.cpp
+    pages/space_state.cpp
     pages/syscalls.cpp
     pages/threads.cpp
     pages/touches.cpp

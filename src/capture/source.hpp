@@ -18,6 +18,10 @@ public:
     /// Accesses may have been missed, for this reason.
     virtual void on_gap(Code code, const std::string& reason) = 0;
 
+    /// The bytes from `address` up have changed, and no access that the source has seen explains it.
+    virtual void on_unseen(Pid /*pid*/, Address /*address*/, std::span<const std::byte> /*before*/,
+                           std::span<const std::byte> /*after*/) {}
+
     /// After an access by a thread of this process, must its other threads stay held until threads are next
     /// resumed? That is slower, but lets a watch move before any thread uses the pointer that it follows.
     virtual bool needs_threads_held(Pid /*pid*/) { return false; }

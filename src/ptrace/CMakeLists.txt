@@ -1,5 +1,6 @@
 trapline_part(ptrace
     breakpoints.cpp
+    critical_section.cpp
     death_guard.cpp
     debug_registers.cpp
     detacher.cpp
@@ -7,6 +8,7 @@ trapline_part(ptrace
     injector.cpp
     protection_keys.cpp
     resumer.cpp
+    sequence_stepper.cpp
     signal_action.cpp
     signal_decoder.cpp
     signal_repair.cpp

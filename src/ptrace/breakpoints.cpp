@@ -24,7 +24,10 @@ bool Breakpoints::insert(const Tracee& through, Address address) {
 void Breakpoints::remove(const Tracee& through, Address address) {
     const auto site = sites_.find(address);
     if (site == sites_.end() || !std::exchange(site->second.set, false)) return;
-    replace_instruction(through, address, arch::breakpoint_instruction, site->second.original);
+    if (replace_instruction(through, address, arch::breakpoint_instruction, site->second.original)) return;
+    // One that cannot be taken out stays on record, so that `remove_all` tries again.
+    Instruction found{};
+    site->second.set = through.peek(address, found) && found == arch::breakpoint_instruction;
 }
 
 void Breakpoints::remove_all(const Tracee& through) {

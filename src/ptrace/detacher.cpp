@@ -41,6 +41,7 @@ void Detacher::detach_thread(Thread& thread, bool leave_stopped) {
     signals_.requeue_withheld(thread);
     waiter_.take_owed_signal(thread);
     if (!thread.is_stopped()) return;
+    if (thread.sequence.taken_over) abort_critical_section(thread);
     thread.slots.want({});
     thread.slots.want_code({});
     thread.apply_settings();

@@ -43,12 +43,31 @@ Address find_syscall_instruction(const Thread& thread, const arch::ThreadState& 
     return address;
 }
 
+/// Turns syscall user dispatch off while it lives, which would answer our system call with SIGSYS.
+class DispatchSuspension {
+public:
+    explicit DispatchSuspension(Tracee tracee)
+        : tracee_(tracee), saved_(tracee.syscall_dispatch().value_or(SyscallDispatch{})) {
+        if (saved_.mode != 0) tracee_.set_syscall_dispatch({});
+    }
+    DispatchSuspension(const DispatchSuspension&) = delete;
+    ~DispatchSuspension() {
+        if (saved_.mode != 0) tracee_.set_syscall_dispatch(saved_);
+    }
+
+private:
+    Tracee tracee_;
+    SyscallDispatch saved_;
+};
+
 }  // namespace
 
 std::optional<std::int64_t> Injector::inject_syscall(Tid tid, long number,
                                                      const arch::SyscallArguments& arguments) {
     Thread* thread = table_.find(tid);
     if (thread == nullptr || !thread->is_usable()) return {};
+    // The kernel would see the thread outside its critical section, and forget to abort that.
+    if (!thread->sequence.taken_over) abort_critical_section(*thread);
     const auto saved = thread->tracee.state();
     const auto mask = thread->tracee.signal_mask();
     const Address instruction = saved ? find_syscall_instruction(*thread, *saved) : 0;
@@ -61,6 +80,7 @@ std::optional<std::int64_t> Injector::inject_syscall(Tid tid, long number,
         thread->restart.pending_restart(*saved, thread->place == Thread::Place::syscall_exit);
     const bool is_in_syscall = saved->syscall_number() >= 0 || restart;
     const arch::SyscallClobbered clobbered(tid);
+    const DispatchSuspension undispatched(thread->tracee);
     if (signal != 0 && is_in_syscall) thread->signals.save_temporary_mask(tid, *mask);
     auto state = *saved;
     state.set_syscall_arguments(arguments);
@@ -127,12 +147,18 @@ void Injector::return_to_signal(Thread& thread, int signal) {
 void Injector::rewind_syscall(Thread& thread) {
     auto state = thread.tracee.state();
     // A seccomp filter would see the skipped system call as number -1, and might kill the thread for it.
-    if (!state || !thread.syscall || thread.syscall->number < 0 || thread.tracee.has_seccomp()) return;
+    if (!state || !thread.syscall || state->syscall_number() < 0 || thread.tracee.has_seccomp()) return;
     // This both skips the system call and rewinds, so the thread does the right thing even if we die next.
     state->rewind_syscall();
     if (!state->store(thread.tid()) || !waiter_.run_to_syscall_stop(thread)) return;
     state->store(thread.tid());
     thread.syscall.reset();
+}
+
+void Injector::rewind_syscall(Tid tid) {
+    Thread* thread = table_.find(tid);
+    if (thread != nullptr && thread->is_stopped() && thread->place == Thread::Place::syscall_entry)
+        rewind_syscall(*thread);
 }
 
 bool Injector::aim_at_syscall(Tid tid, long number, const arch::SyscallArguments& arguments) {

@@ -38,6 +38,7 @@ public:
     /// For a thread at a syscall-enter-stop: skips the system call, and puts the thread back before the
     /// instruction, to make the system call when it is resumed. Does nothing under seccomp.
     void rewind_syscall(Thread& thread);
+    void rewind_syscall(Tid tid);
 
 private:
     Thread* find_usable(const Process& process, bool or_of_sharer);

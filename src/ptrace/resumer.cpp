@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "trapline/error.hpp"
+
 namespace trapline::trace {
 namespace {
 
@@ -9,8 +11,9 @@ namespace {
 void set_mask_after_handler(const Tracee& thread, const arch::Registers& registers, SignalMask mask) {
     const auto bytes = std::as_bytes(std::span(&mask, 1));
     const auto [low, high] = arch::mask_halves_after_handler(registers);
-    thread.poke(low, bytes.first<4>());
-    thread.poke(high, bytes.last<4>());
+    if ((thread.poke(low, bytes.first<4>()) && thread.poke(high, bytes.last<4>())) || !thread.state()) return;
+    throw Error(Error::Kind::unsupported, "cannot restore a signal mask, since ptrace cannot write the stack",
+                "use --engine bpf or perf, and watch no more than the debug registers cover");
 }
 
 }  // namespace
@@ -28,6 +31,8 @@ void Resumer::resume_all() {
 
 /// Does what needs the other threads held. Holding them can bring in stops, and those must be reported first.
 void Resumer::prepare(Thread& thread) {
+    sequences_.advance(thread);
+    if (!stops_.empty()) return;
     Process& process = *thread.process;
     const bool must_step =
         (thread.space().breakpoints.is_set(thread.step.at_breakpoint) || thread.must_step_over_slot()) &&
@@ -58,6 +63,7 @@ void Resumer::resume(Thread& thread) {
         table_.remove(thread);
         return;
     }
+    if (thread.sequence.taken_over) abort_critical_section(thread);
     thread.apply_settings();
     if (thread.signal != 0 && thread.space().has_keys) thread.rights.on_signal_delivery();
     thread.short_write.before_delivery(tracee, thread.signal);

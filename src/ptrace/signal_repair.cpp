@@ -4,9 +4,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <tuple>
 #include <utility>
 
-#include "base/text.hpp"
 #include "os/proc.hpp"
 #include "ptrace/injector.hpp"
 #include "trapline/error.hpp"
@@ -18,12 +18,6 @@ namespace {
 bool was_sent(const siginfo_t& info) {
     constexpr int from_perf_event = 6;  // TRAP_PERF
     return info.si_code <= 0 || (info.si_signo == SIGTRAP && info.si_code == from_perf_event);
-}
-
-/// "NStgid" or "NSpid", in the thread's own namespace.
-std::uint64_t innermost_id(Tid tid, std::string_view key) {
-    const std::string ids = os::status_field(tid, key).value_or("");
-    return parse_unsigned(std::string_view(ids).substr(ids.find_last_of(" \t") + 1)).value_or(0);
 }
 
 /// For a thread with no trap on its way.
@@ -208,12 +202,13 @@ std::optional<std::int64_t> SignalRepair::inject_sigaction(Thread& thread, int s
     // The last resort is for a thread at the end of a small stack, which has no room below its red zone.
     for (const Address scratch : {thread.space().scratch, sp - arch::red_zone_size - sizeof action, sp}) {
         std::array<std::byte, sizeof action> saved{};
-        if (!thread.tracee.peek(scratch, saved) || (set && !thread.tracee.poke(scratch, bytes))) continue;
+        // Writing it even for `get` shows that it can be put back.
+        if (!thread.tracee.peek(scratch, saved) || !thread.tracee.poke(scratch, bytes)) continue;
         result = injector_.inject_syscall(
             thread.tid(), SYS_rt_sigaction,
             {static_cast<std::uint64_t>(signal), set ? scratch : 0, set ? 0 : scratch, sizeof(SignalMask)});
         if (!set && result == 0) action = SignalAction::read(thread.tracee, scratch).value_or(action);
-        thread.tracee.poke(scratch, saved);
+        if (!thread.tracee.poke(scratch, saved)) return {};
         if (result != -EFAULT) break;
     }
     return result;
@@ -233,7 +228,8 @@ bool SignalRepair::inject_sigqueue(Thread& thread, const siginfo_t& info) {
                         injector_.inject_syscall(tid, SYS_rt_tgsigqueueinfo,
                                                  {innermost_id(tid, "NStgid"), innermost_id(tid, "NSpid"),
                                                   static_cast<std::uint64_t>(info.si_signo), scratch}) == 0;
-    thread.tracee.poke(scratch, saved);
+    // This fails only where the first write did, or if the thread has gone.
+    std::ignore = thread.tracee.poke(scratch, saved);
     return queued;
 }
 

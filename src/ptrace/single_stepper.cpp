@@ -1,5 +1,6 @@
 #include "ptrace/single_stepper.hpp"
 
+#include <tuple>
 #include <utility>
 
 #include "ptrace/injector.hpp"
@@ -85,9 +86,10 @@ bool SingleStepper::run(Thread& thread, Until until, Address breakpoint) {
     const auto process = lifts || lifts_uprobe ? table_.find(pid) : nullptr;
     const auto tid = process && process->space == space ? injector_.usable_thread(pid) : std::nullopt;
     if (tid && lifts) space->breakpoints.insert(Tracee(*tid), ip);
-    // The kernel knows a uprobe's instruction only for as long as the uprobe is open.
+    // The kernel knows a uprobe's instruction only for as long as the uprobe is open. We have just written
+    // these bytes, so this fails only if the process has gone.
     if (tid && lifts_uprobe && space->events.has_uprobe_at(ip))
-        Tracee(*tid).poke(ip, arch::breakpoint_instruction);
+        std::ignore = Tracee(*tid).poke(ip, arch::breakpoint_instruction);
     return done;
 }
 

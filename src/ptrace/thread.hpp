@@ -9,6 +9,7 @@
 
 #include "arch/tracing.hpp"
 #include "ptrace/breakpoints.hpp"
+#include "ptrace/critical_section.hpp"
 #include "ptrace/death_guard.hpp"
 #include "ptrace/debug_registers.hpp"
 #include "ptrace/event_sites.hpp"
@@ -104,6 +105,7 @@ struct Thread {
     ThreadRights rights;
     SignalState signals;
     StepState step;
+    SequenceState sequence;
     SyscallRestarter restart;
     ShortWriteResumer short_write;
 

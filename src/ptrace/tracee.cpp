@@ -1,5 +1,8 @@
 #include "ptrace/tracee.hpp"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
@@ -15,6 +18,11 @@ namespace trapline::trace {
 
 SignalMask status_mask(Tid tid, std::string_view key) {
     return parse_unsigned(os::status_field(tid, key).value_or(""), 16).value_or(0);
+}
+
+std::uint64_t innermost_id(Tid tid, std::string_view key) {
+    const std::string ids = os::status_field(tid, key).value_or("");
+    return parse_unsigned(std::string_view(ids).substr(ids.find_last_of(" \t") + 1)).value_or(0);
 }
 
 bool Tracee::seize(unsigned options) const {
@@ -126,6 +134,22 @@ SequenceArea Tracee::sequence_area() const noexcept {
     __ptrace_rseq_configuration found{};
     ptrace(PTRACE_GET_RSEQ_CONFIGURATION, tid_.value, sizeof found, &found);
     return {{found.rseq_abi_pointer, found.rseq_abi_pointer + found.rseq_abi_size}, found.signature};
+}
+
+std::optional<SyscallDispatch> Tracee::syscall_dispatch() const noexcept {
+    constexpr long get_configuration = 0x4211;  // PTRACE_GET_SYSCALL_USER_DISPATCH_CONFIG
+    SyscallDispatch dispatch;
+    if (syscall(SYS_ptrace, get_configuration, tid_.value, sizeof dispatch, &dispatch) != 0) return {};
+    return dispatch;
+}
+
+void Tracee::set_syscall_dispatch(SyscallDispatch dispatch) const noexcept {
+    constexpr long set_configuration = 0x4210;  // PTRACE_SET_SYSCALL_USER_DISPATCH_CONFIG
+    constexpr std::uint64_t inclusive = 2;      // PR_SYS_DISPATCH_INCLUSIVE_ON
+    // The kernel shows an inclusive range as the exclusive one that wraps around, and refuses that form.
+    if (const Address end = dispatch.offset + dispatch.length; end < dispatch.offset)
+        dispatch = {inclusive, dispatch.selector, end, -dispatch.length};
+    syscall(SYS_ptrace, set_configuration, tid_.value, sizeof dispatch, &dispatch);
 }
 
 bool Tracee::has_unreported_trap() const noexcept {

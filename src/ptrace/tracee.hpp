@@ -27,6 +27,17 @@ constexpr SignalMask mask_of(int signal) noexcept {
 /// A set that /proc/TID/status lists, such as "SigCgt".
 SignalMask status_mask(Tid tid, std::string_view key);
 
+/// "NStgid" or "NSpid": the id in the thread's own pid namespace.
+std::uint64_t innermost_id(Tid tid, std::string_view key);
+
+/// What a thread has set with PR_SET_SYSCALL_USER_DISPATCH, as ptrace gives it.
+struct SyscallDispatch {
+    std::uint64_t mode = 0;  ///< 0 if it is off.
+    Address selector = 0;
+    Address offset = 0;
+    std::uint64_t length = 0;
+};
+
 /// What a thread has registered with `rseq`.
 struct SequenceArea {
     Range range;
@@ -82,6 +93,9 @@ public:
     std::optional<SignalMask> signal_mask() const noexcept;
     void set_signal_mask(SignalMask mask) const noexcept;
     SequenceArea sequence_area() const noexcept;
+    /// Nothing before Linux 6.4.
+    std::optional<SyscallDispatch> syscall_dispatch() const noexcept;
+    void set_syscall_dispatch(SyscallDispatch dispatch) const noexcept;
 
     /// Is a SIGTRAP or SIGSEGV pending that the thread has raised? The kernel reports the stop for our
     /// PTRACE_INTERRUPT before such a signal.
@@ -92,7 +106,7 @@ public:
 
     /// Both ignore page protection, and return false unless the whole range is mapped.
     bool peek(Address address, std::span<std::byte> into) const noexcept;
-    bool poke(Address address, std::span<const std::byte> bytes) const noexcept;
+    [[nodiscard]] bool poke(Address address, std::span<const std::byte> bytes) const noexcept;
 
 private:
     Tid tid_;

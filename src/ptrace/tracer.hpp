@@ -166,6 +166,7 @@ public:
     Injector& injector() noexcept { return injector_; }
     SignalRepair& signals() noexcept { return signals_; }
     Stepper& stepper() noexcept { return stepper_; }
+    SequenceStepper& sequences() noexcept { return sequences_; }
     ProtectionKeys& keys() noexcept { return keys_; }
     SyscallControl& syscalls() noexcept { return syscalls_; }
     const SyscallControl& syscalls() const noexcept { return syscalls_; }
@@ -180,7 +181,8 @@ private:
     Injector injector_{table_, waiter_};
     SignalRepair signals_{table_, injector_};
     Stepper stepper_{table_, stops_, waiter_, injector_};
-    Resumer resumer_{table_, stops_, waiter_, signals_, stepper_};
+    SequenceStepper sequences_{table_, stops_, waiter_, injector_, stepper_};
+    Resumer resumer_{table_, stops_, waiter_, signals_, stepper_, sequences_};
     SyscallControl syscalls_{table_, stops_, waiter_, resumer_};
     Detacher detacher_{table_, stops_, waiter_, injector_, signals_};
     StatusDecoder decoder_{table_,   stops_,   waiter_,  injector_,

@@ -258,6 +258,9 @@ void Transfer::add_rest_of_message(const Tracee& tracee, Address message) {
     const OpenFile out = awaited_file(tracee.tid(), original_);
     if (!out.is_stream_socket()) return;
     const Address length = message + length_word * arch::word_size(original_.abi);
+    // The program would send the rest again if we could not add it to the message's length.
+    std::array<std::byte, 4> sent{};
+    if (!tracee.peek(length, sent) || !tracee.poke(length, sent)) return;
     const std::deque<Part> later_messages = std::exchange(parts_, {});
     add_buffers(tracee,
                 {SYS_sendmsg, {original_.arguments[0], message, original_.arguments[3]}, original_.abi},
@@ -282,7 +285,7 @@ bool Transfer::advance(const Tracee& tracee, std::uint64_t count, bool interrupt
         total_ += count;
     } else if (const auto before = read_word(tracee, done.message_length, 4)) {
         const auto sum = static_cast<std::uint32_t>(*before + count);
-        tracee.poke(done.message_length, std::as_bytes(std::span(&sum, 1)));
+        if (!tracee.poke(done.message_length, std::as_bytes(std::span(&sum, 1)))) return false;
     }
     drop(count);
     const std::size_t parts_left = parts_.size();

@@ -185,6 +185,7 @@ void EngineRun::after_wait(const trace::Stop* /*stop*/) {
 
 void EngineRun::survey() {
     if (compares_values()) reader_.look_for_unseen();
+    sources_.look_for_unseen();
     confirm_unseen_ns_ = os::now_ns() + trap_delay_ns;
     triggers_.sweep();
     remove_ended_processes();
@@ -204,6 +205,7 @@ bool EngineRun::compares_values() const {
 void EngineRun::compare_values_at_end() {
     controller_.stop_all();
     if (!reader_.try_to_catch_up()) return;
+    sources_.look_for_unseen();
     reader_.look_for_unseen();
     if (!reader_.suspects_unseen()) return;
     std::this_thread::sleep_for(std::chrono::nanoseconds(tick_ns));

@@ -5,6 +5,7 @@
 
 #include <thread>
 
+#include "capture/pages/touches.hpp"
 #include "os/clock.hpp"
 #include "os/proc.hpp"
 #include "resolve/raw_traps.hpp"
@@ -289,6 +290,27 @@ void EventReader::on_touch(const capture::Event& event, const capture::TouchedRa
     const std::string comm = os::comm_of(event.tid);
     view.thread_name = comm;
     hits_.on_access(view, event);
+}
+
+void EventReader::on_unseen(Pid pid, Address address, std::span<const std::byte> before,
+                            std::span<const std::byte> after) {
+    const control::Process* process = find_watched(pid);
+    if (process == nullptr) return;
+    std::vector<capture::TouchedRange> changes;
+    for (const Range run : capture::differences(before, after))
+        changes.push_back(
+            {{address + run.begin, address + run.end}, Access::write, before.subspan(run.begin, run.size())});
+    const capture::TouchedRanges touched{changes};
+    const std::array copy{stacks::SavedBytes{address, after}};
+    stacks::SavedMemory memory(copy);
+    for (const auto& watched : resolve::ranges_touched(ranges_of(*process), Tid(), touched)) {
+        const auto part = resolve::part_touched(*watched, touched);
+        if (!part || watched->role == WatchedRange::Role::pointer) continue;
+        Hit values;
+        resolve::set_touched_values(values, watched->place, part->range, touched, memory);
+        reporter_.unseen({settings_.watches[watched->watch], values.path, values.old_value, values.new_value,
+                          os::now_ns(), pid});
+    }
 }
 
 void EventReader::on_birth(const capture::Event& event, const capture::Born& born) {

@@ -70,6 +70,8 @@ public:
 private:
     void on_event(const capture::Event& event) override;
     void on_gap(Code code, const std::string& reason) override { log_.gap(code, reason); }
+    void on_unseen(Pid pid, Address address, std::span<const std::byte> before,
+                   std::span<const std::byte> after) override;
     bool needs_threads_held(Pid pid) override;
     void after_stop(const trace::Stop& stop) override;
     void on_hold(Pid /*pid*/) override { flush(); }

@@ -7,6 +7,12 @@
 #include "trapline/error.hpp"
 
 namespace trapline::watch {
+namespace {
+
+/// Marks a process whose threads are single-stepped through restartable sequences.
+struct StepsSequences final : control::ProcessData {};
+
+}  // namespace
 
 Sources::Sources(const Request& request, control::Controller& controller, capture::Engine& engine,
                  EventReader& reader, run::RunLog& log)
@@ -35,7 +41,10 @@ control::Needs Sources::needs(control::Process& process) {
     auto* watches = process.data<WatchSet>();
     const bool pages = watches != nullptr && watches->plan().ranges().uses_pages();
     const bool slots = watches != nullptr && engine_stops_;
-    return {.lifecycle = pages || slots, .traps = pages, .syscalls = pages, .slots = slots};
+    return {.lifecycle = pages || slots,
+            .traps = pages || process.data<StepsSequences>() != nullptr,
+            .syscalls = pages,
+            .slots = slots};
 }
 
 void Sources::commit(control::Process& process) {
@@ -128,6 +137,8 @@ void Sources::on_stop(const trace::Stop& stop) {
     // One stop reports all the traps of an instruction, so its hit is complete. Only a `rep` instruction can
     // trap again at a later stop.
     if (engine_stops_ && stop.kind == debug_trap) reader_.hits().close_finished_hits();
+    if (stop.kind == debug_trap && controller_.tracer().sequences().is_inside(stop.tid))
+        pass_critical_section(stop);
     const bool is_fork = stop.kind == born && stop.pid != stop.parent;
     if (!is_fork && stop.kind != exec && stop.kind != ended) return;
     control::Process* process = controller_.processes().find(is_fork ? stop.parent : stop.pid);
@@ -137,6 +148,27 @@ void Sources::on_stop(const trace::Stop& stop) {
     if (is_fork && !stop.shares_memory) reader_.find_shared_memory(*process);
     if (stop.kind == ended) engine_.forget(stop.tid);
     if (stop.kind == exec) forget_threads(*process);
+}
+
+/// The trap has stopped a thread inside a restartable sequence. We cannot hold other processes meanwhile.
+void Sources::pass_critical_section(const trace::Stop& trap) {
+    const auto is_shared = [&](const os::Mapping& mapping) {
+        return mapping.shared && std::ranges::any_of(trap.fired, [&](const arch::Slot& slot) {
+                   return slot.range.overlaps(mapping.range);
+               });
+    };
+    if (std::ranges::none_of(os::mappings_of(trap.pid), is_shared)) {
+        if (control::Process* process = controller_.processes().find(trap.pid))
+            process->state<StepsSequences>();
+        controller_.require(trap.pid, {.traps = true});
+        controller_.tracer().sequences().take_over(trap.tid);
+        return;
+    }
+    if (engine_stops_) engine_.forget(trap.tid);
+    controller_.tracer().set_slots(trap.tid, {});
+    log_.gap("restartable-sequence",
+             "a thread was watched no longer once it used watched shared memory in a "
+             "restartable sequence, which no stop lets finish");
 }
 
 void Sources::forget_threads(const control::Process& process) {

@@ -29,6 +29,9 @@ public:
     void cover_inherited(control::Process& process);
     void uncover_inherited(control::Process& process);
 
+    /// Reports the changes to protected pages that no hit explains.
+    void look_for_unseen() { pages_.look_for_unseen(); }
+
     /// Does the program wait at its hits?
     bool stops_at_hits() const noexcept { return engine_stops_ || uses_pages_; }
 
@@ -38,6 +41,7 @@ private:
     void on_leave(control::Process& process, std::string_view hazard) override;
 
     void protect(control::Process& process, const std::vector<Plan::Changes::Protection>& protections);
+    void pass_critical_section(const trace::Stop& trap);
     void forget_threads(const control::Process& process);
 
     const Request& request_;

@@ -1,5 +1,6 @@
 trapline_test(pages
     failure_test.cpp
+    hazard_test.cpp
     keys_test.cpp
     plan_test.cpp
     protection_test.cpp

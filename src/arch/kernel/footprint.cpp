@@ -1,14 +1,21 @@
 // The system calls that no table can describe.
 #include "arch/footprint.hpp"
 
+#include <linux/filter.h>
 #include <linux/futex.h>
 #include <linux/seccomp.h>
+#include <linux/userfaultfd.h>
 #include <sched.h>
 #include <sys/auxv.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <climits>
 
 #include "arch/kernel/buffer_list.hpp"
 #include "arch/kernel/syscall_rows.hpp"
@@ -114,8 +121,33 @@ SyscallKind describe_exec(std::size_t path, const SyscallArguments& arguments, B
     return SyscallKind::exec;
 }
 
+/// The ranges that an array of `iovec` names.
+std::vector<Range> pieces_at(Address array, std::uint64_t count, Memory& memory) {
+    std::vector<Range> pieces;
+    for (std::uint64_t i = 0; count <= IOV_MAX && i < count; ++i) {
+        const iovec piece = memory.try_read<iovec>(array + i * sizeof(iovec)).value_or(iovec{});
+        const auto begin = reinterpret_cast<Address>(piece.iov_base);
+        pieces.push_back({begin, begin + piece.iov_len});
+    }
+    return pieces;
+}
+
+/// Any advice that is not known to keep the contents may change them.
+void describe_advice(Address address, std::uint64_t size, std::uint64_t advice, BufferList& list) {
+    constexpr int collapse = 25;  // MADV_COLLAPSE
+    constexpr std::array keeping{MADV_NORMAL,     MADV_RANDOM,     MADV_SEQUENTIAL, MADV_WILLNEED,
+                                 MADV_DONTFORK,   MADV_DOFORK,     MADV_MERGEABLE,  MADV_UNMERGEABLE,
+                                 MADV_HUGEPAGE,   MADV_NOHUGEPAGE, MADV_DONTDUMP,   MADV_DODUMP,
+                                 MADV_WIPEONFORK, MADV_KEEPONFORK, MADV_COLD,       collapse};
+    const auto kind = static_cast<int>(advice);
+    if (kind == MADV_POPULATE_READ || kind == MADV_POPULATE_WRITE)
+        list.pin(address, size);
+    else if (std::ranges::count(keeping, kind) == 0)
+        list.add_fixed(address, size + (-size & (getauxval(AT_PAGESZ) - 1)), Access::write);
+}
+
 /// Returns false for a syscall that does not work on pages.
-bool describe_paging(long number, const SyscallArguments& arguments, BufferList& list) {
+bool describe_paging(long number, const SyscallArguments& arguments, Memory& memory, BufferList& list) {
     switch (number) {
     case SYS_mmap:
         if ((arguments[3] & MAP_FIXED) != 0) list.pin(arguments[0], arguments[1]);
@@ -132,11 +164,12 @@ bool describe_paging(long number, const SyscallArguments& arguments, BufferList&
         list.pin(arguments[0], arguments[1]);
         return true;
     case SYS_madvise:
-        if (const auto advice = static_cast<int>(arguments[2]);
-            advice == MADV_DONTNEED || advice == MADV_REMOVE)
-            list.add_fixed(arguments[0], arguments[1], Access::write);
-        else if (advice == MADV_POPULATE_READ || advice == MADV_POPULATE_WRITE)
-            list.pin(arguments[0], arguments[1]);
+        describe_advice(arguments[0], arguments[1], arguments[2], list);
+        return true;
+    case SYS_process_madvise:
+        list.add(takes_array(1, 2, sizeof(iovec)));
+        for (const Range piece : pieces_at(arguments[1], arguments[2], memory))
+            describe_advice(piece.begin, piece.size(), arguments[3], list);
         return true;
     default:
         return false;
@@ -164,8 +197,22 @@ void heed_message_flags(long number, const SyscallArguments& arguments, BufferLi
     }
 }
 
-SyscallKind describe_plain(long number, const SyscallArguments& arguments, BufferList& list) {
-    if (describe_paging(number, arguments, list)) return SyscallKind::ordinary;
+/// SO_GET_FILTER counts its length in instructions. Returns false for any other syscall.
+bool describe_filter_query(long number, const SyscallArguments& arguments, Memory& memory, BufferList& list) {
+    if (number != SYS_getsockopt || static_cast<int>(arguments[1]) != SOL_SOCKET ||
+        static_cast<int>(arguments[2]) != SO_GET_FILTER)
+        return false;
+    const std::uint64_t count =
+        std::min<socklen_t>(memory.try_read<socklen_t>(arguments[4]).value_or(0), BPF_MAXINSNS);
+    list.add_argument(3, count * sizeof(sock_filter), Access::write).extent = SyscallBuffer::Extent::compared;
+    list.add_argument(4, sizeof(socklen_t), Access::read_write);
+    return true;
+}
+
+SyscallKind describe_plain(long number, const SyscallArguments& arguments, Memory& memory, BufferList& list) {
+    if (describe_paging(number, arguments, memory, list) ||
+        describe_filter_query(number, arguments, memory, list))
+        return SyscallKind::ordinary;
     const auto* parameters = listed_parameters(number, arguments);
     if (parameters == nullptr) {
         const bool has_one_operand = number == SYS_ioctl || number == SYS_fcntl;
@@ -222,7 +269,11 @@ SyscallKind describe_syscall(long number, const SyscallArguments& arguments, Add
     default:
         break;
     }
-    const SyscallKind kind = describe_plain(number, arguments, list);
+    const SyscallKind kind = describe_plain(number, arguments, memory, list);
+    if (number == SYS_ioctl && static_cast<std::uint32_t>(arguments[1]) == UFFDIO_REGISTER)
+        return SyscallKind::paging;
+    if (number == SYS_prctl && first == PR_SET_SYSCALL_USER_DISPATCH && arguments[1] != PR_SYS_DISPATCH_OFF)
+        return SyscallKind::dispatching;
     const bool confines =
         (number == SYS_seccomp && (first == SECCOMP_SET_MODE_STRICT || first == SECCOMP_SET_MODE_FILTER)) ||
         (number == SYS_prctl && (first == PR_SET_SECCOMP || (first == PR_SET_DUMPABLE && arguments[1] == 0)));
@@ -237,6 +288,21 @@ Footprint footprint_of(long number, const SyscallArguments& arguments, Address s
     kernel::BufferList list(arguments, memory, with_texts);
     const Footprint::Kind kind = kernel::describe_syscall(number, arguments, sp, memory, list);
     return {kind, std::move(list.buffers)};
+}
+
+std::vector<SyscallBuffer> remote_buffers_of(long number, const SyscallArguments& arguments, Memory& memory) {
+    if (number != SYS_process_vm_readv && number != SYS_process_vm_writev) return {};
+    kernel::BufferList list(arguments, memory, false);
+    for (const Range piece : kernel::pieces_at(arguments[3], arguments[4], memory))
+        list.add_fixed(piece.begin, piece.size(),
+                       number == SYS_process_vm_readv ? Access::read : Access::write);
+    return std::move(list.buffers);
+}
+
+bool takes_descriptor_sets(long number) {
+    const auto* parameters = kernel::parameters_of(number);
+    return parameters != nullptr && !parameters->empty() &&
+           parameters->front().shape == kernel::Parameter::Shape::bit_set;
 }
 
 std::uint64_t largest_signal_frame() noexcept {

@@ -20,7 +20,7 @@ constexpr std::uint16_t time = 16, timer = 32, stat = sizeof(struct stat), statx
 constexpr std::uint16_t signal_set = 8, signal_info = 128, signal_action = 32, signal_event = 64, stack = 24;
 constexpr std::uint16_t poll_entry = 8, epoll_event = sizeof(::epoll_event), terminal = 36, lock = 32,
                         names = 390, system = 112;
-constexpr std::uint16_t semaphore_step = 6, queue = 64, clock_state = 208;
+constexpr std::uint16_t semaphore_step = 6, queue = 64, clock_state = 208, piece = 16;
 }  // namespace size_of
 
 constexpr Parameter takes(std::uint8_t argument, std::uint16_t size) {

@@ -1,6 +1,7 @@
 #include "arch/kernel/syscall_table.hpp"
 
 #include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -137,6 +138,8 @@ std::vector<SyscallRow> process_syscalls() {
         {{SYS_sched_setscheduler}, {takes(2, 4)}},
         {{SYS_sched_setaffinity}, {takes_array(2, 1)}},
         {{SYS_sched_getaffinity}, {fills(2, 1)}},
+        {{SYS_process_vm_readv}, {transfers(ParameterShape::vector, Access::write), takes_array(3, 4, size_of::piece)}},
+        {{SYS_process_vm_writev}, {transfers(ParameterShape::vector, Access::read), takes_array(3, 4, size_of::piece)}},
     };
 }
 
@@ -152,6 +155,8 @@ RequestRows requests_by_syscall() {
             {{TIOCGWINSZ}, {gives(2, 8)}},
             {{TIOCSWINSZ}, {takes(2, 8)}},
             {{TIOCGPGRP, TIOCGSID, FIONREAD, TIOCOUTQ}, {gives(2, 4)}},
+            {{UFFDIO_API}, {updates(2, sizeof(uffdio_api))}},
+            {{UFFDIO_REGISTER}, {updates(2, sizeof(uffdio_register))}},
             {{TIOCSPGRP, FIONBIO, FIOASYNC}, {takes(2, 4)}}}},
         {SYS_fcntl, {
             {{F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_GETOWN, F_SETOWN, F_GETSIG,
@@ -160,7 +165,7 @@ RequestRows requests_by_syscall() {
             {{F_SETLK, F_SETLKW, F_OFD_SETLK, F_OFD_SETLKW}, {takes(2, size_of::lock)}}}},
         {SYS_prctl, {
             {{PR_SET_PDEATHSIG, PR_GET_DUMPABLE, PR_SET_DUMPABLE, PR_CAPBSET_READ, PR_SET_NO_NEW_PRIVS,
-              PR_GET_NO_NEW_PRIVS, PR_SET_TIMERSLACK, PR_SET_PTRACER}, {}},
+              PR_GET_NO_NEW_PRIVS, PR_SET_TIMERSLACK, PR_SET_PTRACER, PR_SET_SYSCALL_USER_DISPATCH}, {}},
             {{PR_SET_NAME}, {named_by(1)}},
             {{PR_GET_NAME}, {gives(1, 16)}}}},
     };

@@ -84,6 +84,7 @@ void reset_saved_rights(Tid thread, Address sp) {
     errno = 0;
     const Address saved = ptrace(PTRACE_PEEKDATA, thread.value, pointer, nullptr) + rights_layout().offset;
     const long word = ptrace(PTRACE_PEEKDATA, thread.value, saved, nullptr);
+    // The kernel has just written this word for the thread, so ptrace can write it if it can read it.
     if (errno == 0 && (word & our_key_bits) == bits_of(KeyRights::restricted))
         ptrace(PTRACE_POKEDATA, thread.value, saved,
                (word & ~long{our_key_bits}) | bits_of(KeyRights::initial));

@@ -54,6 +54,7 @@ std::optional<CopiedBuffers> CopiedBuffers::make(ProtectedSpace& space, Tid tid,
         if (!buffer.fixed && !space.plan.is_mapped(buffer.range)) space.reconcile();
         const bool is_compared = buffer.written && buffer.extent != BufferExtent::counted;
         if (buffer.fixed || !space.plan.permits(buffer.range, access_to(buffer)) ||
+            (buffer.written && !space.is_reachable(buffer.range)) ||
             (is_compared && buffer.range.size() > TouchList::largest_copy))
             return {};
         copy.place = size + (buffer.range.begin - size) % alignment_to_keep(buffer.range);
@@ -76,11 +77,11 @@ bool CopiedBuffers::fill(ProtectedSpace& space, arch::SyscallArguments& argument
             const auto bytes = space.memory.copy(Range{from, from + transfer_size} & buffer.range);
             if (bytes.empty() || !space.memory.write(copy.place + done, bytes)) return false;
         }
-        if (buffer.parent)
-            space.memory.write(copies_.at(*buffer.parent).place + buffer.position,
-                               std::as_bytes(std::span(&copy.place, 1)));
-        else
+        if (!buffer.parent)
             arguments.at(buffer.position) = copy.place;
+        else if (!space.memory.write(copies_.at(*buffer.parent).place + buffer.position,
+                                     std::as_bytes(std::span(&copy.place, 1))))
+            return false;
     }
     for (auto& [index, copy] : copies_)
         if (copy.buffer.written && copy.buffer.extent != BufferExtent::counted)
@@ -94,19 +95,20 @@ Address CopiedBuffers::relocated(Address address) const {
     return address;
 }
 
-void CopiedBuffers::copy_back(ProtectedSpace& space, Tid tid, std::int64_t result, TouchList& touches) {
+bool CopiedBuffers::copy_back(ProtectedSpace& space, Tid tid, std::int64_t result, TouchList& touches) {
+    bool is_complete = true;
     for (auto& [index, copy] : copies_) {
         const arch::SyscallBuffer& buffer = copy.buffer;
         const Address length_at = buffer.extent == BufferExtent::measured ? relocated(buffer.length_at) : 0;
         const auto known = transferred(buffer, result, space.memory, length_at);
         if (buffer.read) touches.add(known.value_or(buffer.range), Access::read);
         if (!buffer.written) continue;
-        std::vector<Range> runs{{0, known.value_or(Range{}).size()}};
-        std::vector<std::byte> now;
-        if (!known) {
-            now = space.memory.copy({copy.place, copy.place + buffer.range.size()});
-            runs = differences(copy.given, now);
-        }
+        const std::uint64_t told = known.value_or(Range{}).size();
+        std::vector<Range> runs{{0, told}};
+        // Some syscalls write more than the length that they give back.
+        std::vector<std::byte> now = space.memory.copy({copy.place, copy.place + copy.given.size()});
+        for (const Range run : differences(copy.given, now))
+            if (run.end > told) runs.push_back({std::max(run.begin, told), run.end});
         for (const Range run : runs) {
             const Address begin = buffer.range.begin;
             // Keeping the old bytes takes memory, which may be why we have given up.
@@ -114,11 +116,13 @@ void CopiedBuffers::copy_back(ProtectedSpace& space, Tid tid, std::int64_t resul
                 touches.add_ahead(space.memory, {begin + run.begin, begin + run.end}, Access::write);
             for (std::uint64_t done = run.begin; done < run.end; done += transfer_size) {
                 const Address end = copy.place + std::min(run.end, done + transfer_size);
-                space.put(tid, begin + done, space.memory.copy({copy.place + done, end}));
+                const auto bytes = space.memory.copy({copy.place + done, end});
+                is_complete = !bytes.empty() && space.put(tid, begin + done, bytes) && is_complete;
             }
         }
-        if (!known) copy.given = std::move(now);
+        copy.given = std::move(now);
     }
+    return is_complete;
 }
 
 OpenedBuffers::OpenedBuffers(ProtectedSpace& space, Tid tid, std::span<const arch::SyscallBuffer> buffers,
@@ -143,6 +147,10 @@ OpenedBuffers::OpenedBuffers(ProtectedSpace& space, Tid tid, std::span<const arc
         space.tracer.keys().grant(tid, true);
     else
         space.open(tid, opened_);
+}
+
+bool OpenedBuffers::overlaps(Range range) const {
+    return std::ranges::any_of(opened_, [&](Range opened) { return pages_of(opened).overlaps(range); });
 }
 
 void OpenedBuffers::open_to_all(ProtectedSpace& space) {
@@ -182,7 +190,7 @@ void OpenedBuffers::close(ProtectedSpace& space, Tid tid, std::optional<std::int
             touches.add_changes(range.begin, before, space.memory.copy(range));
         else
             space.gap("pages-syscall",
-                      "a system call may have changed more protected memory than can be compared");
+                      "a system call may have changed protected memory that cannot be compared");
     }
     space.tracer.keys().grant(tid, false);
     if (way_ == Way::pages) space.close(tid, opened_);

@@ -19,8 +19,9 @@ public:
                                              std::span<const arch::SyscallBuffer> buffers,
                                              arch::SyscallArguments& arguments);
 
-    /// Writes into the program's buffers what the kernel has written into the copies.
-    void copy_back(ProtectedSpace& space, Tid tid, std::int64_t result, TouchList& touches);
+    /// Writes into the program's buffers what the kernel has written into the copies. Returns false if some
+    /// of that cannot be written.
+    [[nodiscard]] bool copy_back(ProtectedSpace& space, Tid tid, std::int64_t result, TouchList& touches);
 
     Range bounce_buffer() const noexcept { return bounce_buffer_; }
 
@@ -49,6 +50,7 @@ public:
     OpenedBuffers(ProtectedSpace& space, Tid tid, std::span<const arch::SyscallBuffer> buffers, Way way);
 
     Way way() const noexcept { return way_; }
+    bool overlaps(Range range) const;
     /// Switches to `Way::pages`, at the next `settle`.
     void open_to_all(ProtectedSpace& space);
 

@@ -66,9 +66,8 @@ private:
 
     /// Other processes go on using shared memory, so only the processor can keep an access to it atomic.
     bool can_bypass() const {
-        const auto is_shared = [](const PageState& state) { return state.shared; };
         return is_foreseen() && std::ranges::none_of(operands(), [&](const auto& operand) {
-                   return space_.plan.layout().any(operand.range, is_shared);
+                   return space_.plan.is_shared(operand.range);
                });
     }
 
@@ -206,8 +205,12 @@ private:
             after->set_sp(after->sp() - (copy - operand.range.begin));
         else
             after->set_ip(fault_.registers.ip() + preview_.length);
+        if (writes(operand.access) &&
+            (stored.empty() || !space_.put(fault_.tid, operand.range.begin, stored))) {
+            space_.tracer.set_registers(fault_.tid, fault_.registers);
+            return false;
+        }
         space_.tracer.set_registers(fault_.tid, *after);
-        if (writes(operand.access)) space_.put(fault_.tid, operand.range.begin, stored);
         TouchList touches;
         touches.add(operand.range, operand.access, std::move(before));
         report(touches, true);
@@ -294,6 +297,18 @@ private:
     std::vector<std::pair<Range, std::vector<std::byte>>> unlocated_;
 };
 
+/// False if the instruction is part of a restartable sequence that must start over.
+bool may_complete(ProtectedSpace& space, const trace::Stop& fault) {
+    trace::Tracer& tracer = space.tracer;
+    // A syscall that we have injected since the fault has aborted the sequence.
+    if (const auto now = tracer.registers(fault.tid); !now || now->ip() != fault.registers.ip()) return false;
+    if (!tracer.sequences().is_inside(fault.tid)) return true;
+    if (!space.plan.layout().at(*fault.address).shared) return tracer.sequences().take_over(fault.tid);
+    space.leave_out(range_of_byte(*fault.address),
+                    "a shared page that a restartable sequence uses cannot be protected");
+    return false;
+}
+
 }  // namespace
 
 bool pass_fault(ProtectedSpace& space, arch::Decoder& decoder, const trace::Stop& fault) {
@@ -304,6 +319,7 @@ bool pass_fault(ProtectedSpace& space, arch::Decoder& decoder, const trace::Stop
     FaultStepper stepper(space, decoder, fault);
     if (stepper.is_forbidden()) return true;
     space.tracer.signals().suppress(fault.tid);
+    if (!may_complete(space, fault)) return false;
 
     // A cover that has ended leaves its pages as they are until here, as the next may well want them.
     const int applied = space.plan.layout().at(address).applied;

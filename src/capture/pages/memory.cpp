@@ -12,6 +12,7 @@ namespace trapline::capture {
 PageMemory::PageMemory(Pid pid) {
     const auto thread = os::live_thread_of(pid);
     if (!thread) return;
+    page_map_ = os::Descriptor::open(os::proc_path(thread->value, "pagemap"), O_RDONLY);
     file_ = os::Descriptor::open(os::proc_path(thread->value, "mem"), O_RDWR);
     if (const int error_number = errno; !file_ && os::is_alive(*thread))
         throw Error::from_errno(error_number,
@@ -27,6 +28,13 @@ std::vector<std::byte> PageMemory::copy(Range range) {
     std::vector<std::byte> bytes(range.size());
     if (read_some(range.begin, bytes) != bytes.size()) return {};
     return bytes;
+}
+
+bool PageMemory::is_absent(Address address) const {
+    constexpr std::uint64_t present_or_swapped = std::uint64_t{3} << 62;
+    std::uint64_t entry = 0;
+    const auto offset = static_cast<off_t>(address / os::page_size() * sizeof entry);
+    return pread(page_map_.get(), &entry, sizeof entry, offset) > 0 && (entry & present_or_swapped) == 0;
 }
 
 bool PageMemory::is_gone() const {

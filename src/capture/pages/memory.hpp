@@ -20,13 +20,18 @@ public:
     std::vector<std::byte> copy(Range range);
 
     /// The kernel refuses this for shared memory that is protected.
-    bool write(Address address, std::span<const std::byte> bytes);
+    [[nodiscard]] bool write(Address address, std::span<const std::byte> bytes);
+
+    /// Has the page at `address` never been touched? Even to read it would keep a userfaultfd that the
+    /// program registers later from being asked for it.
+    bool is_absent(Address address) const;
 
     /// Has every process that used it ended, or run another program?
     bool is_gone() const;
 
 private:
     os::Descriptor file_;
+    os::Descriptor page_map_;
 };
 
 /// Large transfers go in pieces of this size, so that they take little memory of ours.

@@ -38,6 +38,11 @@ void PagePlan::open(Range range, int count) {
     review(range);
 }
 
+void PagePlan::leave_out(Range range) {
+    demands_.update(pages_of(range), [](PageDemand& demand) { demand.left_out = true; });
+    review(range);
+}
+
 void PagePlan::use_keys(bool in_use) {
     uses_keys_ = in_use;
     review(all_memory);
@@ -51,7 +56,7 @@ void PagePlan::give_up() {
 std::vector<PagePlan::Change> PagePlan::take_changes() {
     std::vector<Change> changes;
     const auto consider = [&](Range part, const PageState& state, const PageDemand& demand) {
-        const bool restricts = demand.is_covered() && demand.openings == 0 && !given_up_;
+        const bool restricts = demand.is_covered() && demand.openings == 0 && !demand.left_out && !given_up_;
         const int wanted = restricts ? restricted_protection(state.own, demand.read_covers > 0) : state.own;
         const bool keyed = uses_keys_ && wanted != state.own;
         if (!state.mapped || (wanted == state.applied && keyed == state.keyed)) return;
@@ -144,7 +149,9 @@ PagePlan PagePlan::forked(Layout layout) const {
     PagePlan child;
     child.layout_ = std::move(layout);
     child.demands_ = demands_;
-    child.demands_.update(all_memory, [](PageDemand& demand) { demand.openings = 0; });
+    child.demands_.update(all_memory, [](PageDemand& demand) {
+        demand = {demand.write_covers, demand.read_covers};
+    });
     child.given_up_ = given_up_;
     child.ever_reads_ = ever_reads_;
     child.review(all_memory);
@@ -165,6 +172,10 @@ bool PagePlan::permits(Range range, Access access) const {
 
 bool PagePlan::is_mapped(Range range) const {
     return !layout_.any(range, [](const PageState& state) { return !state.mapped; });
+}
+
+bool PagePlan::is_shared(Range range) const {
+    return layout_.any(range, [](const PageState& state) { return state.shared; });
 }
 
 bool PagePlan::covers(Range range) const {

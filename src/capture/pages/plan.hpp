@@ -39,8 +39,9 @@ struct PageState {
 /// What we want of a page.
 struct PageDemand {
     int write_covers = 0;
-    int read_covers = 0;  ///< These keep writes out too, as the processor has no page for writing only.
-    int openings = 0;     ///< While there are any, it has the program's own protection.
+    int read_covers = 0;    ///< These keep writes out too, as the processor has no page for writing only.
+    int openings = 0;       ///< While there are any, it has the program's own protection.
+    bool left_out = false;  ///< It has that protection for good.
 
     bool is_covered() const noexcept { return write_covers + read_covers > 0; }
     bool operator==(const PageDemand&) const = default;
@@ -64,6 +65,8 @@ public:
     void cover(Range range, Access access, int count);
     /// Likewise for an opening, which lifts our protection while it lasts. The pages come under review.
     void open(Range range, int count);
+    /// An opening that never ends, and that a forked child does not inherit.
+    void leave_out(Range range);
     void review(Range range) { to_review_.push_back(pages_of(range)); }
     bool needs_review() const noexcept { return !to_review_.empty(); }
     /// Whether to restrict pages by keys from now on. Every page comes under review.
@@ -95,6 +98,8 @@ public:
     /// Does the program's own protection allow that access to all of `range`?
     bool permits(Range range, Access access) const;
     bool is_mapped(Range range) const;
+    /// Is some of it shared memory?
+    bool is_shared(Range range) const;
     bool covers(Range range) const;
     bool covers_reads(Range range) const;
     /// Is there nothing left to do for a cover of that access?

@@ -3,8 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "capture/pages/faults.hpp"
-#include "capture/pages/syscalls.hpp"
+#include "capture/pages/space_state.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::capture {
@@ -37,158 +36,16 @@ void check_protectable(trace::Tracer& tracer, Pid pid, std::span<const os::Mappi
     }
 }
 
-/// All that we keep about one address space. The processes that share the memory, after vfork, share this.
-class SpaceState final : public control::ProcessData,
-                         public std::enable_shared_from_this<SpaceState>,
-                         private EventSink {
-public:
-    SpaceState(trace::Tracer& tracer, EventSink* sink, Pid pid) : sink_(sink), space_(tracer, *this, pid) {}
-
-    /// Null if `process` has no protected pages.
-    static SpaceState* of(const control::Process* process) {
-        auto* state = process != nullptr ? process->data<SpaceState>() : nullptr;
-        if (state != nullptr && state->space_.tracer.traces(process->pid)) state->space_.pid = process->pid;
-        return state;
-    }
-
-    /// From now on the controller calls `undo` as it leaves.
-    void record_change(const control::Paused& paused) {
-        change_ = paused.record([this](Pid user) { undo(user); });
-    }
-
-    /// For a process that was running before we came. Its threads must be stopped.
-    void learn(std::span<const os::Mapping> mappings) {
-        space_.plan.reconcile(mappings);
-        areas_.learn();
-        space_.take_keys();
-    }
-
-    /// For a child that `parent` has just forked, and that has its protections.
-    void inherit(SpaceState& parent, const trace::Stop& birth) {
-        SyscallInterposer::ForkSnapshot snapshot = parent.interposer_.take_fork_snapshot(birth.creator);
-        space_.plan = parent.space_.plan.forked(std::move(snapshot.layout));
-        space_.inherit(snapshot.scratch);
-        space_.reconcile();
-        areas_.inherit(parent.areas_, birth.creator, birth.tid);
-        areas_.withdraw_sequences();
-        space_.settle(birth.tid);
-    }
-
-    void cover(Range range, Access access) {
-        const bool is_enforced = space_.plan.enforces(range, access);
-        space_.plan.cover(range, access, 1);
-        if (space_.plan.has_given_up()) {
-            space_.gap("pages-given-up", "the program's pages can be protected no longer");
-            return;
-        }
-        if (is_enforced) return;
-
-        if (!space_.plan.is_mapped(range)) {
-            // If it lies below a stack, this makes the stack grow now, rather than unnoticed.
-            space_.memory.try_read<char>(range.begin);
-            space_.reconcile();
-        }
-        const auto is_code = [](const PageState& state) { return (state.own & PROT_EXEC) != 0; };
-        if (reads(access) && space_.plan.layout().any(range, is_code))
-            space_.gap("pages-left-out", "reads of executable pages are not seen beyond the debug registers");
-        interposer_.restart_syscalls_on(range);
-        areas_.withdraw_sequences();
-        space_.plan.review(range);
-        space_.settle();
-        space_.tracer.repeat_stops(space_.pid);
-    }
-
-    void uncover(Range range, Access access) { space_.plan.cover(range, access, -1); }
-    void add_thread(Tid tid) { areas_.add(tid); }
-
-    /// `pid` has ended or run another program, and `heir` goes on with the memory, as the parent of a vfork.
-    void hand_over(Pid pid, Pid heir) {
-        space_.pid = heir;
-        interposer_.on_end(pid);
-    }
-
-    void on_stop(arch::Decoder& decoder, const trace::Stop& stop) {
-        using enum trace::Stop::Kind;
-        const bool delivers =
-            stop.kind == signal || (stop.kind == fault && pass_fault(space_, decoder, stop));
-        if (delivers || stop.kind == syscall_entry) interposer_.check_rights(stop.tid);
-        if (delivers)
-            areas_.deliver(stop, stop.kind == fault ? SIGSEGV : stop.signal);
-        else if (stop.kind == syscall_entry)
-            interposer_.on_entry(stop);
-        else if (stop.kind == syscall_exit)
-            interposer_.on_exit(stop);
-        else if (stop.kind == ended)
-            interposer_.on_end(stop.tid);
-        space_.settle(stop.tid);
-    }
-
-    /// `on_stop` has thrown. The threads may run again before the controller can leave, so the protection
-    /// must end now. The scratch mappings stay until `undo`, since other system calls may be using them.
-    void recover(const trace::Stop& stop) {
-        stop_reporting();
-        space_.plan.give_up();
-        // If the fault was the program's own, the instruction raises it again.
-        if (stop.kind == trace::Stop::Kind::fault) space_.tracer.signals().suppress(stop.tid);
-        space_.settle(stop.tid);
-        interposer_.recover(stop);
-    }
-
-    void stop_reporting() noexcept { sink_ = nullptr; }
-
-    /// Puts every protection back, and finishes or undoes whatever is in progress.
-    void undo(Pid user) {
-        trace::Tracer& tracer = space_.tracer;
-        if (!tracer.traces(user) || space_.memory.is_gone()) return;
-        space_.pid = user;
-        tracer.stop_all(user);
-        for (const Tid tid : tracer.threads(user)) interposer_.check_rights(tid);
-        space_.plan.give_up();
-        for (const Pid sharer : tracer.sharers(user))
-            for (const Tid tid : tracer.threads(sharer)) take_waiting_stops(tid);
-        interposer_.release();
-        space_.settle();
-        areas_.restore();
-        space_.remove_scratch();
-    }
-
-private:
-    /// There are none when the controller leaves, but there may be when `PageProtection` is destroyed first.
-    void take_waiting_stops(Tid tid) {
-        trace::Tracer& tracer = space_.tracer;
-        if (tracer.next_waiting(trace::Stop::Kind::fault, tid)) tracer.signals().suppress(tid);
-        if (const auto exit = tracer.next_waiting(trace::Stop::Kind::syscall_exit, tid))
-            interposer_.on_exit(*exit);
-    }
-
-    void on_event(const Event& event) override {
-        interposer_.discount(std::get<TouchedRanges>(std::get<MemoryAccess>(event.what).where));
-        if (sink_ != nullptr) sink_->on_event(event);
-    }
-
-    void on_gap(Code code, const std::string& reason) override {
-        if (sink_ != nullptr) sink_->on_gap(code, reason);
-    }
-
-    bool needs_threads_held(Pid pid) override { return sink_ != nullptr && sink_->needs_threads_held(pid); }
-
-    EventSink* sink_;
-    ProtectedSpace space_;
-    ThreadAreas areas_{space_};
-    SyscallInterposer interposer_{space_, areas_};
-    control::Change change_;  ///< Last, since destroying it calls `undo`.
-};
-
 /// For a process that gets its first cover.
 SpaceState& start_protecting(control::Controller& controller, const control::Paused& paused,
-                             EventSink& sink) {
+                             const std::shared_ptr<SpaceContext>& context, EventSink& sink) {
     trace::Tracer& tracer = controller.tracer();
     const Pid pid = paused.process().pid;
     controller.require(pid, needs_of_protection);
     tracer.stop_all(pid);
     const auto mappings = os::mappings_of(pid);
     check_protectable(tracer, pid, mappings);
-    const auto state = std::make_shared<SpaceState>(tracer, &sink, pid);
+    const auto state = std::make_shared<SpaceState>(context, &sink, pid);
     state->record_change(paused);
     state->learn(mappings);
     for (const Pid sharer : tracer.sharers(pid))
@@ -197,12 +54,12 @@ SpaceState& start_protecting(control::Controller& controller, const control::Pau
 }
 
 /// The controller has yet to hear of the children whose births are waiting, so no `Change` covers them.
-void unprotect_newborns(control::Controller& controller) {
+void unprotect_newborns(control::Controller& controller, const std::shared_ptr<SpaceContext>& context) {
     trace::Tracer& tracer = controller.tracer();
     while (const auto birth = tracer.next_waiting(trace::Stop::Kind::born)) {
         SpaceState* parent = SpaceState::of(controller.processes().find(birth->parent));
         if (parent == nullptr || birth->shares_memory) continue;
-        SpaceState child(tracer, nullptr, birth->pid);
+        SpaceState child(context, nullptr, birth->pid);
         child.inherit(*parent, *birth);
         child.undo(birth->pid);
     }
@@ -211,7 +68,10 @@ void unprotect_newborns(control::Controller& controller) {
 }  // namespace
 
 PageProtection::PageProtection(control::Controller& controller, EventSink& sink)
-    : Source(sink), controller_(controller), subscription_(controller.subscribe(*this)) {}
+    : Source(sink),
+      controller_(controller),
+      context_(std::make_shared<SpaceContext>(SpaceContext{controller.tracer()})),
+      subscription_(controller.subscribe(*this)) {}
 
 PageProtection::~PageProtection() {
     try {
@@ -221,7 +81,7 @@ PageProtection::~PageProtection() {
             SpaceState::of(process)->stop_reporting();
             controller_.tracer().stop_all(process->pid);
         }
-        if (!processes.empty()) unprotect_newborns(controller_);
+        if (!processes.empty()) unprotect_newborns(controller_, context_);
         for (control::Process* process : processes) process->attach<SpaceState>(nullptr);
     } catch (const std::exception&) {
         // The controller undoes what is left when it leaves.
@@ -235,11 +95,34 @@ void PageProtection::cover(const control::Paused& paused, Range range, Access ac
                              fmt::format("only up to {} GiB of its own data can be", largest_range >> 30));
     if (!controller_.tracer().traces(pid)) return;
     SpaceState* state = SpaceState::of(&paused.process());
-    (state != nullptr ? *state : start_protecting(controller_, paused, sink())).cover(range, access);
+    (state != nullptr ? *state : start_protecting(controller_, paused, context_, sink()))
+        .cover(range, access);
 }
 
 void PageProtection::uncover(control::Process& process, Range range, Access access) {
     if (SpaceState* state = SpaceState::of(&process)) state->uncover(range, access);
+}
+
+void PageProtection::look_for_unseen() {
+    for (const control::Process* process : controller_.processes().all())
+        if (SpaceState* state = SpaceState::of(process)) state->look_for_unseen();
+}
+
+/// Lets a `process_vm_readv` or `process_vm_writev` through to the protected pages of a traced process.
+void PageProtection::admit_peer(const trace::Stop& entry) {
+    control::Process* caller = controller_.processes().find(entry.pid);
+    if (caller == nullptr) return;
+    const auto buffers =
+        arch::remote_buffers_of(entry.syscall.number, entry.syscall.arguments, caller->memory);
+    if (buffers.empty()) return;
+    const auto is_meant = [&](const auto& thread) {
+        return trace::innermost_id(thread.first, "NSpid") ==
+               static_cast<std::uint32_t>(entry.syscall.arguments[0]);
+    };
+    for (const control::Process* process : controller_.processes().all())
+        if (SpaceState* state = SpaceState::of(process);
+            state != nullptr && std::ranges::any_of(process->threads, is_meant))
+            return state->admit(entry.tid, buffers);
 }
 
 control::Needs PageProtection::needs(control::Process& process) {
@@ -250,6 +133,7 @@ void PageProtection::on_stop(const trace::Stop& stop) {
     using enum trace::Stop::Kind;
     control::Process* process = controller_.processes().find(stop.pid);
     SpaceState* state = SpaceState::of(process);
+    if (state == nullptr && stop.kind == syscall_entry) admit_peer(stop);
     if (state == nullptr || stop.kind == born) return;
     if (stop.kind == exec || (stop.kind == ended && !controller_.tracer().traces(stop.pid))) {
         for (const control::Process* heir : controller_.processes().all())
@@ -258,6 +142,7 @@ void PageProtection::on_stop(const trace::Stop& stop) {
     }
     try {
         state->on_stop(process->decoder, stop);
+        if (stop.kind == syscall_entry) admit_peer(stop);
     } catch (...) {
         state->recover(stop);
         throw;
@@ -274,8 +159,7 @@ void PageProtection::after_stop(const trace::Stop& stop) {
     } else if (stop.shares_memory) {
         child->attach(parent->shared_from_this());
     } else {
-        SpaceState* state =
-            child->attach(std::make_shared<SpaceState>(controller_.tracer(), &sink(), stop.pid));
+        SpaceState* state = child->attach(std::make_shared<SpaceState>(context_, &sink(), stop.pid));
         try {
             state->inherit(*parent, stop);
             state->record_change(controller_.pause(*child));

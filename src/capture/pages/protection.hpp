@@ -6,6 +6,8 @@
 
 namespace trapline::capture {
 
+struct SpaceContext;
+
 /// Delivers one `MemoryAccess` with `TouchedRanges` for each instruction or system call that touches a
 /// protected page, once it is done. The program notices nothing: its own faults, system calls and protections
 /// work as they would. A forked child inherits its parent's cover, and a new program has none.
@@ -31,13 +33,19 @@ public:
     /// so the process stays traced even when nothing is covered.
     static void uncover(control::Process& process, Range range, Access access);
 
+    /// Reports the changes to covered pages that no access explains, as far as `KnownContents` keeps copies.
+    void look_for_unseen();
+
 private:
     control::Needs needs(control::Process& process) override;
     void on_stop(const trace::Stop& stop) override;
     void after_stop(const trace::Stop& stop) override;
     void on_leave(control::Process& process, std::string_view hazard) override;
 
+    void admit_peer(const trace::Stop& entry);
+
     control::Controller& controller_;
+    std::shared_ptr<SpaceContext> context_;
     control::Controller::Subscription subscription_;
 };
 

@@ -57,13 +57,16 @@ std::optional<std::int64_t> ProtectedSpace::inject(Tid tid, long number,
 
 // The parts of a mapping that is split before its first write never join again, and then the program's
 // `mremap` of the whole would fail.
-void ProtectedSpace::keep_mergeable(Range range) {
-    for (const Address address : {range.begin, range.end - 1})
-        memory.write(address, memory.copy({address, address + 1}));
+void ProtectedSpace::keep_mergeable(Tid tid, Range range) {
+    for (const Address page : {range.begin, range.end - os::page_size()}) {
+        const bool was_absent = memory.is_absent(page);
+        if (memory.write(page, memory.copy(range_of_byte(page))) && was_absent)
+            inject(tid, SYS_madvise, {page, os::page_size(), MADV_DONTNEED});
+    }
 }
 
 std::int64_t ProtectedSpace::apply(Tid tid, const PagePlan::Change& change) {
-    if (change.first_split) keep_mergeable(change.range);
+    if (change.first_split) keep_mergeable(tid, change.range);
     const auto protection = static_cast<std::uint64_t>(change.keyed_over.value_or(change.protection));
     const std::uint64_t key = !change.keyed_over               ? 0
                               : change.protection == PROT_NONE ? arch::key_against_reads
@@ -117,6 +120,7 @@ void ProtectedSpace::reconcile() {
 
 void ProtectedSpace::replace(Range range, const PageState& state) {
     plan.replace(range, state);
+    if (plan.covers(range)) replaced_.push_back(range);
     std::erase_if(scratch_.bounce_buffers,
                   [&](Range bounce_buffer) { return bounce_buffer.overlaps(range); });
     if (!scratch_.step_area.overlaps(range)) return;
@@ -137,13 +141,22 @@ void ProtectedSpace::follow_break(Address end) {
 }
 
 void ProtectedSpace::follow_remap(const trace::SystemCall& syscall) {
-    const PageState state = plan.layout().at(syscall.arguments[0]);
-    if (!state.mapped) return reconcile();
-    if ((syscall.arguments[3] & MREMAP_DONTUNMAP) == 0)
-        replace(span_at(syscall.arguments[0], syscall.arguments[1]), {});
-    const Range moved = span_at(syscall.result, syscall.arguments[2]);
-    replace(moved, state);
-    plan.review(moved);
+    const Range from = span_at(syscall.arguments[0], syscall.arguments[1]);
+    const Range to = span_at(syscall.result, syscall.arguments[2]);
+    // One call can move several mappings, and the holes between them. What it adds is like the last page.
+    std::vector<std::pair<Range, PageState>> moved;
+    plan.layout().each({from.begin, from.begin + to.size()}, [&](Range part, const PageState& state) {
+        if (part.begin < from.end || moved.empty())
+            moved.emplace_back(
+                Range{to.begin + (part.begin - from.begin), to.begin + (part.end - from.begin)}, state);
+    });
+    if (moved.empty()) return;
+    moved.back().first.end = to.end;
+    if ((syscall.arguments[3] & MREMAP_DONTUNMAP) == 0) replace(from, {});
+    for (const auto& [part, state] : moved)
+        if (state.mapped) replace(part, state);
+    plan.review(to);
+    if (!plan.is_mapped(to)) reconcile();
 }
 
 void ProtectedSpace::track_syscall(const trace::SystemCall& syscall) {
@@ -191,6 +204,14 @@ bool ProtectedSpace::put(Tid tid, Address address, std::span<const std::byte> by
     return written;
 }
 
+bool ProtectedSpace::is_reachable(Range range) {
+    bool is_readable = true;
+    plan.layout().each(range, [&](Range part, const PageState& /*state*/) {
+        is_readable = is_readable && memory.try_read<char>(part.begin) && memory.try_read<char>(part.end - 1);
+    });
+    return is_readable;
+}
+
 bool ProtectedSpace::is_alone() const {
     return tracer.sharers(pid).size() == 1 && tracer.threads(pid).size() == 1;
 }
@@ -199,7 +220,13 @@ void ProtectedSpace::gap(Code code, const std::string& reason) {
     if (gaps_.insert(reason).second) sink.on_gap(code, reason);
 }
 
+void ProtectedSpace::leave_out(Range range, const std::string& reason) {
+    plan.leave_out(range);
+    gap("pages-left-out", reason);
+}
+
 void ProtectedSpace::give_up(Tid tid, const std::string& reason) {
+    why_given_up_ = reason;
     if (plan.covers(all_memory)) gap("pages-given-up", reason);
     plan.give_up();
     settle(tid);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <set>
+#include <utility>
 
 #include "capture/pages/memory.hpp"
 #include "capture/pages/plan.hpp"
@@ -50,15 +51,23 @@ public:
     void reconcile();
     /// Learns the same from a syscall that has returned.
     void track_syscall(const trace::SystemCall& syscall);
+    /// The covered ranges that syscalls have mapped or unmapped since this was last asked.
+    std::vector<Range> take_replaced() noexcept { return std::exchange(replaced_, {}); }
 
     /// Writes where the program could, whatever we have done to the pages.
-    bool put(Tid tid, Address address, std::span<const std::byte> bytes);
+    [[nodiscard]] bool put(Tid tid, Address address, std::span<const std::byte> bytes);
+    /// Could `put` write all of `range`? The kernel keeps us out of some memory, as of `memfd_secret`.
+    bool is_reachable(Range range);
     /// Is no other thread using this memory?
     bool is_alone() const;
 
     void gap(Code code, const std::string& reason);
+    /// From the next `settle` on, those pages are never protected, because that would harm the program.
+    void leave_out(Range range, const std::string& reason);
     /// Ends the cover for good, because it would harm the program.
     void give_up(Tid tid, const std::string& reason);
+    /// For a cover that comes after that.
+    const std::string& why_given_up() const noexcept { return why_given_up_; }
 
     // Protection keys (keys.cpp)
 
@@ -85,7 +94,7 @@ private:
     void keep_to_users();
     std::optional<std::int64_t> inject(Tid tid, long number, const arch::SyscallArguments& arguments);
     std::int64_t apply(Tid tid, const PagePlan::Change& change);
-    void keep_mergeable(Range range);
+    void keep_mergeable(Tid tid, Range range);
     void replace(Range range, const PageState& state);
     void follow_break(Address end);
     void follow_remap(const trace::SystemCall& syscall);
@@ -96,7 +105,9 @@ private:
     std::set<Range> in_use_;
     bool step_area_refused_ = false;
     Address heap_end_ = 0;
+    std::vector<Range> replaced_;
     std::set<std::string> gaps_;
+    std::string why_given_up_ = "the program's pages can be protected no longer";
 };
 
 }  // namespace trapline::capture

@@ -6,6 +6,7 @@
 
 #include <thread>
 
+#include "base/text.hpp"
 #include "os/clock.hpp"
 
 namespace trapline::capture {
@@ -26,6 +27,16 @@ long meant_number(const trace::SystemCall& syscall) {
 std::optional<arch::ThreadState> state_of(trace::Tracer& tracer, Tid tid) {
     const trace::Tracee* tracee = tracer.stopped(tid);
     return tracee != nullptr ? tracee->state() : std::nullopt;
+}
+
+/// The kernel looks at no more of a descriptor set than the descriptor table has room for.
+trace::SystemCall as_the_kernel_takes(Tid tid, trace::SystemCall syscall) {
+    constexpr int smallest_table = 64;
+    const auto count = static_cast<int>(syscall.arguments[0]);
+    if (count <= smallest_table || !arch::takes_descriptor_sets(syscall.number)) return syscall;
+    const auto room = parse_unsigned(os::status_field(tid, "FDSize").value_or(""));
+    syscall.arguments[0] = std::min<std::uint64_t>(count, room.value_or(count));
+    return syscall;
 }
 
 /// The program is to have every key for itself. And the last two replace a mapping, with its key, in a way
@@ -61,18 +72,49 @@ bool SyscallInterposer::forbids_protection(Tid tid, const trace::SystemCall& sys
         space_.give_up(tid,
                        "the program uses io_uring or asynchronous I/O, which would fail on protected pages, "
                        "so they are protected no longer");
+    else if (kind == FootprintKind::paging)
+        space_.give_up(tid, serves_own_faults);
     else if (kind == FootprintKind::sealing && space_.plan.obstructs(sealed, Access::read_write))
         space_.give_up(tid, "the program has sealed protected pages, so they are protected no longer");
-    if (kind == FootprintKind::confining && !space_.tracer.injector().can_suspend_seccomp(tid)) {
-        space_.give_up(tid,
-                       "the program has confined itself, so its pages are protected no longer; as root they "
-                       "would be");
+    const bool confines =
+        kind == FootprintKind::confining && !space_.tracer.injector().can_suspend_seccomp(tid);
+    if (confines || (kind == FootprintKind::dispatching && !trace::Tracee(tid).syscall_dispatch())) {
+        space_.give_up(
+            tid, confines
+                     ? "the program has confined itself, so its pages are protected no longer; as root they "
+                       "would be"
+                     : "the program uses syscall user dispatch, so its pages are protected no longer; from "
+                       "Linux 6.4 on they would be");
         // This is the last chance to make syscalls.
         space_.drop_keys(tid);
         areas_.restore();
         space_.abandon_scratch();
     }
     return space_.plan.has_given_up();
+}
+
+// The syscall may use or change any mapping, and we have no table of that ABI.
+void SyscallInterposer::give_up_for_foreign_syscall(Tid tid) {
+    if (space_.plan.has_given_up()) return;
+    // Nothing can be injected at the entry of such a syscall.
+    space_.tracer.injector().rewind_syscall(tid);
+    space_.give_up(tid, "the program makes 32-bit system calls, so its pages are protected no longer");
+}
+
+void SyscallInterposer::drop_keys_for_core_dump(Tid tid, int signal) {
+    constexpr std::array dumping{SIGQUIT, SIGILL,  SIGTRAP, SIGABRT, SIGBUS,
+                                 SIGFPE,  SIGSEGV, SIGXCPU, SIGXFSZ, SIGSYS};
+    if (!space_.has_keys() || !space_.plan.has_ever_covered_reads() ||
+        std::ranges::count(dumping, signal) == 0)
+        return;
+    const trace::SignalMask survived = trace::status_mask(tid, "SigCgt") | trace::status_mask(tid, "SigIgn");
+    if ((survived & trace::mask_of(signal)) == 0) do_without_keys(tid);
+}
+
+bool SyscallInterposer::has_opened(Range range) const {
+    return std::ranges::any_of(syscalls_, [&](const auto& entry) {
+        return entry.second.opened && entry.second.opened->overlaps(range);
+    });
 }
 
 void SyscallInterposer::do_without_keys(Tid tid) {
@@ -106,14 +148,16 @@ void SyscallInterposer::discount(const TouchedRanges& touched) {
 void SyscallInterposer::on_entry(const trace::Stop& stop) {
     const Tid tid = stop.tid;
     auto state = state_of(space_.tracer, tid);
-    if (!state || stop.syscall.number < 0) return;
+    if (!state || state->syscall_number() < 0) return;
+    if (stop.syscall.number < 0) return give_up_for_foreign_syscall(tid);
     if (const auto found = syscalls_.find(tid); found != syscalls_.end()) {
         if (found->second.resumable && stop.syscall.number == SYS_restart_syscall) return;
         drop(tid);
     }
     if (rules_out_keys(stop.syscall)) do_without_keys(tid);
     const long number = meant_number(stop.syscall);
-    arch::Footprint footprint = arch::footprint_of(number, stop.syscall.arguments, state->registers().sp(),
+    const trace::SystemCall made = as_the_kernel_takes(tid, stop.syscall);
+    arch::Footprint footprint = arch::footprint_of(number, made.arguments, state->registers().sp(),
                                                    space_.memory, space_.plan.has_ever_covered_reads());
     const bool unprotected = forbids_protection(tid, stop.syscall, footprint.kind);
     if (number == SYS_exit && !unprotected && !space_.is_alone())
@@ -140,7 +184,7 @@ void SyscallInterposer::on_entry(const trace::Stop& stop) {
                                             .registers = state->registers(),
                                             .number = number,
                                             .kind = footprint.kind};
-    if (!try_copies(syscall, stop.syscall, footprint)) run_with_pages_open(syscall, stop.syscall, footprint);
+    if (!try_copies(syscall, made, footprint)) run_with_pages_open(syscall, stop.syscall, footprint);
 }
 
 bool SyscallInterposer::try_copies(Interposed& syscall, const trace::SystemCall& made,
@@ -187,12 +231,25 @@ void SyscallInterposer::track_syscall(Tid tid, const trace::SystemCall& syscall)
     areas_.track_syscall(tid, syscall);
 }
 
+// The kernel does the same when a buffer has gone by the time that the output is ready.
+void SyscallInterposer::fail_with_efault(const Interposed& syscall) {
+    auto state = state_of(space_.tracer, syscall.tid);
+    if (!state) return;
+    state->set_syscall_result(-EFAULT);
+    state->store(syscall.tid);
+    space_.gap("pages-syscall",
+               fmt::format("system call {} failed with EFAULT, since its output could not be "
+                           "written to a protected page",
+                           syscall.number));
+}
+
 void SyscallInterposer::conclude(Interposed& syscall, std::optional<std::int64_t> result) {
     if (!syscall.copied && !syscall.opened) return;
     const Tid tid = syscall.tid;
     space_.tracer.hold(space_.pid);
     TouchList touches;
-    if (syscall.copied && result) syscall.copied->copy_back(space_, tid, *result, touches);
+    if (syscall.copied && result && !syscall.copied->copy_back(space_, tid, *result, touches))
+        fail_with_efault(syscall);
     if (const auto opened = std::exchange(syscall.opened, {})) opened->close(space_, tid, result, touches);
     touches.report(space_.sink, {os::now_ns(), syscall.pid, tid}, syscall.registers,
                    {.by_syscall = true, .bypassed_slots = syscall.copied.has_value()});
@@ -274,9 +331,8 @@ void SyscallInterposer::restart_syscalls_on(Range range) {
         const bool is_brief = footprint.kind == FootprintKind::fork || syscall.number == SYS_rt_sigreturn;
         if (!is_brief && std::ranges::none_of(footprint.buffers, is_in_the_way)) continue;
         if (space_.tracer.interrupt(tid, longest_wait)) continue;
-        space_.plan.open(range, 1);
-        space_.gap("pages-left-out",
-                   "some pages cannot be protected, because a system call that uses them cannot be stopped");
+        space_.leave_out(
+            range, "some pages cannot be protected, because a system call that uses them cannot be stopped");
     }
 }
 

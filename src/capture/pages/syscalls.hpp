@@ -7,6 +7,10 @@
 
 namespace trapline::capture {
 
+/// Such a thread may be held while the instruction that we step waits for it.
+constexpr const char* serves_own_faults =
+    "the program serves page faults itself, by userfaultfd, so its pages are not protected";
+
 class SyscallInterposer {
 public:
     /// The state at a fork, of which the child has got a copy.
@@ -34,6 +38,13 @@ public:
     /// Does without keys from now on if this stopped thread has set its own rights to them.
     void check_rights(Tid tid);
 
+    /// The kernel writes a core dump with the thread's rights, and would leave out what our keys keep from
+    /// it.
+    void drop_keys_for_core_dump(Tid tid, int signal);
+
+    /// Does a syscall in progress have access to some of `range`?
+    bool has_opened(Range range) const;
+
     /// Before `range` is protected: restarts each syscall that is using it, so that `on_entry` sees that
     /// syscall.
     void restart_syscalls_on(Range range);
@@ -59,11 +70,13 @@ private:
     };
 
     bool forbids_protection(Tid tid, const trace::SystemCall& syscall, arch::Footprint::Kind kind);
+    void give_up_for_foreign_syscall(Tid tid);
     void do_without_keys(Tid tid);
     bool try_copies(Interposed& syscall, const trace::SystemCall& made, const arch::Footprint& footprint);
     void run_with_pages_open(Interposed& syscall, trace::SystemCall made, const arch::Footprint& footprint);
     void track_syscall(Tid tid, const trace::SystemCall& syscall);
     void report_efault_as_gap(const trace::SystemCall& syscall);
+    void fail_with_efault(const Interposed& syscall);
     void conclude(Interposed& syscall, std::optional<std::int64_t> result);
     void drop(Tid tid);
 

@@ -11,6 +11,9 @@
 namespace trapline::capture {
 namespace {
 
+constexpr const char* holds_thread_state =
+    "a page on which the kernel keeps a thread's state cannot be protected";
+
 Range signal_stack_at(Memory& memory, Address address) {
     const auto stack = memory.try_read<stack_t>(address);
     if (!stack || (stack->ss_flags & SS_DISABLE) != 0) return {};
@@ -24,11 +27,28 @@ arch::SyscallBuffer frame_below(Address top) {
             .extent = arch::SyscallBuffer::Extent::compared};
 }
 
-bool owns_robust_locks(Memory& memory, Tid tid) {
-    Address head = 0;
+/// What the kernel would use at the thread's death: the link and the word of each robust lock that the thread
+/// holds or is taking, and the head of their list. Empty if there is no such lock.
+std::vector<Range> robust_locks_of(Memory& memory, Tid tid) {
+    Address address = 0;
     std::size_t size = 0;
-    if (syscall(SYS_get_robust_list, tid.value, &head, &size) != 0) return false;
-    return memory.try_read<Address>(head).value_or(head) != head;
+    if (syscall(SYS_get_robust_list, tid.value, &address, &size) != 0) return {};
+    const auto head = memory.try_read<robust_list_head>(address);
+    if (!head) return {};
+    std::vector<Range> parts;
+    // The lowest bit of a link tells whether the lock inherits priority.
+    const auto add = [&](Address link) {
+        const Address entry = link & ~Address{1};
+        const Address word = entry + head->futex_offset;
+        parts.insert(parts.end(), {{entry, entry + sizeof entry}, {word, word + sizeof(std::uint32_t)}});
+        return entry;
+    };
+    if (head->list_op_pending != nullptr) add(reinterpret_cast<Address>(head->list_op_pending));
+    auto link = reinterpret_cast<Address>(head->list.next);
+    for (int count = 0; link != address && link != 0 && count < ROBUST_LIST_LIMIT; ++count)
+        link = memory.try_read<Address>(add(link)).value_or(0);
+    if (!parts.empty()) parts.push_back({address, address + sizeof *head});
+    return parts;
 }
 
 }  // namespace
@@ -37,7 +57,9 @@ void ThreadAreas::learn() {
     for (const Pid pid : space_.tracer.sharers(space_.pid))
         for (const Tid tid : space_.tracer.threads(pid))
             if (const trace::Tracee* tracee = space_.tracer.stopped(tid))
-                threads_[tid].sequence = tracee->sequence_area();
+                threads_[tid] = {
+                    .sequence = tracee->sequence_area(),
+                    .selector = tracee->syscall_dispatch().value_or(trace::SyscallDispatch{}).selector};
 }
 
 void ThreadAreas::track_syscall(Tid tid, const trace::SystemCall& syscall) {
@@ -45,6 +67,10 @@ void ThreadAreas::track_syscall(Tid tid, const trace::SystemCall& syscall) {
     if (syscall.result != 0) return;
     if (syscall.number == SYS_sigaltstack && arguments[0] != 0)
         threads_[tid].signal_stack = signal_stack_at(space_.memory, arguments[0]);
+    if (syscall.number == SYS_prctl && static_cast<int>(arguments[0]) == PR_SET_SYSCALL_USER_DISPATCH) {
+        threads_[tid].selector = arguments[4];
+        leave_out_selectors();
+    }
     if (syscall.number != SYS_rseq) return;
     Areas& areas = threads_[tid];
     areas.withdrawn = false;
@@ -58,6 +84,7 @@ void ThreadAreas::track_syscall(Tid tid, const trace::SystemCall& syscall) {
 void ThreadAreas::inherit(const ThreadAreas& parent, Tid creator, Tid tid) {
     if (const auto found = parent.threads_.find(creator); found != parent.threads_.end())
         threads_[tid] = found->second;
+    threads_[tid].selector = 0;
     // The parent may have lost its registration only since.
     const trace::Tracee* tracee = space_.tracer.stopped(tid);
     if (tracee != nullptr && !tracee->sequence_area().range.empty()) threads_[tid].withdrawn = false;
@@ -72,9 +99,22 @@ void ThreadAreas::withdraw_sequences() {
             space_.tracer.injector().inject_syscall(
                 tid, SYS_rseq, {range.begin, range.size(), RSEQ_FLAG_UNREGISTER, signature}) == 0;
         if (areas.withdrawn || !os::is_alive(tid)) continue;
-        space_.plan.open(std::exchange(areas.sequence, {}).range, 1);
-        space_.gap("pages-left-out", "a page on which the kernel keeps a thread's state cannot be protected");
+        space_.leave_out(std::exchange(areas.sequence, {}).range, holds_thread_state);
     }
+}
+
+void ThreadAreas::leave_out_selectors() {
+    for (const auto& [tid, areas] : threads_)
+        if (areas.selector != 0 && space_.plan.obstructs(range_of_byte(areas.selector), Access::read))
+            space_.leave_out(range_of_byte(areas.selector), holds_thread_state);
+}
+
+void ThreadAreas::leave_out_shared_locks(Tid tid) {
+    const std::vector<Range> parts = robust_locks_of(space_.memory, tid);
+    if (std::ranges::none_of(parts, [&](Range part) { return space_.plan.is_shared(part); })) return;
+    for (const Range part : parts)
+        if (space_.plan.obstructs(part, space_.plan.is_shared(part) ? Access::write : Access::read))
+            space_.leave_out(part, "a page with a robust lock that processes share cannot be protected");
 }
 
 void ThreadAreas::restore() {
@@ -120,7 +160,7 @@ void ThreadAreas::deliver(const trace::Stop& stop, int signal) {
 }
 
 Range ThreadAreas::written_at_exit(Tid tid, Address thread_pointer) {
-    if (owns_robust_locks(space_.memory, tid)) return all_memory;
+    if (!robust_locks_of(space_.memory, tid).empty()) return all_memory;
     const auto step_area = space_.step_area(tid);
     if (!step_area ||
         space_.tracer.injector().inject_syscall(tid, SYS_prctl, {PR_GET_TID_ADDRESS, step_area->answer}) != 0)

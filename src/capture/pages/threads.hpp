@@ -1,5 +1,6 @@
 // The memory that the kernel writes for a thread outside any system call: signal frames, the rseq area and,
-// at its exit, `clear_child_tid` and robust futexes.
+// at its exit, `clear_child_tid` and robust futexes. And the one byte that it reads, for syscall user
+// dispatch.
 #pragma once
 
 #include <map>
@@ -26,6 +27,13 @@ public:
     void withdraw_sequences();
     void restore();
 
+    /// A process that is killed cannot be made to open any page, and the kernel must then mark its robust
+    /// locks for the other processes. So this leaves out the pages of a thread's locks, if it holds or is
+    /// taking one in shared memory.
+    void leave_out_shared_locks(Tid tid);
+    /// The kernel kills a thread whose selector for syscall user dispatch it cannot read.
+    void leave_out_selectors();
+
     /// For a thread that stands at `signal`: runs it into its handler, if the frame needs pages opened.
     void deliver(const trace::Stop& stop, int signal);
 
@@ -37,6 +45,7 @@ private:
         std::optional<Range> signal_stack;  ///< Nothing until it is known.
         trace::SequenceArea sequence;
         bool withdrawn = false;
+        Address selector = 0;  ///< For syscall user dispatch.
     };
 
     Range signal_stack(Tid tid);
