@@ -17,6 +17,7 @@ trapline_part(debuginfo
     dwarf/dwarf_image.cpp
     dwarf/elfutils_version.cpp
     dwarf/entry.cpp
+    dwarf/language.cpp
     dwarf/operations.cpp
     dwarf/scope_index.cpp
     dwarf/split_units.cpp
@@ -39,10 +40,12 @@ trapline_part(debuginfo
     symbolize/tail_calls.cpp
     lookup/code.cpp
     lookup/definition.cpp
+    lookup/spellings.cpp
     lookup/symbol.cpp
     lookup/unit_search.cpp
     types/type.cpp
     types/type_reader.cpp
+    variables/array_layout.cpp
     variables/global.cpp
     variables/local.cpp
     variables/location.cpp

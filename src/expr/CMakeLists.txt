@@ -1,7 +1,9 @@
 trapline_part(expr
     arithmetic.cpp
+    bind/calls.cpp
+    bind/containers.cpp
     bind/frames.cpp
-    bind/library.cpp
+    bind/implicit.cpp
     bind/names.cpp
     bind/objects.cpp
     bind/spec.cpp
@@ -10,9 +12,18 @@ trapline_part(expr
     code.cpp
     evaluator.cpp
     expression.cpp
+    formula.cpp
     intervals.cpp
+    languages/container.cpp
+    languages/cpp.cpp
+    languages/cpp_nodes.cpp
+    languages/fortran.cpp
+    languages/go.cpp
+    languages/language.cpp
+    languages/rust.cpp
     path.cpp
     place.cpp
     precondition.cpp
     scanner.cpp
+    text.cpp
 )

@@ -1,34 +1,67 @@
 #include "expr/bind/binder.hpp"
 #include "expr/evaluate.hpp"
+#include "expr/text.hpp"
 
 namespace trapline::expr {
+namespace {
+
+/// Calls `bind` with the tree in Fortran's syntax, if there is one and its names turn out to be Fortran's.
+/// Else with that in C's.
+template <typename Bind>
+auto in_its_syntax(const Expression& expression, const std::string& text, debuginfo::AddressSpace& space,
+                   const Scope& scope, const Bind& bind) {
+    if (expression.root->in_fortran) {
+        Binder binder(text, &space, scope);
+        try {
+            auto bound = bind(binder, *expression.root->in_fortran);
+            if (binder.has_met_fortran()) return bound;
+        } catch (const Error&) {
+            if (binder.has_met_fortran()) throw;
+        }
+    }
+    Binder binder(text, &space, scope);
+    return bind(binder, *expression.root);
+}
+
+}  // namespace
 
 struct Bound::State {
+    State(Term term, Binder& binder, const Scope& scope)
+        : root(std::move(term)),
+          shown(scope.with_text ? binder.prepare_text(root) : Binder::Shown()),
+          needs(binder.needs()),
+          doubt(binder.doubt()),
+          frames_seen(binder.frames_seen(root)),
+          shape(root.shape) {
+        if (root.kind == Term::Kind::fixed) shape.range = {root.number, root.number + root.size()};
+    }
+
     Term root;
+    Binder::Shown shown;
     Needs needs;
     std::string doubt;
+    std::vector<CodePoint> frames_seen;
     Place shape;
 };
 
-Bound::Bound(const Spec& spec, debuginfo::AddressSpace& space, const Scope& scope) {
-    Binder binder(spec.text, &space, scope);
-    State state{.root = binder.bind_spec(spec), .needs = binder.needs(), .doubt = binder.doubt()};
-    state.shape = state.root.shape;
-    if (state.root.kind == Term::Kind::fixed)
-        state.shape.range = {state.root.number, state.root.number + state.root.size()};
-    state_ = std::make_shared<const State>(std::move(state));
-}
+Bound::Bound(const Spec& spec, debuginfo::AddressSpace& space, const Scope& scope)
+    : state_(in_its_syntax(spec.what, spec.text, space, scope, [&](Binder& binder, const Node& what) {
+          return std::make_shared<const State>(binder.bind_spec(spec, what), binder, scope);
+      })) {}
 
-Bound::Bound(const Expression& expression, debuginfo::AddressSpace& space, const Scope& scope) {
-    Binder binder(expression.text, &space, scope);
-    state_ = std::make_shared<const State>(
-        State{.root = binder.bind_value(*expression.root), .needs = binder.needs(), .doubt = binder.doubt()});
-}
+Bound::Bound(const Expression& expression, debuginfo::AddressSpace& space, const Scope& scope)
+    : state_(in_its_syntax(expression, expression.text, space, scope, [&](Binder& binder, const Node& root) {
+          return std::make_shared<const State>(binder.bind_value(root), binder, scope);
+      })) {}
 
 Bound::Bound(const Expression& expression) {
-    Binder binder(expression.text, nullptr, {.at_hit = true});
-    state_ = std::make_shared<const State>(
-        State{.root = binder.bind_value(*expression.root), .needs = binder.needs()});
+    const Scope scope{.at_hit = true};
+    Binder binder(expression.text, nullptr, scope);
+    state_ = std::make_shared<const State>(binder.bind_value(*expression.root), binder, scope);
+}
+
+const std::vector<CodePoint>& Bound::frames_seen() const noexcept {
+    return state_->frames_seen;
 }
 
 const Needs& Bound::needs() const noexcept {
@@ -50,13 +83,34 @@ debuginfo::Storage Bound::storage(const Moment& moment) const {
 Located Bound::locate(const Moment& moment) const {
     const Term& root = state_->root;
     Located located;
-    const auto address = Evaluator(moment, &located).locate(root).address;
-    if (!address || *address + root.size() < *address) return located;
+    const Found found = Evaluator(moment, &located).find(root);
+    const auto address = found.storage.address;
+    const std::uint64_t size = found.type ? found.type->size : root.size();
+    if (!address || *address + size <= *address) return located;
     // A pointer that holds rubbish must not lead a watch into the kernel.
-    if (root.kind != Term::Kind::fixed && arch::is_kernel_address(*address + root.size())) return located;
+    if (root.kind != Term::Kind::fixed && arch::is_kernel_address(*address + size)) return located;
     located.place = root.shape;
-    located.place->range = {*address, *address + root.size()};
+    located.place->range = {*address, *address + size};
+    if (found.type) located.place->type = found.type;
     return located;
+}
+
+std::string Bound::text(const Moment& moment) const {
+    const Term& root = state_->root;
+    if (is_hit_value(root) && moment.hit != nullptr)
+        return root.field == Term::Field::old_value ? moment.hit->old_text : moment.hit->new_text;
+    Evaluator evaluator(moment);
+    if (state_->shown.is_c_string) return with_its_text(evaluator.value(root).value, moment.memory);
+    if (root.kind == Term::Kind::text) {
+        const Value value = evaluator.value(root).value;
+        const auto* text = std::get_if<std::string>(&value);
+        return text != nullptr && text->size() > longest_text ? quoted_text(*text) : "";
+    }
+    const Term& object = root.kind == Term::Kind::load ? root.operands[0] : root;
+    if (!object.is_object() || !state_->shown.containers) return {};
+    const Found found = evaluator.find(object);
+    return text_of(found.type ? Place{{0, found.type->size}, {}, found.type} : object.shape, found.storage,
+                   moment.memory, state_->shown.containers.get());
 }
 
 Value Bound::value(const Moment& moment) const {

@@ -50,6 +50,12 @@ debuginfo::Name function_name_in(std::string_view where) {
         return {.path = {std::string(where)}};
     Scanner in(where);
     auto name = in.name();
+    if (const std::size_t close = in.rest().rfind(')');
+        name && in.rest().starts_with('(') && close != std::string_view::npos) {
+        name->parameters = in.rest().substr(1, close - 1);
+        in.take(in.rest().substr(0, close + 1));
+        in.take_word("const");
+    }
     if (!name || name->path.empty() || !in.at_end()) in.fail("expected a function, or FILE:LINE");
     return std::move(*name);
 }

@@ -21,7 +21,7 @@ struct Type;
 
 namespace trapline::expr {
 
-struct Formula;
+class Formula;
 
 /// Named memory, and how to read its bytes.
 struct Place {
@@ -132,8 +132,11 @@ public:
     /// A warning that a name in the expression may not mean what the user intended; usually empty.
     const std::string& doubt() const noexcept;
 
-    /// For a SPEC: its type, path and size, at address 0 unless that is fixed.
+    /// For a SPEC: its type, path and size, at address 0 unless that is fixed. The size is 0 if it varies.
     const Place& shape() const noexcept;
+
+    /// For a SPEC: where the variables are that it sees, for `Scope::beside`.
+    const std::vector<CodePoint>& frames_seen() const noexcept;
 
     /// For a SPEC: follows its pointers, and returns where it is.
     Located locate(const Moment& moment) const;

@@ -3,6 +3,7 @@
 
 #include "arch/registers.hpp"
 #include "debuginfo/dwarf/entry.hpp"
+#include "expr/languages/language.hpp"
 #include "expr/term.hpp"
 
 namespace trapline::expr {
@@ -47,6 +48,17 @@ std::optional<std::uint64_t> recorded_register(const Hit& hit, std::string_view 
     return hit.registers.empty() ? std::nullopt : arch::register_named(registers, name);
 }
 
+/// `value` is the bytes of a `record` with variants, or the number that they make.
+Datum variant_name(const debuginfo::Type& record, const Value& value) {
+    const auto* bytes = std::get_if<Bytes>(&value);
+    const std::uint64_t number = integer_of(value).value_or(0);
+    const auto all =
+        bytes != nullptr ? std::as_bytes(std::span(bytes->data)) : std::as_bytes(std::span(&number, 1));
+    const std::uint64_t tag = record.tag ? Field{record.tag->type, record.tag->offset}.number_in(all) : 0;
+    const debuginfo::Variant* held = is_known(value) ? variant_with(record, tag) : nullptr;
+    return held != nullptr ? Datum{held->fields.name} : Datum{};
+}
+
 /// Is `value` an enumerator, but not one of the enumeration that the constant `term` was found in?
 bool is_foreign_enumerator(const Term& term, const Value& value) {
     const auto* enumerator = std::get_if<Enumerator>(&value);
@@ -88,6 +100,8 @@ debuginfo::Storage Evaluator::locate(const Term& object) {
         return locate(object.operands[0]).from(object.number);
     case Term::Kind::element:
         return locate_element(object);
+    case Term::Kind::held:
+        return find(object).storage;
     case Term::Kind::virtual_base: {
         const auto derived = locate(object.operands[0]).address;
         TrailedMemory memory(moment_.memory, trail_);
@@ -102,19 +116,47 @@ debuginfo::Storage Evaluator::locate(const Term& object) {
     }
 }
 
+Found Evaluator::find(const Term& object) {
+    if (object.kind != Term::Kind::held) return {locate(object)};
+    bool is_known_so_far = true;
+    const auto end_of_range = [&](const Term& end) -> std::optional<std::int64_t> {
+        const auto index = integer_of(value(end).value);
+        is_known_so_far = is_known_so_far && (index || end.kind == Term::Kind::constant);
+        return index;
+    };
+    std::vector<Subscript> subscripts;
+    for (const Term& each : std::span(object.operands).subspan(1))
+        subscripts.push_back(
+            each.kind == Term::Kind::range
+                ? Subscript{{}, true, end_of_range(each.operands[0]), end_of_range(each.operands[1])}
+                : Subscript{value(each)});
+    const debuginfo::Storage container = locate(object.operands[0]);
+    if (!is_known_so_far || (!container.address && !container.bytes)) return {};
+    TrailedMemory followed(moment_.memory, trail_);
+    const Found found = object.search(
+        {followed, moment_.memory, trail_ != nullptr ? &trail_->through : nullptr}, container, subscripts);
+    return {found.storage.from(object.number), object.varies ? found.type : nullptr};
+}
+
 debuginfo::Storage Evaluator::locate_element(const Term& element) {
     // The array comes last, so that its pointer is the last that was followed.
     const auto index = integer_of(value(element.operands[1]).value);
     const bool bounded = element.operands.size() > 2;
     const auto count = bounded ? integer_of(value(element.operands[2]).value) : std::nullopt;
     const debuginfo::Storage array = locate(element.operands[0]);
-    // While a vector moves, its end can be before its start.
-    if (!index || (bounded && (!count || static_cast<std::int64_t>(*count) < 0 || *index >= *count)))
-        return {};
+    if (!index || (bounded && *index >= count.value_or(0))) return {};
     return array.from(*index * element.number);
 }
 
 Datum Evaluator::load(const Term& object) {
+    if (object.varies) {
+        const Found found = find(object);
+        if (!found.type || found.type->size > max_value_size) return {};
+        std::string bytes(found.type->size, '\0');
+        if (!bytes.empty() && !found.storage.read(moment_.memory, std::as_writable_bytes(std::span(bytes))))
+            return {};
+        return {Bytes{std::move(bytes)}};
+    }
     std::array<std::byte, 16> small;
     std::vector<std::byte> large(object.size() > small.size() ? object.size() : 0);
     const auto bytes = large.empty() ? std::span(small).first(object.size()) : std::span(large);
@@ -126,15 +168,20 @@ Datum Evaluator::load(const Term& object) {
 }
 
 Datum Evaluator::text_at(const Term& term) {
-    const auto pointer = integer_of(value(term.operands[0]).value);
-    if (pointer.value_or(0) == 0) return {};
-    const bool counted = term.operands.size() > 1;
-    const auto count = counted ? integer_of(value(term.operands[1]).value) : term.number;
-    const std::uint64_t wanted = std::min(count.value_or(0), term.number);
-    std::string text(wanted, '\0');
-    text.resize(moment_.memory.read_some(pointer.value_or(0), std::as_writable_bytes(std::span(text))));
-    const std::size_t end = counted ? std::string::npos : text.find('\0');
-    if (!count || (end == std::string::npos && text.size() < wanted)) return {};
+    if (term.operands[0].is_object()) {
+        const Found found = find(term.operands[0]);
+        if (!found.type) return {};
+        std::string text(std::min(found.type->size, term.number), '\0');
+        if (!text.empty() && !found.storage.read(moment_.memory, std::as_writable_bytes(std::span(text))))
+            return {};
+        return {std::move(text)};
+    }
+    const Address pointer = integer_of(value(term.operands[0]).value).value_or(0);
+    if (pointer == 0) return {};
+    std::string text(term.number, '\0');
+    text.resize(moment_.memory.read_some(pointer, std::as_writable_bytes(std::span(text))));
+    const std::size_t end = text.find('\0');
+    if (end == std::string::npos && text.size() < term.number) return {};
     return {text.substr(0, end)};
 }
 
@@ -186,6 +233,8 @@ Datum Evaluator::value(const Term& term) {
     }
     case Term::Kind::text:
         return text_at(term);
+    case Term::Kind::variant_name:
+        return variant_name(*term.shape.type, value(term.operands[0]).value);
     case Term::Kind::register_value:
         return register_value(term);
     case Term::Kind::returned:

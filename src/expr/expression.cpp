@@ -6,7 +6,9 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "debuginfo/dwarf/language.hpp"
 #include "expr/scanner.hpp"
+#include "trapline/error.hpp"
 
 namespace trapline::expr {
 namespace {
@@ -48,9 +50,27 @@ constexpr std::array<std::pair<std::string_view, Operator>, 4> unary_operators{
      {"~", Operator::complement},
      {"!", Operator::logical_not}}};
 
+constexpr std::array<BinaryOperator, 9> fortran_operators{{
+    {".or.", Operator::logical_or, 1},
+    {".and.", Operator::logical_and, 2},
+    {".eq.", Operator::equal, 6},
+    {".ne.", Operator::not_equal, 6},
+    {"/=", Operator::not_equal, 6},
+    {".le.", Operator::less_equal, 7},
+    {".ge.", Operator::greater_equal, 7},
+    {".lt.", Operator::less, 7},
+    {".gt.", Operator::greater, 7},
+}};
+
+/// Fortran's is C's, but for `a%b`, its own operators, and text in single quotes.
+enum class Syntax : std::uint8_t { c, fortran };
+
 class Parser {
 public:
-    explicit Parser(Scanner& scanner) : in_(scanner) {}
+    Parser(Scanner& scanner, Syntax syntax) : in_(scanner), is_fortran_(syntax == Syntax::fortran) {}
+
+    /// Has it met anything that C reads otherwise, or not at all?
+    bool has_met_fortran() const noexcept { return has_met_fortran_; }
 
     Node expression() {
         const std::size_t begin = in_.position();
@@ -63,7 +83,10 @@ public:
     }
 
     /// The WHAT of a SPEC.
-    Node what() { return binary(sum_precedence, false); }
+    Node what() {
+        in_spec_ = true;
+        return binary(sum_precedence, false);
+    }
 
 private:
     /// Moves from `operands`.
@@ -85,15 +108,79 @@ private:
         return node;
     }
 
+    bool starts_with_fortran(std::string_view word) {
+        const bool starts = is_fortran_ && debuginfo::lower_case(in_.rest().substr(0, word.size())) == word;
+        has_met_fortran_ = has_met_fortran_ || starts;
+        return starts;
+    }
+
+    bool take_fortran(std::string_view word) {
+        return starts_with_fortran(word) && in_.take(in_.rest().substr(0, word.size()));
+    }
+
+    const BinaryOperator* next_operator() {
+        for (const BinaryOperator& each : fortran_operators)
+            if (starts_with_fortran(each.symbol)) return &each;
+        for (const BinaryOperator& each : binary_operators)
+            if (in_.rest().starts_with(each.symbol)) return &each;
+        return nullptr;
+    }
+
+    Node comparison() { return binary(3, true); }
+
+    /// Fortran's `.not.` binds less tightly than a comparison.
+    Node negation(std::size_t begin) {
+        Node operand = nested(&Parser::comparison);
+        Node node = make(Node::Kind::unary, begin, operand);
+        node.op = Operator::logical_not;
+        return node;
+    }
+
+    /// gdb's `*p@3` is `p[0..3]`, and `a[2]@3` is `(&a[2])[0..3]`.
+    Node repetition(Node& first, std::size_t begin) {
+        const bool has_pointer =
+            first.kind == Node::Kind::dereference && first.operands[0].kind != Node::Kind::literal;
+        const std::string address_text = "&" + first.text;
+        Node start = has_pointer ? std::move(first.operands[0]) : make(Node::Kind::address_of, begin, first);
+        if (!has_pointer) start.text = address_text;
+        Node zero{.literal = {std::int64_t{0}}, .text = "0"};
+        Node count = nested(&Parser::unary);
+        return make(Node::Kind::slice, begin, start, zero, count);
+    }
+
+    Node argument() {
+        const std::size_t begin = in_.position();
+        Node first = in_.rest().starts_with(':') && !in_.rest().starts_with("::") ? Node() : expression();
+        if (!in_.take(":")) return first;
+        Node last = in_.rest().find_first_of(",)") == 0 ? Node() : expression();
+        return make(Node::Kind::range, begin, first, last);
+    }
+
+    Node call(Node& callee, std::size_t begin) {
+        std::vector<Node> arguments;
+        if (!in_.take(")")) {
+            do arguments.push_back(nested(&Parser::argument));
+            while (in_.take(","));
+            in_.expect(")");
+        }
+        Node node = make(Node::Kind::call, begin, callee);
+        for (Node& each : arguments) {
+            node.height = std::max(node.height, each.height + 1);
+            node.operands.push_back(std::move(each));
+        }
+        if (node.height > max_nesting) fail_too_deep();
+        return node;
+    }
+
     Node binary(int lowest, bool divides) {
         const std::size_t begin = in_.position();
-        Node left = unary();
+        Node left = take_fortran(".not.") ? negation(begin) : unary();
+        if (in_.take("@")) left = repetition(left, begin);
         for (;;) {
-            const auto* found = std::ranges::find_if(
-                binary_operators, [&](const auto& entry) { return in_.rest().starts_with(entry.symbol); });
-            if (found == binary_operators.end() || found->precedence < lowest) return left;
+            const BinaryOperator* found = next_operator();
+            if (found == nullptr || found->precedence < lowest) return left;
             if (found->op == Operator::divide && !divides) return left;
-            in_.take(found->symbol);
+            in_.take(in_.rest().substr(0, found->symbol.size()));
             Node right = binary(found->precedence + 1, divides);
             left = make(Node::Kind::binary, begin, left, right);
             left.op = found->op;
@@ -131,9 +218,14 @@ private:
                 node = subscript(node, begin);
                 continue;
             }
-            if (in_.rest().starts_with("(")) in_.fail("functions cannot be called", "write just the name");
+            if (in_.take("(")) {
+                node = call(node, begin);
+                continue;
+            }
             const bool arrow = in_.take("->");
-            if (!arrow && (in_.rest().starts_with("..") || !in_.take("."))) return node;
+            if (!arrow && !take_fortran("%") &&
+                (in_.rest().starts_with("..") || next_operator() != nullptr || !in_.take(".")))
+                return node;
             auto name = in_.member_name();
             node = make(arrow ? Node::Kind::arrow : Node::Kind::member, begin, node);
             node.name = std::move(name);
@@ -154,16 +246,21 @@ private:
 
     Node primary() {
         const std::size_t begin = in_.position();
-        auto literal = in_.literal();
-        if (!literal && in_.take_word("true")) literal = Datum{true};
-        if (!literal && in_.take_word("false")) literal = Datum{false};
+        auto literal = starts_with_fortran("'") ? Datum{in_.quoted()} : in_.literal();
+        if (!literal && (in_.take_word("true") || take_fortran(".true."))) literal = Datum{true};
+        if (!literal && (in_.take_word("false") || take_fortran(".false."))) literal = Datum{false};
         if (!literal && (in_.take_word("NULL") || in_.take_word("nullptr"))) literal = Datum{Pointer{}};
         if (literal) {
             Node node = make(Node::Kind::literal, begin);
             node.literal = std::move(*literal);
             return node;
         }
-        if (auto name = in_.name()) {
+        // In a SPEC, a slash outside brackets is no division.
+        auto name = in_spec_ && in_.since(0).find_first_of("([") == std::string_view::npos
+                        ? in_.name_with_import_path()
+                        : std::nullopt;
+        if (!name) name = in_.name();
+        if (name) {
             Node node = make(Node::Kind::name, begin);
             node.name = std::move(*name);
             return node;
@@ -234,8 +331,36 @@ private:
     }
 
     Scanner& in_;
+    bool is_fortran_;
+    bool has_met_fortran_ = false;
+    bool in_spec_ = false;
     std::size_t depth_ = 0;
 };
+
+/// The tree in C's syntax, with that in Fortran's beside it if it differs. Or the latter alone, if only that
+/// reads so far.
+std::shared_ptr<const Node> in_both_syntaxes(Scanner& in, Node (Parser::*rule)()) {
+    Scanner fortran_in = in;
+    std::shared_ptr<const Node> fortran;
+    try {
+        Parser parser(fortran_in, Syntax::fortran);
+        Node root = (parser.*rule)();
+        if (parser.has_met_fortran()) fortran = std::make_shared<const Node>(std::move(root));
+    } catch (const Error&) {
+        fortran = nullptr;
+    }
+    try {
+        Parser parser(in, Syntax::c);
+        Node root = (parser.*rule)();
+        if (in.position() == fortran_in.position()) root.in_fortran = fortran;
+        if (!fortran || in.position() >= fortran_in.position())
+            return std::make_shared<const Node>(std::move(root));
+    } catch (const Error&) {
+        if (!fortran || fortran_in.position() <= in.position()) throw;
+    }
+    in = fortran_in;
+    return fortran;
+}
 
 std::optional<Access> access_named(std::string_view text) {
     if (text == "w") return Access::write;
@@ -278,7 +403,7 @@ std::optional<Address> constant_sum(const Node& node) {
 
 Expression parse_expression(std::string_view text) {
     Scanner in(text);
-    auto root = std::make_shared<const Node>(Parser(in).expression());
+    auto root = in_both_syntaxes(in, &Parser::expression);
     if (in.rest().starts_with('=')) in.fail("nothing can be assigned", "compare with '=='");
     if (!in.at_end()) in.fail("expected an operator");
     return {std::string(text), std::move(root)};
@@ -292,7 +417,7 @@ Spec parse_spec(std::string_view text) {
     if (as_perf) in.take("mem:");
     Spec spec{.text = std::string(text), .access = as_perf ? Access::read_write : Access::write};
     const std::size_t begin = in.position();
-    spec.what.root = std::make_shared<const Node>(Parser(in).what());
+    spec.what.root = in_both_syntaxes(in, &Parser::what);
     spec.what.text = in.since(begin);
     if (in.take("/")) spec.length = parse_length(in);
     if (in.take(":")) {

@@ -66,7 +66,7 @@ std::optional<std::vector<Interval>> intervals_where_possible(const Term& condit
 std::optional<std::vector<Interval>> intervals_where_possible(const Term& condition, const Place& place) {
     const std::uint64_t size = place.range.size();
     const auto type = place.type ? place.type : debuginfo::builtin_type("uint64_t");
-    if (size == 0 || size > 8 || place.bit_size != 0 || !type->is_scalar() ||
+    if (size == 0 || size > 8 || place.bit_size != 0 || place.formula || !type->is_scalar() ||
         type->kind == debuginfo::Type::Kind::floating || (place.type && type->size != size))
         return {};
     const auto is_new_value = [](const Term& term) {

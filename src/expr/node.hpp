@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -35,6 +36,8 @@ struct Node {
         conditional,  ///< `operands[0] ? operands[1] : operands[2]`
         cast,         ///< `(type)operands[0]`
         size_of,      ///< `sizeof operands[0]`, or `sizeof(type)` if there is no operand.
+        call,         ///< `operands[0](operands[1], ...)`
+        range,        ///< `operands[0]:operands[1]`, as an argument. An end that is left out has no `text`.
     };
 
     Kind kind = Kind::literal;
@@ -45,6 +48,8 @@ struct Node {
     std::vector<Node> operands;
     std::string text;  ///< As it was typed, without parentheses around the whole.
     std::size_t height = 1;
+    /// In a root whose text means something else in Fortran, as `a%b` does: that tree.
+    std::shared_ptr<const Node> in_fortran = nullptr;
 };
 
 /// `text` in quotes for a message: printable, and shortened around the byte `focus` if it is long.

@@ -8,6 +8,7 @@
 #include "debuginfo/types/type.hpp"
 #include "expr/arithmetic.hpp"
 #include "expr/evaluate.hpp"
+#include "expr/languages/language.hpp"
 #include "expr/path.hpp"
 
 namespace trapline::expr {
@@ -25,6 +26,10 @@ bool has_parts(const Place& place) {
     const Type* type = place.type.get();
     if (type == nullptr) return false;
     if (type->kind == Type::Kind::record) return !type->members.empty();
+    // Fortran assigns a string as a whole.
+    if (type->is_text() && type->language == debuginfo::SourceLanguage::fortran &&
+        place.range.size() <= small_untyped_size)
+        return false;
     return type->kind == Type::Kind::array && type->element->size > 0;
 }
 
@@ -39,7 +44,7 @@ void enter_member(Place& place, const Member& member) {
     // The member belongs to the type that is replaced here.
     const auto owner = place.type;
     place.range = range_of(member, place.range);
-    if (!member.name.empty()) add_member(place.path, member.name);
+    if (!member.name.empty()) Language::of(owner.get()).add_member(place.path, member.name);
     place.bit_offset = member.bit_offset;
     place.bit_size = member.bit_size;
     place.type = member.type;
@@ -48,11 +53,9 @@ void enter_member(Place& place, const Member& member) {
 void enter_elements(Place& place, std::uint64_t first, std::uint64_t count) {
     const auto array = place.type;
     const Address begin = place.range.begin + first * array->element->size;
-    const std::uint64_t index = array->first_index + first;
+    const auto index = static_cast<std::int64_t>(array->first_index + first);
     place.range = Range{begin, begin + count * array->element->size} & place.range;
-    drop_slice(place.path);
-    add_subscript(place.path,
-                  count == 1 ? fmt::format("{}", index) : fmt::format("{}..{}", index, index + count));
+    Language::of(array.get()).add_elements(place.path, *array, index, count);
     place.type = count == 1 ? array->element : debuginfo::array_of(array->element, count, index);
 }
 
@@ -155,7 +158,7 @@ std::string type_name(const Place& place) {
 }
 
 bool is_scalar(const Place& place) {
-    return !has_parts(place) && place.range.size() <= small_untyped_size;
+    return place.formula || (!has_parts(place) && place.range.size() <= small_untyped_size);
 }
 
 Place part_of(const Place& place, Range touched, std::span<const std::byte> changed_bits) {
@@ -172,7 +175,8 @@ Place part_of(const Place& place, Range touched, std::span<const std::byte> chan
             enter_member(part, *member);
         } else {
             // No member holds it all. Of a large object, the bytes say more than the whole would.
-            if (!has_parts(part) || part.range.size() > small_record_size) enter_bytes(part, touch.range);
+            const bool is_record = has_parts(part) || (part.type && !part.type->variants.empty());
+            if (!is_record || part.range.size() > small_record_size) enter_bytes(part, touch.range);
             break;
         }
     }
@@ -196,6 +200,7 @@ std::vector<Place> children_of(const Place& place, std::size_t limit) {
 Value value_of(const Place& place, std::span<const std::byte> bytes) {
     if (bytes.empty() || bytes.size() < place.range.size()) return {};
     bytes = bytes.first(place.range.size());
+    if (place.formula) return place.formula->value(bytes);
     const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     const Type* type = place.type.get();
     if (type != nullptr && place.bit_size != 0) {

@@ -121,14 +121,23 @@ Datum Scanner::number() {
     const auto whole =
         std::from_chars(text.data() + prefix, end, integer, prefix == 0 ? 10 : (marker == 'x' ? 16 : 2));
     const std::string_view after(whole.ptr, end);
-    if (prefix == 0 && !after.empty() && is_one_of(after.front(), ".eE") && !after.starts_with("..")) {
+    // In Fortran's `1.and.`, the dot belongs to the operator.
+    const bool before_operator =
+        after.size() > 2 && after[0] == '.' && word_length(after.substr(1)) > 1 && !is_digit(after[1]) &&
+        after.substr(1 + word_length(after.substr(1))).starts_with('.') && !is_digit(after[2]);
+    if (prefix == 0 && !after.empty() && is_one_of(after.front(), ".eEdD") && !after.starts_with("..") &&
+        !before_operator) {
+        // Fortran has a `d` before the exponent of a double.
+        std::string digits(text);
+        std::ranges::replace_if(
+            digits, [](char each) { return is_one_of(each, "dD"); }, 'e');
         double real = 0;
-        const auto parsed = std::from_chars(text.data(), end, real);
+        const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), real);
         if (parsed.ec != std::errc{}) fail("the number is out of range");
-        const std::string_view tail(parsed.ptr, end);
+        const std::string_view tail = text.substr(parsed.ptr - digits.data());
         const std::string_view suffix = tail.substr(0, word_length(tail));
         if (!suffix.empty() && suffix != "f" && suffix != "F") fail("malformed number");
-        at_ += parsed.ptr - text.data() + suffix.size();
+        at_ += parsed.ptr - digits.data() + suffix.size();
         return suffix.empty() ? Datum{real} : Datum{static_cast<double>(static_cast<float>(real)), 32};
     }
     if (whole.ec == std::errc::result_out_of_range) fail("the number does not fit in 64 bits");
@@ -233,6 +242,37 @@ std::optional<std::string> Scanner::name_part() {
     return std::string(since(begin));
 }
 
+/// Those in `get(int) const::live`. Without the `::` they would be the arguments of a call.
+void Scanner::take_parameters(debuginfo::Name& name) {
+    const std::string_view text = rest();
+    int depth = 0;
+    for (std::size_t at = 0; text.starts_with('(') && at < text.size(); ++at) {
+        depth += (text[at] == '(' ? 1 : 0) - (text[at] == ')' ? 1 : 0);
+        if (depth > 0) continue;
+        Scanner ahead = *this;
+        ahead.at_ += at + 1;
+        ahead.take_word("const");
+        if (!ahead.rest().starts_with("::")) return;
+        name.parameters = text.substr(1, at - 1);
+        *this = ahead;
+        return;
+    }
+}
+
+std::optional<debuginfo::Name> Scanner::name_with_import_path() {
+    const std::string_view path = rest().substr(0, file_name_length(rest()));
+    const std::size_t first_slash = path.find('/');
+    if (first_slash == std::string_view::npos || !is_name_character(path.front()) || is_digit(path.front()) ||
+        rest().substr(path.size()).starts_with("::"))
+        return {};
+    // The package ends at the first dot after the last slash. What follows a slash without one is a length.
+    const std::size_t dot = path.find('.', path.rfind('/', path.rfind('.')));
+    const std::size_t end = dot == std::string_view::npos ? 0 : dot + 1 + word_length(path.substr(dot + 1));
+    if (end <= dot + 1 || dot < first_slash || is_digit(path[dot + 1])) return {};
+    at_ += end;
+    return debuginfo::Name{.path = {std::string(path.substr(0, end))}};
+}
+
 std::optional<debuginfo::Name> Scanner::name() {
     debuginfo::Name name;
     const std::size_t begin = position();
@@ -246,6 +286,7 @@ std::optional<debuginfo::Name> Scanner::name() {
         if (!part && position() == begin) return {};
         if (!part) fail("expected a name");
         name.path.push_back((destructor ? "~" : "") + *part);
+        take_parameters(name);
     } while (take("::"));
     if (name.path.size() == 1 && name.path.front().find("::") != std::string::npos) {
         auto parts = debuginfo::split_name(name.path.front());
@@ -265,6 +306,8 @@ debuginfo::Name Scanner::member_name() {
     do {
         auto part = name_part();
         if (!part) fail("expected a member's name");
+        // gcc's name for the pointer to a virtual table.
+        if (part == "_vptr" && take(".")) *part += "." + std::string(identifier().value_or(""));
         name.path.push_back(std::move(*part));
     } while (take("::"));
     return name;

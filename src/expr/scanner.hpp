@@ -33,6 +33,10 @@ public:
     std::optional<Datum> literal();
     /// A name with all its scopes.
     std::optional<debuginfo::Name> name();
+    /// A Go name such as `unicode/utf8.first`.
+    std::optional<debuginfo::Name> name_with_import_path();
+    /// What is between the single quotes that come next.
+    std::string quoted() { return unescaped('\''); }
     /// A member, perhaps with the base class that it is in.
     debuginfo::Name member_name();
 
@@ -44,6 +48,7 @@ private:
     std::string unescaped(char delimiter);
     bool take_file_scope(debuginfo::Name& name);
     std::optional<std::string> name_part();
+    void take_parameters(debuginfo::Name& name);
     std::size_t template_arguments_length() const;
 
     std::string_view text_;

@@ -6,9 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "debuginfo/lookup/definition.hpp"
 #include "debuginfo/variables/location.hpp"
 #include "expr/arithmetic.hpp"
 #include "expr/evaluate.hpp"
+#include "expr/languages/container.hpp"
 
 namespace trapline::expr {
 
@@ -24,11 +26,14 @@ struct Term {
         part,          ///< `number` bytes into the object `operands[0]`.
         element,       ///< Element `operands[1]` of the array `operands[0]`, if under `operands[2]`, if any.
         virtual_base,  ///< The base of the object `operands[0]` that `base_location` finds.
-        constant,      ///< `constant`. This and the rest are values.
-        load,          ///< What the object `operands[0]` holds.
-        address,       ///< The address of the object `operands[0]`.
-        text,  ///< Up to `number` characters at the pointer `operands[0]`; `operands[1]`, if any, counts
-               ///< them.
+        held,      ///< `number` bytes into what `search` finds in the container `operands[0]`, by the others.
+        constant,  ///< `constant`. This and the rest are values.
+        load,      ///< What the object `operands[0]` holds.
+        address,   ///< The address of the object `operands[0]`.
+        text,   ///< Up to `number` characters: of the object `operands[0]`, or at that pointer up to a NUL.
+        range,  ///< As a subscript, from `operands[0]` to `operands[1]`. An end left out is an unknown
+                ///< constant.
+        variant_name,    ///< That of the variant which the value `operands[0]`, of `shape.type`, holds.
         register_value,  ///< The register `word`, which is `number` bits wide.
         returned,        ///< `$return`
         hit_field,       ///< `field`
@@ -57,6 +62,10 @@ struct Term {
     Home home = Home::elsewhere;
     std::string word;
     Finder find;
+    Search search;
+    bool varies = false;  ///< The object is an array whose length `search` finds.
+    /// Of a variable that the compiler has split, the parts that are in memory, at their addresses there.
+    std::vector<debuginfo::StaticPiece> pieces;
     Dwarf_Attribute base_location{};
     /// Why an object has no address, or no value, where that is known in advance.
     std::string no_address;
@@ -86,6 +95,8 @@ public:
     explicit Evaluator(const Moment& moment, Located* trail = nullptr) : moment_(moment), trail_(trail) {}
 
     debuginfo::Storage locate(const Term& object);
+    /// The same, with the type that it has now if that `varies`.
+    Found find(const Term& object);
     Datum value(const Term& term);
 
 private:

@@ -261,9 +261,11 @@ void HitBuilder::evaluate(const AccessInProcess& access, PendingHit& pending) co
     const HitExpressions* expressions = access.process.expressions;
     const expr::Moment moment{access.memory, &stack_.walk(), access.record.registers.thread_pointer, &hit};
     hit.show.resize(settings_.show.size());
+    hit.show_texts.resize(hit.show.size());
     for (std::size_t i = 0; i < hit.show.size(); ++i) {
         hit.show[i].first = settings_.show[i];
         hit.show[i].second = expressions != nullptr ? expressions->show[i].value(moment) : Value();
+        hit.show_texts[i] = expressions != nullptr ? expressions->show[i].text(moment) : "";
     }
 }
 

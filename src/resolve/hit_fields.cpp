@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "expr/text.hpp"
 #include "resolve/known_bytes.hpp"
 
 namespace trapline::resolve {
@@ -31,8 +32,7 @@ void set_values(Hit& hit, const expr::Place& part, std::span<const std::byte> be
     hit.path = part.path;
     hit.address = part.range.begin;
     hit.size = part.range.size();
-    hit.old_value = before.empty() ? Value() : expr::value_of(part, before);
-    hit.new_value = after.empty() ? Value() : expr::value_of(part, after);
+    expr::describe_values(hit, part, before, after);
     const auto* text = std::get_if<std::string>(&hit.new_value);
     if (text == nullptr || before.size() != after.size()) return;
     // A write past the end of the text is just what an overflow looks like, so it must not be hidden.

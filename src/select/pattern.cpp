@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include "base/text.hpp"
+#include "debuginfo/names/qualified_name.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::select {
@@ -37,6 +38,11 @@ std::string undecorated(std::string_view name) {
 }
 
 bool fits_name(const std::string& glob, const std::string& name) {
+    // Compilers differ in how they space template arguments, and in how they write `unsigned long` there.
+    if (glob.find('<') != std::string::npos &&
+        debuginfo::match_name({.path = debuginfo::split_name(glob), .rooted = glob.starts_with("::")},
+                              debuginfo::split_name(name)) != debuginfo::Match::none)
+        return true;
     const std::string plain = undecorated(name);
     if (glob.starts_with("::")) return fits_glob(glob.substr(2), name) || fits_glob(glob.substr(2), plain);
     if (fits_glob(glob, name) || fits_glob(glob, plain)) return true;

@@ -96,6 +96,10 @@ std::vector<Engine> suitable_engines(const Request& request, const control::Proc
     std::vector<Engine> suitable{Engine::bpf, Engine::ptrace, Engine::perf};
     if (request.options.raw_traps) std::swap(suitable[1], suitable[2]);
     std::erase_if(suitable, [&](Engine kind) { return !shortcoming(kind, request, processes).empty(); });
+    // Only a stopped program shows the text behind a pointer, or the elements of a container.
+    if (needs_at_hit(processes).pointers_for_text)
+        std::stable_partition(suitable.begin(), suitable.end(),
+                              [](Engine kind) { return kind == Engine::ptrace; });
     if (asked == Engine::automatic && !suitable.empty()) return suitable;
     if (std::ranges::count(suitable, asked) != 0) return {asked};
     const Engine refused = asked == Engine::automatic ? Engine::bpf : asked;

@@ -46,10 +46,16 @@ std::shared_ptr<const debuginfo::Type> type_of_hits(const Names& names) {
 
 resolve::HitExpressions look_up_hit_expressions(const Request& request, debuginfo::AddressSpace& space,
                                                 const Names& names) {
-    const expr::Scope scope{
-        .at_hit = true, .hit_type = type_of_hits(names), .pending = request.options.pending};
+    expr::Scope scope{.at_hit = true, .hit_type = type_of_hits(names), .pending = request.options.pending};
+    const auto see = [&](const expr::Bound& spec) {
+        scope.beside.insert(scope.beside.end(), spec.frames_seen().begin(), spec.frames_seen().end());
+    };
+    for (const auto& spec : names.specs)
+        if (spec) see(*spec);
+    for (const Names::Arrival& arrival : names.arrivals) see(arrival.specs.front());
     resolve::HitExpressions found;
     if (request.condition) found.condition.emplace(*request.condition, space, scope);
+    scope.with_text = true;
     for (const expr::Expression& expression : request.show) found.show.emplace_back(expression, space, scope);
     return found;
 }
@@ -83,6 +89,7 @@ void add_needs(expr::Needs& all, const expr::Needs& more) {
     all.pointers |= more.pointers;
     all.thread_pointer |= more.thread_pointer;
     all.frames |= more.frames;
+    all.pointers_for_text |= more.pointers_for_text;
 }
 
 expr::Needs needs_of(const resolve::HitExpressions& expressions) {

@@ -107,10 +107,10 @@ TEST(Parser, ErrorsPointAtTheColumn) {
     };
     EXPECT_THAT(expression("new <"), says("usage", "'new <'", "column 6"));
     EXPECT_THAT(expression("new = 3"), says("column 5", "=="));
-    EXPECT_THAT(expression("größe @"), says("column 7"));
+    EXPECT_THAT(expression("größe #"), says("column 7"));
     EXPECT_THAT(expression("a[1"), says("column 4", "']'"));
     EXPECT_THAT(expression("\"text"), says("column 6"));
-    EXPECT_THAT(expression("f(1)"), says("column 2", "called"));
+    EXPECT_THAT(expression("f(1"), says("column 4", "expected ')'"));
     EXPECT_THAT(expression("a \x1b[2J"), says("\\x1b"));
     EXPECT_THAT(spec(""), says("column 1"));
     EXPECT_THAT(spec("balance/0"), says("'balance/0'", "column 9", "at least 1"));

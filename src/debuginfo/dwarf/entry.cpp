@@ -129,12 +129,19 @@ bool visit_entries(Dwarf_Die parent, const EntryVisitor& visit) {
 
 NamePath Ancestry::qualified_name(Dwarf_Die entry) {
     NamePath path;
-    add_scopes(entry_origin(entry), path, 0);
+    add_scopes(entry_origin(entry), path, true, 0);
     path.emplace_back(entry_name(entry));
     return path;
 }
 
-void Ancestry::add_scopes(Dwarf_Die entry, NamePath& path, int depth) {
+NamePath Ancestry::shortest_name(Dwarf_Die entry) {
+    NamePath path;
+    add_scopes(entry_origin(entry), path, false, 0);
+    path.emplace_back(entry_name(entry));
+    return path;
+}
+
+void Ancestry::add_scopes(Dwarf_Die entry, NamePath& path, bool with_inline, int depth) {
     Dwarf_Die scope;
     if (depth > 4 || dwarf_diecu(&entry, &scope, nullptr, nullptr) == nullptr) return;
     for (int level = 0; level < max_entry_depth; ++level) {
@@ -146,8 +153,9 @@ void Ancestry::add_scopes(Dwarf_Die entry, NamePath& path, int depth) {
         scope = *std::prev(after);
         if (const Dwarf_Die origin = entry_origin(scope); origin.addr != scope.addr) {
             path.clear();
-            add_scopes(origin, path, depth + 1);
+            add_scopes(origin, path, with_inline, depth + 1);
         }
+        if (!with_inline && dwarf_hasattr(&scope, DW_AT_export_symbols) != 0) continue;
         if (!entry_name(scope).empty()) path.emplace_back(entry_name(scope));
     }
 }

@@ -63,9 +63,11 @@ bool visit_entries(Dwarf_Die parent, const std::function<Visit(Dwarf_Die&, const
 class Ancestry {
 public:
     NamePath qualified_name(Dwarf_Die entry);
+    /// The same without inline namespaces.
+    NamePath shortest_name(Dwarf_Die entry);
 
 private:
-    void add_scopes(Dwarf_Die entry, NamePath& path, int depth);
+    void add_scopes(Dwarf_Die entry, NamePath& path, bool with_inline, int depth);
 
     std::unordered_map<const void*, std::vector<Dwarf_Die>> children_;
 };

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "arch/abi.hpp"
+#include "debuginfo/dwarf/language.hpp"
 #include "debuginfo/lookup/unit_search.hpp"
 #include "trapline/error.hpp"
 #include "trapline/memory.hpp"
@@ -199,6 +200,14 @@ std::optional<Address> end_of_prologue(Module& module, Range function) {
     auto end = std::ranges::find_if(rows, &LineRow::ends_prologue);
     if (end == rows.end() && !is_optimised_unit(*unit))
         end = std::ranges::find_if(rows, [&](const LineRow& row) { return row.address > function.begin; });
+    // gfortran goes on to work out the bounds of array arguments, on the procedure's first and last lines.
+    if (end != rows.end() && !is_optimised_unit(*unit) && language_of(*unit) == SourceLanguage::fortran) {
+        const int last_line = std::ranges::max(rows, {}, &LineRow::line).line;
+        const auto body = std::find_if(end, rows.end(), [&](const LineRow& row) {
+            return row.line != rows.front().line && row.line != last_line;
+        });
+        if (body != rows.end()) end = body;
+    }
     if (end == rows.end() ||
         arch::jumps_to(bytes_at(module, function), function.begin, end->address, module.file().abi()))
         return {};

@@ -1,5 +1,7 @@
 #include "debuginfo/lookup/definition.hpp"
 
+#include <algorithm>
+
 #include "debuginfo/dwarf/operations.hpp"
 #include "debuginfo/elf/elf_file.hpp"
 #include "debuginfo/lookup/unit_search.hpp"
@@ -35,6 +37,25 @@ std::optional<StaticLocation> static_location_of(const Module& module, Dwarf_Die
     return {};
 }
 
+std::vector<StaticPiece> static_pieces_of(Dwarf_Die variable) {
+    Dwarf_Attribute attribute;
+    if (dwarf_attr(&variable, DW_AT_location, &attribute) == nullptr) return {};
+    std::vector<StaticPiece> pieces;
+    std::uint64_t offset = 0;
+    Operations rest = sole_expression(attribute);
+    const auto find_end = [&] { return std::ranges::find(rest, DW_OP_piece, &Dwarf_Op::atom); };
+    for (auto end = find_end(); end != rest.end(); end = find_end()) {
+        const std::uint8_t first = rest.front().atom;
+        const bool is_address = end - rest.begin() == 1 && (first == DW_OP_addr || first == DW_OP_addrx ||
+                                                            first == DW_OP_GNU_addr_index);
+        if (const auto address = is_address ? constant_of(attribute, rest.front()) : std::nullopt)
+            pieces.push_back({offset, {*address, *address + end->number}});
+        offset += end->number;
+        rest = {end + 1, rest.end()};
+    }
+    return pieces;
+}
+
 std::optional<Dwarf_Die> entry_of(Module& module, const Symbol& symbol) {
     if (symbol.kind == Symbol::Kind::function || symbol.kind == Symbol::Kind::indirect_function) {
         const auto scopes = module.scopes_at(symbol.address);
@@ -56,7 +77,8 @@ std::optional<Dwarf_Die> entry_of(Module& module, const Symbol& symbol) {
             return symbol.name.find(entry_name(entry)) != std::string_view::npos ? Visit::stop : Visit::skip;
         }
         const bool holds_code = tag == DW_TAG_subprogram || tag == DW_TAG_lexical_block || is_record_tag(tag);
-        return tag == DW_TAG_namespace || (in_function && holds_code) ? Visit::enter : Visit::skip;
+        return tag == DW_TAG_namespace || tag == DW_TAG_module || (in_function && holds_code) ? Visit::enter
+                                                                                              : Visit::skip;
     };
     visit_units_defining(module, symbol, [&](Dwarf_Die unit) { return visit_entries(unit, visit) || found; });
     return found;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "debuginfo/dwarf/entry.hpp"
 #include "debuginfo/modules/module.hpp"
@@ -15,6 +16,15 @@ struct StaticLocation {
 };
 
 std::optional<StaticLocation> static_location_of(const Module& module, Dwarf_Die variable);
+
+/// A part of a variable that the compiler has split, and stored in several places.
+struct StaticPiece {
+    std::uint64_t offset = 0;  ///< In the variable.
+    Range range;               ///< In the file.
+};
+
+/// Those that are in memory. Empty if the variable is whole.
+std::vector<StaticPiece> static_pieces_of(Dwarf_Die variable);
 
 /// The entry that defines a function or a variable.
 std::optional<Dwarf_Die> entry_of(Module& module, const Symbol& symbol);

@@ -9,6 +9,8 @@
 
 #include "debuginfo/dwarf/dwarf_file.hpp"
 #include "debuginfo/lookup/definition.hpp"
+#include "debuginfo/lookup/spellings.hpp"
+#include "debuginfo/names/demangle.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::debuginfo {
@@ -20,13 +22,6 @@ bool is_function_symbol(const Symbol& symbol) {
 
 bool is_wanted(const Symbol& symbol, Wanted wanted) {
     return wanted == Wanted::either || is_function_symbol(symbol) == (wanted == Wanted::function);
-}
-
-/// What the mangled form of a name must hold, to spare demangling the others.
-std::string_view mangled_fragment(const Name& name) {
-    const std::string_view last = name.identifier();
-    if (last.starts_with("operator")) return {};
-    return last.substr(last.starts_with('~') ? 1 : 0);
 }
 
 bool is_defined_in(const Definition& definition, std::string_view file) {
@@ -64,15 +59,19 @@ struct SymbolSearch {
     int lowest = std::numeric_limits<int>::max();
 
     void look_in(const LoadedModule& loaded, std::span<const Symbol> symbols, bool is_first) {
-        const std::string_view fragment = mangled_fragment(name);
+        const SymbolSieve sieve(name);
         for (const Symbol& symbol : symbols) {
-            if (symbol.name.find(fragment) == std::string_view::npos || !is_wanted(symbol, wanted)) continue;
+            if (!sieve.passes(symbol.name) || !is_wanted(symbol, wanted)) continue;
             int penalty = (symbol.old_version ? 1 : 0) + (is_first || symbol.exported ? 0 : 12) +
                           (wanted == Wanted::either && is_function_symbol(symbol) ? 6 : 0) +
                           (name.rooted && symbol.local && !symbol.file.empty() ? 2 : 0);
             if (penalty > lowest) continue;
             Definition definition{loaded, symbol};
-            const Match match = match_symbol(name, definition);
+            Match match = match_symbol(name, definition);
+            if (match == Match::none) {
+                match = match_other_spelling(name, definition);
+                ++penalty;
+            }
             if (match == Match::tail) penalty += 4;
             if (match == Match::none || penalty > lowest) continue;
             if (name.file.empty() || is_defined_in(definition, name.file))
@@ -106,6 +105,26 @@ void keep_likeliest(const Name& name, std::vector<Definition>& found) {
         if (rank == highest) best.push_back(definition);
     }
     found = std::move(best);
+}
+
+/// Leaves the overload that has `name.parameters`. Throws if there are only others; but `f()` may mean any.
+void keep_overload(const Name& name, std::vector<Definition>& found) {
+    const std::string wanted = name.parameters.value_or("");
+    std::vector<Definition> kept;
+    std::set<std::string> others;
+    for (const Definition& definition : found) {
+        const auto own = parameters_of(definition.symbol.name);
+        if (!own || same_types(*own, wanted == "void" ? "" : wanted))
+            kept.push_back(definition);
+        else
+            others.insert("(" + *own + ")");
+    }
+    if (kept.empty() && !others.empty() && !wanted.empty())
+        throw Error(
+            Error::Kind::usage,
+            printable(fmt::format("no function in '{}' has the parameters ({})", name.text(), wanted)),
+            printable("leave them out, or write one of: " + join({others.begin(), others.end()}, "  ")));
+    if (!kept.empty()) found = std::move(kept);
 }
 
 /// Spares demangling all of a large program: a name a few edits away keeps one of its thirds, as a rule.
@@ -184,6 +203,9 @@ std::vector<Definition> find_symbols(AddressSpace& space, const Name& name, Want
     for (const LoadedModule& loaded : libraries)
         if (reach == Reach::debug_files && search.best.empty())
             search.look_in(loaded, loaded.module->symbols(), false);
+    if (wanted == Wanted::function && name.path == NamePath{"main"} && !name.rooted && name.file.empty())
+        if (auto own = programmers_main(modules.front())) return {std::move(*own)};
+    if (name.parameters) keep_overload(name, search.best);
     if (search.best.size() > 1 && !search.best.front().is_function()) keep_likeliest(name, search.best);
     return std::move(search.best);
 }

@@ -116,4 +116,29 @@ std::string demangle(std::string_view name) {
     return plain;
 }
 
+std::optional<std::string> parameters_of(std::string_view name) {
+    std::string text;
+    try {
+        if (cplus_demangle_v3_callback(std::string(without_clone_suffix(name)).c_str(),
+                                       DMGL_PARAMS | DMGL_ANSI, append_demangled, &text) == 0)
+            return {};
+    } catch (const DemangledTooLong&) {
+        return {};
+    }
+    std::optional<std::string> last;
+    for (std::size_t open = text.find('('); open != std::string::npos;) {
+        const std::size_t end = after_parentheses(text, open);
+        last = text.substr(open + 1, end - open - 2);
+        open = text.find('(', end);
+    }
+    // Nobody writes what std::string stands for.
+    constexpr std::array<std::string_view, 2> strings{
+        "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >",
+        "std::__1::basic_string<char, std::__1::char_traits<char>, std::__1::allocator<char> >"};
+    for (const std::string_view spelling : strings)
+        while (last && last->find(spelling) != std::string::npos)
+            last->replace(last->find(spelling), spelling.size(), "std::string");
+    return last;
+}
+
 }  // namespace trapline::debuginfo

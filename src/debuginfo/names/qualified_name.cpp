@@ -100,6 +100,12 @@ NamePath source_path_of(std::string_view name) {
         if (name.find(suffix) != std::string_view::npos) return {};
     for (const char* suffix : copies) name = name.substr(0, name.find(suffix));
     if (name.starts_with("_Z") || name.starts_with("_R")) return split_name(demangle(name));
+    // gfortran writes `__MODULE_MOD_NAME`, and two more underscores before a name of its own making.
+    if (const std::size_t mark = name.find("_MOD_");
+        name.starts_with("__") && mark != std::string_view::npos && mark > 2)
+        return name.substr(mark + 5).starts_with("__")
+                   ? NamePath()
+                   : NamePath{std::string(name.substr(2, mark - 2)), std::string(name.substr(mark + 5))};
     const auto pieces = split(name, '.');
     if (pieces.size() < 2) return {std::string(name)};
     if (parse_unsigned(pieces[1])) return {"", std::string(pieces[0])};
@@ -118,6 +124,10 @@ Match match_name(const Name& wanted, const NamePath& actual) {
     return wanted.rooted ? Match::none : Match::tail;
 }
 
+bool same_types(std::string_view first, std::string_view second) {
+    return canonical_part(first) == canonical_part(second);
+}
+
 std::string_view without_arguments(std::string_view part) {
     const std::size_t bracket = part.find('<');
     return bracket == 0 || part.starts_with("operator<") ? part : part.substr(0, bracket);
@@ -132,8 +142,9 @@ bool is_library_name(std::string_view text) {
 }
 
 bool is_source_name(std::string_view text) {
-    static constexpr std::array endings{".c",   ".cc",  ".cpp", ".cxx", ".c++", ".C", ".h", ".hh",  ".hpp",
-                                        ".hxx", ".inc", ".ipp", ".tcc", ".rs",  ".S", ".s", ".zig", ".go"};
+    static constexpr std::array endings{".c",   ".cc",  ".cpp", ".cxx", ".c++", ".C",   ".h", ".hh",  ".hpp",
+                                        ".hxx", ".inc", ".ipp", ".tcc", ".rs",  ".S",   ".s", ".zig", ".go",
+                                        ".f90", ".F90", ".f95", ".f03", ".f08", ".for", ".f", ".F"};
     return std::ranges::any_of(endings, [&](const char* ending) { return text.ends_with(ending); });
 }
 

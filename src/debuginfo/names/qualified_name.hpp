@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,8 @@ struct Name {
     std::string file;
     NamePath path;
     bool rooted = false;  ///< Written `::name`: the whole name, and visible to other source files.
+    /// As in `add(int)` and `get()::live`: those of the function that it names, or that it is in.
+    std::optional<std::string> parameters = {};
 
     /// The last part, without template arguments.
     std::string_view identifier() const;
@@ -41,6 +44,9 @@ NamePath source_path_of(std::string_view name);
 /// Does `wanted` name `actual`, perhaps leaving out its outer scopes? A part written without template
 /// arguments matches every instance, and `Box<long>` matches `Box<long int>`.
 Match match_name(const Name& wanted, const NamePath& actual);
+
+/// Are they the same type, or list of types, but for spaces and the order of words such as `const`?
+bool same_types(std::string_view first, std::string_view second);
 
 /// "Box" for "Box<int>".
 std::string_view without_arguments(std::string_view part);

@@ -42,6 +42,20 @@ TypePtr scalar_type(Type::Kind kind, std::string_view name, std::uint64_t size, 
                                              .is_character = name == "char"});
 }
 
+std::string array_name(const Type& element, std::optional<std::uint64_t> count, std::int64_t first_index) {
+    std::string name = element.name;
+    if (element.language != SourceLanguage::fortran) {
+        const std::size_t inner = name.ends_with(']') ? name.find('[') : std::string::npos;
+        return name.insert(std::min(inner, name.size()), count ? fmt::format("[{}]", *count) : "[]");
+    }
+    if (element.is_character) return count ? fmt::format("character(len={})", *count) : "character(len=*)";
+    std::string bounds = first_index != 1 ? fmt::format("{}:", first_index) : "";
+    bounds += count ? std::to_string(static_cast<std::int64_t>(first_index + *count - 1)) : "*";
+    if (element.kind != Type::Kind::array || element.is_text())
+        return fmt::format("{}, dimension({})", name, bounds);
+    return name.insert(name.size() - 1, "," + bounds);
+}
+
 }  // namespace
 
 TypePtr builtin_type(std::string_view name, arch::Abi abi) {
@@ -85,17 +99,16 @@ TypePtr pointer_to(const TypePtr& target, arch::Abi abi) {
                                              .element = target});
 }
 
-TypePtr array_of(const TypePtr& element, std::optional<std::uint64_t> count, std::uint64_t first_index) {
+TypePtr array_of(const TypePtr& element, std::optional<std::uint64_t> count, std::int64_t first_index) {
     Type type{.kind = Type::Kind::array,
-              .name = element->name,
+              .language = element->language,
+              .name = array_name(*element, count, first_index),
               .is_incomplete = element->is_incomplete,
               .element = element,
               .count = count,
               .first_index = first_index,
               .nesting = element->nesting + 1,
               .all_members = element->all_members};
-    const std::size_t inner = type.name.ends_with(']') ? type.name.find('[') : std::string::npos;
-    type.name.insert(std::min(inner, type.name.size()), count ? fmt::format("[{}]", *count) : "[]");
     if (__builtin_mul_overflow(element->size, count.value_or(0), &type.size)) type.size = 0;
     return std::make_shared<const Type>(std::move(type));
 }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "arch/abi.hpp"
+#include "debuginfo/dwarf/language.hpp"
 #include "trapline/value.hpp"
 
 namespace trapline::debuginfo {
@@ -28,8 +29,15 @@ struct Member {
     unsigned bit_offset = 0;  ///< For a bit-field, from `offset`; under 8.
     unsigned bit_size = 0;
     bool is_base = false;
+    bool is_embedded = false;  ///< It has a name, yet its members count as the record's own, as in Go.
     /// For a virtual base, in place of `offset`: the expression that finds it from the object's address.
     std::optional<Dwarf_Attribute> virtual_location;
+};
+
+/// One alternative of a Rust enum.
+struct Variant {
+    Member fields;                     ///< A record with the variant's name.
+    std::optional<std::uint64_t> tag;  ///< Nothing if it has every tag that no other variant has.
 };
 
 /// A "record" is a struct, class or union. Typedefs and qualifiers show only in the name. A type owns all
@@ -47,9 +55,13 @@ struct Type {
         array,
         record,
         function,
+        /// A Fortran array whose bounds or place are known only at run time: see `ArrayLayout`. The object
+        /// may be just its descriptor.
+        dynamic_array,
     };
 
     Kind kind = Kind::opaque;
+    SourceLanguage language = SourceLanguage::cpp;
     std::string name;        ///< As the source spells it.
     std::string own_name;    ///< For a record, its qualified name, whatever typedef led to it.
     std::uint64_t size = 0;  ///< 0 if unknown.
@@ -60,9 +72,11 @@ struct Type {
     bool is_incomplete = false;          ///< This record, or one inside it, is only declared.
     TypePtr element;                     ///< Of an array; or what a pointer that has no `entry` points to.
     std::optional<std::uint64_t> count;  ///< Of an array, if the type tells.
-    std::uint64_t first_index = 0;       ///< For a slice, the index of its first element.
+    std::int64_t first_index = 0;        ///< Of an array: not 0 for a slice, or in Fortran.
     std::vector<Member> members;
     std::vector<Enumerator> enumerators;
+    std::vector<Variant> variants;  ///< A record that has these has no `members`.
+    std::optional<Member> tag;      ///< Tells which of several `variants` the record holds.
     Module* module = nullptr;
     std::optional<Dwarf_Die> entry;
     /// How deep members and elements nest, and how many members there are at all depths, with those of an
@@ -81,7 +95,7 @@ TypePtr builtin_type(std::string_view name, arch::Abi abi = arch::Abi::native);
 
 TypePtr pointer_to(const TypePtr& target, arch::Abi abi);
 
-/// The size is left unknown if it overflows.
-TypePtr array_of(const TypePtr& element, std::optional<std::uint64_t> count, std::uint64_t first_index = 0);
+/// The size is left unknown if it overflows. Fortran's `a(2,3)` is an array of three arrays of two.
+TypePtr array_of(const TypePtr& element, std::optional<std::uint64_t> count, std::int64_t first_index = 0);
 
 }  // namespace trapline::debuginfo

@@ -46,11 +46,76 @@ std::string usual_spelling(std::string_view name) {
 }
 
 bool is_c_entry(Dwarf_Die entry) {
-    Dwarf_Die unit;
-    constexpr int c17 = 0x2c;
-    const int language = dwarf_diecu(&entry, &unit, nullptr, nullptr) != nullptr ? dwarf_srclang(&unit) : -1;
-    return language == DW_LANG_C || language == DW_LANG_C89 || language == DW_LANG_C99 ||
-           language == DW_LANG_C11 || language == c17;
+    return language_of(entry) == SourceLanguage::c;
+}
+
+bool is_fortran_entry(Dwarf_Die entry) {
+    return language_of(entry) == SourceLanguage::fortran;
+}
+
+/// Has it the attribute, as an expression or a variable rather than a number?
+bool is_computed(Dwarf_Die entry, unsigned attribute) {
+    return entry_attribute(entry, attribute) && !entry_number(entry, attribute);
+}
+
+bool is_dynamic_array(Dwarf_Die entry, const std::vector<Dwarf_Die>& dimensions) {
+    const auto varies = [](Dwarf_Die dimension) {
+        return is_computed(dimension, DW_AT_lower_bound) || is_computed(dimension, DW_AT_upper_bound) ||
+               is_computed(dimension, DW_AT_count) || entry_attribute(dimension, DW_AT_byte_stride);
+    };
+    return dimensions.empty() || entry_attribute(entry, DW_AT_data_location) ||
+           std::ranges::any_of(dimensions, varies);
+}
+
+Type fortran_array(Dwarf_Die entry, TypePtr type) {
+    const auto dimensions = dimensions_of(entry);
+    if (dimensions.size() > max_entry_depth) return {};
+    if (is_dynamic_array(entry, dimensions)) {
+        const std::string colons = join(std::vector<std::string>(dimensions.size(), ":"), ",");
+        return {.kind = Type::Kind::dynamic_array,
+                .name = type->name + ", dimension(" + (colons.empty() ? ".." : colons) + ")",
+                .element = std::move(type)};
+    }
+    for (const Dwarf_Die& dimension : dimensions) {
+        const auto first = static_cast<std::int64_t>(entry_number(dimension, DW_AT_lower_bound).value_or(1));
+        auto count = entry_number(dimension, DW_AT_count);
+        if (const auto last = entry_number(dimension, DW_AT_upper_bound))
+            count = static_cast<std::int64_t>(*last) < first ? 0 : *last - first + 1;
+        type = array_of(type, count, first);
+    }
+    return *type;
+}
+
+Type fortran_string(Dwarf_Die entry) {
+    const auto character = std::make_shared<const Type>(Type{.kind = Type::Kind::integer,
+                                                             .language = SourceLanguage::fortran,
+                                                             .name = "character",
+                                                             .size = 1,
+                                                             .is_character = true});
+    if (entry_reference(entry, DW_AT_string_length))
+        return {.kind = Type::Kind::dynamic_array, .name = "character(len=*)", .element = character};
+    // With a length that varies, DW_AT_byte_size is the size of that number.
+    const bool varies = entry_attribute(entry, DW_AT_string_length).has_value();
+    return *array_of(character, varies ? std::nullopt : entry_number(entry, DW_AT_byte_size), 1);
+}
+
+/// A Fortran pointer stands for its target, as a reference does. A C pointer or a procedure's does not.
+bool is_fortran_pointer(Dwarf_Die entry) {
+    const auto target = entry_reference(entry, DW_AT_type);
+    return target && is_fortran_entry(entry) && entry_tag(*target) != DW_TAG_subroutine_type;
+}
+
+/// A Go struct's embedded field, or the parent of an extended Fortran type.
+bool is_embedded(Dwarf_Die entry, const Member& member) {
+    constexpr unsigned go_embedded_field = 0x2903;
+    if (member.type->language == SourceLanguage::fortran) {
+        const auto type = entry_reference(entry, DW_AT_type);
+        return member.offset == 0 && type && entry_name(*type) == member.name;
+    }
+    auto attribute = member.type->language == SourceLanguage::go ? entry_attribute(entry, go_embedded_field)
+                                                                 : std::nullopt;
+    bool flag = false;
+    return attribute && dwarf_formflag(&*attribute, &flag) == 0 && flag;
 }
 
 /// Library types that stand for the one value inside them.
@@ -67,13 +132,17 @@ Type atomic_if(bool is_atomic, Type type) {
     return type;
 }
 
-/// Members whose records are only declared reach to the next member.
+/// Members whose records are only declared reach to the next member, and so do the descriptors of arrays.
 void size_members_by_position(Type& record) {
-    if (!record.is_incomplete) return;
+    const auto lacks_size = [](const Member& member) {
+        return member.size == 0 &&
+               (member.type->is_incomplete || member.type->kind == Type::Kind::dynamic_array);
+    };
+    if (std::ranges::none_of(record.members, lacks_size)) return;
     std::set<std::uint64_t> ends{record.size};
     for (const Member& member : record.members) ends.insert(member.offset);
     for (Member& member : record.members)
-        if (member.size == 0 && member.type->is_incomplete && member.offset < record.size)
+        if (lacks_size(member) && member.offset < record.size)
             member.size = *ends.upper_bound(member.offset) - member.offset;
 }
 
@@ -82,6 +151,12 @@ bool is_too_intricate(const Type& type) {
     constexpr std::uint64_t deepest = 256;
     constexpr std::uint64_t most_members = 1 << 20;
     return type.nesting > deepest || type.all_members > most_members;
+}
+
+void count_member(Type& record, const Type& member) {
+    record.is_incomplete = record.is_incomplete || member.is_incomplete;
+    record.nesting = std::max(record.nesting, member.nesting + 1);
+    record.all_members += member.all_members + 1;
 }
 
 bool refers_to_function(Dwarf_Die entry) {
@@ -107,7 +182,9 @@ std::optional<Dwarf_Die> type_named(Dwarf_Die unit, const Name& name, bool tagge
             // In a type unit, the definition lies outside its scopes, and refers to a declaration inside
             // them.
             if (dwarf_hasattr(&entry, DW_AT_specification) != 0) path = Ancestry().qualified_name(entry);
-            const Match match = match_name(name, path);
+            Match match = match_name(name, path);
+            if (match == Match::none && path.size() > name.path.size())
+                match = match_name(name, Ancestry().shortest_name(entry));
             if (match == Match::whole || (match == Match::tail && !found)) found = entry;
             if (match == Match::whole) return Visit::stop;
         }
@@ -127,6 +204,13 @@ std::optional<Dwarf_Die> type_named(Module& module, const Name& name, bool tagge
 }
 
 }  // namespace
+
+std::vector<Dwarf_Die> dimensions_of(Dwarf_Die array) {
+    if (entry_tag(array) == DW_TAG_string_type) return {array};
+    auto dimensions = entry_children(array);
+    std::erase_if(dimensions, [](Dwarf_Die child) { return entry_tag(child) != DW_TAG_subrange_type; });
+    return dimensions;
+}
 
 TypePtr TypeReader::type_of(Module& module, Dwarf_Die entry) {
     const auto type = entry_reference(entry, DW_AT_type);
@@ -149,8 +233,12 @@ TypePtr TypeReader::read(Module& module, Dwarf_Die entry) {
         warn_of_unread_type(module);
         type = {.size = type.size};
     }
-    if (type.name.empty() || entry_tag(entry) != DW_TAG_array_type) type.name = spelling(entry);
+    const bool is_array = entry_tag(entry) == DW_TAG_array_type || entry_tag(entry) == DW_TAG_string_type;
+    // Fortran's arrays keep their names under a qualifier too.
+    const bool is_named_already = is_array || (type.element && is_fortran_entry(entry));
+    if (type.name.empty() || !is_named_already) type.name = spelling(entry);
     if (type.module == nullptr) {
+        type.language = language_of(entry);
         type.module = &module;
         type.entry = entry;
     }
@@ -171,12 +259,16 @@ Type TypeReader::build(Module& module, Dwarf_Die entry) {
     case DW_TAG_atomic_type:
         return atomic_if(true, *type_of(module, entry));
     case DW_TAG_pointer_type:
-        return {.kind = Type::Kind::pointer, .size = word_size};
+        return {.kind = is_fortran_pointer(entry) ? Type::Kind::reference : Type::Kind::pointer,
+                .size = word_size};
     case DW_TAG_reference_type:
     case DW_TAG_rvalue_reference_type:
         return {.kind = Type::Kind::reference, .size = word_size};
     case DW_TAG_array_type:
-        return build_array(module, entry);
+        return is_fortran_entry(entry) ? fortran_array(entry, type_of(module, entry))
+                                       : build_array(module, entry);
+    case DW_TAG_string_type:
+        return fortran_string(entry);
     case DW_TAG_enumeration_type:
         return build_enumeration(module, entry);
     case DW_TAG_structure_type:
@@ -194,8 +286,16 @@ Type TypeReader::build(Module& module, Dwarf_Die entry) {
 
 Type TypeReader::build_array(Module& module, Dwarf_Die entry) {
     TypePtr type = type_of(module, entry);
-    auto dimensions = entry_children(entry);
-    std::erase_if(dimensions, [](Dwarf_Die child) { return entry_tag(child) != DW_TAG_subrange_type; });
+    auto dimensions = dimensions_of(entry);
+    // Other languages have arrays that are not laid out as C's, and their elements would be misplaced.
+    const auto is_unlike_c = [](Dwarf_Die each) {
+        return is_computed(each, DW_AT_lower_bound) ||
+               entry_number(each, DW_AT_lower_bound).value_or(0) != 0 ||
+               entry_number(each, DW_AT_ordering).value_or(DW_ORD_row_major) != DW_ORD_row_major ||
+               entry_attribute(each, DW_AT_data_location) || entry_attribute(each, DW_AT_byte_stride) ||
+               entry_attribute(each, DW_AT_bit_stride);
+    };
+    if (is_unlike_c(entry) || std::ranges::any_of(dimensions, is_unlike_c)) return {};
     if (dimensions.empty() || dimensions.size() > max_entry_depth) return *array_of(type, {});
     std::ranges::reverse(dimensions);
     for (const Dwarf_Die& dimension : dimensions) {
@@ -236,6 +336,7 @@ Member TypeReader::build_member(Module& module, Dwarf_Die entry) {
         else
             member.virtual_location = location;
     }
+    member.is_embedded = member.type->kind == Type::Kind::record && is_embedded(entry, member);
     const std::uint64_t bits = entry_number(entry, DW_AT_bit_size).value_or(0);
     if (bits == 0 || bits > 64 || !member.type->is_scalar()) return member;
     std::uint64_t position = member.offset * 8 + entry_number(entry, DW_AT_data_bit_offset).value_or(0);
@@ -247,6 +348,23 @@ Member TypeReader::build_member(Module& module, Dwarf_Die entry) {
     member.bit_size = static_cast<unsigned>(bits);
     member.size = (member.bit_offset + bits + 7) / 8;
     return member;
+}
+
+void TypeReader::add_variants(Module& module, Dwarf_Die part, Type& record) {
+    if (const auto tag = entry_reference(part, DW_AT_discr)) record.tag = build_member(module, *tag);
+    for (const Dwarf_Die& variant : entry_children(part)) {
+        const auto fields =
+            entry_tag(variant) == DW_TAG_variant ? entry_children(variant) : std::vector<Dwarf_Die>();
+        if (fields.size() != 1) continue;
+        // A tag that is wider than 64 bits, or a list of them, would pass for "every other".
+        if (is_computed(variant, DW_AT_discr_value) || entry_attribute(variant, DW_AT_discr_list)) {
+            record.variants.clear();
+            return;
+        }
+        record.variants.push_back(
+            {build_member(module, fields.front()), entry_number(variant, DW_AT_discr_value)});
+        count_member(record, *record.variants.back().fields.type);
+    }
 }
 
 Type TypeReader::build_record(Module& module, Dwarf_Die entry) {
@@ -263,11 +381,9 @@ Type TypeReader::build_record(Module& module, Dwarf_Die entry) {
     }
     for (const Dwarf_Die& child : entry_children(entry)) {
         const int tag = entry_tag(child);
+        if (tag == DW_TAG_variant_part) add_variants(module, child, type);
         if ((tag != DW_TAG_member && tag != DW_TAG_inheritance) || is_declaration(child)) continue;
-        const Type& inner = *type.members.emplace_back(build_member(module, child)).type;
-        type.is_incomplete = type.is_incomplete || inner.is_incomplete;
-        type.nesting = std::max(type.nesting, inner.nesting + 1);
-        type.all_members += inner.all_members + 1;
+        count_member(type, *type.members.emplace_back(build_member(module, child)).type);
     }
     size_members_by_position(type);
     if (type.members.size() == 1 && type.members.front().size == type.size && is_value_wrapper(type.own_name))
@@ -292,6 +408,14 @@ TypePtr TypeReader::definition_of(Module& module, const std::string& name) {
 TypePtr TypeReader::pointee(const Type& pointer) {
     if (pointer.element) return pointer.element;
     return pointer.entry ? type_of(*pointer.module, *pointer.entry) : builtin_type("void");
+}
+
+TypePtr TypeReader::template_argument(const Type& record, std::size_t index) {
+    if (!record.entry) return nullptr;
+    for (const Dwarf_Die& child : entry_children(*record.entry))
+        if (entry_tag(child) == DW_TAG_template_type_parameter && index-- == 0)
+            return type_of(*record.module, child);
+    return nullptr;
 }
 
 TypePtr TypeReader::completed(const TypePtr& type) {
@@ -337,7 +461,10 @@ std::string TypeReader::spelling(std::optional<Dwarf_Die> entry, int depth) {
     std::string inner = spelling(target, depth + 1);
     const bool of_pointer = inner.ends_with('*');
     switch (tag) {
+    case DW_TAG_string_type:
+        return "character(len=:)";
     case DW_TAG_pointer_type:
+        if (is_fortran_pointer(*entry)) return inner + ", pointer";
         if (target && entry_tag(*target) == DW_TAG_subroutine_type)
             return inner.substr(0, inner.rfind('(')) + "(*)(...)";
         return inner + (of_pointer ? "*" : " *");

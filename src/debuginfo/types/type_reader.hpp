@@ -11,6 +11,10 @@
 
 namespace trapline::debuginfo {
 
+/// The entries of an array type's dimensions, in the order in which the source writes them. A string
+/// is its own one dimension.
+std::vector<Dwarf_Die> dimensions_of(Dwarf_Die array);
+
 /// Reads each entry once. It searches other units only when asked for a type by name or for a definition.
 class TypeReader {
 public:
@@ -23,6 +27,9 @@ public:
     TypePtr read(Module& module, Dwarf_Die entry);
 
     TypePtr pointee(const Type& pointer);
+
+    /// Counts only those that are types. Null if there is none.
+    TypePtr template_argument(const Type& record, std::size_t index);
 
     /// `type`, with the records in it that their units only declare filled in from the units that define
     /// them.
@@ -39,6 +46,7 @@ private:
     Type build_enumeration(Module& module, Dwarf_Die entry);
     Type build_record(Module& module, Dwarf_Die entry);
     Member build_member(Module& module, Dwarf_Die entry);
+    void add_variants(Module& module, Dwarf_Die part, Type& record);
     TypePtr definition_of(Module& module, const std::string& name);
     std::string spelling(std::optional<Dwarf_Die> entry, int depth = 0);
 

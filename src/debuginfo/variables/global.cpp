@@ -55,8 +55,10 @@ TypePtr described_type(AddressSpace& space, TypeReader& types, const Definition&
 }
 
 Visit towards_constants(int tag) {
-    return tag == DW_TAG_namespace || tag == DW_TAG_enumeration_type || is_record_tag(tag) ? Visit::enter
-                                                                                           : Visit::skip;
+    return tag == DW_TAG_namespace || tag == DW_TAG_module || tag == DW_TAG_enumeration_type ||
+                   is_record_tag(tag)
+               ? Visit::enter
+               : Visit::skip;
 }
 
 void add_constants(TypeReader& types, Module& module, Dwarf_Die unit, const Name& name,
@@ -66,7 +68,8 @@ void add_constants(TypeReader& types, Module& module, Dwarf_Die unit, const Name
     visit_entries(unit, [&](Dwarf_Die& entry, const NamePath& scopes) {
         const int tag = dwarf_tag(&entry);
         if (tag == DW_TAG_enumeration_type) enumeration = entry;
-        if (tag != DW_TAG_enumerator && tag != DW_TAG_variable && tag != DW_TAG_member)
+        const bool is_parameter = tag == DW_TAG_constant && language_of(entry) == SourceLanguage::fortran;
+        if (tag != DW_TAG_enumerator && tag != DW_TAG_variable && tag != DW_TAG_member && !is_parameter)
             return towards_constants(tag);
         if (entry_name(entry) != name.identifier() || dwarf_hasattr(&entry, DW_AT_location) != 0)
             return Visit::skip;
@@ -92,7 +95,64 @@ void add_constants(TypeReader& types, Module& module, Dwarf_Die unit, const Name
     });
 }
 
+/// Visits the units of `name.file` that may have `name`, and then those in Fortran that may have it in lower
+/// case, until `visit` returns true.
+void visit_units_spelling(Module& module, const Name& name,
+                          const std::function<bool(Dwarf_Die unit, const Name& spelling)>& visit) {
+    const auto search = [&](const Name& spelling) {
+        return visit_units_naming(module, spelling.path, [&](Dwarf_Die unit) {
+            return (name.file.empty() || path_ends_with(unit_path(unit), name.file)) &&
+                   (&spelling == &name || language_of(unit) == SourceLanguage::fortran) &&
+                   visit(unit, spelling);
+        });
+    };
+    Name lower = name;
+    for (std::string& part : lower.path) part = lower_case(part);
+    if (!search(name) && lower.path != name.path) search(lower);
+}
+
+void add_described_variables(const LoadedModule& loaded, Dwarf_Die unit, const Name& name,
+                             std::vector<DescribedVariable>& found) {
+    const auto address_of = [&](Dwarf_Die entry) {
+        const auto pieces = static_pieces_of(entry);
+        if (!pieces.empty()) return pieces.front().range.begin;
+        return static_location_of(*loaded.module, entry).value_or(StaticLocation()).address;
+    };
+    const bool is_fortran = language_of(unit) == SourceLanguage::fortran;
+    visit_entries(unit, [&](Dwarf_Die& entry, const NamePath& scopes) {
+        const int tag = dwarf_tag(&entry);
+        if (tag == DW_TAG_namespace || tag == DW_TAG_module || tag == DW_TAG_common_block ||
+            tag == DW_TAG_subprogram)
+            return Visit::enter;
+        if (tag != DW_TAG_variable || entry_name(entry) != name.identifier() ||
+            (!is_fortran && static_pieces_of(entry).empty()))
+            return Visit::skip;
+        NamePath path = scopes;
+        path.emplace_back(entry_name(entry));
+        const Address address = address_of(entry);
+        const auto is_same = [&](const DescribedVariable& other) {
+            return address_of(other.entry) == address;
+        };
+        if (address != 0 && match_name(name, path) != Match::none && std::ranges::none_of(found, is_same))
+            found.push_back({loaded, entry, std::move(path)});
+        return Visit::skip;
+    });
+}
+
 }  // namespace
+
+std::vector<DescribedVariable> find_described_variables(AddressSpace& space, const Name& name) {
+    std::vector<DescribedVariable> found;
+    const auto modules = modules_named(space, name.module);
+    for (const LoadedModule& loaded : modules) {
+        if (!found.empty() || (&loaded != modules.data() && !has_own_dwarf(*loaded.module))) continue;
+        visit_units_spelling(*loaded.module, name, [&](Dwarf_Die unit, const Name& spelling) {
+            add_described_variables(loaded, unit, spelling, found);
+            return false;
+        });
+    }
+    return found;
+}
 
 TypePtr type_of_global(AddressSpace& space, TypeReader& types, const Definition& definition,
                        bool search_debug_files) {
@@ -108,9 +168,8 @@ std::vector<Constant> find_constants(AddressSpace& space, TypeReader& types, con
     const auto modules = modules_named(space, name.module);
     for (const LoadedModule& loaded : modules) {
         if (!found.empty() || (&loaded != modules.data() && !has_own_dwarf(*loaded.module))) continue;
-        visit_units_naming(*loaded.module, name.path, [&](Dwarf_Die unit) {
-            if (name.file.empty() || path_ends_with(unit_path(unit), name.file))
-                add_constants(types, *loaded.module, unit, name, found);
+        visit_units_spelling(*loaded.module, name, [&](Dwarf_Die unit, const Name& spelling) {
+            add_constants(types, *loaded.module, unit, spelling, found);
             return !found.empty();
         });
     }

@@ -13,6 +13,17 @@ namespace trapline::debuginfo {
 TypePtr type_of_global(AddressSpace& space, TypeReader& types, const Definition& definition,
                        bool search_debug_files);
 
+/// A variable that DWARF gives a fixed place, but that has no symbol of its own.
+struct DescribedVariable {
+    LoadedModule loaded;
+    Dwarf_Die entry;
+    NamePath path;
+};
+
+/// Finds the members of Fortran's common blocks, and variables that the compiler has split into pieces. Those
+/// at one address count once. Searches the program, and the libraries with DWARF in their own files.
+std::vector<DescribedVariable> find_described_variables(AddressSpace& space, const Name& name);
+
 /// An enumerator, or a variable that the compiler has turned into its value.
 struct Constant {
     TypePtr type;

@@ -8,6 +8,7 @@
 
 #include "arch/abi.hpp"
 #include "arch/registers.hpp"
+#include "debuginfo/dwarf/language.hpp"
 #include "debuginfo/elf/elf_file.hpp"
 #include "debuginfo/lookup/code.hpp"
 
@@ -23,9 +24,11 @@ void add_variables(Dwarf_Die scope, std::string_view name, NearestNames* nearest
         if (!each || found.size() > before) return;
         for (const Dwarf_Die& child : entry_children(*each)) {
             const int tag = entry_tag(child);
+            if (tag == DW_TAG_common_block && entry_tag(*each) != tag)
+                add_variables(child, name, nearest, found);
             if ((tag != DW_TAG_variable && tag != DW_TAG_formal_parameter) || is_declaration(child)) continue;
             if (nearest != nullptr) nearest->consider(entry_name(child));
-            if (entry_name(child) == name) found.push_back(child);
+            if (is_named(child, name)) found.push_back(child);
         }
     }
 }
@@ -110,7 +113,15 @@ std::optional<std::int64_t> slot_of(Module& module, Dwarf_Die function, const Lo
 
 enum class Passed : std::uint8_t { as_integer, as_real, otherwise };
 
+/// Does its place on the stack hold its address, as for most arguments in Fortran?
+bool is_passed_by_reference(Dwarf_Die parameter) {
+    const auto attribute = entry_attribute(parameter, DW_AT_location);
+    const auto operations = attribute ? sole_expression(*attribute) : std::span<const Dwarf_Op>();
+    return operations.size() == 2 && operations.back().atom == DW_OP_deref;
+}
+
 Passed how_passed(Dwarf_Die entry) {
+    if (is_passed_by_reference(entry)) return Passed::as_integer;
     auto type = entry_reference(entry, DW_AT_type);
     if (!type || dwarf_peel_type(&*type, &*type) != 0) return Passed::as_integer;
     const int tag = entry_tag(*type);
@@ -254,9 +265,11 @@ Storage Local::locate(const RawStack& walk, std::size_t frame, Memory& memory) c
     if (!frame_is_unmade) storage = locate_in_frame(variable_, function_, view);
     if (const auto passed =
             frame_is_unmade && arrives_in_ ? view.register_value(*arrives_in_) : std::nullopt) {
+        if (is_passed_by_reference(variable_)) return {.address = passed};
         storage = storage_holding(*passed);
         storage.in_register = arch::register_index(*arrives_in_, loaded_.module->file().abi());
     }
+    if (!frame_is_unmade) storage.frame = {&walk, frame, loaded_, function_};
     if (storage.address) return storage;
     // It has its slot even while its value is elsewhere.
     if (!storage.bytes) storage.bytes.emplace();

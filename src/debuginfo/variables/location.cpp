@@ -102,6 +102,7 @@ struct LocationMachine {
     int depth = 0;
     std::vector<std::uint64_t> stack = {};
     arch::Abi abi = unit_abi(attribute.cu);
+    std::optional<Address> object = {};
 
     Storage locate(Operations operations) {
         const auto is_piece = [](const Dwarf_Op& each) { return each.atom == DW_OP_piece; };
@@ -189,6 +190,7 @@ struct LocationMachine {
                 return push(value_at_entry(operation));
         }
         if (atom == DW_OP_nop) return true;
+        if (atom == DW_OP_push_object_address) return push(object);
         if (atom == DW_OP_dup || atom == DW_OP_over) return push(peek(atom == DW_OP_dup ? 0 : 1));
         if (atom == DW_OP_pick) return push(peek(operation.number));
         if (atom == DW_OP_swap || atom == DW_OP_rot) {
@@ -315,6 +317,17 @@ Storage storage_holding(std::uint64_t value) {
     return {.bytes = {{bytes.begin(), bytes.end()}}};
 }
 
+Storage storage_in_pieces(std::span<const StaticPiece> pieces, std::uint64_t size, Memory& memory) {
+    std::vector<std::optional<std::byte>> whole(size);
+    for (const StaticPiece& piece : pieces) {
+        if (piece.offset >= size) continue;
+        std::vector<std::byte> bytes(std::min(piece.range.size(), size - piece.offset));
+        bytes.resize(memory.read_some(piece.range.begin, bytes));
+        std::ranges::copy(bytes, std::span(whole).subspan(piece.offset).begin());
+    }
+    return {.bytes = std::move(whole)};
+}
+
 Address FrameView::pc() const {
     const RawFrame& step = walk.frames[index];
     return step.lookup_pc() - loaded.bias;
@@ -348,6 +361,32 @@ Storage locate_in_frame(Dwarf_Die variable, Dwarf_Die function, const FrameView&
     auto constant = entry_attribute(variable, DW_AT_const_value);
     Dwarf_Block block;
     return constant && dwarf_formblock(&*constant, &block) == 0 ? storage_of_block(block) : Storage{};
+}
+
+std::optional<std::int64_t> compute_property(Dwarf_Attribute property, const Storage& object,
+                                             Memory& memory) {
+    const auto& owner = object.frame;
+    std::optional<FrameView> frame;
+    if (owner) frame.emplace(FrameView{*owner->walk, owner->index, owner->loaded, memory});
+    const arch::Abi abi = unit_abi(property.cu);
+    if (Dwarf_Die variable; dwarf_formref_die(&property, &variable) != nullptr) {
+        auto type = entry_reference(variable, DW_AT_type);
+        const int size = type && dwarf_peel_type(&*type, &*type) == 0 ? dwarf_bytesize(&*type) : 0;
+        std::uint64_t number = 0;
+        if (!owner || !frame || size <= 0 || size > 8 ||
+            !locate_in_frame(variable, owner->function, *frame)
+                 .read(memory, std::as_writable_bytes(std::span(&number, 1)).first(size)))
+            return {};
+        const int spare = 64 - size * 8;
+        return static_cast<std::int64_t>(number << spare) >> spare;
+    }
+    const auto value = LocationMachine{.attribute = property,
+                                       .memory = memory,
+                                       .frame = frame ? &*frame : nullptr,
+                                       .function = owner ? std::optional(owner->function) : std::nullopt,
+                                       .object = object.address}
+                           .compute(sole_expression(property));
+    return value ? std::optional(arch::as_signed_word(*value, abi)) : std::nullopt;
 }
 
 std::optional<Address> locate_virtual_base(Dwarf_Attribute location, Address object, Memory& memory) {

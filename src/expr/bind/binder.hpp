@@ -1,6 +1,8 @@
 // Turning a parsed expression into terms: looking its names up, and checking its types.
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -8,11 +10,15 @@
 #include "debuginfo/lookup/symbol.hpp"
 #include "debuginfo/types/type_reader.hpp"
 #include "debuginfo/variables/thread_local.hpp"
+#include "expr/languages/language.hpp"
 #include "expr/node.hpp"
 #include "expr/term.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::expr {
+
+/// How many references and wrappers are looked through for a member or an element. Types can form a loop.
+constexpr int max_wrappers = 16;
 
 /// Binds one expression. All functions throw `Error` for what is wrong with it.
 class Binder {
@@ -20,8 +26,18 @@ public:
     /// `space` is null for a recording.
     Binder(std::string text, debuginfo::AddressSpace* space, Scope scope);
 
-    Term bind_spec(const Spec& spec);
+    /// What the text of a value takes.
+    struct Shown {
+        std::shared_ptr<const Containers> containers = nullptr;
+        bool is_c_string = false;
+    };
+
+    /// `root` is one of the trees of `spec`.
+    Term bind_spec(const Spec& spec, const Node& root);
     Term bind_value(const Node& node) { return value(bind(node)); }
+    Shown prepare_text(const Term& bound);
+    std::vector<CodePoint> frames_seen(const Term& bound) const;
+    bool has_met_fortran() const noexcept { return has_met_fortran_; }
     const Needs& needs() const noexcept { return needs_; }
     const std::string& doubt() const noexcept { return doubt_; }
 
@@ -30,13 +46,6 @@ private:
     struct Misses {
         NearestNames nearest;
         std::optional<Error> in_function = {};
-    };
-
-    /// The elements of a `std::vector`, a `std::string` or the like, which are stored outside the object.
-    struct Sequence {
-        Term first;  ///< The object that points to them.
-        Term count;
-        bool is_text = false;
     };
 
     [[noreturn]] void refuse(const std::string& problem, const std::string& remedy = {},
@@ -54,12 +63,15 @@ private:
     Term bind_live(const Node& node);
     Term bind_recorded(const Node& node);
     Term value(Term term);
+    std::optional<Term> text_value(const Term& object);
+    void need_global(Range range);
     Term number(Term term);
     Term integer(const Node& node);
     Term address_of(Term object);
     Term as_address(Term value);
     Term bind_operand(const Node& binary, std::size_t side, const Term* other);
     Term bind_binary(const Node& node);
+    std::optional<Term> compare_variant(const Node& node, const Term& left);
     Term compare_text(Operator op, Term left, Term right);
     Term pointer_arithmetic(Operator op, Term left, Term right);
     Term bind_cast(const Node& node, bool as_object);
@@ -70,13 +82,44 @@ private:
     // objects.cpp
     Term dereference(Term pointer);
     Term through_reference(Term object);
-    Term member(Term object, const debuginfo::Name& name);
+    Term member(Term object, const debuginfo::Name& typed);
+    [[noreturn]] void refuse_member(const Term& object, const debuginfo::Name& name,
+                                    const NearestNames& nearest);
     Term subscript(const Node& node);
     Term first_element(Term array, std::optional<Term>& count);
     void complete(Term& object);
 
-    // library.cpp
-    std::optional<Sequence> sequence_in(const Term& object);
+    // containers.cpp
+    /// Null unless `object` is one, with a layout that is known.
+    const Container* container_in(const Term& object);
+    /// Refuses a container whose layout is unknown.
+    void check_layout(const Term& object);
+    Term reach(Term container, const Accessor& accessor, std::string path, std::vector<Term> subscripts = {});
+    /// What the bare name of `object` means: for a Fortran array, its elements and not its descriptor.
+    Term contents(Term object);
+    /// Goes on to what a Rust reference or the like stands for. Returns false if `object` is no such thing.
+    bool look_through(Term& object);
+    /// The pointer inside a `std::unique_ptr` or a `std::shared_ptr`.
+    std::optional<Term> smart_pointer(const Term& object);
+    std::optional<Term> part_named(Term object, const std::string& name, const std::string& path,
+                                   std::vector<Term> arguments = {});
+    Term key(const Node& node);
+    Term subscript_of_container(Term object, const Container& container, const Node& node);
+
+    // calls.cpp
+    Term bind_call(const Node& call);
+    Term method(const Node& call);
+    [[noreturn]] void refuse_method(const Term& object, const std::string& name);
+    std::optional<Term> test_of_real(std::string_view name, const Node& operand);
+    std::optional<Term> function_of_container(const Node& call);
+    Term subscripts_in_parentheses(Term array, const Node& call);
+    Term along_last_dimension(Term array, const Term& subscript, const Place& whole);
+
+    // implicit.cpp
+    /// `type` is that of `this`, and `self` binds it.
+    std::optional<Term> through_this(const std::string& name, const debuginfo::TypePtr& type,
+                                     const std::function<Term()>& self);
+    std::optional<Term> local_beside(const std::string& name, Misses& misses);
 
     // spec.cpp
     Term spec_object(const Node& node);
@@ -90,14 +133,17 @@ private:
     std::optional<Term> look_up(const debuginfo::Name& name, debuginfo::Reach reach, Misses& misses);
     std::optional<Term> named_constant(const debuginfo::Name& name);
     Term global(const debuginfo::Name& name, const debuginfo::Definition& definition);
+    std::optional<Term> described_variable(const debuginfo::Name& name);
     Term in_module(const debuginfo::LoadedModule& loaded, Address address, bool is_thread_local);
     Term in_thread_block(const debuginfo::ThreadLocalBlock& block, Address address);
     std::optional<Term> musl_errno();
     Term module_start(const std::string& name);
 
     // frames.cpp
-    std::vector<Dwarf_Die> scopes_here(debuginfo::LoadedModule& loaded);
+    std::vector<Dwarf_Die> scopes_of(const CodePoint& point, debuginfo::LoadedModule& loaded);
     std::optional<Term> local_here(const std::string& name, Misses& misses);
+    Term variable_here(const debuginfo::LoadedModule& loaded, Dwarf_Die function, Dwarf_Die variable,
+                       const CodePoint& point);
     std::optional<Term> local_of(const debuginfo::Name& name, debuginfo::Reach reach, Misses& misses);
     std::optional<Term> local_of_inlined(const debuginfo::Name& name, Misses& misses);
     std::optional<Term> static_local(const debuginfo::LoadedModule& loaded, Dwarf_Die variable,
@@ -114,9 +160,11 @@ private:
     debuginfo::AddressSpace* space_;
     Scope scope_;
     std::optional<debuginfo::TypeReader> types_;
+    std::shared_ptr<Containers> containers_;
     Needs needs_;
     std::string doubt_;
     bool is_spec_ = false;
+    bool has_met_fortran_ = false;
     bool wants_code_ = false;  ///< Of a function and a variable with one name, take the function.
     bool wants_types_ = true;  ///< The expression is more than a name, so a type is worth a search.
     /// A name is being tested for equality with `old` or `new`, so an enumerator can be compared by its name.
@@ -129,8 +177,11 @@ Term object_term(Term::Kind kind, debuginfo::TypePtr type, std::string path);
 /// The part of `object` that starts `offset` bytes in.
 Term part_term(Term object, std::uint64_t offset, debuginfo::TypePtr type, std::string path);
 
-/// The pointer inside a `std::unique_ptr` or a `std::shared_ptr`.
-std::optional<Term> smart_pointer(const Term& object);
+/// `count`, if it is given, is checked each time that the element is located.
+Term element_term(Term first, Term index, std::optional<Term> count);
+
+/// `inf` or `nan`, if that is the name.
+std::optional<Term> real_constant(const debuginfo::Name& name);
 
 Term constant_term(Datum datum, debuginfo::TypePtr type = nullptr);
 

@@ -6,6 +6,7 @@
 #include "arch/abi.hpp"
 #include "debuginfo/lookup/code.hpp"
 #include "debuginfo/lookup/definition.hpp"
+#include "debuginfo/variables/array_layout.hpp"
 #include "debuginfo/variables/local.hpp"
 #include "expr/bind/binder.hpp"
 
@@ -42,6 +43,16 @@ bool is_only_class_name(const debuginfo::Name& name, const Definition& function)
            (name.path.size() < 2 || name.outer().identifier() != name.identifier());
 }
 
+/// An automatic array of Fortran gets its memory only after the call has started.
+Term unless_automatic(Term local, Dwarf_Die variable) {
+    if (local.has_type(debuginfo::Type::Kind::dynamic_array) &&
+        entry_tag(variable) != DW_TAG_formal_parameter &&
+        !debuginfo::ArrayLayout::can_move(*local.shape.type))
+        local.no_address =
+            fmt::format("where {} will be is not known when the call starts", quote(local.shape.path));
+    return local;
+}
+
 Error no_such_variable(const debuginfo::Name& name, const std::string& remedy) {
     return {Error::Kind::usage,
             fmt::format("the function {} has no variable named {}", quote(name.outer().text()),
@@ -51,13 +62,13 @@ Error no_such_variable(const debuginfo::Name& name, const std::string& remedy) {
 
 }  // namespace
 
-/// From the innermost block out to the function of `Scope::at`, and then the real function, which may be the
+/// From the innermost block out to the function of `point`, and then the real function, which may be the
 /// same.
-std::vector<Dwarf_Die> Binder::scopes_here(debuginfo::LoadedModule& loaded) {
-    const auto module = scope_.at ? space_->module_at(scope_.at->address) : std::nullopt;
-    if (!scope_.at || !module) return {};
+std::vector<Dwarf_Die> Binder::scopes_of(const CodePoint& point, debuginfo::LoadedModule& loaded) {
+    const auto module = space_->module_at(point.address);
+    if (!module) return {};
     loaded = *module;
-    auto scopes = loaded.module->scopes_at(scope_.at->address - loaded.bias);
+    auto scopes = loaded.module->scopes_at(point.address - loaded.bias);
     if (scopes.empty()) return {};
     // The place may also be the first instruction of a call that was inlined there.
     const Dwarf_Die real = scopes.back();
@@ -65,8 +76,8 @@ std::vector<Dwarf_Die> Binder::scopes_here(debuginfo::LoadedModule& loaded) {
     auto function = scopes.begin();
     for (; function + 1 != scopes.end(); ++function) {
         if (entry_tag(*function) == DW_TAG_lexical_block) continue;
-        if (scope_.at->address != scope_.at->entry &&
-            join(types().ancestry().qualified_name(*function), "::") == scope_.at->function)
+        if (point.address != point.entry &&
+            join(types().ancestry().qualified_name(*function), "::") == point.function)
             break;
         innermost = function + 1;
     }
@@ -86,18 +97,17 @@ std::optional<Term> Binder::static_local(const debuginfo::LoadedModule& loaded, 
 
 std::optional<Term> Binder::local_here(const std::string& name, Misses& misses) {
     debuginfo::LoadedModule loaded;
-    const auto scopes = scope_.returned ? std::vector<Dwarf_Die>() : scopes_here(loaded);
+    const auto scopes =
+        scope_.returned || !scope_.at ? std::vector<Dwarf_Die>() : scopes_of(*scope_.at, loaded);
     if (scopes.empty() || !scope_.at) return {};
     const auto visible = std::span(scopes).first(scopes.size() - 1);
     const auto variable = debuginfo::variable_in_scope(visible, name, &misses.nearest);
+    if (const auto self =
+            !variable || name == "this" ? debuginfo::variable_in_scope(visible, "this") : std::nullopt)
+        if (auto term = through_this(name, types().type_of(*loaded.module, *self),
+                                     [&] { return variable_here(loaded, scopes.back(), *self, *scope_.at); }))
+            return term;
     if (!variable) {
-        const auto self = name != "this" ? debuginfo::variable_in_scope(visible, "this") : std::nullopt;
-        const auto object =
-            self ? types().completed(types().pointee(*types().type_of(*loaded.module, *self))) : nullptr;
-        for (const Place& each :
-             object ? children_of({{0, object->size}, "", object}, object->size * 8) : std::vector<Place>())
-            if (auto pointer = each.path == "." + name ? local_here("this", misses) : std::nullopt)
-                return member(std::move(*pointer), {.path = {name}});
         if (!debuginfo::variables_of(visible.back(), name).empty())
             misses.in_function = Error(Error::Kind::usage,
                                        fmt::format("{} is not in scope at that place in {}", quote(name),
@@ -106,20 +116,28 @@ std::optional<Term> Binder::local_here(const std::string& name, Misses& misses) 
         return {};
     }
     if (auto term = static_local(loaded, *variable, scope_.at->function + "::" + name)) return term;
-    const Local local(loaded, scopes.back(), *variable);
+    return variable_here(loaded, scopes.back(), *variable, *scope_.at);
+}
+
+/// `function` is the real one that `point` is in.
+Term Binder::variable_here(const debuginfo::LoadedModule& loaded, Dwarf_Die function, Dwarf_Die variable,
+                           const CodePoint& point) {
+    const std::string name(debuginfo::entry_name(variable));
+    const Local local(loaded, function, variable);
     Term term =
-        frame_term(types().type_of(*loaded.module, *variable), name, [local](const Moment& moment, auto&) {
+        frame_term(types().type_of(*loaded.module, variable), name, [local](const Moment& moment, auto&) {
             return moment.walk != nullptr ? local.locate(*moment.walk, 0, moment.memory) : Storage{};
         });
-    const Address pc = scope_.at->address - loaded.bias;
-    const auto code = debuginfo::code_range_of(scopes.back(), pc);
-    const bool at_start = scope_.at->address == scope_.at->entry ||
-                          (code && pc == debuginfo::end_of_prologue(*loaded.module, *code));
+    const Address pc = point.address - loaded.bias;
+    const auto code = debuginfo::code_range_of(function, pc);
+    const bool at_start =
+        point.address == point.entry || (code && pc == debuginfo::end_of_prologue(*loaded.module, *code));
     if (!local.slot() && !local.is_in_memory_at(pc)) term.no_address = why_not_in_memory(local, name);
     if (!local.has_value_at(pc))
         term.no_value = fmt::format("{} is optimised out at that place", quote(name));
-    if (at_start && !local.is_parameter() && (local.slot() || !term.no_value.empty()))
-        term.no_value = fmt::format("{} has no value yet where {} starts", quote(name), scope_.at->function);
+    if (at_start && !local.is_parameter() &&
+        (local.slot() || !term.no_value.empty() || term.has_type(debuginfo::Type::Kind::dynamic_array)))
+        term.no_value = fmt::format("{} has no value yet where {} starts", quote(name), point.function);
     needs_.frames = true;
     return term;
 }
@@ -208,7 +226,8 @@ std::optional<Term> Binder::local_of(const debuginfo::Name& name, debuginfo::Rea
         if (entry) misses.in_function = no_such_variable(name, nearest.suggestion());
         if (!entry || variables.empty()) continue;
         if (auto term = static_local(function.loaded, variables.front(), name.text())) return term;
-        if (lasts_for_each_call()) return local_for_each_call(name, functions);
+        if (lasts_for_each_call())
+            return unless_automatic(local_for_each_call(name, functions), variables.front());
         if (scope_.at && scope_.at->entry == function.address() && !scope_.at_hit)
             if (auto term = local_here(name.path.back(), misses)) return term;
         return local_on_stack(name, function.loaded, *entry, variables.front());
@@ -265,7 +284,7 @@ Term Binder::returned_value() {
     if (!scope_.at || !scope_.returned)
         refuse("$return has a value only where a function has returned", "add --at FUNC:return");
     debuginfo::LoadedModule loaded;
-    const auto scopes = scopes_here(loaded);
+    const auto scopes = scopes_of(*scope_.at, loaded);
     Dwarf_Die unit;
     Dwarf_Die function = scopes.empty() ? Dwarf_Die{} : scopes.back();
     const bool described = !scopes.empty() && dwarf_diecu(&function, &unit, nullptr, nullptr) != nullptr &&

@@ -7,6 +7,7 @@
 
 #include "arch/registers.hpp"
 #include "debuginfo/lookup/code.hpp"
+#include "debuginfo/lookup/spellings.hpp"
 #include "debuginfo/symbolize/kernel_symbols.hpp"
 #include "debuginfo/variables/global.hpp"
 #include "debuginfo/variables/thread_local.hpp"
@@ -34,6 +35,21 @@ bool holds_address(std::string_view name) {
     marked.set_sp(1);
     marked.general[arch::Registers::frame_pointer_number] = 1;
     return arch::register_named(marked, name) == 1;
+}
+
+/// With quotes around each part that needs them. A Go name without a slash needs none.
+std::string typable_name(debuginfo::Name name, std::string_view symbol) {
+    for (std::string& part : name.path)
+        if (part != symbol || part.find_first_of("/(") != std::string::npos)
+            part = debuginfo::quoted_if_odd(part);
+    return name.text();
+}
+
+/// Is it one of the symbols `NAME.0`, `NAME.1` that clang makes of a variable that it splits?
+bool is_piece(const debuginfo::Definition& definition) {
+    const std::string_view symbol = definition.symbol.name;
+    return !definition.is_function() && symbol.find('.') != std::string_view::npos &&
+           parse_unsigned(symbol.substr(symbol.rfind('.') + 1));
 }
 
 Term kernel_variable(const debuginfo::Name& name) {
@@ -85,13 +101,11 @@ std::optional<debuginfo::Name> Binder::go_name(const Node& member) {
     debuginfo::Name name = member.name;
     const std::string prefix = package.name.path.front() + ".";
     name.path.front().insert(0, prefix);
-    const auto is_in_package = [&](const debuginfo::Symbol& symbol) {
-        return symbol.name.starts_with(prefix);
-    };
-    const bool is_package = std::ranges::any_of(modules.front().module->symbols(), is_in_package);
     Misses unwanted{NearestNames("")};
-    return is_package && !local_here(package.name.path.front(), unwanted) ? std::optional(name)
-                                                                          : std::nullopt;
+    const std::string& word = package.name.path.front();
+    const bool is_package = debuginfo::has_go_package(*modules.front().module, word) &&
+                            !local_here(word, unwanted) && !local_beside(word, unwanted);
+    return is_package ? std::optional(name) : std::nullopt;
 }
 
 Term Binder::module_start(const std::string& name) {
@@ -136,7 +150,7 @@ Term Binder::global(const debuginfo::Name& name, const debuginfo::Definition& de
     const debuginfo::Definition used = definition_in_use(*space_, called_function(*space_, definition));
     Term term = in_module(used.loaded, used.symbol.address,
                           used.symbol.kind == debuginfo::Symbol::Kind::thread_local_object);
-    term.shape.path = debuginfo::Name{name.module, name.file, definition.path}.text();
+    term.shape.path = typable_name({name.module, name.file, definition.path}, definition.symbol.name);
     if (definition.is_function())
         term.shape.type = std::make_shared<const debuginfo::Type>(
             debuginfo::Type{.kind = debuginfo::Type::Kind::function, .name = "function"});
@@ -145,6 +159,31 @@ Term Binder::global(const debuginfo::Name& name, const debuginfo::Definition& de
     term.shape.range.end =
         term.shape.type && term.shape.type->size != 0 ? term.shape.type->size : used.symbol.size;
     return term;
+}
+
+std::optional<Term> Binder::described_variable(const debuginfo::Name& name) {
+    const auto found = find_described_variables(*space_, name);
+    if (found.empty()) return {};
+    std::vector<std::string> spellings;
+    spellings.reserve(found.size());
+    for (const debuginfo::DescribedVariable& each : found) spellings.push_back(join(each.path, "::"));
+    if (found.size() > 1)
+        refuse(fmt::format("{} is ambiguous", quote(name.text())),
+               "put its file in front, or write one of: " + join(spellings, "  "));
+    const debuginfo::LoadedModule& loaded = found.front().loaded;
+    const std::string path = debuginfo::Name{name.module, name.file, found.front().path}.text();
+    auto pieces = debuginfo::static_pieces_of(found.front().entry);
+    if (pieces.empty()) return static_local(loaded, found.front().entry, path);
+    Term split = object_term(Term::Kind::found, types().type_of(*loaded.module, found.front().entry), path);
+    for (debuginfo::StaticPiece& piece : pieces)
+        piece.range = {loaded.bias + piece.range.begin, loaded.bias + piece.range.end};
+    split.find = [pieces, size = std::min(split.size(), max_value_size)](const Moment& moment, auto&) {
+        return debuginfo::storage_in_pieces(pieces, size, moment.memory);
+    };
+    split.pieces = std::move(pieces);
+    split.no_address =
+        fmt::format("the compiler has split {}, and keeps only the parts that are used", quote(path));
+    return split;
 }
 
 std::optional<Term> Binder::named_constant(const debuginfo::Name& name) {
@@ -176,6 +215,9 @@ std::optional<Term> Binder::look_up(const debuginfo::Name& name, debuginfo::Reac
                      : std::vector<debuginfo::Definition>();
     if (found.empty()) found = find_symbols(*space_, name, debuginfo::Wanted::either, reach);
     if (found.empty()) return name.path.size() > 1 ? local_of(name, reach, misses) : std::nullopt;
+    if (is_piece(found.front()) && name.path.back() != found.front().symbol.name &&
+        !entry_of(*found.front().loaded.module, found.front().symbol))
+        if (auto split = described_variable(name)) return split;
     // In `new == closed`, an enumerator is likelier than some library's function or static member.
     const debuginfo::Definition& first = found.front();
     const bool is_remote = first.path.size() > name.path.size() && first.loaded != space_->modules().front();
@@ -196,7 +238,11 @@ Term Binder::bind_name(const debuginfo::Name& name) {
     Misses misses{NearestNames(join(name.path, "::"))};
     std::optional<Term> term;
     if (is_plain_word(name)) term = local_here(name.path.front(), misses);
-    if (!term && name.path.size() > 1) term = look_up(name, debuginfo::Reach::program, misses);
+    if (!term && is_plain_word(name)) term = local_beside(name.path.front(), misses);
+    // libm has a function `nan`.
+    const auto real = is_spec_ ? std::nullopt : real_constant(name);
+    if (!term && (name.path.size() > 1 || real)) term = look_up(name, debuginfo::Reach::program, misses);
+    if (!term) term = real;
     if (!term) term = look_up(name, debuginfo::Reach::mapped_files, misses);
     if (!term && is_plain_word(name) && name.path.front() == "errno") term = musl_errno();
     if (term) return std::move(*term);
@@ -206,6 +252,7 @@ Term Binder::bind_name(const debuginfo::Name& name) {
         // A bare name of a module is worth something only with an offset.
         if (!scoped->path.empty() || text_.find('+') != std::string::npos) return bind_name(*scoped);
     }
+    if (auto variable = described_variable(name)) return std::move(*variable);
     // A condition more likely names an enumerator than a library's private variable, and a SPEC the reverse.
     if (!is_spec_) term = named_constant(name);
     if (!term && (!scope_.pending || !name.module.empty()))

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "expr/bind/binder.hpp"
 #include "expr/path.hpp"
@@ -34,7 +35,7 @@ struct MemberSearch {
         if (qualified && own != record.members.end()) return add(*own);
         for (const Member& member : record.members) {
             nearest.consider(member.name);
-            if (!member.name.empty() || searched > max_members_searched) continue;
+            if ((!member.name.empty() && !member.is_embedded) || searched > max_members_searched) continue;
             route.push_back(&member);
             look_in(*member.type, qualified);
             route.pop_back();
@@ -78,7 +79,34 @@ Term member_term(Term object, const Member& member, const std::string& path) {
     return part;
 }
 
-/// `count`, if it is given, is checked each time that the element is located.
+}  // namespace
+
+Term object_term(Term::Kind kind, debuginfo::TypePtr type, std::string path) {
+    const Range range{0, type ? type->size : 0};
+    return {.kind = kind, .shape = {range, std::move(path), std::move(type)}};
+}
+
+Term part_term(Term object, std::uint64_t offset, debuginfo::TypePtr type, std::string path) {
+    auto pieces = std::exchange(object.pieces, {});
+    for (const debuginfo::StaticPiece& piece : pieces) {
+        const Range within{piece.offset, piece.offset + piece.range.size()};
+        if (!type || !within.contains(Range{offset, offset + type->size})) continue;
+        Term stored = object_term(Term::Kind::fixed, std::move(type), std::move(path));
+        stored.number = piece.range.begin + (offset - piece.offset);
+        return stored;
+    }
+    std::erase_if(pieces, [&](const debuginfo::StaticPiece& piece) { return piece.offset < offset; });
+    for (debuginfo::StaticPiece& piece : pieces) piece.offset -= offset;
+    const bool is_fixed = object.kind == Term::Kind::fixed;
+    const std::uint64_t start = is_fixed ? object.number : 0;
+    Term part = derived_object(is_fixed ? Term::Kind::fixed : Term::Kind::part, std::move(object),
+                               std::move(type), std::move(path));
+    part.number = start + offset;
+    part.pieces = std::move(pieces);
+    if (is_fixed) part.operands.clear();
+    return part;
+}
+
 Term element_term(Term first, Term index, std::optional<Term> count) {
     auto type = first.shape.type;
     const std::uint64_t stride = first.size();
@@ -89,23 +117,6 @@ Term element_term(Term first, Term index, std::optional<Term> count) {
     element.operands.push_back(std::move(index));
     if (count) element.operands.push_back(std::move(*count));
     return element;
-}
-
-}  // namespace
-
-Term object_term(Term::Kind kind, debuginfo::TypePtr type, std::string path) {
-    const Range range{0, type ? type->size : 0};
-    return {.kind = kind, .shape = {range, std::move(path), std::move(type)}};
-}
-
-Term part_term(Term object, std::uint64_t offset, debuginfo::TypePtr type, std::string path) {
-    const bool is_fixed = object.kind == Term::Kind::fixed;
-    const std::uint64_t start = is_fixed ? object.number : 0;
-    Term part = derived_object(is_fixed ? Term::Kind::fixed : Term::Kind::part, std::move(object),
-                               std::move(type), std::move(path));
-    part.number = start + offset;
-    if (is_fixed) part.operands.clear();
-    return part;
 }
 
 void Binder::complete(Term& object) {
@@ -122,6 +133,9 @@ Term Binder::dereference(Term pointer) {
             ? "*" + path
             : "*" + as_operand(path);
     if (pointer.is_object() && !pointer.shape.type) refuse_type(pointer, "a pointer");
+    check_layout(pointer);
+    if (const Container* container = container_in(pointer); container != nullptr && container->target)
+        return reach(std::move(pointer), container->target, std::move(path));
     if (pointer.has_type(Type::Kind::record) && !smart_pointer(pointer)) refuse_type(pointer, "a pointer");
     if (pointer.is_object() && pointer.has_type(Type::Kind::array)) {
         auto element = pointer.shape.type->element;
@@ -154,16 +168,22 @@ Term Binder::through_reference(Term object) {
     return target;
 }
 
-Term Binder::member(Term object, const debuginfo::Name& name) {
+Term Binder::member(Term object, const debuginfo::Name& typed) {
     if (object.has_type(Type::Kind::pointer) || is_hit_value(object)) object = dereference(std::move(object));
-    if (!object.has_type(Type::Kind::record)) refuse_type(object, "a struct");
+    const Language& language = Language::of(object.shape.type.get());
+    debuginfo::Name name = typed;
+    name.path.back() = language.member_name(name.path.back());
     std::optional<MemberSearch> search;
-    for (const bool last_try : {false, true}) {
+    for (int depth = 0; depth < max_wrappers; ++depth) {
         search.emplace(MemberSearch{name, NearestNames(name.path.back())});
-        search->look_in(*object.shape.type, name.path.size() == 1);
-        if (last_try || !search->found.empty() || !object.shape.type->is_incomplete) break;
-        complete(object);
+        if (object.shape.type) search->look_in(*object.shape.type, name.path.size() == 1);
+        if (search->found.empty() && object.shape.type && object.shape.type->is_incomplete) {
+            complete(object);
+            search->look_in(*object.shape.type, name.path.size() == 1);
+        }
+        if (!search->found.empty() || !look_through(object)) break;
     }
+    if (!object.has_type(Type::Kind::record)) refuse_type(object, "a struct");
     const auto type = object.shape.type;
     std::string path = object.shape.path;
     if (search->found.size() > 1) {
@@ -173,39 +193,45 @@ Term Binder::member(Term object, const debuginfo::Name& name) {
         refuse(fmt::format("several bases of {} have a member '{}'", type->name, name.text()),
                "write one of: " + join(spellings, "  "));
     }
+    language.add_member(path, name.text());
     if (search->found.size() == 1) {
-        add_member(path, name.text());
         for (const Member* step : search->found.front()) {
             if (step->virtual_location) needs_.pointers = true;
             object = member_term(std::move(object), *step, path);
         }
         return object;
     }
+    if (const Container* container = container_in(object);
+        container != nullptr && container->parts.contains(name.text()))
+        return reach(std::move(object), container->parts.at(name.text()), std::move(path));
     debuginfo::Name shared{.path = debuginfo::split_name(type->own_name), .rooted = true};
     shared.path.push_back(name.path.back());
     const auto statics = shared.path.size() > 1 ? find_symbols(*space_, shared, debuginfo::Wanted::variable,
                                                                debuginfo::Reach::mapped_files)
                                                 : std::vector<debuginfo::Definition>();
     if (statics.size() == 1) return global(shared, statics.front());
+    refuse_member(object, name, search->nearest);
+}
+
+void Binder::refuse_member(const Term& object, const debuginfo::Name& name, const NearestNames& nearest) {
+    const auto& type = object.shape.type;
     if (type->only_declared)
         refuse(fmt::format("{} is only declared in the debug information, so its members are unknown",
                            type->name),
                "build the file that defines it with -g (with clang, add -fstandalone-debug); without that, "
                "symbol+offset/LEN works");
-    std::string remedy = search->nearest.suggestion();
+    std::string remedy = nearest.suggestion();
     std::vector<std::string> names;
     for (const Place& child : children_of({object.shape.range, "", type}, 12))
         names.push_back(child.path.substr(1));
+    for (const debuginfo::Variant& variant : type->variants) names.push_back(variant.fields.name);
     if (remedy.empty() && !names.empty()) remedy = "its members include " + join(names, ", ");
     refuse(fmt::format("{} has no member named {}", type->name, quote(name.text())), remedy);
 }
 
 /// Element 0 of whatever can be indexed. Sets `count` if there is a bound.
 Term Binder::first_element(Term array, std::optional<Term>& count) {
-    if (auto sequence = sequence_in(array)) {
-        count = std::move(sequence->count);
-        array = std::move(sequence->first);
-    } else if (array.has_type(Type::Kind::array)) {
+    if (array.has_type(Type::Kind::array)) {
         const auto known = array.shape.type->count;
         if (known && !(array.is_tail && *known == 1)) count = constant_term({*known});
     } else if (!array.has_type(Type::Kind::pointer) && !is_hit_value(array) && !smart_pointer(array)) {
@@ -221,6 +247,16 @@ Term Binder::first_element(Term array, std::optional<Term>& count) {
 
 Term Binder::subscript(const Node& node) {
     Term array = bind(node.operands[0]);
+    for (int depth = 0; depth < max_wrappers && look_through(array);) ++depth;
+    if (Language::of(array.shape.type.get()).subscripts_in_parentheses())
+        refuse("Fortran has its subscripts in parentheses", fmt::format("write {}(...)", array.shape.path));
+    // The elements of `*slice` and of `v[2..]` are found through the container, which has their count.
+    if (array.varies && array.operands.size() > 1)
+        refuse("a slice with an open end cannot be indexed", "index the whole");
+    if (array.varies) array = Term(std::move(array.operands[0]));
+    check_layout(array);
+    if (const Container* container = container_in(array); container != nullptr && !container->pointer)
+        return subscript_of_container(std::move(array), *container, node);
     std::string path = array.shape.path;
     const std::uint64_t base = array.has_type(Type::Kind::array) ? array.shape.type->first_index : 0;
     const bool is_slice = node.kind == Node::Kind::slice;
@@ -235,10 +271,10 @@ Term Binder::subscript(const Node& node) {
         refuse(fmt::format("the bounds of the slice {} must be constants", quote(node.text)),
                "for a start that varies, write ARRAY[INDEX]/LEN");
     const bool is_negative = start && static_cast<std::int64_t>(*start) < 0;
-    if (start && stop && (bound ? *start >= *bound || *stop > *bound : count && is_negative))
+    if (start && stop && bound && (*start >= *bound || *stop > *bound))
         refuse(fmt::format("{} is {} of {}", quote(node.text),
                            is_negative ? "before the start" : "past the end", quote(path)),
-               bound ? fmt::format("it has {} elements, from [0] to [{}]", *bound, *bound - 1) : "");
+               fmt::format("it has {} elements, from [0] to [{}]", *bound, *bound - 1));
     std::int64_t offset = 0;
     if (start && __builtin_mul_overflow(static_cast<std::int64_t>(*start), first.size(), &offset))
         refuse(fmt::format("{} is beyond the address space", quote(node.text)));
@@ -254,13 +290,11 @@ Term Binder::subscript(const Node& node) {
     if (*stop <= *start)
         refuse(fmt::format("the slice {} is empty", quote(node.text)),
                "its end is the first index that it leaves out");
-    auto type = debuginfo::array_of(first.shape.type, *stop - *start, base + *start);
+    auto type =
+        debuginfo::array_of(first.shape.type, *stop - *start, static_cast<std::int64_t>(base + *start));
     if (type->size == 0) refuse(fmt::format("{} is beyond the address space", quote(node.text)));
     add_subscript(path, fmt::format("{}..{}", base + *start, base + *stop));
-    // A vector has the slice if it has its last element.
-    const std::uint64_t back = first.size() - type->size;
-    Term last = element_term(std::move(first), constant_term({*stop - 1}), std::move(count));
-    return part_term(std::move(last), back, std::move(type), std::move(path));
+    return part_term(std::move(first), offset, std::move(type), std::move(path));
 }
 
 }  // namespace trapline::expr

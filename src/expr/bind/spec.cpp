@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "expr/bind/binder.hpp"
 #include "expr/path.hpp"
@@ -18,10 +19,10 @@ std::optional<Place> part_starting_at(const Place& whole, std::uint64_t offset,
         if (part.type->kind == debuginfo::Type::Kind::array && part.type->element->size > 0) {
             const std::uint64_t stride = part.type->element->size;
             const std::uint64_t index = (offset - part.range.begin) / stride;
-            const std::uint64_t first_index = part.type->first_index;
             part.range = {part.range.begin + index * stride, part.range.begin + (index + 1) * stride};
-            drop_slice(part.path);
-            add_subscript(part.path, std::to_string(first_index + index));
+            Language::of(part.type.get())
+                .add_elements(part.path, *part.type,
+                              static_cast<std::int64_t>(part.type->first_index + index), 1);
             part.type = debuginfo::TypePtr(part.type->element);
         } else {
             const auto members = children_of(part, std::numeric_limits<std::size_t>::max());
@@ -46,17 +47,35 @@ bool is_followed(const Term& object) {
             (!object.operands.empty() && is_followed(object.operands[0])));
 }
 
+std::string remedy_for_no_address(const Term& object) {
+    if (object.kind == Term::Kind::held) return "give it to --show or --if";
+    if (!object.pieces.empty()) return "name its members or elements, or build with -O0";
+    if (object.has_type(debuginfo::Type::Kind::pointer))
+        return fmt::format("watch what it points to, *{}, or build with -O0", object.shape.path);
+    return "only memory can be watched: build that file with -O0, or make the variable volatile";
+}
+
 }  // namespace
+
+std::vector<CodePoint> Binder::frames_seen(const Term& bound) const {
+    if (scope_.at && !scope_.returned) return {*scope_.at};
+    if (wants_code_ && bound.kind == Term::Kind::fixed && needs_.lives_in.empty())
+        return {{bound.number, bound.number}};
+    return {needs_.lives_in.begin(), needs_.lives_in.end()};
+}
 
 /// An object stands for itself, and a value for what it points to.
 Term Binder::spec_object(const Node& node) {
-    Term term = node.kind == Node::Kind::cast ? bind_cast(node, true) : bind(node);
+    Term term = node.kind == Node::Kind::cast ? bind_cast(node, true) : contents(bind(node));
     if (term.is_object()) return term;
     term.shape.path = node.text;
+    if (node.kind == Node::Kind::call)
+        refuse(fmt::format("{} is worked out, and is in no memory", quote(node.text)),
+               "give it to --show or --if");
     if (term.has_type(debuginfo::Type::Kind::floating) ||
         (term.kind == Term::Kind::constant && !constant_integer(term)))
         refuse(fmt::format("{} is not an address", quote(node.text)));
-    if (node.kind == Node::Kind::address_of) return bind(node.operands[0]);
+    if (node.kind == Node::Kind::address_of) return contents(bind(node.operands[0]));
     if (term.has_type(debuginfo::Type::Kind::pointer) && types().pointee(*term.shape.type)->name != "void")
         return dereference(std::move(term));
     const auto address = constant_integer(term);
@@ -93,6 +112,7 @@ Term Binder::at_offset(Term base, std::uint64_t offset, bool backwards, std::opt
 void Binder::set_length(Term& object, std::uint64_t length) {
     Place& shape = object.shape;
     if (length == object.size()) return;
+    if (std::exchange(object.varies, false) || std::exchange(shape.formula, nullptr)) shape.type = nullptr;
     if (shape.type && shape.type->kind == debuginfo::Type::Kind::record && length < object.size()) {
         if (const auto first = part_starting_at(shape, 0, length)) {
             shape = *first;
@@ -106,17 +126,17 @@ void Binder::set_length(Term& object, std::uint64_t length) {
     shape.range.end = length;
 }
 
-Term Binder::bind_spec(const Spec& spec) {
+Term Binder::bind_spec(const Spec& spec, const Node& root) {
     is_spec_ = true;
     wants_code_ = spec.access == Access::execute;
-    const Node* what = spec.what.root.get();
+    const Node* what = &root;
     __int128_t offset = 0;
     for (; is_byte_offset(*what); what = what->operands.data()) {
         const Term addend = integer(what->operands[1]);
         const auto bytes = constant_integer(addend);
         if (!bytes)
             refuse(fmt::format("the offset {} is not a constant", quote(what->operands[1].text)),
-                   "use an index, or a cast");
+                   "use an index or a cast; for a sum of variables, watch each and give the sum to --show");
         const bool is_signed = std::holds_alternative<std::int64_t>(addend.constant.value);
         offset += (what->op == Operator::add ? 1 : -1) *
                   (is_signed ? __int128_t{static_cast<std::int64_t>(*bytes)} : __int128_t{*bytes});
@@ -125,19 +145,15 @@ Term Binder::bind_spec(const Spec& spec) {
     if (distance >> 64 != 0) refuse("the offset leads out of the address space");
     wants_types_ = what->kind != Node::Kind::name;
     Term object = spec_object(*what);
-    if (what != spec.what.root.get())
+    if (what != &root)
         object = at_offset(std::move(object), static_cast<std::uint64_t>(distance), offset < 0, spec.length);
-    if (!object.no_address.empty())
-        refuse(object.no_address,
-               object.has_type(debuginfo::Type::Kind::pointer)
-                   ? fmt::format("watch what it points to, *{}, or build with -O0", object.shape.path)
-                   : "only memory can be watched: build that file with -O0, or make the variable volatile");
+    if (!object.no_address.empty()) refuse(object.no_address, remedy_for_no_address(object));
     complete(object);
     if (wants_code_) {
         object.shape = {.range = {0, 1}, .path = object.shape.path};
     } else if (spec.length) {
         set_length(object, *spec.length);
-    } else if (object.size() == 0) {
+    } else if (object.size() == 0 && !object.varies) {
         if (object.has_type(debuginfo::Type::Kind::array) || object.has_type(debuginfo::Type::Kind::record))
             refuse(fmt::format("the size of {} is unknown", object.shape.type->name),
                    "give a length in bytes, as in /64");

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "expr/bind/binder.hpp"
 #include "expr/path.hpp"
@@ -42,6 +43,13 @@ Term constant_term(Datum datum, debuginfo::TypePtr type) {
     return {.kind = Term::Kind::constant, .shape = {.type = std::move(type)}, .constant = std::move(datum)};
 }
 
+std::optional<Term> real_constant(const debuginfo::Name& name) {
+    const std::string word = name.path.size() == 1 ? debuginfo::lower_case(name.text()) : "";
+    if (word == "inf" || word == "infinity") return constant_term({std::numeric_limits<double>::infinity()});
+    if (word == "nan") return constant_term({std::numeric_limits<double>::quiet_NaN()});
+    return {};
+}
+
 std::optional<std::uint64_t> constant_integer(const Term& term) {
     return term.kind == Term::Kind::constant ? integer_of(term.constant.value) : std::nullopt;
 }
@@ -62,7 +70,7 @@ Term operation_term(Term::Kind kind, Operator op, std::vector<Term> operands, de
 
 Binder::Binder(std::string text, debuginfo::AddressSpace* space, Scope scope)
     : text_(std::move(text)), space_(space), scope_(std::move(scope)) {
-    if (space != nullptr) types_.emplace(*space);
+    if (space != nullptr) containers_ = std::make_shared<Containers>(types_.emplace(*space));
 }
 
 debuginfo::TypeReader& Binder::types() {
@@ -90,6 +98,12 @@ void Binder::refuse_type(const Term& term, std::string_view wanted) const {
 Term Binder::bind(const Node& node) {
     Term term = space_ != nullptr ? bind_live(node) : bind_recorded(node);
     if (!term.is_object()) term.shape.path = node.text;
+    const debuginfo::TypePtr& type = is_hit_value(term) ? scope_.hit_type : term.shape.type;
+    if (type && type->language == debuginfo::SourceLanguage::fortran) {
+        has_met_fortran_ = true;
+        // Its arguments are passed by reference.
+        term.home = Term::Home::elsewhere;
+    }
     return term;
 }
 
@@ -98,6 +112,12 @@ Term Binder::bind_recorded(const Node& node) {
     if (node.kind == Node::Kind::name)
         if (auto builtin = builtin_name(node.name)) return std::move(*builtin);
     Term shown{.kind = Term::Kind::shown, .word = node.text};
+    if (auto real = node.kind == Node::Kind::name ? real_constant(node.name) : std::nullopt)
+        shown.operands.push_back(std::move(*real));
+    if (node.kind == Node::Kind::call && node.operands.size() == 2 &&
+        node.operands[0].kind == Node::Kind::name)
+        if (auto test = test_of_real(node.operands[0].name.identifier(), node.operands[1]))
+            shown.operands.push_back(std::move(*test));
     if (node.kind == Node::Kind::unary || node.kind == Node::Kind::binary ||
         node.kind == Node::Kind::conditional ||
         (node.kind == Node::Kind::cast && debuginfo::builtin_type(node.type.name.text())))
@@ -119,8 +139,17 @@ Term Binder::bind_live(const Node& node) {
     case Node::Kind::index:
     case Node::Kind::slice:
         return subscript(node);
-    case Node::Kind::dereference:
-        return dereference(bind(node.operands[0]));
+    case Node::Kind::call:
+        return bind_call(node);
+    case Node::Kind::range:
+        refuse(fmt::format("the range {} can only be a subscript", quote(node.text)));
+    case Node::Kind::dereference: {
+        Term pointer = bind(node.operands[0]);
+        // As in gdb, a bare address points to an int.
+        if (!pointer.shape.type && constant_integer(pointer))
+            pointer.shape.type = debuginfo::pointer_to(debuginfo::builtin_type("int"), abi());
+        return dereference(std::move(pointer));
+    }
     case Node::Kind::address_of:
         return address_of(bind(node.operands[0]));
     case Node::Kind::unary:
@@ -140,31 +169,60 @@ Term Binder::bind_live(const Node& node) {
     }
 }
 
+void Binder::need_global(Range range) {
+    if (std::ranges::find(needs_.globals, range) == needs_.globals.end()) needs_.globals.push_back(range);
+}
+
+/// For a string, and for characters that go on past the end of their struct.
+std::optional<Term> Binder::text_value(const Term& object) {
+    constexpr std::uint64_t longest_tail = 4096;
+    const auto type = debuginfo::array_of(debuginfo::builtin_type("char"), {});
+    Term text{.kind = Term::Kind::text,
+              .shape = {.path = object.shape.path, .type = type},
+              .number = max_value_size};
+    if (const Container* string = container_in(object);
+        string != nullptr && string->kind == Container::Kind::text) {
+        text.operands.push_back(reach(object, string->range, object.shape.path));
+    } else if (object.varies && object.shape.type->is_text()) {
+        text.operands.push_back(object);
+    } else if (object.is_tail && object.shape.type->is_text() && object.shape.type->count.value_or(1) == 1) {
+        text.operands.push_back(address_of(object));
+        text.number = longest_tail;
+    } else {
+        return {};
+    }
+    needs_.pointers = true;
+    return text;
+}
+
+Binder::Shown Binder::prepare_text(const Term& bound) {
+    const auto& type = bound.shape.type;
+    if (!type || !containers_) return {};
+    const bool is_c_string =
+        !bound.is_object() && bound.has_type(TypeKind::pointer) && types().pointee(*type)->is_character;
+    needs_.pointers_for_text = containers_->add_all_in(type) || is_c_string;
+    return {containers_, is_c_string};
+}
+
 Term Binder::value(Term term) {
     if (!term.is_object()) return term;
+    term = contents(std::move(term));
     if (term.has_type(TypeKind::function)) return address_of(std::move(term));
     if (auto pointer = smart_pointer(term)) term = std::move(*pointer);
-    if (auto sequence = sequence_in(term); sequence && sequence->is_text) {
-        needs_.pointers = true;
-        return {.kind = Term::Kind::text,
-                .shape = {.path = term.shape.path,
-                          .type = debuginfo::array_of(debuginfo::builtin_type("char"), {})},
-                .operands = terms(value(std::move(sequence->first)), std::move(sequence->count)),
-                .number = max_value_size};
-    }
     if (!term.no_value.empty())
         refuse(term.no_value, "name a place where it has a value, with --at FILE:LINE");
-    if (term.size() == 0)
+    if (auto text = text_value(term)) return std::move(*text);
+    complete(term);
+    if (term.size() == 0 && !term.varies)
         refuse(fmt::format("the size of {} is unknown", quote(term.shape.path)), "use a cast or a slice");
     if (term.size() > max_value_size)
         refuse(fmt::format("{} is {} bytes, and a value may have {}", quote(term.shape.path), term.size(),
                            max_value_size),
                "name a member, an element or a slice");
-    const Range range{term.number, term.number + term.size()};
     if (term.kind != Term::Kind::fixed)
         needs_.pointers = needs_.pointers || term.home != Term::Home::stack;
-    else if (std::ranges::find(needs_.globals, range) == needs_.globals.end())
-        needs_.globals.push_back(range);
+    else
+        need_global({term.number, term.number + term.size()});
     Term load{.kind = Term::Kind::load, .shape = term.shape, .module = term.module};
     load.operands.push_back(std::move(term));
     return load;
@@ -172,6 +230,9 @@ Term Binder::value(Term term) {
 
 /// As an operand of arithmetic, where an array stands for its address.
 Term Binder::number(Term term) {
+    term = contents(std::move(term));
+    if (term.has_type(TypeKind::array) && Language::of(term.shape.type.get()).subscripts_in_parentheses())
+        refuse_type(term, "a number");
     if (term.is_object() && term.has_type(TypeKind::array)) {
         const std::string path = term.shape.path;
         auto element = term.shape.type->element;
@@ -195,7 +256,8 @@ Term Binder::integer(const Node& node) {
 }
 
 Term Binder::address_of(Term object) {
-    if (!object.is_object() || object.shape.bit_size != 0)
+    object = contents(std::move(object));
+    if (!object.is_object() || object.shape.bit_size != 0 || object.shape.formula)
         refuse(fmt::format("{} has no address", quote(object.shape.path)));
     if (!object.no_address.empty()) refuse(object.no_address);
     auto type =
@@ -215,9 +277,12 @@ Term Binder::as_address(Term value) {
 }
 
 Term Binder::compare_text(Operator op, Term left, Term right) {
-    const Term& literal = is_string_literal(left) ? left : right;
     Term& other = is_string_literal(left) ? right : left;
-    const std::size_t length = std::get<std::string>(literal.constant.value).size();
+    auto& literal = std::get<std::string>((is_string_literal(left) ? left : right).constant.value);
+    if (const auto& type = is_hit_value(other) ? scope_.hit_type : other.shape.type; type && type->is_text())
+        literal = Language::of(type.get()).stored_text(std::move(literal), *type);
+    const std::size_t length = literal.size();
+    check_layout(other);
     if (is_hit_value(other) && scope_.hit_type && scope_.hit_type->is_pointer())
         other.shape.type = scope_.hit_type;
     other = value(std::move(other));
@@ -259,8 +324,24 @@ Term Binder::bind_operand(const Node& binary, std::size_t side, const Term* othe
     return term;
 }
 
+/// `state == Idle` or `new != None`, where `left` is a Rust enum with data.
+std::optional<Term> Binder::compare_variant(const Node& node, const Term& left) {
+    const Node& right = node.operands[1];
+    const auto type = is_hit_value(left) ? scope_.hit_type : left.shape.type;
+    const auto is_named = [&](const debuginfo::Variant& each) {
+        return each.fields.name == right.name.identifier();
+    };
+    if ((node.op != Operator::equal && node.op != Operator::not_equal) || right.kind != Node::Kind::name ||
+        !type || std::ranges::none_of(type->variants, is_named))
+        return {};
+    Term held{.kind = Term::Kind::variant_name, .shape = {.type = type}, .operands = terms(value(left))};
+    return operation_term(Term::Kind::binary, node.op,
+                          terms(std::move(held), constant_term({right.name.path.back()})));
+}
+
 Term Binder::bind_binary(const Node& node) {
     Term left = bind_operand(node, 0, nullptr);
+    if (auto comparison = compare_variant(node, left)) return std::move(*comparison);
     Term right = bind_operand(node, 1, &left);
     if (is_comparison(node.op) && (is_string_literal(left) || is_string_literal(right)))
         return compare_text(node.op, std::move(left), std::move(right));
@@ -304,7 +385,7 @@ debuginfo::TypePtr Binder::type_from(const TypeSyntax& syntax) {
 /// false.
 Term Binder::bind_cast(const Node& node, bool as_object) {
     auto type = type_from(node.type);
-    Term operand = bind(node.operands[0]);
+    Term operand = contents(bind(node.operands[0]));
     const bool to_pointer = type->is_pointer();
     const bool untyped = !operand.shape.type && !(to_pointer && operand.size() != type->size);
     if (operand.is_object() && (untyped || !type->is_scalar() || (as_object && !to_pointer))) {
