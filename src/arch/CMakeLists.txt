@@ -4,6 +4,7 @@ set(x86_sources
     x86/calls.cpp
     x86/decoder.cpp
     x86/displace.cpp
+    x86/fault.cpp
     x86/frame_layout.cpp
     x86/instruction.cpp
     x86/keys.cpp
@@ -24,6 +25,7 @@ set(arm64_sources
     arm64/abi.cpp
     arm64/calls.cpp
     arm64/decoder.cpp
+    arm64/fault.cpp
     arm64/frame_layout.cpp
     arm64/own_syscalls.cpp
     arm64/page_protection.cpp

@@ -51,6 +51,14 @@ void add_placement_options(CommandLine& line, WatchOptions& options) {
                 [&](const std::string& text) { options.budget = parse_percent(text); });
 
     line.heading("How to watch");
+    line.flag("--heap",
+              "Also report when the block that holds the watched bytes is allocated, freed or moved, and "
+              "mark accesses to a freed one.",
+              options.heap);
+    line.option(
+        "--allocator", "NEW,FREE",
+        "The same for a pool of the program's own: NEW returns a block, and FREE takes it. Repeatable.",
+        options.allocators);
     line.flag("--stop", "At the first reported hit, leave the process stopped there, for gdb.",
               options.stop_at_hit);
     line.flag("--no-aslr", "Start the command without address randomisation.", options.no_aslr);

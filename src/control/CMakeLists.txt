@@ -1,6 +1,7 @@
 trapline_part(control
     change.cpp
     controller.cpp
+    crash.cpp
     ending.cpp
     hazards.cpp
     loader.cpp

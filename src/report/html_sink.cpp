@@ -68,7 +68,7 @@ private:
         thread_names_[thread] = hit.comm;
         const std::size_t series = series_({watch, stack, thread});
         timeline_.add(series, since_start(hit.time_ns), hit);
-        sample_.add(hit, series, hits_by_writer_[{watch, stack}]++);
+        sample_.add(hit, series, hits_by_writer_[{watch, stack, hit.freed}]++);
     }
 
     void put(const Lost& lost) {
@@ -85,7 +85,8 @@ private:
     void put(const Crash& crash) {
         const std::string fault = crash.address ? fmt::format(" at address {:#x}", *crash.address) : "";
         add_event({"crash", since_start(crash.time_ns),
-                   fmt::format("{}{} in {}", printable(crash.signal), fault,
+                   fmt::format("{}{}{} in {}", printable(crash.signal), fault,
+                               crash.instruction.empty() ? "" : " (" + printable(crash.instruction) + ')',
                                describe_thread(crash.comm, crash.pid, crash.tid)),
                    crash.stack});
     }
@@ -96,7 +97,12 @@ private:
 
     void put(const Finding& finding) { findings_.push_back(finding); }
 
-    static void put(const Moved& /*not_shown*/) {}
+    void put(const Moved& moved) {
+        if (const auto& change = moved.block_change)
+            add_event({"block", since_start(moved.time_ns),
+                       printable(moved.watch) + ": " + describe_block_change(*change), change->stack()});
+    }
+
     static void put(const Suspended& /*not_shown*/) {}
     static void put(const Progress& /*not_shown*/) {}
 
@@ -205,6 +211,7 @@ private:
             json_.key("instruction").string(printable(hit.instruction));
             if (hit.stack_truncated) json_.key("truncated").boolean(true);
             if (!hit.origin.empty()) json_.key("origin").number(stacks_.index_of(hit.origin));
+            if (hit.block) put_block(*hit.block, hit.freed);
             std::vector<std::string> facts;
             for (std::size_t i = 0; i < hit.show.size(); ++i)
                 facts.push_back(printable(hit.show[i].first) + " = " + describe_shown(hit, i));
@@ -214,6 +221,14 @@ private:
             json_.close('}');
         }
         json_.close(']');
+    }
+
+    void put_block(const HeapBlock& block, bool freed) {
+        json_.key("block").open('{').key("text").string(describe_block(block));
+        if (!block.allocated_at.empty())
+            json_.key("allocatedAt").number(stacks_.index_of(block.allocated_at));
+        if (freed) json_.key("freedAt").number(stacks_.index_of(block.freed_at));
+        json_.close('}');
     }
 
     void put_events() {
@@ -308,7 +323,7 @@ private:
     Numbering<std::pair<Pid, Tid>> threads_;
     std::vector<std::string> thread_names_;
     Numbering<std::tuple<std::size_t, std::size_t, std::size_t>> series_;  ///< Watch, stack and thread.
-    std::map<std::pair<std::size_t, std::size_t>, std::uint64_t> hits_by_writer_;
+    std::map<std::tuple<std::size_t, std::size_t, bool>, std::uint64_t> hits_by_writer_;
     Timeline timeline_;
     HitSample sample_;
     std::vector<Event> events_;

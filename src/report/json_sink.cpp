@@ -51,8 +51,49 @@ private:
     }
 
     void put(const Moved& moved) {
+        if (moved.block_change) return put_block_change(moved, *moved.block_change);
         begin("moved").key("watch").string(moved.watch).key("address").address(moved.address);
         json_.key("time_ns").number(moved.time_ns).key("pid").number(moved.pid.value);
+    }
+
+    void put_block_change(const Moved& moved, const BlockChange& change) {
+        if (options_.summary_only) return;
+        begin("block").key("watch").string(moved.watch).key("event").string(to_string(change.event));
+        put_block_keys(change.block);
+        if (change.moved_to) json_.key("moved_to").address(change.moved_to);
+        json_.key("watch_address").address(moved.address).key("time_ns").number(moved.time_ns);
+        json_.key("pid")
+            .number(moved.pid.value)
+            .key("tid")
+            .number(change.tid.value)
+            .key("comm")
+            .string(change.comm);
+        put_stack("stack", change.stack());
+        if (change.event != BlockChange::Event::allocated)
+            put_stack("allocated_at", change.block.allocated_at);
+    }
+
+    void put_block_keys(const HeapBlock& block) {
+        json_.key("number").number(block.number).key("address");
+        json_.address(block.number != 0 ? std::optional(block.address) : std::nullopt).key("size");
+        block.size ? json_.number(*block.size) : json_.null();
+    }
+
+    void put_block(const std::optional<HeapBlock>& block, bool freed) {
+        if (freed) json_.key("freed").boolean(true);
+        if (!block) return;
+        json_.key("block").open('{');
+        put_block_keys(*block);
+        put_stack("allocated_at", block->allocated_at);
+        if (!block->freed_at.empty()) put_stack("freed_at", block->freed_at);
+        json_.close('}');
+    }
+
+    void put_registers(const std::vector<std::pair<std::string, std::uint64_t>>& registers) {
+        if (registers.empty()) return;
+        json_.key("registers").open('{');
+        for (const auto& [name, content] : registers) json_.quoted_key(name).address(content);
+        json_.close('}');
     }
 
     void put(const Unseen& unseen) {
@@ -72,6 +113,8 @@ private:
         begin("crash").key("signal").string(crash.signal).key("address").address(crash.address);
         json_.key("time_ns").number(crash.time_ns).key("pid").number(crash.pid.value);
         json_.key("tid").number(crash.tid.value).key("comm").string(crash.comm);
+        json_.key("instruction").string_or_null(crash.instruction);
+        put_registers(crash.registers);
         put_stack("stack", crash.stack);
     }
 
@@ -150,11 +193,8 @@ private:
             .key("instruction")
             .string_or_null(hit.instruction);
         if (!hit.show.empty()) put_shown(hit);
-        if (!hit.registers.empty()) {
-            json_.key("registers").open('{');
-            for (const auto& [name, content] : hit.registers) json_.quoted_key(name).address(content);
-            json_.close('}');
-        }
+        put_registers(hit.registers);
+        put_block(hit.block, hit.freed);
         // The stacks go last, where the reader can know them again without parsing them.
         put_stack("stack", hit.stack);
         if (hit.stack_truncated) json_.key("stack_truncated").boolean(true);
@@ -185,6 +225,7 @@ private:
         if (site.tid) json_.key("tid").number(site.tid->value).key("comm").string(site.comm);
         // Readers limit the length of a line.
         if (line_.size() < longest_line / 4) put_stack("stack", site.stack);
+        put_block(line_.size() < longest_line / 4 ? site.block : std::nullopt, site.freed);
         json_.close('}');
     }
 

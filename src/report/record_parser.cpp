@@ -95,8 +95,8 @@ public:
 
     /// One of an enumeration of four; the first if it is absent, or a name from a later version.
     template <typename Enum>
-    Enum choice(std::string_view (*name_of)(Enum) noexcept) const {
-        for (int i = 1; i < 4; ++i)
+    Enum choice(std::string_view (*name_of)(Enum) noexcept, int count = 4) const {
+        for (int i = 1; i < count; ++i)
             if (word() == name_of(static_cast<Enum>(i))) return static_cast<Enum>(i);
         return {};
     }
@@ -135,6 +135,13 @@ Frame frame_from(const Field& object) {
             .aliases = object["aliases"].texts(),
             .source = object["source"].text(),
             .language = object["language"].text()};
+}
+
+std::vector<std::pair<std::string, std::uint64_t>> registers_from(const Field& object) {
+    std::vector<std::pair<std::string, std::uint64_t>> registers;
+    object.for_each_member(
+        [&](const Field& each) { registers.emplace_back(each.name(), each.address().value_or(0)); });
+    return registers;
 }
 
 WatchInfo watch_from(const Field& object) {
@@ -251,6 +258,9 @@ private:
             record = start_from(object);
         else if (type == "moved")
             record = Moved{object["watch"].text(), object["address"].address(), time_ns(), pid()};
+        else if (type == "block")
+            record = Moved{object["watch"].text(), object["watch_address"].address(), time_ns(), pid(),
+                           block_change_from(object)};
         else if (type == "unseen")
             record = Unseen{object["watch"].text(),
                             object["path"].text(),
@@ -269,7 +279,9 @@ private:
                            pid(),
                            Tid(object["tid"].integer()),
                            object["comm"].text(),
-                           stack_from(object["stack"])};
+                           stack_from(object["stack"]),
+                           object["instruction"].text(),
+                           registers_from(object["registers"])};
         else if (type == "finding")
             return read_finding(object, record.emplace<Finding>());
         else if (type == "notice")
@@ -346,9 +358,30 @@ private:
             if (object["show_texts"].is_given())
                 hit.show_texts.push_back(object["show_texts"][shown.name()].text());
         });
-        hit.registers.clear();
-        object["registers"].for_each_member(
-            [&](const Field& each) { hit.registers.emplace_back(each.name(), each.address().value_or(0)); });
+        hit.registers = registers_from(object["registers"]);
+        hit.block = block_from(object["block"]);
+        hit.freed = object["freed"].truth();
+    }
+
+    std::optional<HeapBlock> block_from(const Field& object) {
+        if (!object.is_given()) return {};
+        return HeapBlock{
+            .number = object["number"].count(),
+            .address = object["address"].address().value_or(0),
+            .size = object["size"].is_given() ? std::optional(object["size"].count()) : std::nullopt,
+            .allocated_at = stack_from(object["allocated_at"]),
+            .freed_at = stack_from(object["freed_at"])};
+    }
+
+    BlockChange block_change_from(const Field& object) {
+        BlockChange change{.event = object["event"].choice<BlockChange::Event>(to_string, 3),
+                           .block = block_from(object).value_or(HeapBlock()),
+                           .moved_to = object["moved_to"].address(),
+                           .tid = Tid(object["tid"].integer()),
+                           .comm = object["comm"].text()};
+        const bool begins = change.event == BlockChange::Event::allocated;
+        (begins ? change.block.allocated_at : change.block.freed_at) = stack_from(object["stack"]);
+        return change;
     }
 
     /// Returns false for a kind from a later version.
@@ -381,6 +414,8 @@ private:
                 .unchanged = object["unchanged"].count(),
                 .net = typed_value(object, "net", "net_kind"),
                 .last_value = typed_value(object, "last", "last_kind"),
+                .block = block_from(object["block"]),
+                .freed = object["freed"].truth(),
                 .last_text = object["last_text"].text()};
     }
 

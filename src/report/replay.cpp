@@ -178,6 +178,10 @@ private:
             source.findings.push_back(std::move(*finding));
             return false;
         }
+        if (auto* moved = std::get_if<Moved>(&record); moved && moved->block_change && selection_.last) {
+            last_.add(std::move(*moved));
+            return false;
+        }
         if (const auto* lost = std::get_if<Lost>(&record)) source.lost += lost->count;
         auto* summary = std::get_if<Summary>(&record);
         if (summary != nullptr) end_run(source, summary);
@@ -265,7 +269,7 @@ private:
             }
         }
         for (Finding& finding : findings.ranked()) pending_.emplace_back(std::move(finding));
-        for (Hit& hit : last_.take_last()) pending_.emplace_back(std::move(hit));
+        for (Record& record : last_.take_last()) pending_.push_back(std::move(record));
         for (Notice& notice : selector_.warnings()) pending_.emplace_back(std::move(notice));
         if (const auto gap = selector_.gap()) warn_of_gap("condition-unknown", *gap);
         total_.by = options_.by;

@@ -45,17 +45,31 @@ private:
                 paint_(Ink::bold, fmt::format("the last {}s, oldest first:", noun_for_hits(start_))) + '\n');
         const std::string line = paint_(Ink::faint, fmt::format("#{}", hits_)) + "  " + headline(hit);
         if (options_.every_stack)
-            print_paragraph(line + '\n' + registers(hit) + details(hit));
+            print_paragraph(line + '\n' + registers(hit.registers) + details(hit));
         else if (detail == Thinning::Detail::stack)
-            print_paragraph(line + '\n' + registers(hit) + details(hit, thinning_.show_origin(hit, hits_)));
+            print_paragraph(line + '\n' + registers(hit.registers) +
+                            details(hit, thinning_.show_origin(hit, hits_)));
         else
-            print(line + reference(hit) + '\n' + registers(hit));
+            print(line + reference(hit) + '\n' + registers(hit.registers));
     }
 
     void put(const Moved& moved) {
+        if (moved.block_change) return put_block_change(moved, *moved.block_change);
         if (options_.summary_only || options_.last_hits || !admit_other(moved.time_ns)) return;
         const std::string where = moved.address ? fmt::format("is now at {:#x}", *moved.address) : "is gone";
         print(paint_(Ink::faint, printable(moved.watch) + ' ' + where) + '\n');
+    }
+
+    /// The stack comes with a hit after the free, where it matters.
+    void put_block_change(const Moved& moved, const BlockChange& change) {
+        if (options_.summary_only || (!options_.last_hits && !admit_other(moved.time_ns))) return;
+        const std::string line = fmt::format("{}  {}   {}", paint_(Ink::bold, printable(moved.watch)),
+                                             paint_(Ink::value, describe_block_change(change)),
+                                             describe_thread(change.comm, moved.pid, change.tid));
+        if (options_.every_stack)
+            print_paragraph(line + '\n' + frames(change.stack()));
+        else
+            print(line + "   " + describe_allocator_caller(change.stack(), paint_) + '\n');
     }
 
     void put(const Unseen& unseen) {
@@ -75,8 +89,10 @@ private:
 
     void put(const Crash& crash) {
         const std::string fault = crash.address ? fmt::format(" at address {:#x}", *crash.address) : "";
-        print_paragraph(paint_(Ink::alarm, "crash: " + printable(crash.signal) + fault) + "  in " +
-                        describe_thread(crash.comm, crash.pid, crash.tid) + '\n' + frames(crash.stack));
+        print_paragraph(
+            paint_(Ink::alarm, "crash: " + printable(crash.signal) + fault) + "  in " +
+            describe_thread(crash.comm, crash.pid, crash.tid) + '\n' + registers(crash.registers) +
+            (crash.instruction.empty() ? "" : note(printable(crash.instruction))) + frames(crash.stack));
     }
 
     void put(const Finding& finding) {
@@ -147,6 +163,7 @@ private:
     std::string headline(const Hit& hit) const {
         std::string text = paint_(Ink::bold, printable(hit.path.empty() ? hit.watch : hit.path)) + "  " +
                            describe_change(hit, paint_);
+        if (hit.freed) text += "  " + paint_(Ink::alarm, "AFTER FREE");
         for (std::size_t i = 0; i < hit.show.size(); ++i)
             text += fmt::format("   {} = {}", printable(hit.show[i].first),
                                 paint_(Ink::value, describe_shown(hit, i)));
@@ -172,28 +189,34 @@ private:
         return describe_stack(without_startup(stack), paint_, options_.every_stack ? SIZE_MAX : most_rows);
     }
 
+    std::string note(std::string_view text) const { return "      " + paint_(Ink::faint, text) + '\n'; }
+
+    std::string history(const HeapBlock& block) const {
+        return "    " + describe_block(block) + " was freed by:\n" + frames(block.freed_at) +
+               (block.allocated_at.empty() ? "" : "    and allocated by:\n" + frames(block.allocated_at));
+    }
+
     /// `same_origin` is the number of a hit that has shown the origin, or 0.
     std::string details(const Hit& hit, std::uint64_t same_origin = 0) const {
-        const auto note = [&](std::string_view text) { return "      " + paint_(Ink::faint, text) + '\n'; };
         std::string text = hit.instruction.empty() ? "" : note(printable(hit.instruction));
         text += hit.stack.empty() ? note("(stack unknown)") : frames(hit.stack);
         if (hit.stack_truncated) text += note("... the outer frames are missing");
+        if (hit.freed && hit.block) return text + history(*hit.block);
         if (hit.origin.empty()) return text;
         if (same_origin == 0) return text + "    watched since:\n" + frames(hit.origin);
         return text + "    watched since: " + describe_frame(hit.origin.front(), paint_) +
                paint_(Ink::faint, fmt::format(", as in #{}", same_origin)) + '\n';
     }
 
-    std::string registers(const Hit& hit) const {
+    std::string registers(const std::vector<std::pair<std::string, std::uint64_t>>& all) const {
         constexpr std::size_t per_row = 4;
         if (!options_.registers) return "";
         Table table;
         std::vector<Table::Cell> row;
-        for (const auto& each : hit.registers) {
+        for (const auto& each : all) {
             row.push_back({printable(each.first), Ink::faint});
             row.push_back({fmt::format("{:016x}", each.second)});
-            if (row.size() == 2 * per_row || &each == &hit.registers.back())
-                table.add(std::exchange(row, {}));
+            if (row.size() == 2 * per_row || &each == &all.back()) table.add(std::exchange(row, {}));
         }
         return table.render(paint_, 6);
     }

@@ -46,6 +46,14 @@ std::string describe_net(const Site& site) {
     return net == "0" || net.starts_with('-') ? net : '+' + net;
 }
 
+std::string describe_tenant(const Site& site) {
+    if (!site.block) return site.freed ? "freed" : "";
+    const HeapBlock& block = *site.block;
+    return fmt::format(
+        "{}{}{}", site.freed ? "freed " : "", block.number != 0 ? std::to_string(block.number) : "others",
+        block.allocated_at.empty() ? "" : ", from " + describe_allocator_caller(block.allocated_at, {}));
+}
+
 /// The cells that say which group a row is.
 void add_identity(std::vector<Table::Cell>& row, const Start& start, const Site& site) {
     row.push_back({start.watches.size() != 1 ? printable(site.watch) : "", Ink::bold});
@@ -62,7 +70,7 @@ std::string describe_ranking(const Start& start, const Summary& summary, Painter
     const bool only_reads = noun_for_hits(start) == "read";
     const bool by_thread = summary.by == GroupBy::thread;
     Table table({"count", "share", "watch", "thread", by_thread ? "mostly in" : "function", "place",
-                 "mostly via", "net"});
+                 "mostly via", "net", "block"});
     for (std::size_t i = 0; i < size; ++i) {
         if (is_cut && i == top) {
             table.add_text(paint(Ink::faint, fmt::format("  ... {} more; --summary-only or -g lists them all",
@@ -76,6 +84,7 @@ std::string describe_ranking(const Start& start, const Summary& summary, Painter
         add_identity(row, start, site);
         row.push_back({summary.by == GroupBy::stack ? "" : describe_route(site, summary.by)});
         row.push_back({only_reads ? "" : describe_net(site), Ink::plain, true});
+        row.push_back({describe_tenant(site), site.freed ? Ink::alarm : Ink::plain});
         table.add(std::move(row));
         if (summary.by == GroupBy::stack) table.add_text(describe_stack(without_startup(site.stack), paint));
     }
@@ -120,6 +129,9 @@ std::string describe_groups(const Start& start, const Summary& summary, Painter 
     std::string text = paint(Ink::bold, counted(summary.hits, noun_for_hits(start)));
     if (!summary.sites.empty())
         text += " from " + counted(summary.sites.size(), group_nouns[static_cast<std::size_t>(summary.by)]);
+    std::uint64_t after_free = 0;
+    for (const Site& site : summary.sites) after_free += site.freed ? site.count : 0;
+    if (after_free != 0) text += ", " + paint(Ink::alarm, grouped(after_free) + " after a free");
     text +=
         ", " + describe_loss(summary.lost, paint) + '\n' + describe_ranking(start, summary, paint, in_full);
     if (summary.members.empty()) return text;

@@ -30,7 +30,8 @@ Thinning::Detail Thinning::judge(const Hit& hit, std::uint64_t number, bool keep
     const auto [entry, is_new_stack] = shown_with_.try_emplace(key_of(hit));
     if (entry->second != 0) return keep || lines_.admits(hit.time_ns) ? Detail::line : Detail::nothing;
 
-    const bool is_new_writer = is_new_stack && writers_.insert(writer_key(hit.stack)).second;
+    const bool is_new_writer =
+        is_new_stack && writers_.insert(writer_key(hit.stack) + (hit.freed ? "freed" : "")).second;
     if (!keep && !(is_new_writer ? stacks_of_new_writers_ : stacks_of_known_writers_).admits(hit.time_ns))
         return is_new_writer ? Detail::line : Detail::nothing;
     entry->second = number;
@@ -43,7 +44,9 @@ std::uint64_t Thinning::show_origin(const Hit& hit, std::uint64_t number) {
 }
 
 std::uint64_t Thinning::key_of(const Hit& hit) {
-    const std::uint64_t origin = hit.origin.empty() ? 0 : origins_.index_of(hit.origin) + 1;
+    // A hit after a free is shown with the stack of that, in place of its origin.
+    const Stack& second = hit.freed && hit.block ? hit.block->freed_at : hit.origin;
+    const std::uint64_t origin = second.empty() ? 0 : origins_.index_of(second) + 1;
     return stacks_.index_of(hit.stack) << 32 | origin;
 }
 

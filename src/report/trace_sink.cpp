@@ -69,6 +69,12 @@ private:
     }
 
     void put(const Moved& moved) {
+        if (const auto& change = moved.block_change) {
+            begin_event("i", describe_block_change(*change), moved.time_ns, moved.pid, change->tid, "t");
+            json_.key("watch").string(moved.watch);
+            put_stack(change->stack());
+            return end_event();
+        }
         begin_event("i", "moved", moved.time_ns, moved.pid, Tid(moved.pid.value), "p");
         json_.key("watch").string(moved.watch).key("address").address(moved.address);
         end_event();

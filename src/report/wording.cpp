@@ -191,6 +191,21 @@ std::string describe_change(const Hit& hit, Painter paint) {
     return select::is_silent_write(hit) ? text + ' ' + paint(Ink::faint, "(unchanged)") : text;
 }
 
+std::string describe_block(const HeapBlock& block) {
+    return fmt::format("block {} ({}at {:#x})", block.number,
+                       block.size ? counted(*block.size, "byte") + ' ' : "", block.address);
+}
+
+std::string describe_block_change(const BlockChange& change) {
+    return fmt::format("{} {}{}", describe_block(change.block), to_string(change.event),
+                       change.moved_to ? fmt::format(" to {:#x}", *change.moved_to) : "");
+}
+
+std::string describe_allocator_caller(const Stack& stack, Painter paint) {
+    const Frame* caller = stack.empty() ? nullptr : telling_caller(stack, stack.begin());
+    return describe_frame(caller != nullptr ? *caller : stack.front(), paint);
+}
+
 std::string describe_thread(std::string_view comm, Pid pid, Tid tid) {
     if (pid.value == tid.value || pid.value == 0) return fmt::format("{}[{}]", printable(comm), tid.value);
     return fmt::format("{}[{}/{}]", printable(comm), pid.value, tid.value);

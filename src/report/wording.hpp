@@ -89,6 +89,15 @@ std::string describe_shown(const Hit& hit, std::size_t index);
 /// "100 -> 150" or "read 150", with what is approximate, unknown or unchanged marked.
 std::string describe_change(const Hit& hit, Painter paint);
 
+/// "block 3 (24 bytes at 0x55d0c0a012a0)".
+std::string describe_block(const HeapBlock& block);
+
+/// The same, and "allocated", "freed" or "moved to 0x55d0c0a01300".
+std::string describe_block_change(const BlockChange& change);
+
+/// Of a stack that starts in an allocator: the frame that says most about who called that.
+std::string describe_allocator_caller(const Stack& stack, Painter paint);
+
 /// "bank[4242]", or "worker[4242/4250]" for a thread other than the first.
 std::string describe_thread(std::string_view comm, Pid pid, Tid tid);
 

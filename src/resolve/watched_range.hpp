@@ -40,6 +40,7 @@ struct WatchedRange {
     bool owner_only = false;                   ///< Are the other threads' accesses left out?
     std::shared_ptr<const FunctionCall> call;  ///< For a local.
     Stack origin;                              ///< Where `--at` made the watch.
+    Address through = 0;  ///< The value of the last pointer that led to it; 0 if none did.
 
     // Whoever allocates the debug registers sets these three.
     Id id = 0;

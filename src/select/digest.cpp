@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
+#include <deque>
+#include <map>
+#include <tuple>
+#include <utility>
 
 #include "base/codes.hpp"
 #include "select/groups.hpp"
@@ -34,6 +37,9 @@ struct Digest::State {
     StackTable stacks;
     std::vector<WatchHistory> watches;
     Members members;
+    /// By watch, each with the number of hits before it and a number of its own.
+    std::map<std::string, std::deque<std::tuple<std::uint64_t, std::uint64_t, Moved>>> block_changes;
+    std::uint64_t block_change_count = 0;
     std::uint64_t hits = 0;
 };
 
@@ -65,24 +71,29 @@ void Digest::add(const Hit& hit) {
     if (++watch.oldest == watch.last.size()) watch.oldest = 0;
 }
 
+void Digest::add(Moved block_change) {
+    auto& kept = state_->block_changes[block_change.watch];
+    kept.emplace_back(state_->hits, ++state_->block_change_count, std::move(block_change));
+    if (kept.size() > state_->selection.last.value_or(0)) kept.pop_front();
+}
+
 std::uint64_t Digest::hits() const noexcept {
     return state_->hits;
 }
 
-std::vector<Hit> Digest::take_last() {
-    std::vector<NumberedHit*> kept;
-    for (WatchHistory& watch : state_->watches)
-        for (NumberedHit& each : watch.last) kept.push_back(&each);
-    std::sort(kept.begin(), kept.end(),
-              [](const auto* one, const auto* other) { return one->number < other->number; });
-    std::vector<Hit> hits;
-    hits.reserve(kept.size());
-    for (NumberedHit* each : kept) hits.push_back(std::move(each->hit));
+std::vector<Record> Digest::take_last() {
+    std::map<std::pair<std::uint64_t, std::uint64_t>, Record> in_order;
     for (WatchHistory& watch : state_->watches) {
-        watch.last.clear();
+        for (NumberedHit& each : std::exchange(watch.last, {}))
+            in_order[{each.number, 0}] = std::move(each.hit);
         watch.oldest = 0;
     }
-    return hits;
+    for (auto& [watch, changes] : std::exchange(state_->block_changes, {}))
+        for (auto& [hits, number, change] : changes) in_order[{hits, number}] = std::move(change);
+    std::vector<Record> records;
+    records.reserve(in_order.size());
+    while (!in_order.empty()) records.push_back(std::move(in_order.extract(in_order.begin()).mapped()));
+    return records;
 }
 
 std::vector<Site> Digest::sites() const {

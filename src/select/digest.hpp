@@ -18,11 +18,13 @@ public:
 
     /// Counts a hit, and keeps it if `last` is set. Allocates nothing for a stack that it has seen before.
     void add(const Hit& hit);
+    /// Only with `last`: keeps as many changes of blocks for each watch as it keeps hits.
+    void add(Moved block_change);
 
     std::uint64_t hits() const noexcept;
 
-    /// The hits that `last` has kept since the previous call, oldest first.
-    std::vector<Hit> take_last();
+    /// What `last` has kept since the previous call, oldest first.
+    std::vector<Record> take_last();
 
     std::vector<Site> sites() const;
 

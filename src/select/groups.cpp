@@ -29,6 +29,15 @@ std::string group_key(GroupBy by, const Frame& frame, const Stack& stack, Tid ti
     return key;
 }
 
+/// Blocks with no number are one if they were allocated at one place.
+std::string block_key(const std::optional<HeapBlock>& block, bool freed) {
+    if (!block) return {};
+    std::string key = fmt::format("{} {}\n", block->number, freed);
+    if (block->number == 0)
+        for (const Frame& frame : block->allocated_at) key += place_key(frame);
+    return key;
+}
+
 void rank(std::vector<Site>& sites) {
     std::stable_sort(sites.begin(), sites.end(),
                      [](const Site& one, const Site& other) { return one.count > other.count; });
@@ -75,7 +84,8 @@ std::string place_key(const Frame& frame) {
 void merge(Summary& total, const Summary& part) {
     total.hits += part.hits;
     const auto key_of = [&](const Site& site) {
-        return std::pair(site.watch, group_key(part.by, site.frame, site.stack, site.tid.value_or(Tid())));
+        return std::pair(site.watch, group_key(part.by, site.frame, site.stack, site.tid.value_or(Tid())) +
+                                         block_key(site.block, site.freed));
     };
     std::map<std::pair<std::string, std::string>, std::size_t> places;
     for (std::size_t i = 0; i < total.sites.size(); ++i) places[key_of(total.sites[i])] = i;
@@ -99,9 +109,10 @@ void merge(Summary& total, const Summary& part) {
 }
 
 void Groups::add(const Hit& hit, std::size_t stack_index) {
+    const std::size_t tenant = tenant_of(hit);
     StackCount& counted =
-        stack_counts_[{stack_index, hit.watch_index, by_ == GroupBy::thread ? hit.tid.value : 0}];
-    if (counted.group == nullptr) counted.group = &group_for(hit);
+        stack_counts_[{stack_index, hit.watch_index, by_ == GroupBy::thread ? hit.tid.value : 0, tenant}];
+    if (counted.group == nullptr) counted.group = &group_for(hit, tenant);
     Group& group = *counted.group;
     Site& site = group.site;
     if (++counted.count > group.top_stack_count) {
@@ -116,13 +127,26 @@ void Groups::add(const Hit& hit, std::size_t stack_index) {
     group.net.add_change(hit);
 }
 
-Groups::Group& Groups::group_for(const Hit& hit) {
+std::size_t Groups::tenant_of(const Hit& hit) {
+    constexpr std::size_t most_single_blocks = 32;
+    if (!hit.block) return 0;
+    HeapBlock block = *hit.block;
+    if (single_blocks_.size() < most_single_blocks) single_blocks_.insert(block.number);
+    if (!single_blocks_.contains(block.number)) block.number = 0;
+    return tenants_.try_emplace(block_key(block, hit.freed), tenants_.size() + 1).first->second;
+}
+
+Groups::Group& Groups::group_for(const Hit& hit, std::size_t tenant) {
     const Frame* frame = naming_frame(by_, hit.stack);
     const std::string key = group_key(by_, frame != nullptr ? *frame : Frame(), hit.stack, hit.tid);
-    Group*& group = by_key_[{hit.watch_index, key}];
+    Group*& group = by_key_[{hit.watch_index, fmt::format("{} {}", tenant, key)}];
     if (group == nullptr) {
         group = &groups_.emplace_back();
         group->site.watch = hit.watch;
+        group->site.block = hit.block;
+        group->site.freed = hit.freed;
+        if (hit.block && !single_blocks_.contains(hit.block->number))
+            group->site.block = HeapBlock{.allocated_at = hit.block->allocated_at};
         if (by_ == GroupBy::thread) group->site.tid = hit.tid;
     } else if (by_ == GroupBy::caller && frame != nullptr) {
         group->many_lines |= frame->line != naming_frame(by_, group->site.stack)->line;

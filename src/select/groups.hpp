@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -50,18 +51,24 @@ private:
         std::size_t stack = 0;
         std::size_t watch = 0;
         int tid = 0;
+        std::size_t tenant = 0;
         bool operator==(const StackCountKey&) const = default;
     };
 
     struct StackCountHash {
         std::size_t operator()(const StackCountKey& key) const noexcept {
-            return key.stack + key.watch * 1'000'003 + static_cast<std::size_t>(key.tid) * 8191;
+            return key.stack + key.watch * 1'000'003 + static_cast<std::size_t>(key.tid) * 8191 +
+                   key.tenant * 524'287;
         }
     };
 
-    Group& group_for(const Hit& hit);
+    Group& group_for(const Hit& hit, std::size_t tenant);
+    /// From 1, for the hits that are to be summed up as being on one block; 0 for a hit on none.
+    std::size_t tenant_of(const Hit& hit);
 
     GroupBy by_;
+    std::map<std::string, std::size_t> tenants_;
+    std::set<std::uint64_t> single_blocks_;  ///< The numbers of those that have groups of their own.
     std::deque<Group> groups_;
     std::map<std::pair<std::size_t, std::string>, Group*> by_key_;
     std::unordered_map<StackCountKey, StackCount, StackCountHash> stack_counts_;

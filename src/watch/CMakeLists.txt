@@ -16,6 +16,7 @@ trapline_part(watch
     throttle.cpp
     trap_cost.cpp
     triggers/at_until.cpp
+    triggers/blocks.cpp
     triggers/libraries.cpp
     triggers/locals.cpp
     triggers/open_calls.cpp

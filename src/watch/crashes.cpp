@@ -1,7 +1,8 @@
 #include "watch/crashes.hpp"
 
-#include "os/proc.hpp"
-#include "os/signals.hpp"
+#include <csignal>
+
+#include "control/crash.hpp"
 
 namespace trapline::watch {
 namespace {
@@ -25,14 +26,7 @@ void Crashes::after_stop(const trace::Stop& stop) {
     controller_.hold(stop.pid);
     control::Process* process = controller_.processes().find(stop.pid);
     if (process == nullptr) return;
-    const debuginfo::RawStack stack = stacks_.unwind_stopped(process->space, process->memory, stop.registers);
-    reporter_.crash({.signal = os::name_of_signal(stop.signal),
-                     .address = stop.address,
-                     .time_ns = stop.time_ns,
-                     .pid = stop.pid,
-                     .tid = stop.tid,
-                     .comm = os::comm_of(stop.tid),
-                     .stack = stacks_.name(process->space, stack.frames)});
+    reporter_.crash(control::describe_crash(*process, stop, stacks_));
 }
 
 }  // namespace trapline::watch

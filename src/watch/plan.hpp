@@ -50,6 +50,8 @@ public:
     std::vector<WatchedRange::Id> add_all(std::vector<WatchedRange> ranges);
     void remove(WatchedRange::Id id);
     WatchedRange* find(WatchedRange::Id id) const;
+    /// A later range has a greater id.
+    const std::map<WatchedRange::Id, std::shared_ptr<WatchedRange>>& all() const noexcept { return ranges_; }
 
     /// Moves the spare registers to other parts of the sampled ranges. Returns the share of them covered.
     double rotate(std::mt19937_64 random);

@@ -36,8 +36,17 @@ void Reporter::hit(const Hit& hit, select::Verdict verdict, bool keep) {
     if (has_enough() || !selector_.accepts(hit, verdict)) return;
     const bool delivered = !request_.options.summary_only && !request_.options.selection.last;
     if (delivered && !keep && log_.is_backlogged()) return lost(1);
+    auto block = find_block_ ? find_block_(hit) : std::nullopt;
+    if (!block) return take(hit, delivered);
+    Hit in_block = hit;
+    in_block.freed = !block->freed_at.empty();
+    in_block.block = std::move(block);
+    take(in_block, delivered);
+}
+
+void Reporter::take(const Hit& hit, bool is_delivered) {
     digest_.add(hit);
-    if (delivered) log_.deliver(hit);
+    if (is_delivered) log_.deliver(hit);
     if (request_.options.stop_at_hit) stopper_ = hit.pid;
 }
 
@@ -49,6 +58,12 @@ bool Reporter::has_enough() const noexcept {
 void Reporter::moved(std::size_t watch, Pid pid, std::optional<Address> address) {
     if (log_.has_started() && !request_.options.summary_only && !request_.options.selection.last)
         log_.offer(Moved{request_.specs[watch].text, address, os::now_ns(), pid});
+}
+
+void Reporter::block_changed(std::size_t watch, Moved change) {
+    if (has_enough() || request_.options.summary_only) return;
+    change.watch = request_.specs[watch].text;
+    request_.options.selection.last ? digest_.add(std::move(change)) : log_.offer(std::move(change));
 }
 
 void Reporter::unseen(Unseen change) {
@@ -80,8 +95,8 @@ void Reporter::suspended(int signal) {
 }
 
 void Reporter::flush_last() {
-    for (const Hit& hit : digest_.take_last())
-        if (!request_.options.summary_only) log_.deliver(hit);
+    for (Record& record : digest_.take_last())
+        if (!request_.options.summary_only) log_.deliver(std::move(record));
 }
 
 void Reporter::progress() {

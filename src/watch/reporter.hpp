@@ -1,6 +1,7 @@
 // What a run of watches delivers of its hits, and what it sums up at the end.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -41,6 +42,12 @@ public:
 
     void execed(Pid pid, const std::string& comm);
     void moved(std::size_t watch, Pid pid, std::optional<Address> address);
+    /// Its `watch` is filled in.
+    void block_changed(std::size_t watch, Moved change);
+    /// `find` gives each hit its `block`.
+    void find_blocks_with(std::function<std::optional<HeapBlock>(const Hit&)> find) {
+        find_block_ = std::move(find);
+    }
     void unseen(Unseen change) override;
     void lost(std::uint64_t count);
     void crash(Crash crash);
@@ -52,10 +59,13 @@ public:
     void finish(Summary summary);
 
 private:
+    void take(const Hit& hit, bool is_delivered);
+
     const Request& request_;
     run::RunLog& log_;
     select::Selector selector_;
     select::Digest digest_;
+    std::function<std::optional<HeapBlock>(const Hit&)> find_block_;
     bool released_ = false;
     std::vector<Pid> roots_;
     std::vector<std::optional<std::string>> unplaced_reasons_;

@@ -35,6 +35,7 @@ void check_options_fit_target(const Request& request) {
         require(!expr::names_a_program(spec.what),
                 fmt::format("'{}' has no one address on the whole machine", printable(spec.text)),
                 "give an address or kernel::NAME, or a process with -p");
+    require(!request.follows_heap(), "the whole machine has no one heap", "give a process with -p");
     const WatchOptions& options = request.options;
     require(!request.at && !request.pending && !options.stop_at_hit && options.engine != Engine::ptrace,
             "the whole machine cannot be traced, as --at, --pending, --stop and the ptrace engine need",
@@ -48,6 +49,9 @@ void check_triggers(const Request& request) {
           std::pair(request.at_condition.has_value(), "--at-if"), std::pair(options.at_every, "--at-every")})
         require(!given || request.at, fmt::format("{} needs --at", name),
                 "add --at FUNC, to say where the watches are made");
+    require(!request.follows_heap() || !options.budget,
+            "--heap stops at every allocation, so no budget can hold",
+            "leave out --heap and --allocator, or --budget");
     const auto check_return = [&](const expr::Expression& expression) {
         require(!expr::uses_returned_value(expression) || (request.at && request.at->on_return),
                 fmt::format("'{}' uses $return, which has a value only where a function has returned",
@@ -74,7 +78,8 @@ Request::Request(Target target_given, const std::vector<std::string>& spec_texts
     : target(std::move(target_given)),
       options(std::move(options_given)),
       at(parse_trigger(options.at)),
-      until(parse_trigger(options.until)) {
+      until(parse_trigger(options.until)),
+      pools(heap::parse_pools(options.allocators)) {
     require(!spec_texts.empty(), "there is nothing to watch", "name a variable or an address");
     for (const std::string& text : spec_texts) specs.push_back(expr::parse_spec(text));
     if (!options.selection.condition.empty()) condition = expr::parse_expression(options.selection.condition);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "expr/expression.hpp"
+#include "heap/allocators.hpp"
 #include "resolve/settings.hpp"
 #include "trapline/watcher.hpp"
 
@@ -24,6 +25,7 @@ struct Request {
 
     bool launches() const noexcept { return !target.command.empty(); }
     bool watches_reads() const noexcept { return std::ranges::any_of(specs, reads, &expr::Spec::access); }
+    bool follows_heap() const noexcept { return options.heap || !pools.empty(); }
     resolve::Settings resolve_settings() const;
 
     Target target;
@@ -34,6 +36,7 @@ struct Request {
     std::optional<CodePlace> at;
     std::optional<expr::Expression> at_condition;
     std::optional<CodePlace> until;
+    std::vector<heap::Pool> pools;
     /// Does it wait for libraries and programs that come later?
     bool pending = false;
 };

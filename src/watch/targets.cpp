@@ -32,6 +32,9 @@ void add_watch_set(control::Process& process, Names names, Reporter& reporter, r
     const Request& request = reporter.request();
     for (const Error& error : names.look_up(request, process.space))
         if (!request.pending || error.kind() != Error::Kind::not_found) throw Error(error);
+    if (!request.pending)
+        for (const heap::Pool& pool : request.pools)
+            heap::find_pool(process.space, pool, heap::first_pool_layer);
     refuse_large_in_32_bit_program(request, process, names);
     for (const std::string& ambiguity : names.ambiguities()) log.warn("ambiguous-name", ambiguity);
     process.attach(std::make_shared<WatchSet>(process, std::move(names), Plan::Rules{}, reporter));
@@ -75,7 +78,7 @@ void add_command(SuspendedChild child, control::Controller& controller, Reporter
 
     control::Process* process = controller.processes().find(pid);
     Names names;
-    if (!names.look_up_in_program(request, process->space)) {
+    if (!request.pools.empty() || !names.look_up_in_program(request, process->space)) {
         process = &controller.run_to_libraries(*process);
         if (request.pending) names.loader = control::Loader::find(process->space);
     }

@@ -140,6 +140,7 @@ void WatchSet::relocate(Instance::Id id) {
         add_pointers(id, instance);
     }
     if (!stays) set_data(instance, found.place);
+    if (WatchedRange* range = plan_.find(instance.data)) range->through = found.through;
 }
 
 void WatchSet::set_data(Instance& instance, const std::optional<expr::Place>& place) {

@@ -18,7 +18,7 @@ Records run_of(const Records& records, const Selection& selection, const Start& 
         if (const auto* lost = std::get_if<Lost>(&record)) summary.lost += lost->count;
         if (hit == nullptr || !selection.last) run.push_back(record);
     }
-    for (const Hit& hit : digest.take_last()) run.emplace_back(hit);
+    for (const Record& record : digest.take_last()) run.push_back(record);
     digest.summarize(summary);
     run.emplace_back(summary);
     return run;

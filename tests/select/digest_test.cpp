@@ -155,7 +155,8 @@ TEST(Digest, KeepsTheLastHitsOfEachWatchInOrder) {
         digest.add(hit);
     }
     std::vector<std::string> values;
-    for (const Hit& hit : digest.take_last()) values.push_back(to_string(hit.new_value));
+    for (const Record& record : digest.take_last())
+        values.push_back(to_string(std::get<Hit>(record).new_value));
     EXPECT_THAT(values, ElementsAre("1", "8", "9"));
     EXPECT_TRUE(digest.take_last().empty());
     EXPECT_EQ(digest.hits(), 10);

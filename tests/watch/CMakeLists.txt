@@ -12,6 +12,7 @@ trapline_test(watch
     attach_test.cpp
     conduct_test.cpp
     confinement_test.cpp
+    heap_test.cpp
     narrow_test.cpp
     option_test.cpp
     refusal_test.cpp

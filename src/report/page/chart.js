@@ -111,11 +111,11 @@ function drawStrip(points) {
   for (const time of values) pen.fillText(duration(time, step), xOf(time / run.sliceNs), plot.stripBottom + 12);
 }
 
-/** Lost hits, changes with no hit, and crashes. */
+/** Lost hits, changes with no hit, changes of blocks, and crashes. */
 function drawEvents() {
   for (const {kind, time} of run.events) {
     if (time === null || !inSpan(time / run.sliceNs)) continue;
-    pen.fillStyle = colour(kind === "unseen" ? "--warn" : "--bad");
+    pen.fillStyle = colour(kind === "unseen" || kind === "block" ? "--warn" : "--bad");
     pen.fillRect(Math.min(Math.max(xOf(time / run.sliceNs), plot.left), plot.right), plot.top, 1.5, plot.stripBottom - plot.top);
   }
 }

@@ -32,6 +32,12 @@ function drawNotices() {
     const summary = make("summary", "", `Crash: ${text}, in ${stacks[stack][0].name} ${stacks[stack][0].place}`);
     byId("notices").append(make("details", "notice bad", summary, stackTable(stack)));
   }
+  const blocks = run.events.filter(event => event.kind === "block");
+  if (blocks.length > 0) {
+    const changes = blocks.map(({text, time, stack}) =>
+      make("details", "", make("summary", "", `${((time ?? 0) / 1e9).toFixed(6)} s  ${text}`), stackTable(stack)));
+    byId("notices").append(make("details", "notice", make("summary", "", "The blocks under the watches"), ...changes));
+  }
   const kept = run.series.length > 0 ? totalOf(everyTally) : 0;
   const warnings = run.events.filter(event => event.kind === "warning" && !run.gaps.includes(event.text));
   const notices = [

@@ -8,8 +8,9 @@
  * @typedef {{watch: number, stack: number, thread: number, cells: Cell[]}} Series
  * @typedef {{watch: number, stack: number, thread?: number, count: number, net?: number?}} Tally
  * @typedef {{number: number, series: number, time: number, path: string, change: string, instruction: string,
- *     truncated?: boolean, origin?: number, facts?: string}} Hit
- * @typedef {{kind: "lost"|"unseen"|"crash"|"warning", text: string, time: number?, stack: number}} RunEvent
+ *     truncated?: boolean, origin?: number, facts?: string,
+ *     block?: {text: string, allocatedAt?: number, freedAt?: number}}} Hit
+ * @typedef {{kind: "lost"|"unseen"|"crash"|"warning"|"block", text: string, time: number?, stack: number}} RunEvent
  * @typedef {{title: string, subject: string, extent: string, advice: string,
  *     sides: {text: string, instruction: string, stack: number}[],
  *     line: {address: string, path: string, size: number, users: string}[]}} Finding

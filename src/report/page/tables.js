@@ -87,7 +87,12 @@ function drawDetail(hit) {
     stackTable(stack),
     make("p", "quiet", hit.truncated ? "The outer frames are missing." : ""),
   ];
-  refill(byId("detail"), hit.origin === undefined ? parts : [...parts, make("h3", "", "Watched since"), stackTable(hit.origin)]);
+  /** @type {[string, number|undefined][]} */
+  const others = [[`After the free of ${hit.block?.text} by`, hit.block?.freedAt],
+                  [`In ${hit.block?.text}, allocated by`, hit.block?.allocatedAt], ["Watched since", hit.origin]];
+  for (const [title, other] of others)
+    if (other !== undefined) parts.push(make("h3", "", title), stackTable(other));
+  refill(byId("detail"), parts);
 }
 
 /** @param {number} index A place in `listedHits`; clamped. */
@@ -99,7 +104,8 @@ function chooseHit(index) {
     return {
       cells: [
         make("td", "number quiet", grouped(hit.number)), make("td", "number quiet", `${(hit.time / 1e9).toFixed(6)} s`),
-        make("td", "", hit.path), make("td", /\((approximate|value unknown)\)$/.test(hit.change) ? "unsure" : "", hit.change),
+        make("td", "", hit.path, make("b", "unsure", hit.block?.freedAt === undefined ? "" : " after free")),
+        make("td", /\((approximate|value unknown)\)$/.test(hit.change) ? "unsure" : "", hit.change),
         make("td", "name", swatch(thread), stacks[stack][0].name),
       ],
       isCurrent: first + offset === chosenHit,

@@ -171,6 +171,7 @@ void AtUntil::make_watch(control::Process& process, std::size_t watch, const exp
     WatchedRange::Id& id = state.made[key];
     if (id == 0) id = watches.add_range(watch, *found.place);
     watches.plan().find(id)->origin = origin;
+    watches.plan().find(id)->through = found.through;
     state.has_arrived = true;
     if (request_.until) state.made_through.emplace(found.through != 0 ? found.through : bytes.begin, key);
     if (!request_.options.at_every) reporter_.moved(watch, process.pid, bytes.begin);

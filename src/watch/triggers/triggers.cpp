@@ -21,7 +21,8 @@ Triggers::Triggers(control::Controller& controller, Sources& sources, stacks::St
       pointers_(controller, log),
       libraries_(reporter.request(), log),
       locals_(controller, stacks, log),
-      at_until_(controller, stacks, reporter, log) {
+      at_until_(controller, stacks, reporter, log),
+      blocks_(controller, stacks, reporter, log) {
     controller.tracer().event_breakpoints().use_probes(capture::make_probes(),
                                                        reporter.request().watches_reads());
 }
@@ -123,6 +124,7 @@ void Triggers::apply_changes() {
         if (!is_followed_and_watched(process)) continue;
         pointers_.relocate_moved(*process);
         sources_.commit(*process);
+        blocks_.on_plan(*process);
     }
 }
 

@@ -6,6 +6,7 @@
 
 #include "watch/sources.hpp"
 #include "watch/triggers/at_until.hpp"
+#include "watch/triggers/blocks.hpp"
 #include "watch/triggers/libraries.hpp"
 #include "watch/triggers/locals.hpp"
 #include "watch/triggers/pointers.hpp"
@@ -48,7 +49,8 @@ private:
     Libraries libraries_;
     Locals locals_;
     AtUntil at_until_;
-    std::array<Trigger*, 4> all_{&pointers_, &libraries_, &locals_, &at_until_};
+    Blocks blocks_;
+    std::array<Trigger*, 5> all_{&blocks_, &pointers_, &libraries_, &locals_, &at_until_};
     std::set<Pid> to_apply_;  ///< Their plans may have changed, or their pointers.
     control::Controller::Subscription subscription_ = controller_.subscribe(*this);
 };

@@ -1,0 +1,128 @@
+#include "heap/block_table.hpp"
+
+#include <algorithm>
+#include <set>
+#include <tuple>
+
+namespace trapline::heap {
+
+const BlockTable::Piece* BlockTable::piece_at(const Pieces& pieces, Address address) {
+    const auto after = pieces.upper_bound(address);
+    return after != pieces.begin() && address < std::prev(after)->second.end ? &std::prev(after)->second
+                                                                             : nullptr;
+}
+
+BlockTable::Pieces::const_iterator BlockTable::first_in(const Pieces& pieces, Range range) {
+    const auto after = pieces.upper_bound(range.begin);
+    return piece_at(pieces, range.begin) != nullptr ? std::prev(after) : after;
+}
+
+std::pair<BlockTable::Pieces::iterator, BlockTable::Pieces::iterator> BlockTable::isolate(Pieces& pieces,
+                                                                                          Range range) {
+    for (const Address cut : {range.begin, range.end}) {
+        const auto after = pieces.lower_bound(cut);
+        if (after == pieces.begin() || std::prev(after)->second.end <= cut) continue;
+        Piece& crossing = std::prev(after)->second;
+        pieces.emplace_hint(after, cut, crossing);
+        crossing.end = cut;
+    }
+    return {pieces.lower_bound(range.begin), pieces.lower_bound(range.end)};
+}
+
+const BlockTable::Piece* BlockTable::best_piece_at(Address address) const {
+    const auto rank = [](const Block& block) {
+        return std::tuple(block.freed ? block.freed->time_ns : UINT64_MAX, ~block.number);
+    };
+    const Piece* best = nullptr;
+    for (const auto& [layer, pieces] : layers_)
+        if (const Piece* piece = piece_at(pieces, address);
+            piece != nullptr && (best == nullptr || rank(*piece->block) < rank(*best->block)))
+            best = piece;
+    return best;
+}
+
+BlockPointer BlockTable::at(Address address) const {
+    const Piece* piece = best_piece_at(address);
+    return piece != nullptr ? piece->block : nullptr;
+}
+
+BlockPointer BlockTable::at(Address address, Layer layer) const {
+    const auto pieces = layers_.find(layer);
+    const Piece* piece = pieces != layers_.end() ? piece_at(pieces->second, address) : nullptr;
+    return piece != nullptr ? piece->block : nullptr;
+}
+
+bool BlockTable::is_unmapped(Address address) const {
+    const Piece* piece = best_piece_at(address);
+    return piece != nullptr && piece->is_unmapped;
+}
+
+BlockPointer BlockTable::before(Address address) const {
+    std::optional<Address> nearest;
+    for (const auto& [layer, pieces] : layers_)
+        if (const auto after = pieces.upper_bound(address); after != pieces.begin())
+            nearest = std::max(nearest.value_or(0), std::prev(after)->first);
+    return nearest ? at(*nearest) : nullptr;
+}
+
+Address BlockTable::next_after(Address address, Layer layer) const {
+    const auto pieces = layers_.find(layer);
+    if (pieces == layers_.end()) return UINT64_MAX;
+    auto next = pieces->second.upper_bound(address);
+    while (next != pieces->second.end() && next->second.block->bytes.begin <= address) ++next;
+    return next != pieces->second.end() ? next->first : UINT64_MAX;
+}
+
+std::vector<BlockPointer> BlockTable::in(Range range) const {
+    std::set<Address> boundaries{range.begin};
+    for (const auto& [layer, pieces] : layers_)
+        for (auto each = first_in(pieces, range); each != pieces.end() && each->first < range.end; ++each)
+            boundaries.insert({each->first, each->second.end});
+    std::vector<BlockPointer> found;
+    std::set<const Block*> seen;
+    for (const Address address : boundaries)
+        if (const Piece* piece = range.contains(address) ? best_piece_at(address) : nullptr;
+            piece != nullptr && !piece->is_unmapped && seen.insert(piece->block.get()).second)
+            found.push_back(piece->block);
+    return found;
+}
+
+void BlockTable::add(const BlockPointer& block, Range extent) {
+    for (auto& [layer, pieces] : layers_) {
+        const Piece* outer = layer != block->layer ? piece_at(pieces, extent.begin) : nullptr;
+        if (outer != nullptr && !outer->block->freed && extent.end <= outer->end) continue;
+        remove(extent, layer);
+    }
+    layers_[block->layer].emplace(extent.begin, Piece{extent.end, block});
+}
+
+Range BlockTable::extent_of(const Block& block) const {
+    Range extent;
+    const auto layer = layers_.find(block.layer);
+    if (layer == layers_.end()) return extent;
+    const Pieces& pieces = layer->second;
+    const Address end = std::max(block.bytes.end, block.bytes.begin + 1);
+    for (auto each = pieces.lower_bound(block.bytes.begin); each != pieces.end() && each->first < end; ++each)
+        if (each->second.block->number == block.number) extent = {block.bytes.begin, each->second.end};
+    return extent;
+}
+
+void BlockTable::replace(const BlockPointer& changed) {
+    const auto [first, last] = isolate(layers_[changed->layer], extent_of(*changed));
+    for (auto each = first; each != last; ++each)
+        if (each->second.block->number == changed->number) each->second.block = changed;
+}
+
+void BlockTable::remove(Range range, Layer layer) {
+    const auto [first, last] = isolate(layers_[layer], range);
+    layers_[layer].erase(first, last);
+}
+
+void BlockTable::set_unmapped(Range range) {
+    for (auto& [layer, pieces] : layers_) {
+        const auto [first, last] = isolate(pieces, range);
+        for (auto each = first; each != last; ++each) each->second.is_unmapped = true;
+    }
+}
+
+}  // namespace trapline::heap
