@@ -180,8 +180,10 @@ void add_selection_options(CommandLine& line, Selection& selection) {
     add_stack_options(line, "hits", "the stack", selection.from, selection.not_from);
     line.option("--last", "N", "Keep only the last N hits of each watch, and report them at the end.",
                 [&](const std::string& text) { selection.last = parse_count(text); });
-    add_choice<GroupBy>(line, "--by", "GROUP", "Sum up by site (the default), caller, stack or thread.",
-                        {GroupBy::site, GroupBy::caller, GroupBy::stack, GroupBy::thread}, selection.by);
+    add_choice<GroupBy>(line, "--by", "GROUP",
+                        "Sum up by site (the default), caller, stack, thread or function, as a call tree.",
+                        {GroupBy::site, GroupBy::caller, GroupBy::stack, GroupBy::thread, GroupBy::function},
+                        selection.by);
 }
 
 void add_detail_options(CommandLine& line, SinkOptions& options) {

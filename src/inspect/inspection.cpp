@@ -45,6 +45,7 @@ std::optional<ThreadSnapshot> Inspection::copy(Tid tid) {
     std::optional<Address> second_stack;
     while (true) {
         ThreadSnapshot thread{.storage = std::make_unique<ThreadSnapshot::Storage>()};
+        std::vector<stacks::Evaluation> evaluations;
         const auto add_stack = [&](Address sp) {
             const auto copy =
                 stacks::copy_whole_stack(memory_, sp, mappings_, thread.storage->at(thread.stacks.size()));
@@ -55,6 +56,10 @@ std::optional<ThreadSnapshot> Inspection::copy(Tid tid) {
             thread.stacks.clear();
             add_stack(innermost.registers.sp());
             if (second_stack) add_stack(*second_stack);
+            evaluations = stacks_.python().read(process_.space, memory_, [&](Address address) {
+                return std::ranges::any_of(thread.stacks,
+                                           [&](const auto& copy) { return copy.contains(address); });
+            });
         });
         if (!has_copied) return {};
 
@@ -66,6 +71,7 @@ std::optional<ThreadSnapshot> Inspection::copy(Tid tid) {
                 missing = frame.sp();
                 return debuginfo::StackCopy{};
             });
+        stacks::place_evaluations(evaluations, thread.innermost.registers.sp(), thread.walk);
         if (!missing || second_stack) return thread;
         second_stack = missing;
     }

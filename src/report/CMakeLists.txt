@@ -1,4 +1,6 @@
 trapline_part(report
+    call_tree.cpp
+    call_tree_text.cpp
     finding_text.cpp
     findings.cpp
     folded_sink.cpp
@@ -12,6 +14,7 @@ trapline_part(report
     record_parser.cpp
     recording.cpp
     replay.cpp
+    short_names.cpp
     sink.cpp
     text_sink.cpp
     text_summary.cpp

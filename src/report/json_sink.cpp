@@ -158,6 +158,10 @@ private:
         json_.key("time_ns").number(summary.time_ns).key("by").string(to_string(summary.by));
         json_.key("sites").open('[');
         for (const Site& site : summary.sites) put_site(site);
+        if (summary.by == GroupBy::function) {
+            json_.close(']').key("call_paths").open('[');
+            for (const Site& path : summary.call_paths) put_site(path);
+        }
         json_.close(']').key("final_writes").open('[');
         for (const Hit& hit : summary.final_writes) {
             json_.open('{');

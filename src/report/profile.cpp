@@ -4,11 +4,13 @@ namespace trapline::report {
 
 std::vector<Sample> samples_of(const Summary& summary) {
     std::vector<Sample> samples;
-    samples.reserve(summary.sites.size());
-    for (const Site& site : summary.sites) {
+    const bool by_function = summary.by == GroupBy::function;
+    for (const Site& site : by_function ? summary.call_paths : summary.sites) {
         const Frame frame = summary.by == GroupBy::thread ? Frame{.function = site.comm} : site.frame;
         samples.push_back({site.watch,
-                           summary.by == GroupBy::stack && !site.stack.empty() ? site.stack : Stack({frame}),
+                           (summary.by == GroupBy::stack || by_function) && !site.stack.empty()
+                               ? site.stack
+                               : Stack({frame}),
                            site.count});
     }
     return samples;

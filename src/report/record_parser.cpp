@@ -314,7 +314,7 @@ private:
         if (header.format > recording_format) return {};
         header.options = {.summary_only = object["keeps"].word() == "summary",
                           .last_hits = object["keeps"].word() == "last",
-                          .by = object["by"].choice<GroupBy>(to_string)};
+                          .by = object["by"].choice<GroupBy>(to_string, 5)};
         return {.engine = object["engine"].text(),
                 .watches = object["watches"].list(watch_from),
                 .sees_kernel = object["sees_kernel"].truth(),
@@ -424,7 +424,7 @@ private:
                         .lost = object["lost"].count(),
                         .gaps = object["gaps"].texts(),
                         .time_ns = object["time_ns"].count(),
-                        .by = object["by"].choice<GroupBy>(to_string),
+                        .by = object["by"].choice<GroupBy>(to_string, 5),
                         .sites = object["sites"].list([this](const Field& site) { return site_from(site); })};
         if (object["samples"].is_given()) summary.samples = object["samples"].count();
         summary.call_paths = object["call_paths"].list([this](const Field& site) { return site_from(site); });

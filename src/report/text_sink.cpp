@@ -144,8 +144,7 @@ private:
                             (in_sight ? reference(hit) + '\n' : '\n' + details(hit)));
         }
         if (!summary.samples || !start_.watches.empty())
-            print_paragraph(
-                describe_groups(start_, summary, paint_, options_.summary_only || options_.every_stack));
+            print_paragraph(describe_groups(start_, summary, paint_, options_));
         if (summary.samples) print_paragraph(end_of_hunt(summary));
         print_paragraph(describe_ending(summary, paint_));
         output_.close();
@@ -185,8 +184,8 @@ private:
     }
 
     std::string frames(const Stack& stack) const {
-        constexpr std::size_t most_rows = 30;
-        return describe_stack(without_startup(stack), paint_, options_.every_stack ? SIZE_MAX : most_rows);
+        return describe_stack(without_startup(stack), paint_,
+                              options_.every_stack ? Frames::all : Frames::brief);
     }
 
     std::string note(std::string_view text) const { return "      " + paint_(Ink::faint, text) + '\n'; }

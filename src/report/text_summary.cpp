@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/text.hpp"
+#include "report/call_tree_text.hpp"
 #include "select/groups.hpp"
 
 namespace trapline::report {
@@ -39,11 +40,8 @@ std::string describe_route(const Site& site, GroupBy by) {
     return caller != nullptr ? describe_frame(*caller, {}) : "";
 }
 
-std::string describe_net(const Site& site) {
-    if (site.unchanged == site.count) return "unchanged";
-    if (!is_known(site.net)) return "";
-    const std::string net = to_string(site.net);
-    return net == "0" || net.starts_with('-') ? net : '+' + net;
+std::string net_cell(const Site& site) {
+    return site.unchanged == site.count ? "unchanged" : describe_net(site.net);
 }
 
 std::string describe_tenant(const Site& site) {
@@ -58,11 +56,14 @@ std::string describe_tenant(const Site& site) {
 void add_identity(std::vector<Table::Cell>& row, const Start& start, const Site& site) {
     row.push_back({start.watches.size() != 1 ? printable(site.watch) : "", Ink::bold});
     row.push_back({site.tid ? describe_thread(site.comm, {}, *site.tid) : ""});
-    row.push_back({function_of(site.frame), Ink::name});
+    row.push_back({short_function_of(site.frame), Ink::name});
     row.push_back({location_of(site.frame)});
 }
 
-std::string describe_ranking(const Start& start, const Summary& summary, Painter paint, bool in_full) {
+std::string describe_ranking(const Start& start, const Summary& summary, Painter paint,
+                             const SinkOptions& options) {
+    if (summary.by == GroupBy::function) return describe_call_tree(summary, paint, options.every_stack);
+    const bool in_full = options.summary_only || options.every_stack;
     constexpr std::size_t top = 30;
     constexpr std::size_t bottom = 10;
     const std::size_t size = summary.sites.size();
@@ -83,10 +84,12 @@ std::string describe_ranking(const Start& start, const Summary& summary, Painter
                                      {describe_share(site.count, summary.hits), Ink::plain, true}};
         add_identity(row, start, site);
         row.push_back({summary.by == GroupBy::stack ? "" : describe_route(site, summary.by)});
-        row.push_back({only_reads ? "" : describe_net(site), Ink::plain, true});
+        row.push_back({only_reads ? "" : net_cell(site), Ink::plain, true});
         row.push_back({describe_tenant(site), site.freed ? Ink::alarm : Ink::plain});
         table.add(std::move(row));
-        if (summary.by == GroupBy::stack) table.add_text(describe_stack(without_startup(site.stack), paint));
+        if (summary.by == GroupBy::stack)
+            table.add_text(describe_stack(without_startup(site.stack), paint,
+                                          options.every_stack ? Frames::all : Frames::own));
     }
     return table.render(paint, 2);
 }
@@ -124,16 +127,18 @@ std::string_view noun_for_hits(const Start& start) {
     return all_are(Access::write) ? "write" : all_are(Access::read) ? "read" : "hit";
 }
 
-std::string describe_groups(const Start& start, const Summary& summary, Painter paint, bool in_full) {
-    constexpr std::array group_nouns{"place", "caller", "stack", "thread"};
+std::string describe_groups(const Start& start, const Summary& summary, Painter paint,
+                            const SinkOptions& options) {
+    constexpr std::array group_nouns{"place", "caller", "stack", "thread", "function"};
     std::string text = paint(Ink::bold, counted(summary.hits, noun_for_hits(start)));
     if (!summary.sites.empty())
         text += " from " + counted(summary.sites.size(), group_nouns[static_cast<std::size_t>(summary.by)]);
     std::uint64_t after_free = 0;
-    for (const Site& site : summary.sites) after_free += site.freed ? site.count : 0;
+    for (const Site& site : summary.by == GroupBy::function ? summary.call_paths : summary.sites)
+        after_free += site.freed ? site.count : 0;
     if (after_free != 0) text += ", " + paint(Ink::alarm, grouped(after_free) + " after a free");
     text +=
-        ", " + describe_loss(summary.lost, paint) + '\n' + describe_ranking(start, summary, paint, in_full);
+        ", " + describe_loss(summary.lost, paint) + '\n' + describe_ranking(start, summary, paint, options);
     if (summary.members.empty()) return text;
 
     Table members;

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "report/wording.hpp"
+#include "trapline/report.hpp"
 
 namespace trapline::report {
 
@@ -13,9 +14,10 @@ std::string describe_start(const Start& start, Painter paint);
 /// "write", "read" or "hit": what the hits of this run are called.
 std::string_view noun_for_hits(const Start& start);
 
-/// The count of hits, the ranked groups, and the members touched most. Unless `in_full`, a long
+/// The count of hits, the ranked groups, and the members touched most. Unless `options` ask for more, a long
 /// ranking of sites keeps only its top and its bottom.
-std::string describe_groups(const Start& start, const Summary& summary, Painter paint, bool in_full);
+std::string describe_groups(const Start& start, const Summary& summary, Painter paint,
+                            const SinkOptions& options);
 
 /// Why the counts may be short, and how the command ended.
 std::string describe_ending(const Summary& summary, Painter paint);

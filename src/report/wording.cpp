@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "report/short_names.hpp"
+#include "select/own_code.hpp"
 #include "select/values.hpp"
 #include "trapline/report.hpp"
 
@@ -32,6 +34,11 @@ std::string brief(const Value& value, std::string_view source_text) {
     constexpr std::size_t longest = 200;
     std::string text = describe_value(value, source_text);
     return width_of(text) <= longest ? text : std::string(first_characters(text, longest)) + "...";
+}
+
+/// Those at the front of `frames` that belong to the standard library, the allocator or a language's runtime.
+std::span<const Frame> runtime_frames(std::span<const Frame> frames) {
+    return {frames.begin(), std::ranges::find(frames, std::string_view(), select::runtime_of)};
 }
 
 std::string render_row(const std::vector<Table::Cell>& cells, const std::vector<std::size_t>& widths,
@@ -99,6 +106,10 @@ std::string function_of(const Frame& frame) {
     return frame.address ? fmt::format("{:#x}", *frame.address) : "?";
 }
 
+std::string short_function_of(const Frame& frame) {
+    return shorten_templates(function_of(frame));
+}
+
 std::string location_of(const Frame& frame) {
     const std::string file = printable(base_name(frame.file));
     if (!file.empty()) return frame.line != 0 ? fmt::format("{}:{}", file, frame.line) : file;
@@ -112,11 +123,13 @@ std::string source_of(const Frame& frame) {
 }
 
 std::string_view mark_of(const Frame& frame) {
+    if (frame.language == "python") return "(python)";
     return frame.kernel ? "(kernel)" : frame.tail_call ? "(tail call)" : frame.inlined ? "(inlined)" : "";
 }
 
 bool is_in_the_system(const Frame& frame) {
-    return frame.kernel || frame.module.starts_with("/usr/lib") || frame.module.starts_with("/lib");
+    return !select::is_own_code(frame) || frame.module.starts_with("/usr/lib") ||
+           frame.module.starts_with("/lib");
 }
 
 const Frame* telling_caller(const Stack& stack, const Frame* frame) {
@@ -144,11 +157,13 @@ std::span<const Frame> without_startup(const Stack& stack) {
 
 std::string describe_frame(const Frame& frame, Painter paint) {
     const std::string location = location_of(frame);
-    return paint(Ink::name, function_of(frame)) + (location.empty() ? "" : " ") + location;
+    return paint(Ink::name, short_function_of(frame)) + (location.empty() ? "" : " ") + location;
 }
 
-std::string describe_stack(std::span<const Frame> frames, Painter paint, std::size_t most_rows) {
+std::string describe_stack(std::span<const Frame> frames, Painter paint, Frames shown) {
     constexpr std::size_t outermost_kept = 5;
+    const std::size_t most_rows = shown == Frames::brief ? 30 : SIZE_MAX;
+    const bool folds = shown != Frames::all && std::ranges::any_of(frames, select::is_own_code);
     Table table;
     const auto add_omission = [&](const std::string& text) {
         table.add_text("      " + paint(Ink::faint, text) + '\n');
@@ -159,8 +174,16 @@ std::string describe_stack(std::span<const Frame> frames, Painter paint, std::si
                 fmt::format("... {} more; -g shows all", grouped(frames.size() - i - outermost_kept)));
             i = frames.size() - outermost_kept;
         }
+        // The first frame made the access, and is always shown.
+        if (const auto run = runtime_frames(frames.subspan(i)); folds && i != 0 && run.size() > 1) {
+            add_omission(fmt::format("... {} frames of {}, from {}", grouped(run.size()),
+                                     select::runtime_of(run.back()), short_function_of(run.back())));
+            i += run.size() - 1;
+            continue;
+        }
         const Frame& frame = frames[i];
-        table.add({{function_of(frame), is_in_the_system(frame) ? Ink::plain : Ink::name},
+        table.add({{shown == Frames::all ? function_of(frame) : short_function_of(frame),
+                    is_in_the_system(frame) ? Ink::plain : Ink::name},
                    {location_of(frame)},
                    {std::string(mark_of(frame)), Ink::faint},
                    {source_of(frame)}});
@@ -171,6 +194,12 @@ std::string describe_stack(std::span<const Frame> frames, Painter paint, std::si
         i += repeats;
     }
     return table.render(paint, 6);
+}
+
+std::string describe_net(const Value& net) {
+    if (!is_known(net)) return "";
+    const std::string text = to_string(net);
+    return text == "0" || text.starts_with('-') ? text : '+' + text;
 }
 
 std::string describe_value(const Value& value, std::string_view text) {

@@ -55,16 +55,19 @@ std::string counted(std::uint64_t count, std::string_view noun);
 /// The function; failing that "libc.so.6+0x27249", the address, or "?".
 std::string function_of(const Frame& frame);
 
+/// The same for people: long template arguments are `<...>`.
+std::string short_function_of(const Frame& frame);
+
 /// "bank.c:7"; failing that the module, unless `function_of` gives it.
 std::string location_of(const Frame& frame);
 
 /// The text of its line, without the indentation.
 std::string source_of(const Frame& frame);
 
-/// "(inlined)", "(tail call)", "(kernel)" or nothing.
+/// "(inlined)", "(tail call)", "(kernel)", "(python)" or nothing.
 std::string_view mark_of(const Frame& frame);
 
-/// Is it in the kernel or an installed library, as opposed to the user's own code?
+/// Is it in the kernel, an installed library or a language's runtime, as opposed to the user's own code?
 bool is_in_the_system(const Frame& frame);
 
 /// The caller that says most about `frame`: for `memset`, the nearest one in the program's own code. Null if
@@ -77,8 +80,17 @@ std::span<const Frame> without_startup(const Stack& stack);
 /// "apply bank.c:7".
 std::string describe_frame(const Frame& frame, Painter paint);
 
-/// One indented line for each frame. Recursion is folded, and past `most_rows` the middle is left out.
-std::string describe_stack(std::span<const Frame> frames, Painter paint, std::size_t most_rows = SIZE_MAX);
+enum class Frames {
+    all,
+    own,    ///< Each run of a runtime's frames is one line, and template arguments are shortened.
+    brief,  ///< The same, without the middle of a deep stack.
+};
+
+/// One indented line for each frame. Recursion is folded.
+std::string describe_stack(std::span<const Frame> frames, Painter paint, Frames shown = Frames::all);
+
+/// "+4", "0" or "-1"; empty if it is unknown.
+std::string describe_net(const Value& net);
 
 /// A value for people: its `text` from the record, if it has one.
 std::string describe_value(const Value& value, std::string_view text);

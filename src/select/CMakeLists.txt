@@ -1,6 +1,8 @@
 trapline_part(select
     digest.cpp
+    functions.cpp
     groups.cpp
+    own_code.cpp
     pattern.cpp
     selector.cpp
     stack_table.cpp

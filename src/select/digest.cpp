@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/codes.hpp"
+#include "select/functions.hpp"
 #include "select/groups.hpp"
 #include "select/stack_table.hpp"
 #include "trapline/error.hpp"
@@ -97,13 +98,15 @@ std::vector<Record> Digest::take_last() {
 }
 
 std::vector<Site> Digest::sites() const {
-    return state_->groups.sites();
+    std::vector<Site> groups = state_->groups.sites();
+    return state_->groups.by() == GroupBy::function ? sites_by_function(groups) : groups;
 }
 
 void Digest::summarize(Summary& summary) const {
     summary.hits = state_->hits;
     summary.by = state_->groups.by();
     summary.sites = sites();
+    if (summary.by == GroupBy::function) summary.call_paths = call_paths(state_->groups.sites());
     summary.members = state_->members.top();
     summary.final_writes.clear();
     for (const WatchHistory& watch : state_->watches)

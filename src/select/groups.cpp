@@ -1,20 +1,11 @@
 #include "select/groups.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "base/text.hpp"
+#include "select/functions.hpp"
 
 namespace trapline::select {
 namespace {
-
-std::string function_key(const Frame& frame) {
-    const std::string_view module = base_name(frame.module);
-    if (!frame.function.empty())
-        return fmt::format("{}\n{}\n", frame.function, frame.file.empty() ? module : frame.file);
-    return fmt::format("\n{}+{:x}\n", module, frame.offset != 0 ? frame.offset : frame.address.value_or(0));
-}
 
 const Frame* naming_frame(GroupBy by, const Stack& stack) {
     return by == GroupBy::caller ? caller_in(stack) : stack.empty() ? nullptr : stack.begin();
@@ -23,6 +14,7 @@ const Frame* naming_frame(GroupBy by, const Stack& stack) {
 std::string group_key(GroupBy by, const Frame& frame, const Stack& stack, Tid tid) {
     if (by == GroupBy::thread) return std::to_string(tid.value);
     if (by == GroupBy::caller) return function_key(frame);
+    if (by == GroupBy::function) return functions_key(stack);
     std::string key = place_key(frame);
     if (by == GroupBy::stack)
         for (const Frame& each : stack) key += place_key(each);
@@ -67,6 +59,20 @@ void merge_site(Site& total, const Site& part) {
     total.last_text = part.last_text;
 }
 
+void merge_sites(std::vector<Site>& total, const std::vector<Site>& part, GroupBy by) {
+    const auto key_of = [&](const Site& site) {
+        return std::pair(site.watch, group_key(by, site.frame, site.stack, site.tid.value_or(Tid())) +
+                                         block_key(site.block, site.freed));
+    };
+    std::map<std::pair<std::string, std::string>, std::size_t> places;
+    for (std::size_t i = 0; i < total.size(); ++i) places[key_of(total[i])] = i;
+    for (const Site& site : part) {
+        const auto place = places.find(key_of(site));
+        place != places.end() ? merge_site(total[place->second], site) : total.push_back(site);
+    }
+    rank(total);
+}
+
 }  // namespace
 
 const Frame* caller_in(const Stack& stack) {
@@ -83,17 +89,9 @@ std::string place_key(const Frame& frame) {
 
 void merge(Summary& total, const Summary& part) {
     total.hits += part.hits;
-    const auto key_of = [&](const Site& site) {
-        return std::pair(site.watch, group_key(part.by, site.frame, site.stack, site.tid.value_or(Tid())) +
-                                         block_key(site.block, site.freed));
-    };
-    std::map<std::pair<std::string, std::string>, std::size_t> places;
-    for (std::size_t i = 0; i < total.sites.size(); ++i) places[key_of(total.sites[i])] = i;
-    for (const Site& site : part.sites) {
-        const auto place = places.find(key_of(site));
-        place != places.end() ? merge_site(total.sites[place->second], site) : total.sites.push_back(site);
-    }
-    rank(total.sites);
+    // The site of a function is merged as that of a caller is.
+    merge_sites(total.sites, part.sites, part.by == GroupBy::function ? GroupBy::caller : part.by);
+    merge_sites(total.call_paths, part.call_paths, GroupBy::function);
 
     for (const Hit& hit : part.final_writes) {
         const auto other = std::ranges::find(total.final_writes, hit.watch, &Hit::watch);

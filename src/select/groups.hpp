@@ -29,7 +29,8 @@ public:
     /// `stack_index` is the number of the hit's stack in a `StackTable`.
     void add(const Hit& hit, std::size_t stack_index);
 
-    /// Most frequent first; equals in the order in which they came.
+    /// Most frequent first; equals in the order in which they came. By function, a group is the hits that
+    /// have the same functions on their stacks.
     std::vector<Site> sites() const;
     GroupBy by() const noexcept { return by_; }
 

@@ -12,7 +12,13 @@ namespace {
 
 /// Literally first: `operator[]` is a name, and no glob.
 bool fits_glob(const std::string& glob, const std::string& name) {
-    return glob == name || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+    if (glob == name) return true;
+    // The text format shortens template arguments in this way.
+    constexpr std::string_view shortened = "<...>";
+    std::string pattern = glob;
+    for (std::size_t at = 0; (at = pattern.find(shortened, at)) != std::string::npos;)
+        pattern.replace(at, shortened.size(), "<*>");
+    return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
 /// Not every dot: Go's names have them too.

@@ -49,10 +49,16 @@ void StackService::unwind(debuginfo::AddressSpace& space, const arch::Registers&
                           debuginfo::StackCopy copy, Memory* stopped, debuginfo::RawStack& walk,
                           bool with_registers) {
     unwinder_.unwind(space, registers, copy, walk, with_registers);
-    if (stopped == nullptr || frame_behind_handler(walk) == 0) return;
-    if (!with_registers) unwinder_.unwind(space, registers, copy, walk, true);
-    unwind_other_stacks(space, walk,
-                        [&](const arch::Registers& frame) { return copy_stack(*stopped, frame, buffer_); });
+    if (stopped == nullptr) return;
+    if (frame_behind_handler(walk) != 0) {
+        if (!with_registers) unwinder_.unwind(space, registers, copy, walk, true);
+        unwind_other_stacks(
+            space, walk, [&](const arch::Registers& frame) { return copy_stack(*stopped, frame, buffer_); });
+    }
+    const auto is_on_stack = [&](Address address) {
+        return frame_holding(walk, registers.sp(), address) != nullptr;
+    };
+    place_evaluations(python_.read(space, *stopped, is_on_stack), registers.sp(), walk);
 }
 
 debuginfo::RawStack StackService::unwind_stopped(debuginfo::AddressSpace& space, Memory& memory,

@@ -7,6 +7,7 @@
 
 #include "debuginfo/symbolize/symbolizer.hpp"
 #include "debuginfo/unwind/unwinder.hpp"
+#include "stacks/interpreted.hpp"
 #include "trapline/memory.hpp"
 
 namespace trapline::stacks {
@@ -28,7 +29,7 @@ public:
 
     /// Unwinds `copy`, which was made with `registers`, reusing the storage of `walk`. `stopped` is the
     /// process's memory if the thread has not run since, and otherwise null. With it, the frames behind a
-    /// signal handler on an alternate stack are found too.
+    /// signal handler on an alternate stack are found too, and so are those of Python.
     void unwind(debuginfo::AddressSpace& space, const arch::Registers& registers, debuginfo::StackCopy copy,
                 Memory* stopped, debuginfo::RawStack& walk, bool with_registers);
 
@@ -42,8 +43,11 @@ public:
 
     /// Functions, files and lines. The reference lasts until the next call; a copy of a `Stack` is cheap.
     const Stack& name(debuginfo::AddressSpace& space, std::span<const debuginfo::RawFrame> steps) {
-        return symbolizer_.symbolize(space, steps);
+        return mixed_.mix(symbolizer_.symbolize(space, steps), steps);
     }
+
+    /// For a caller that unwinds copies: see `place_evaluations`.
+    PythonFrames& python() noexcept { return python_; }
 
 private:
     void unwind_other_stacks(debuginfo::AddressSpace& space, debuginfo::RawStack& walk,
@@ -51,6 +55,8 @@ private:
 
     debuginfo::Unwinder unwinder_;
     debuginfo::Symbolizer symbolizer_;
+    PythonFrames python_;
+    MixedStacks mixed_;
     std::vector<std::byte> buffer_;
 };
 

@@ -1,0 +1,135 @@
+#include "report/call_tree.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <map>
+#include <set>
+
+#include "select/functions.hpp"
+#include "select/own_code.hpp"
+
+namespace trapline::report {
+namespace {
+
+std::optional<double> net_of(const CallNode& node) {
+    return select::as_number(node.net.total());
+}
+
+double magnitude_of(const CallNode& node) {
+    return std::abs(net_of(node).value_or(0));
+}
+
+/// The functions that change the value under some call that, as a whole, does not.
+std::set<std::string> helpers_under(const CallTree& tree, std::size_t root) {
+    std::set<std::string> helpers;
+    std::vector<std::pair<std::size_t, bool>> pending{{root, false}};
+    while (!pending.empty()) {
+        const auto [index, is_undone] = pending.back();
+        pending.pop_back();
+        const CallNode& node = tree[index];
+        if (is_undone && magnitude_of(node) != 0) helpers.insert(select::function_key(node.frame));
+        for (const std::size_t child : node.children)
+            pending.emplace_back(child, is_undone || (index != root && net_of(node) == 0));
+    }
+    return helpers;
+}
+
+std::vector<std::size_t> unbalanced_calls(const CallTree& tree, std::size_t node,
+                                          const std::set<std::string>& helpers) {
+    std::vector<std::size_t> calls = tree[node].children;
+    std::erase_if(calls, [&](std::size_t call) {
+        return net_of(tree[call]) == 0 || helpers.contains(select::function_key(tree[call].frame));
+    });
+    return calls;
+}
+
+/// Leaves in `calls` those that account for their caller's `net`, and returns the part that is the caller's
+/// own.
+double keep_accountable(const CallTree& tree, double net, std::vector<std::size_t>& calls) {
+    const auto sole =
+        std::ranges::find_if(calls, [&](std::size_t call) { return net_of(tree[call]) == net; });
+    if (sole != calls.end()) calls = {*sole};
+    std::erase_if(calls, [&](std::size_t call) { return net_of(tree[call]).value_or(0) * net < 0; });
+    double theirs = 0;
+    for (const std::size_t call : calls) theirs += net_of(tree[call]).value_or(0);
+    // If most of what they do is undone, the fault lies with the caller, which undoes too little.
+    if (theirs / net > 2) {
+        calls.clear();
+        return net;
+    }
+    return theirs / net >= 1 ? 0 : net - theirs;
+}
+
+/// Leaves out each two that cancel exactly, such as a function that opens and one that closes.
+std::vector<std::size_t> without_pairs(const CallTree& tree, const std::vector<std::size_t>& calls) {
+    std::vector<std::size_t> rest;
+    for (const std::size_t call : calls) {
+        const auto opposite = std::ranges::find_if(
+            rest, [&](std::size_t other) { return net_of(tree[other]) == -net_of(tree[call]).value_or(0); });
+        if (opposite != rest.end())
+            rest.erase(opposite);
+        else
+            rest.push_back(call);
+    }
+    return rest;
+}
+
+}  // namespace
+
+CallTree::CallTree(std::span<const Site> call_paths) {
+    constexpr std::size_t no_parent = CallNode::no_parent;
+    std::map<std::pair<std::size_t, std::string>, std::size_t> places;
+    for (const Site& path : call_paths) {
+        const auto enter = [&](std::size_t parent, const std::string& key, const Frame& frame) {
+            const auto [place, is_new] = places.try_emplace({parent, key}, nodes_.size());
+            if (is_new) {
+                nodes_.push_back({.watch = path.watch, .frame = frame, .parent = parent});
+                (parent == no_parent ? roots_ : nodes_[parent].children).push_back(place->second);
+            }
+            nodes_[place->second].count += path.count;
+            nodes_[place->second].net.add(path.net);
+            return place->second;
+        };
+        std::size_t node = enter(no_parent, path.watch, {});
+        for (std::size_t i = path.stack.size(); i-- > 0;)
+            node = enter(node, select::function_key(path.stack[i]), path.stack[i]);
+    }
+    for (CallNode& node : nodes_) {
+        std::ranges::stable_sort(node.children, std::greater<>(), [&](std::size_t child) {
+            return std::pair(magnitude_of(nodes_[child]), nodes_[child].count);
+        });
+    }
+}
+
+std::vector<Imbalance> CallTree::imbalances() const {
+    std::vector<Imbalance> found;
+    for (const std::size_t root : roots_) {
+        const std::set<std::string> helpers = helpers_under(*this, root);
+        // What the runtime does before and after the program's own code, such as a last release, is no
+        // imbalance.
+        std::vector<std::size_t> pending = unbalanced_calls(*this, root, helpers);
+        const auto is_own = [&](std::size_t call) { return select::is_own_code(nodes_[call].frame); };
+        if (std::ranges::any_of(nodes_[root].children, is_own)) std::erase_if(pending, std::not_fn(is_own));
+        pending = without_pairs(*this, pending);
+        while (!pending.empty()) {
+            const std::size_t node = pending.back();
+            pending.pop_back();
+            std::vector<std::size_t> calls = without_pairs(*this, unbalanced_calls(*this, node, helpers));
+            // Where some change is unknown, nothing can be said of the whole, but the parts can still be
+            // judged.
+            if (const auto net = net_of(nodes_[node])) {
+                if (const double own = keep_accountable(*this, *net, calls); own != 0)
+                    found.push_back({node, own});
+            }
+            pending.insert(pending.end(), calls.begin(), calls.end());
+        }
+    }
+    // Among equals, the innermost first.
+    std::ranges::reverse(found);
+    std::ranges::stable_sort(found, std::greater<>(),
+                             [](const Imbalance& each) { return std::abs(each.net); });
+    return found;
+}
+
+}  // namespace trapline::report

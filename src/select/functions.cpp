@@ -1,0 +1,100 @@
+#include "select/functions.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/text.hpp"
+#include "select/own_code.hpp"
+#include "select/values.hpp"
+
+namespace trapline::select {
+namespace {
+
+/// Adds up groups under keys. Each total keeps the frame and the stack that it began with.
+class Totals {
+public:
+    void add(const std::string& key, const Site& group, const Frame& frame, const Stack& stack) {
+        const auto [place, is_new] = places_.try_emplace({group.watch, key}, sites_.size());
+        if (is_new) {
+            sites_.push_back({.watch = group.watch, .frame = frame, .stack = stack});
+            nets_.emplace_back();
+        }
+        Site& site = sites_[place->second];
+        site.count += group.count;
+        site.unchanged += group.unchanged;
+        nets_[place->second].add(group.net);
+    }
+
+    std::vector<Site> take() && {
+        for (std::size_t i = 0; i < sites_.size(); ++i) sites_[i].net = nets_[i].total();
+        std::ranges::stable_sort(sites_, std::greater<>(), &Site::count);
+        return std::move(sites_);
+    }
+
+private:
+    std::map<std::pair<std::string, std::string>, std::size_t> places_;
+    std::vector<Site> sites_;
+    std::vector<Sum> nets_;
+};
+
+/// A path stands for calls from any line of each function.
+Frame function_alone(const Frame& frame) {
+    if (frame.function.empty()) return frame;
+    return {.function = frame.function,
+            .file = frame.file,
+            .module = frame.module,
+            .kernel = frame.kernel,
+            .language = frame.language};
+}
+
+Stack own_path(const Stack& stack) {
+    const bool has_own_code = std::ranges::any_of(stack, is_own_code);
+    std::vector<Frame> path;
+    for (const Frame& frame : stack) {
+        if (has_own_code && !is_own_code(frame)) continue;
+        if (path.empty() || function_key(path.back()) != function_key(frame))
+            path.push_back(function_alone(frame));
+    }
+    return Stack(std::move(path));
+}
+
+}  // namespace
+
+std::string function_key(const Frame& frame) {
+    const std::string_view module = base_name(frame.module);
+    if (!frame.function.empty())
+        return fmt::format("{}\n{}\n", frame.function, frame.file.empty() ? module : frame.file);
+    return fmt::format("\n{}+{:x}\n", module, frame.offset != 0 ? frame.offset : frame.address.value_or(0));
+}
+
+std::string functions_key(const Stack& stack) {
+    std::string key;
+    for (const Frame& frame : stack) key += function_key(frame);
+    return key;
+}
+
+std::vector<Site> sites_by_function(std::span<const Site> groups) {
+    Totals totals;
+    for (const Site& group : groups) {
+        std::set<std::string> counted;
+        for (std::size_t i = 0; i < std::max<std::size_t>(group.stack.size(), 1); ++i) {
+            const auto [key, is_first] = counted.insert(function_key(group.stack[i]));
+            if (is_first) totals.add(*key, group, function_alone(group.stack[i]), group.stack);
+        }
+    }
+    return std::move(totals).take();
+}
+
+std::vector<Site> call_paths(std::span<const Site> groups) {
+    Totals totals;
+    for (const Site& group : groups) {
+        const Stack path = own_path(group.stack);
+        totals.add(functions_key(path), group, path.front(), path);
+    }
+    return std::move(totals).take();
+}
+
+}  // namespace trapline::select

@@ -1,0 +1,18 @@
+// Telling the user's own code from the standard library, the allocator and the language's runtime.
+#pragma once
+
+#include <string_view>
+
+#include "trapline/stack.hpp"
+
+namespace trapline::select {
+
+/// "the C library", "the C++ library", "the Go runtime" and so on; empty for any other frame. Other installed
+/// libraries count as the user's, since a bug is as likely there.
+std::string_view runtime_of(const Frame& frame) noexcept;
+
+inline bool is_own_code(const Frame& frame) noexcept {
+    return !frame.kernel && runtime_of(frame).empty();
+}
+
+}  // namespace trapline::select
