@@ -37,7 +37,7 @@ function(read_page_files variable)
 endfunction()
 
 read_page_files(STYLE page.css)
-read_page_files(SCRIPT model.js dom.js flame.js chart.js tables.js findings.js main.js)
+read_page_files(SCRIPT model.js dom.js flame.js chart.js tables.js findings.js chain.js main.js)
 read_page_files(PAGE page.html)
 set(DATA [[)trapline_page"; constexpr std::string_view page_after_data = R"trapline_page(]])
 string(CONFIGURE "${PAGE}" PAGE @ONLY)

@@ -20,29 +20,61 @@ double magnitude_of(const CallNode& node) {
     return std::abs(net_of(node).value_or(0));
 }
 
-/// The functions that change the value under some call that, as a whole, does not.
-std::set<std::string> helpers_under(const CallTree& tree, std::size_t root) {
-    std::set<std::string> helpers;
-    std::vector<std::pair<std::size_t, bool>> pending{{root, false}};
-    while (!pending.empty()) {
-        const auto [index, is_undone] = pending.back();
-        pending.pop_back();
-        const CallNode& node = tree[index];
-        if (is_undone && magnitude_of(node) != 0) helpers.insert(select::function_key(node.frame));
-        for (const std::size_t child : node.children)
-            pending.emplace_back(child, is_undone || (index != root && net_of(node) == 0));
+/// Judges the calls under one watch.
+class Accounts {
+public:
+    Accounts(const CallTree& tree, std::size_t root) : tree_(tree), outermost_(tree[root].children) {
+        // What the runtime does before and after the program's own code, such as a last release, is no
+        // imbalance.
+        const auto is_own = [&](std::size_t call) { return select::is_own_code(tree[call].frame); };
+        if (std::ranges::any_of(outermost_, is_own)) std::erase_if(outermost_, std::not_fn(is_own));
+        for (const std::size_t call : outermost_) hits_ += tree[call].count;
+        find_helpers();
     }
-    return helpers;
-}
 
-std::vector<std::size_t> unbalanced_calls(const CallTree& tree, std::size_t node,
-                                          const std::set<std::string>& helpers) {
-    std::vector<std::size_t> calls = tree[node].children;
-    std::erase_if(calls, [&](std::size_t call) {
-        return net_of(tree[call]) == 0 || helpers.contains(select::function_key(tree[call].frame));
-    });
-    return calls;
-}
+    std::vector<std::size_t> outermost() const { return unbalanced(outermost_); }
+
+    /// Without the helpers, and without each two that cancel exactly, as a function that opens and one that
+    /// closes do.
+    std::vector<std::size_t> unbalanced(const std::vector<std::size_t>& calls) const {
+        std::vector<std::size_t> rest;
+        for (const std::size_t call : calls) {
+            if (is_balanced(call) || helpers_.contains(select::function_key(tree_[call].frame))) continue;
+            const double net = net_of(tree_[call]).value_or(0);
+            const auto opposite =
+                std::ranges::find_if(rest, [&](std::size_t other) { return net_of(tree_[other]) == -net; });
+            if (opposite != rest.end())
+                rest.erase(opposite);
+            else
+                rest.push_back(call);
+        }
+        return rest;
+    }
+
+private:
+    /// A call that holds every hit may have begun before the watch did, so that its net of 0 proves nothing.
+    bool is_balanced(std::size_t call) const {
+        return net_of(tree_[call]) == 0 && tree_[call].count != hits_;
+    }
+
+    void find_helpers() {
+        std::vector<std::pair<std::size_t, bool>> pending;
+        for (const std::size_t call : outermost_) pending.emplace_back(call, false);
+        while (!pending.empty()) {
+            const auto [call, is_undone] = pending.back();
+            pending.pop_back();
+            if (is_undone && magnitude_of(tree_[call]) != 0)
+                helpers_.insert(select::function_key(tree_[call].frame));
+            for (const std::size_t child : tree_[call].children)
+                pending.emplace_back(child, is_undone || is_balanced(call));
+        }
+    }
+
+    const CallTree& tree_;
+    std::vector<std::size_t> outermost_;
+    std::uint64_t hits_ = 0;
+    std::set<std::string> helpers_;
+};
 
 /// Leaves in `calls` those that account for their caller's `net`, and returns the part that is the caller's
 /// own.
@@ -59,20 +91,6 @@ double keep_accountable(const CallTree& tree, double net, std::vector<std::size_
         return net;
     }
     return theirs / net >= 1 ? 0 : net - theirs;
-}
-
-/// Leaves out each two that cancel exactly, such as a function that opens and one that closes.
-std::vector<std::size_t> without_pairs(const CallTree& tree, const std::vector<std::size_t>& calls) {
-    std::vector<std::size_t> rest;
-    for (const std::size_t call : calls) {
-        const auto opposite = std::ranges::find_if(
-            rest, [&](std::size_t other) { return net_of(tree[other]) == -net_of(tree[call]).value_or(0); });
-        if (opposite != rest.end())
-            rest.erase(opposite);
-        else
-            rest.push_back(call);
-    }
-    return rest;
 }
 
 }  // namespace
@@ -105,21 +123,16 @@ CallTree::CallTree(std::span<const Site> call_paths) {
 std::vector<Imbalance> CallTree::imbalances() const {
     std::vector<Imbalance> found;
     for (const std::size_t root : roots_) {
-        const std::set<std::string> helpers = helpers_under(*this, root);
-        // What the runtime does before and after the program's own code, such as a last release, is no
-        // imbalance.
-        std::vector<std::size_t> pending = unbalanced_calls(*this, root, helpers);
-        const auto is_own = [&](std::size_t call) { return select::is_own_code(nodes_[call].frame); };
-        if (std::ranges::any_of(nodes_[root].children, is_own)) std::erase_if(pending, std::not_fn(is_own));
-        pending = without_pairs(*this, pending);
+        const Accounts accounts(*this, root);
+        std::vector<std::size_t> pending = accounts.outermost();
         while (!pending.empty()) {
             const std::size_t node = pending.back();
             pending.pop_back();
-            std::vector<std::size_t> calls = without_pairs(*this, unbalanced_calls(*this, node, helpers));
+            std::vector<std::size_t> calls = accounts.unbalanced(nodes_[node].children);
             // Where some change is unknown, nothing can be said of the whole, but the parts can still be
             // judged.
-            if (const auto net = net_of(nodes_[node])) {
-                if (const double own = keep_accountable(*this, *net, calls); own != 0)
+            if (const double net = net_of(nodes_[node]).value_or(0); net != 0) {
+                if (const double own = keep_accountable(*this, net, calls); own != 0)
                     found.push_back({node, own});
             }
             pending.insert(pending.end(), calls.begin(), calls.end());

@@ -22,7 +22,7 @@ std::string describe_imbalances(const CallTree& tree, std::span<const Imbalance>
                    {location_of(node.frame)},
                    {caller == Frame() ? "" : "called from " + short_function_of(caller)}});
     }
-    return imbalances.empty() ? "" : "the net change arises in:\n" + table.render(paint, 2) + '\n';
+    return imbalances.empty() ? "" : "calls that leave the value changed:\n" + table.render(paint, 2) + '\n';
 }
 
 /// The paths to the imbalances, and then the nodes with the most hits.

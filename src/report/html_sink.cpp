@@ -14,6 +14,7 @@
 #include "report/sinks.hpp"
 #include "report/text_summary.hpp"
 #include "report/timeline.hpp"
+#include "select/own_code.hpp"
 
 namespace trapline::report {
 namespace {
@@ -114,6 +115,7 @@ private:
         put_listed_hits();
         put_events();
         if (summary.samples) put_hunt(summary);
+        if (summary.explanation) put_explanation(*summary.explanation);
         put_tables();
         json_.close('}');
         output_.write(page_before_data);
@@ -272,10 +274,26 @@ private:
         json_.close(']').close('}');
     }
 
+    void put_explanation(const Explanation& why) {
+        json_.key("why").open('{').key("verdict").string(to_string(why.verdict)).key("runs").number(why.runs);
+        json_.key("symptom").string(printable(why.symptom)).key("stack").number(stacks_.index_of(why.stack));
+        json_.key("advice").string(printable(why.advice)).key("command").string("");
+        json_.key("causes").open('[');
+        for (const Cause& cause : why.causes) {
+            json_.open('{').key("kind").string(to_string(cause.kind)).key("blamed").boolean(cause.blamed);
+            json_.key("reason").string(printable(cause.reason)).key("text").string(printable(cause.hit.path));
+            json_.key("instruction").string(printable(cause.hit.instruction));
+            json_.key("stack").number(stacks_.index_of(cause.hit.stack)).close('}');
+        }
+        json_.close(']').close('}');
+    }
+
     static std::string frame_json(const Frame& frame) {
         std::string text;
         JsonWriter json(text);
-        json.open('{').key("name").string(function_of(frame)).key("place").string(location_of(frame));
+        json.open('{').key("name").string(short_function_of(frame)).key("place").string(location_of(frame));
+        if (short_function_of(frame) != function_of(frame)) json.key("fullName").string(function_of(frame));
+        if (!select::runtime_of(frame).empty()) json.key("runtime").string(select::runtime_of(frame));
         json.key("path")
             .string(printable(frame.file.empty() ? frame.module : frame.file))
             .key("source")

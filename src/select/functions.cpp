@@ -50,14 +50,20 @@ Frame function_alone(const Frame& frame) {
             .language = frame.language};
 }
 
-Stack own_path(const Stack& stack) {
-    const bool has_own_code = std::ranges::any_of(stack, is_own_code);
+bool has_own_code(const Site& group) {
+    return std::ranges::any_of(group.stack, is_own_code);
+}
+
+Stack path_of(const Stack& stack, bool only_own) {
     std::vector<Frame> path;
     for (const Frame& frame : stack) {
-        if (has_own_code && !is_own_code(frame)) continue;
+        if (only_own && !is_own_code(frame)) continue;
         if (path.empty() || function_key(path.back()) != function_key(frame))
             path.push_back(function_alone(frame));
     }
+    const Frame* named = std::ranges::find_if_not(stack, &std::string::empty, &Frame::function);
+    if (path.empty() && !stack.empty())
+        path.push_back(function_alone(named != stack.end() ? *named : stack.front()));
     return Stack(std::move(path));
 }
 
@@ -89,9 +95,10 @@ std::vector<Site> sites_by_function(std::span<const Site> groups) {
 }
 
 std::vector<Site> call_paths(std::span<const Site> groups) {
+    const bool only_own = std::ranges::any_of(groups, has_own_code);
     Totals totals;
     for (const Site& group : groups) {
-        const Stack path = own_path(group.stack);
+        const Stack path = path_of(group.stack, only_own);
         totals.add(functions_key(path), group, path.front(), path);
     }
     return std::move(totals).take();

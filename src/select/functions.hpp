@@ -19,8 +19,8 @@ std::string functions_key(const Stack& stack);
 /// One site for each function, with the hits that have it anywhere on their stack.
 std::vector<Site> sites_by_function(std::span<const Site> groups);
 
-/// `Summary::call_paths`. A stack with none of the user's own code keeps all of its frames. Recursion counts
-/// once.
+/// `Summary::call_paths`. A stack with none of the user's own code keeps one frame, or all of them if no
+/// stack has any. Recursion counts once.
 std::vector<Site> call_paths(std::span<const Site> groups);
 
 }  // namespace trapline::select

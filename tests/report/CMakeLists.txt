@@ -1,4 +1,5 @@
 trapline_test(report
+    call_tree_test.cpp
     codes_test.cpp
     formats_test.cpp
     output_test.cpp

@@ -24,6 +24,8 @@ function drawHunt(hunt) {
   ]);
   const warnings = run.events.filter(event => event.kind === "warning").map(event => event.text);
   for (const text of [...hunt.caveats, ...warnings]) byId("notices").append(make("p", "notice", text));
-  document.querySelector("nav")?.replaceChildren();
-  document.querySelector("main")?.replaceChildren(...hunt.findings.map(findingPanel));
+  const draw = () => document.querySelector("main")?.replaceChildren(...hunt.findings.map(findingPanel));
+  document.querySelector("nav")?.replaceChildren(byId("every-frame-label"));
+  onEveryFrame(draw);
+  draw();
 }

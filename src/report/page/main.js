@@ -90,6 +90,7 @@ function changeFilter(change) {
 function start() {
   drawOrigin();
   if (run.hunt) return drawHunt(run.hunt);
+  if (run.why) return drawChain(run.why);
   drawHeader();
   drawNotices();
   document.querySelector("main")?.classList.toggle("untimed", run.series.length === 0);
@@ -97,9 +98,10 @@ function start() {
   byId("chart-watch").append(...run.watches.map((watch, index) => new Option(watch.name, String(index))));
   byId("chart-watch").hidden = run.watches.length < 2;
   controlById("chart-watch").value = String(run.series[0]?.watch ?? 0);
-  controlById("writers-by").value = run.by === "stack" ? "site" : run.by;
+  controlById("writers-by").value = run.by === "stack" || run.by === "function" ? "site" : run.by;
   byId("writers-by").hidden = run.totals.length > 0;
 
+  onEveryFrame(() => changeFilter({path: [], writer: null}));
   listenToChart();
   listenToTables();
   byId("flame").onkeydown = moveInFlame;

@@ -2,7 +2,8 @@
 
 /**
  * Times are nanoseconds since the start. `watch`, `stack`, `thread` and `series` are places in `Run`'s arrays.
- * @typedef {{name: string, place: string, path: string, source: string, mark: string, owner: string}} Frame
+ * @typedef {{name: string, place: string, path: string, source: string, mark: string, owner: string,
+ *     fullName?: string, runtime?: string}} Frame
  * @typedef {[slice: number, count: number, low: number|null, high: number|null, net: number|null]} Cell
  *     All the hits of one series in one slice of time, with the range of their values.
  * @typedef {{watch: number, stack: number, thread: number, cells: Cell[]}} Series
@@ -15,6 +16,9 @@
  *     sides: {text: string, instruction: string, stack: number}[],
  *     line: {address: string, path: string, size: number, users: string}[]}} Finding
  * @typedef {{quarry: string, samples: number, caveats: string[], findings: Finding[]}} Hunt
+ * @typedef {{kind: string, blamed: boolean, reason: string, text: string, instruction: string, stack: number}} Cause
+ * @typedef {{verdict: string, runs: number, symptom: string, stack: number, causes: Cause[], advice: string,
+ *     command: string}} Explanation
  *
  * @typedef {object} Run
  * @property {string} command
@@ -37,6 +41,7 @@
  * @property {Hit[]} listed
  * @property {RunEvent[]} events
  * @property {Hunt} [hunt]
+ * @property {Explanation} [why]
  * @property {number[][]} stacks Places in `frames`, innermost first.
  * @property {Frame[]} frames
  * @property {string[]} threads
@@ -49,8 +54,39 @@ const run = JSON.parse(document.getElementById("data")?.textContent ?? "");
 /** @type {Frame} */
 const unknownFrame = {name: "?", place: "", path: "", source: "", mark: "", owner: "system"};
 
-/** Each stack's frames, innermost first; never empty. */
-const stacks = run.stacks.map(stack => stack.length ? stack.map(index => run.frames[index]) : [unknownFrame]);
+/**
+ * Each run of a runtime's frames becomes its outermost one. The first frame made the access, and stays.
+ * @param {Frame[]} frames
+ */
+function folded(frames) {
+  if (frames.every(frame => frame.runtime)) return frames;
+  let count = 0;
+  return frames.flatMap((frame, index) => {
+    count = index > 0 && frame.runtime ? count + 1 : 0;
+    if (count > 0 && frames[index + 1]?.runtime) return [];
+    return count > 1 ? {...frame, source: "", mark: `(${count} frames of ${frame.runtime})`} : frame;
+  });
+}
+
+/**
+ * Each stack's frames, innermost first; never empty.
+ * @param {boolean} everyFrame
+ */
+function stacksToShow(everyFrame) {
+  const frames = everyFrame ? run.frames.map(frame => ({...frame, name: frame.fullName ?? frame.name})) : run.frames;
+  const whole = run.stacks.map(stack => stack.length ? stack.map(index => frames[index]) : [unknownFrame]);
+  return everyFrame ? whole : whole.map(folded);
+}
+
+let stacks = stacksToShow(false);
+
+/** @param {() => void} redraw */
+function onEveryFrame(redraw) {
+  controlById("every-frame").onchange = () => {
+    stacks = stacksToShow(controlById("every-frame").checked);
+    redraw();
+  };
+}
 
 const filter = {
   /** @type {string[]} Function names from the outermost in. */

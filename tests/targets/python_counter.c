@@ -1,0 +1,6 @@
+// A library for python_caller.py.
+long counter;
+
+void count(void) {
+    ++counter;
+}
