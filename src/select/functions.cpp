@@ -16,10 +16,10 @@ namespace {
 /// Adds up groups under keys. Each total keeps the frame and the stack that it began with.
 class Totals {
 public:
-    void add(const std::string& key, const Site& group, const Frame& frame, const Stack& stack) {
-        const auto [place, is_new] = places_.try_emplace({group.watch, key}, sites_.size());
+    void add(const std::string& key, const Site& group, const Frame& frame, const Stack& stack, bool freed = false) {
+        const auto [place, is_new] = places_.try_emplace({group.watch, freed ? "freed\n" + key : key}, sites_.size());
         if (is_new) {
-            sites_.push_back({.watch = group.watch, .frame = frame, .stack = stack});
+            sites_.push_back({.watch = group.watch, .frame = frame, .stack = stack, .freed = freed});
             nets_.emplace_back();
         }
         Site& site = sites_[place->second];
@@ -99,7 +99,7 @@ std::vector<Site> call_paths(std::span<const Site> groups) {
     Totals totals;
     for (const Site& group : groups) {
         const Stack path = path_of(group.stack, only_own);
-        totals.add(functions_key(path), group, path.front(), path);
+        totals.add(functions_key(path), group, path.front(), path, group.freed);
     }
     return std::move(totals).take();
 }
