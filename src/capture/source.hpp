@@ -26,6 +26,9 @@ public:
     /// resumed? That is slower, but lets a watch move before any thread uses the pointer that it follows.
     virtual bool needs_threads_held(Pid /*pid*/) { return false; }
 
+    /// Does the thread's slot hold nothing but pointers on the way to watched data? Its traps make no hits.
+    virtual bool holds_only_pointers(Pid /*pid*/, Tid /*thread*/, Range /*slot*/) { return false; }
+
 protected:
     ~EventSink() = default;
 };

@@ -84,7 +84,7 @@ std::optional<std::string> hazard_of(const trace::Stop& stop) {
 }
 
 bool repeat_privileged_exec(trace::Tracer& tracer, const trace::Stop& stop) {
-    if (arch::abi_of(stop.registers) != arch::Abi::native ||
+    if (arch::is_32_bit(arch::abi_of(stop.registers)) ||
         !loses_privilege_when_traced(os::proc_path(stop.pid, "exe")))
         return false;
     // The stack begins with argc, and then has argv and the environment.

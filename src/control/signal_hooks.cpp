@@ -58,7 +58,7 @@ bool mask_spoils_inference(const trace::Stop& stop) {
 }  // namespace
 
 bool SignalHooks::find(debuginfo::AddressSpace& space) {
-    if (has_given_up_ || is_inference_turned_off() || space.abi() != arch::Abi::native) return false;
+    if (has_given_up_ || is_inference_turned_off() || arch::is_32_bit(space.abi())) return false;
     set_action_.clear();
     set_mask_.clear();
     const auto modules = space.modules();

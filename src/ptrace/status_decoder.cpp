@@ -91,9 +91,23 @@ void StatusDecoder::decode(WaitStatus status) {
             SignalRepair::infer_mask(*thread);
         else
             signal_decoder_.decode(*thread, status.signal());
+        if (status.is_peeked) pass_signal(*thread);
     }
     // Any stop cancels a pending PTRACE_INTERRUPT.
     if (thread->is_stopped()) thread->interrupted = false;
+}
+
+/// Unless the thread also stands at a trap of ours, which must be handled first.
+void StatusDecoder::pass_signal(Thread& thread) {
+    const auto is_its_own = [&](const Stop& stop) { return stop.tid == thread.tid(); };
+    const auto is_other = [&](const Stop& stop) {
+        return is_its_own(stop) && stop.kind != Stop::Kind::signal;
+    };
+    if (thread.process->forces_signals() || thread.parked || stops_.find(is_other) != nullptr) return;
+    stops_.drop(is_its_own);
+    // This stop has cancelled our PTRACE_INTERRUPT.
+    if (std::exchange(thread.interrupted, false)) thread.restart.set_needs_signal_check(true);
+    resumer_.resume(thread);
 }
 
 void StatusDecoder::on_unknown_thread(WaitStatus status) {

@@ -34,6 +34,7 @@ public:
     bool is_unannounced(Tid tid) const { return unannounced_.contains(tid); }
 
 private:
+    void pass_signal(Thread& thread);
     void on_unknown_thread(WaitStatus status);
     void on_event_stop(Thread& thread, WaitStatus status);
     void on_syscall_entry(Thread& thread, const __ptrace_syscall_info& info);

@@ -3,9 +3,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <mutex>
 
+#include "os/clock.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::trace {
@@ -22,6 +24,11 @@ struct TickHandler {
 };
 
 TickHandler tick_handler;
+
+/// `code` is a signal, or stands for another kind of stop. The rest may be ours, or are raised again.
+bool is_usually_sent(int code) noexcept {
+    return code < NSIG && code != SIGSTOP && code != SIGTRAP && code != SIGSEGV;
+}
 
 void on_tick(int number, siginfo_t* info, void* context) {
     if (info->si_code == SI_TIMER && info->si_value.sival_ptr == &tick_handler) return;
@@ -77,21 +84,52 @@ void Ticker::set_period(std::chrono::nanoseconds period) noexcept {
     if (timer_) timer_settime(*timer_, 0, &setting, nullptr);
 }
 
+/// While stops follow one another closely, waking us costs more than all else that a stop does.
+std::optional<WaitStatus> Ticker::spin(int id) noexcept {
+    constexpr std::uint64_t longest_spin_ns = 50'000;
+    constexpr unsigned longest_backoff = 255;
+    if (waits_until_spin_ != 0) {
+        --waits_until_spin_;
+        return {};
+    }
+    std::optional<WaitStatus> found;
+    const std::uint64_t until_ns = os::now_ns() + longest_spin_ns;
+    do found = try_wait(id, WNOHANG);
+    while (!found && errno == 0 && os::now_ns() < until_ns);
+    spin_backoff_ = found ? spin_backoff_ / 2 : std::min(2 * spin_backoff_ + 1, longest_backoff);
+    waits_until_spin_ = found ? 0 : spin_backoff_;
+    return found;
+}
+
 std::optional<WaitStatus> Ticker::wait(int id) noexcept {
-    WaitStatus found;
+    if (const auto soon = spin(id)) return soon;
     pthread_sigmask(SIG_UNBLOCK, &only_tick_, nullptr);
-    found.id = waitpid(id, &found.status, own_tracees);
+    const auto found = try_wait(id, 0);
     const int error_number = errno;
     pthread_sigmask(SIG_BLOCK, &only_tick_, nullptr);
-    if (found.id < 0 && error_number == EINTR && on_idle) on_idle();
+    if (!found && error_number == EINTR && on_idle) on_idle();
     errno = error_number;
+    return found;
+}
+
+std::optional<WaitStatus> Ticker::try_wait(int id, int flags) const noexcept {
+    errno = 0;
+    if (peeks_ && id == -1) {
+        siginfo_t next{};
+        if (waitid(P_ALL, 0, &next, own_tracees | WEXITED | WNOWAIT | flags) != 0 || next.si_pid == 0)
+            return {};
+        if (next.si_code == CLD_TRAPPED && is_usually_sent(next.si_status))
+            return WaitStatus{next.si_pid, W_STOPCODE(next.si_status), true};
+        id = next.si_pid;
+    }
+    WaitStatus found;
+    found.id = waitpid(id, &found.status, own_tracees | flags);
     return found.id > 0 ? std::optional(found) : std::nullopt;
 }
 
-std::optional<WaitStatus> Ticker::poll() noexcept {
-    WaitStatus found;
-    found.id = waitpid(-1, &found.status, own_tracees | WNOHANG);
-    return found.id > 0 ? std::optional(found) : std::nullopt;
+void Ticker::consume(WaitStatus peeked) noexcept {
+    siginfo_t ignored{};
+    waitid(P_PID, peeked.id, &ignored, own_tracees | WNOHANG);
 }
 
 }  // namespace trapline::trace

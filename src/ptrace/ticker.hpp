@@ -27,12 +27,26 @@ public:
     /// Without a result, errno is EINTR or ECHILD.
     std::optional<WaitStatus> wait(int id) noexcept;
 
-    static std::optional<WaitStatus> poll() noexcept;
+    std::optional<WaitStatus> poll() const noexcept { return try_wait(-1, WNOHANG); }
+
+    /// If the tracer dies at a signal-delivery-stop that it has waited for, the kernel discards the signal.
+    /// From now on, a wait for any tracee only peeks at the stop for a signal that was sent. The stop is
+    /// reported again until the thread is resumed, or until `consume`.
+    void peek_at_signals() noexcept { peeks_ = true; }
+    static void consume(WaitStatus peeked) noexcept;
 
     /// Called when a tick has ended a `wait`. It must not throw.
     std::function<void()> on_idle;
 
 private:
+    /// Without a result, errno is set, or is 0 if WNOHANG found nothing.
+    std::optional<WaitStatus> try_wait(int id, int flags) const noexcept;
+    std::optional<WaitStatus> spin(int id) noexcept;
+
+    bool peeks_ = false;
+    /// After a `spin` in vain, so many waits go without one; twice as many after the next.
+    unsigned spin_backoff_ = 0;
+    unsigned waits_until_spin_ = 0;
     std::optional<timer_t> timer_;
     std::chrono::nanoseconds period_ = std::chrono::milliseconds(5);
     sigset_t only_tick_{};

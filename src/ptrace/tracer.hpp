@@ -90,6 +90,10 @@ public:
 
     void set_tick(std::chrono::nanoseconds period) noexcept { waiter_.set_tick(period); }
 
+    /// From now on a process whose masks are `untouched` gets its signals without a `signal` stop, in such a
+    /// way that none is lost if we are killed. That costs a system call at each stop.
+    void pass_signals_at_once() noexcept { waiter_.peek_at_signals(); }
+
     /// Reports once more each `syscall_entry` and `signal` at which a thread in this address space stands.
     void repeat_stops(Pid pid);
 

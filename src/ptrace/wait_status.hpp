@@ -11,6 +11,7 @@ namespace trapline::trace {
 struct WaitStatus {
     int id = 0;
     int status = 0;
+    bool is_peeked = false;  ///< See `Ticker::peek_at_signals`.
 
     /// If not, the thread has ended.
     bool is_stop() const noexcept { return WIFSTOPPED(status); }

@@ -31,16 +31,26 @@ bool spins_in_kernel(Tid tid, std::map<Tid, std::uint64_t>& first_seen) {
 
 bool Waiter::collect(bool block) {
     const auto& threads = table_.all_threads();
-    auto found = block ? ticker_.wait(-1) : Ticker::poll();
+    auto found = block ? ticker_.wait(-1) : ticker_.poll();
     if (!found) {
         // With ECHILD, other code in this program has reaped our threads.
         while (block && errno == ECHILD && !threads.empty()) lose(*threads.begin()->second);
         return false;
     }
     // `waitpid` offers the same thread first each time: take all, so that none starves.
-    do decode_(*found);
-    while (threads.size() != 1 && (found = Ticker::poll()));
+    // A thread whose signal is passed on at once may be back at once, so those are counted.
+    std::size_t peeked = 0;
+    do take(*found);
+    while (threads.size() != 1 && (!found->is_peeked || ++peeked < threads.size()) &&
+           (found = ticker_.poll()));
     return true;
+}
+
+void Waiter::take(WaitStatus status) {
+    const Thread* thread = status.is_peeked ? table_.find(Tid(status.id)) : nullptr;
+    if (status.is_peeked && thread == nullptr) Ticker::consume(status);
+    decode_(status);
+    if (thread != nullptr && thread->is_stopped()) Ticker::consume(status);
 }
 
 std::optional<WaitStatus> Waiter::await(Thread& thread) {

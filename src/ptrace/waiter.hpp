@@ -21,6 +21,7 @@ public:
 
     /// Before the first thread is seized.
     void start_ticks() { ticker_.start(); }
+    void peek_at_signals() noexcept { ticker_.peek_at_signals(); }
     void set_tick(std::chrono::nanoseconds period) noexcept { ticker_.set_period(period); }
     /// `idle` is called whenever a tick ends a wait, however deep that is. It must not use the tracer.
     void on_idle_tick(std::function<void()> idle) { ticker_.on_idle = std::move(idle); }
@@ -59,6 +60,7 @@ public:
 
 private:
     bool stop_threads(const Process& process, bool in_kernel_too);
+    void take(WaitStatus status);
     void lose(Thread& thread);
 
     ThreadTable& table_;

@@ -61,6 +61,7 @@ EngineRun::EngineRun(Engine kind, control::Controller& controller, Reporter& rep
 void EngineRun::arm() {
     // Its time is before that of any hit.
     Start start = run::start_now(request_.target);
+    if (!request_.launches()) controller_.tracer().pass_signals_at_once();
     const std::vector<control::Process*> roots = controller_.processes().all();
     for (control::Process* process : roots) {
         // Another engine may have been tried.

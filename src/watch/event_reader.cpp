@@ -231,6 +231,16 @@ bool EventReader::needs_threads_held(Pid pid) {
     return process != nullptr && WatchSet::of(*process).watches_pointers();
 }
 
+bool EventReader::holds_only_pointers(Pid pid, Tid thread, Range slot) {
+    const control::Process* process = find_watched(pid);
+    if (process == nullptr || !WatchSet::of(*process).watches_pointers()) return false;
+    bool has_data = false;
+    ranges_of(*process).for_each_in_registers(thread, [&](const auto& watched) {
+        has_data |= watched->role == WatchedRange::Role::data && watched->place.range.overlaps(slot);
+    });
+    return !has_data;
+}
+
 void EventReader::on_event(const capture::Event& event) {
     if (is_skipped(event)) return;
     if (const auto* access = std::get_if<capture::MemoryAccess>(&event.what)) {

@@ -73,6 +73,7 @@ private:
     void on_unseen(Pid pid, Address address, std::span<const std::byte> before,
                    std::span<const std::byte> after) override;
     bool needs_threads_held(Pid pid) override;
+    bool holds_only_pointers(Pid pid, Tid thread, Range slot) override;
     void after_stop(const trace::Stop& stop) override;
     void on_hold(Pid /*pid*/) override { flush(); }
 

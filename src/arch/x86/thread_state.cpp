@@ -153,28 +153,30 @@ Address mask_after_handler(const Registers& registers) noexcept {
 
 int write_slots(Tid thread, std::span<const Slot> current, std::span<const Slot> wanted) noexcept {
     // The kernel checks a new address against the register's present length, and a register that is
-    // turned off keeps its length. So a slot first shrinks to one byte, which fits any address.
+    // turned off keeps its length. So a slot that does not fit its new address first shrinks to one byte.
     std::array<Slot, slot_count> shrunk{};
-    bool moves = false;
+    bool has_shrunk = false;
     for (std::size_t i = 0; i < current.size(); ++i) {
         shrunk[i] = current[i];
-        if (i < wanted.size() && wanted[i].range.begin == current[i].range.begin) continue;
+        if (i < wanted.size() && wanted[i].range.begin % current[i].range.size() == 0) continue;
         shrunk[i].range.end = shrunk[i].range.begin + 1;
-        moves = true;
+        has_shrunk = true;
     }
-    if (moves &&
+    if (has_shrunk &&
         !poke_debug_register(thread, control_register, control_bits(std::span(shrunk).first(current.size()))))
         return errno;
     for (std::size_t i = 0; i < wanted.size(); ++i) {
         if (i < current.size() && wanted[i].range.begin == current[i].range.begin) continue;
         if (poke_debug_register(thread, i, wanted[i].range.begin)) continue;
         // An earlier tracer may have left the register with a length of its own.
+        has_shrunk = true;
         constexpr std::uint64_t one_byte_writes = 0x1111'0000;
         const std::uint64_t all_so_far = 0x55 & x86::low_bits(2 * i + 2);
         if (errno != EINVAL || !poke_debug_register(thread, control_register, one_byte_writes | all_so_far) ||
             !poke_debug_register(thread, i, wanted[i].range.begin))
             return errno;
     }
+    if (!has_shrunk && !current.empty() && control_bits(wanted) == control_bits(current)) return 0;
     return poke_debug_register(thread, control_register, control_bits(wanted)) ? 0 : errno;
 }
 

@@ -88,6 +88,10 @@ private:
 
     void on_stop(const trace::Stop& stop) override {
         using enum trace::Stop::Kind;
+        const auto is_for_pointers = [&](const arch::Slot& slot) {
+            return sink().holds_only_pointers(stop.pid, stop.tid, slot.range);
+        };
+        if (stop.kind == debug_trap && std::ranges::all_of(stop.fired, is_for_pointers)) return;
         if (stop.kind == debug_trap || stop.kind == breakpoint || stop.kind == fault || stop.kind == crash ||
             (stop.kind == syscall_entry && tracer_.masks(stop.pid) == trace::Masks::tracked))
             report_new_code(stop);
