@@ -1,6 +1,9 @@
 #include "stacks/stack_service.hpp"
 
 #include <algorithm>
+#include <array>
+
+#include "stacks/saved_memory.hpp"
 
 namespace trapline::stacks {
 namespace {
@@ -13,6 +16,23 @@ std::size_t frame_behind_handler(const debuginfo::RawStack& walk) {
     while (index > 0 && walk.frames[--index].returns_here) continue;
     return index;
 }
+
+/// Spares a system call for each word of a deep stack.
+class PageAtATime final : public Memory {
+public:
+    explicit PageAtATime(Memory& memory) noexcept : memory_(memory) {}
+
+    std::size_t read_some(Address address, std::span<std::byte> into) override {
+        const Address page = address - address % bytes_.size();
+        if (page != page_.address) page_ = {page, std::span(bytes_).first(memory_.read_some(page, bytes_))};
+        return SavedMemory({&page_, 1}, &memory_).read_some(address, into);
+    }
+
+private:
+    Memory& memory_;
+    std::array<std::byte, 4096> bytes_;
+    SavedBytes page_;
+};
 
 }  // namespace
 
@@ -48,12 +68,17 @@ debuginfo::StackCopy copy_whole_stack(Memory& memory, Address sp, std::span<cons
 void StackService::unwind(debuginfo::AddressSpace& space, const arch::Registers& registers,
                           debuginfo::StackCopy copy, Memory* stopped, debuginfo::RawStack& walk,
                           bool with_registers) {
+    if (stopped == nullptr) return unwinder_.unwind(space, registers, copy, walk, with_registers);
+    PageAtATime rest(*stopped);
+    copy.beyond = &rest;
     unwinder_.unwind(space, registers, copy, walk, with_registers);
-    if (stopped == nullptr) return;
     if (frame_behind_handler(walk) != 0) {
         if (!with_registers) unwinder_.unwind(space, registers, copy, walk, true);
-        unwind_other_stacks(
-            space, walk, [&](const arch::Registers& frame) { return copy_stack(*stopped, frame, buffer_); });
+        unwind_other_stacks(space, walk, [&](const arch::Registers& frame) {
+            debuginfo::StackCopy other = copy_stack(*stopped, frame, buffer_);
+            other.beyond = &rest;
+            return other;
+        });
     }
     const auto is_on_stack = [&](Address address) {
         return frame_holding(walk, registers.sp(), address) != nullptr;

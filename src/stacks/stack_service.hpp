@@ -28,8 +28,8 @@ public:
     using CopySource = std::function<debuginfo::StackCopy(const arch::Registers&)>;
 
     /// Unwinds `copy`, which was made with `registers`, reusing the storage of `walk`. `stopped` is the
-    /// process's memory if the thread has not run since, and otherwise null. With it, the frames behind a
-    /// signal handler on an alternate stack are found too, and so are those of Python.
+    /// process's memory if the thread has not run since, and otherwise null. With it, the frames beyond the
+    /// copy are found too, those behind a signal handler on an alternate stack, and those of Python.
     void unwind(debuginfo::AddressSpace& space, const arch::Registers& registers, debuginfo::StackCopy copy,
                 Memory* stopped, debuginfo::RawStack& walk, bool with_registers);
 

@@ -31,7 +31,7 @@ public:
         if (words.empty()) return read_loss(record);
         TraplineTrap trap;
         std::memcpy(&trap, words.data(), offsetof(TraplineTrap, slot));
-        const auto stack = words.subspan(trap.stack_offset / 8, trap.stack_size / 8);
+        const auto stack = words.subspan(trap.stack_offset, trap.stack_size / 8);
         record.time_ns = time_ns_ = trap.time_ns;
         record.lost = lost_ = std::max<std::uint64_t>(lost_, trap.dropped);
         record.thread = trap.tid;

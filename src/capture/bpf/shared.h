@@ -120,7 +120,7 @@ struct TraplineTrap {
     __u64 dropped;
     __u64 stack_address;
     __u32 stack_size;
-    __u16 stack_offset;
+    __u16 stack_offset;  // In words.
     __u16 flags;
     __u32 pid;
     __u32 tid;

@@ -17,12 +17,15 @@ enum {
     doubt_within_ns = 200 * 1000,
     stack_end_lasts_ns = 10 * 1000 * 1000,
     stack_end_count = 64,
-    max_before_stack = 8 << 10,
+    // Of a stack that is larger than its copy, so many pages at the outer end are taken as extras.
+    outer_pages = 48,
+    largest_stack = 8 << 20,
+    max_before_stack = (8 << 10) + outer_pages * (sizeof(struct TraplineExtra) + trapline_page_size),
 };
 
 _Static_assert(sizeof(struct TraplineTrap) + sizeof(struct TraplineKernelPart) +
                        trapline_max_extras * (sizeof(struct TraplineExtra) + trapline_max_extra_size) <
-                   max_before_stack,
+                   8 << 10,
                "what precedes the stack must fit");
 
 // Where readable memory ended above one page of a stack that is not a thread's own.
@@ -36,8 +39,9 @@ struct StackEnd {
 struct Scratch {
     struct StackEnd stack_ends[stack_end_count];
     __u64 mm;
-    __u64 parent;  // Its task.
-    __u64 size;    // Of the record so far.
+    __u64 parent;     // Its task.
+    __u64 size;       // Of the record so far.
+    __u64 stack_end;  // If the stack is the thread's own, and larger than its copy; else 0.
     union {
         struct {
             struct TraplineTrap trap;
@@ -215,16 +219,26 @@ __noinline int is_filtered_out(__u64 slot, __u64 ip) {
     return 0;
 }
 
-__noinline int add_extra(__u32 index) {
+__noinline int add_extra(__u64 address, __u64 size) {
     struct Scratch* own = own_scratch();
     if (!own) return 0;
-    const struct TraplineExtra wanted = control.extras[at_most(index, trapline_max_extras - 1)];
-    const __u64 size = at_most(wanted.size, trapline_max_extra_size);
+    const struct TraplineExtra extra = {address, size};
     __u8* to = own->bytes + at_most(own->size, max_before_stack);
-    if (read_either(to + sizeof wanted, size, wanted.address) != 0) return 0;
-    __builtin_memcpy(__builtin_assume_aligned(to, 8), &wanted, sizeof wanted);
-    own->size += sizeof wanted + (size + 7) / 8 * 8;
+    if (read_either(to + sizeof extra, at_most(size, trapline_page_size), address) != 0) return 0;
+    __builtin_memcpy(__builtin_assume_aligned(to, 8), &extra, sizeof extra);
+    own->size += sizeof extra + (size + 7) / 8 * 8;
     own->trap.extra_count += 1;
+    return 0;
+}
+
+// The callers of a function with a large frame are there. Pages that are not resident are left out.
+__noinline int add_outer_pages(__u64 copy_end, __u64 stack_end) {
+    __u64 page = (stack_end - 1) & -(__u64)trapline_page_size;
+#pragma nounroll
+    for (int count = 0; count < outer_pages && page + trapline_page_size > copy_end; ++count) {
+        add_extra(page, trapline_page_size);
+        page -= trapline_page_size;
+    }
     return 0;
 }
 
@@ -274,11 +288,14 @@ __noinline int measure_stack(void) {
     __u64 unused;
     if (begin < page && bpf_probe_read_user(&unused, sizeof unused, (const void*)begin) != 0) begin = page;
     own->trap.stack_address = begin;
+    own->stack_end = 0;
     if (!own->mm) return 0;
 
     // The main thread's stack ends where the kernel began it, and libc puts another thread's control
     // block just above its stack. The end of any other, such as a fibre's, is found by trying.
     const __u64 main_end = kernel_word(own->mm + control.layout.mm_start_stack) + 8;
+    const __u64 own_end = own->trap.tid == own->trap.pid ? main_end : own->trap.thread_pointer;
+    if (own_end - (begin + trapline_max_stack) < largest_stack - trapline_max_stack) own->stack_end = own_end;
     __u64 above = at_most(main_end - sp - 1, own->trap.thread_pointer - sp - 1);
     const struct StackEnd* end = stack_end_for(own);
     if (is_learnt(own, end)) above = at_most(above, end->end - sp - 1);
@@ -345,12 +362,13 @@ __noinline int deliver(void) {
     const __u64 limit = used < 6 * eighth ? trapline_max_stack : used < 7 * eighth ? 2048 : 512;
     const __u64 live = measure_stack();
     own->trap.stack_size = at_most(live, limit);
-    own->trap.stack_offset = own->size;
+    if (own->stack_end && used < 4 * eighth) add_outer_pages(own->trap.stack_address + live, own->stack_end);
+    own->trap.stack_offset = own->size / 8;
     own->trap.dropped = control.dropped;
     const int is_usual = own->size == sizeof own->trap && used < 4 * eighth;
     if (is_usual && deliver_in_place(used)) return 0;
 
-    own->trap.stack_size = copy_stack(own->trap.stack_size, live > limit);
+    own->trap.stack_size = copy_stack(own->trap.stack_size, live > limit || own->stack_end);
     const __u64 size = at_most(own->size + own->trap.stack_size, sizeof own->bytes);
     const __u64 wake = wake_flag(bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA), size);
     // For a trap in the kernel, the helper fails rather than wait for another CPU.
@@ -409,7 +427,9 @@ int trapline_trap(struct bpf_perf_event_data* context) {
     if (trap->flags & trapline_in_kernel) add_kernel_part(own, context);
     trap->extra_count = 0;
 #pragma nounroll
-    for (__u32 i = 0; i < trapline_max_extras && i < control.extra_count; ++i) add_extra(i);
+    for (__u32 i = 0; i < trapline_max_extras && i < control.extra_count; ++i) {
+        add_extra(control.extras[i].address, at_most(control.extras[i].size, trapline_max_extra_size));
+    }
     trap->cpu = bpf_get_smp_processor_id();
     trap->thread_pointer = kernel_word(task + control.layout.task_thread_pointer);
     bpf_get_current_comm(trap->comm, sizeof trap->comm);

@@ -17,9 +17,11 @@ namespace trapline::debuginfo {
 
 class Module;
 
-/// The word at `address`, if all of it is in the copy.
-inline std::optional<std::uint64_t> word_at(StackCopy stack, Address address, arch::Abi abi) noexcept {
-    return word_in(stack.bytes, address - stack.address, abi);
+/// The word at `address`, if the copy has all of it.
+inline std::optional<std::uint64_t> word_at(StackCopy stack, Address address, arch::Abi abi) {
+    if (const auto word = word_in(stack.bytes, address - stack.address, abi)) return word;
+    if (stack.beyond == nullptr || address < stack.address) return {};
+    return arch::read_word(*stack.beyond, address, abi);
 }
 
 /// How far a call moves the stack pointer.

@@ -16,6 +16,7 @@ namespace trapline::debuginfo {
 struct StackCopy {
     Address address = 0;
     std::span<const std::byte> bytes;
+    Memory* beyond = nullptr;  ///< What else is known of the stack above `bytes`, as of the same moment.
 };
 
 /// One frame on the stack, before it is symbolized. Inlined calls have none of their own.
