@@ -22,8 +22,7 @@ Budget::Budget(double slowdown, Engine kind, control::Controller& controller, ca
       trap_cost_(kind),
       throttle_(slowdown, trap_cost_.idle_ns(), os::now_ns()),
       random_(std::random_device()()),
-      began_ns_(os::now_ns()),
-      resumed_ns_(began_ns_) {}
+      measured_ns_(os::now_ns()) {}
 
 std::vector<control::Process*> Budget::sampled_processes() const {
     std::vector<control::Process*> all = controller_.processes().all();
@@ -52,7 +51,7 @@ bool Budget::update() {
         const double period_ns =
             2.0 * static_cast<double>(traps_in_rotation * trap_cost_.current_ns()) / slowdown_;
         rotation_due_ns_ = now + std::max(shortest_rotation_ns, static_cast<std::uint64_t>(period_ns));
-        if (!sampled_processes().empty()) turn_off();
+        sampled_processes().empty() ? measure_share() : turn_off();
     }
     const std::uint64_t count = engine_.trap_count();
     const std::uint64_t counted_ns = os::now_ns();
@@ -66,42 +65,57 @@ bool Budget::update() {
     return false;
 }
 
+void Budget::measure_share() {
+    Plan::Coverage bytes;
+    for (const control::Process* process : controller_.processes().all()) {
+        auto* watches = process->data<WatchSet>();
+        if (watches == nullptr) continue;
+        const Plan::Coverage each = watches->plan().coverage();
+        bytes = {bytes.wanted + each.wanted, bytes.covered + each.covered};
+    }
+    was_sampled_ |= bytes.covered < bytes.wanted;
+    // A process that has ended is gone from the table, and a watch of the whole machine may have none.
+    if (bytes.wanted == 0) bytes = {1, was_sampled_ ? 0U : 1U};
+    const std::uint64_t now = os::now_ns();
+    const auto elapsed_ns = static_cast<double>(now - std::exchange(measured_ns_, now));
+    wanted_ += elapsed_ns * static_cast<double>(bytes.wanted);
+    if (!is_off_) watched_ += elapsed_ns * static_cast<double>(bytes.covered);
+}
+
 void Budget::turn_off() {
-    is_off_ = true;
     engine_.set_slots_off(true);
-    watched_ns_ += share_of_bytes_ * static_cast<double>(os::now_ns() - resumed_ns_);
+    measure_share();
+    is_off_ = true;
 }
 
 void Budget::turn_on() {
     reader_.flush();
     // Processes that have their slots from one ancestor must make the same choice.
     const std::mt19937_64 choice(random_());
-    share_of_bytes_ = 1;
     for (control::Process* process : sampled_processes()) {
-        was_sampled_ = true;
-        share_of_bytes_ = std::min(share_of_bytes_, WatchSet::of(*process).plan().rotate(choice));
+        WatchSet::of(*process).plan().rotate(choice);
         sources_.apply(*process);
     }
+    measure_share();
     is_off_ = false;
     engine_.set_slots_off(false);
-    resumed_ns_ = os::now_ns();
-    if (!throttle_.is_on()) throttle_.turn_on(resumed_ns_);
+    if (!throttle_.is_on()) throttle_.turn_on(os::now_ns());
     reader_.read_all_values_again();
 }
 
 void Budget::end() {
-    if (!is_off_) turn_off();
-    ended_ns_ = os::now_ns();
+    is_off_ ? measure_share() : turn_off();
+    has_ended_ = true;
 }
 
 double Budget::account(run::RunLog& log) {
-    if (!ended_ns_) end();
+    if (!has_ended_) end();
     if (was_rationed_)
         log.gap("budget-time", "to keep to the budget, the watch was on for only part of the time");
     if (was_sampled_)
         log.gap("budget-bytes", "to keep to the budget, only a few words were watched at a time");
     if (!was_rationed_ && !was_sampled_) return 1;
-    return watched_ns_ / static_cast<double>(*ended_ns_ - began_ns_);
+    return watched_ / wanted_;
 }
 
 }  // namespace trapline::watch

@@ -28,6 +28,8 @@ public:
     double account(run::RunLog& log);
 
 private:
+    /// Adds the time since the last call to the share that was watched, or to the rest.
+    void measure_share();
     void turn_off();
     void turn_on();
     std::vector<control::Process*> sampled_processes() const;
@@ -47,11 +49,11 @@ private:
     std::uint64_t next_count_ns_ = 0;
     std::uint64_t rotation_due_ns_ = 0;
 
-    std::uint64_t began_ns_;
-    std::uint64_t resumed_ns_;
-    std::optional<std::uint64_t> ended_ns_;
-    double share_of_bytes_ = 1;
-    double watched_ns_ = 0;
+    bool has_ended_ = false;
+    std::uint64_t measured_ns_;
+    /// Bytes times nanoseconds.
+    double wanted_ = 0;
+    double watched_ = 0;
 };
 
 }  // namespace trapline::watch

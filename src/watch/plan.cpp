@@ -215,7 +215,21 @@ void Plan::leave(const WatchedRange& watched) {
     covered_.erase(watched);
 }
 
-double Plan::rotate(std::mt19937_64 random) {
+Plan::Coverage Plan::coverage() const {
+    Coverage bytes;
+    for (const auto& [id, watched] : ranges_) {
+        if (watched->role != WatchedRange::Role::data) continue;
+        if (std::ranges::count(samples_, id) != 0) {
+            for (const arch::Slot& slot : watched->slots) bytes.covered += slot.range.size();
+            continue;
+        }
+        bytes.wanted += watched->place.range.size();
+        if (watched->cover != Cover::sampled) bytes.covered += watched->place.range.size();
+    }
+    return bytes;
+}
+
+void Plan::rotate(std::mt19937_64 random) {
     for (const WatchedRange::Id sample : std::exchange(samples_, {})) remove(sample);
     const auto first_word = [](const WatchedRange& watched) {
         return watched.place.range.begin / arch::slot_width;
@@ -225,7 +239,7 @@ double Plan::rotate(std::mt19937_64 random) {
     };
     std::uint64_t words = 0;
     for (const auto& watched : sampled_) words += words_in(*watched);
-    if (words == 0) return 1;
+    if (words == 0) return;
 
     // Evenly spaced from a random start: each word is as likely as any other, and none comes twice.
     const std::uint64_t picks = std::min<std::uint64_t>(
@@ -247,7 +261,6 @@ double Plan::rotate(std::mt19937_64 random) {
         enter(ranges_[sample->id] = sample);
         samples_.push_back(sample->id);
     }
-    return static_cast<double>(samples_.size()) / static_cast<double>(words);
 }
 
 }  // namespace trapline::watch

@@ -53,8 +53,15 @@ public:
     /// A later range has a greater id.
     const std::map<WatchedRange::Id, std::shared_ptr<WatchedRange>>& all() const noexcept { return ranges_; }
 
-    /// Moves the spare registers to other parts of the sampled ranges. Returns the share of them covered.
-    double rotate(std::mt19937_64 random);
+    /// Moves the spare registers to other parts of the sampled ranges.
+    void rotate(std::mt19937_64 random);
+
+    struct Coverage {
+        std::uint64_t wanted = 0;
+        std::uint64_t covered = 0;
+    };
+    /// In bytes of data. The two differ only by what sampling leaves out.
+    Coverage coverage() const;
 
     /// Those that the debug registers or page protection cover.
     const resolve::RangeSet& ranges() const noexcept { return covered_; }
