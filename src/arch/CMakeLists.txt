@@ -7,6 +7,7 @@ set(x86_sources
     x86/fault.cpp
     x86/frame_layout.cpp
     x86/instruction.cpp
+    x86/instructions.cpp
     x86/keys.cpp
     x86/listing.cpp
     x86/operands.cpp
@@ -27,6 +28,7 @@ set(arm64_sources
     arm64/decoder.cpp
     arm64/fault.cpp
     arm64/frame_layout.cpp
+    arm64/instructions.cpp
     arm64/own_syscalls.cpp
     arm64/page_protection.cpp
     arm64/text.cpp

@@ -39,7 +39,11 @@ trapline_part(debuginfo
     symbolize/symbolizer.cpp
     symbolize/tail_calls.cpp
     lookup/code.cpp
+    lookup/control_flow.cpp
+    lookup/copies.cpp
     lookup/definition.cpp
+    lookup/line.cpp
+    lookup/line_table.cpp
     lookup/spellings.cpp
     lookup/symbol.cpp
     lookup/unit_search.cpp
@@ -48,6 +52,7 @@ trapline_part(debuginfo
     variables/array_layout.cpp
     variables/global.cpp
     variables/local.cpp
+    variables/local_scope.cpp
     variables/location.cpp
     variables/thread_local.cpp
 )

@@ -2,6 +2,7 @@ trapline_part(expr
     arithmetic.cpp
     bind/calls.cpp
     bind/containers.cpp
+    bind/each_call.cpp
     bind/frames.cpp
     bind/implicit.cpp
     bind/names.cpp

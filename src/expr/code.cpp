@@ -4,7 +4,9 @@
 #include <limits>
 
 #include "debuginfo/lookup/code.hpp"
+#include "debuginfo/lookup/copies.hpp"
 #include "debuginfo/lookup/definition.hpp"
+#include "debuginfo/lookup/line.hpp"
 #include "debuginfo/variables/local.hpp"
 #include "expr/bind/binder.hpp"
 #include "expr/scanner.hpp"
@@ -32,8 +34,11 @@ std::vector<CodePoint> points_of_line(debuginfo::AddressSpace& space, std::strin
         const Address address = code.address == entry
                                     ? first_readable(*code.loaded.module, code.real_function, entry)
                                     : code.address;
-        points.push_back({code.loaded.bias + entry, code.loaded.bias + address,
-                          join(ancestry.qualified_name(code.function), "::")});
+        points.push_back({.entry = code.loaded.bias + entry,
+                          .address = code.loaded.bias + address,
+                          .function = join(ancestry.qualified_name(code.function), "::"),
+                          .is_merged = code.is_merged,
+                          .hoisted = std::make_shared<const debuginfo::HoistedCode>(code.hoisted)});
     }
     return points;
 }
@@ -65,14 +70,9 @@ debuginfo::Name function_name_in(std::string_view where) {
 CodePoint code_point_of(const debuginfo::Definition& function) {
     CodePoint point{function.address(), function.address(), join(function.path, "::")};
     debuginfo::Module& module = *function.loaded.module;
-    // A library whose DWARF is in another file is optimised, and unpacking that file would take long.
-    if (function.symbol.exported && !debuginfo::has_own_dwarf(module) &&
-        !debuginfo::soname_of(module).empty())
-        return point;
-    if (const auto entry = entry_of(module, function.symbol)) {
+    if (debuginfo::is_in_packaged_library(function)) return point;
+    if (const auto entry = entry_of(module, function.symbol))
         point.address = function.loaded.bias + first_readable(module, *entry, function.symbol.address);
-        point.also_inlined = debuginfo::is_inlined_somewhere(*entry);
-    }
     return point;
 }
 
@@ -96,7 +96,35 @@ std::vector<debuginfo::Definition> functions_named(debuginfo::AddressSpace& spac
     return found;
 }
 
-std::vector<CodePoint> find_code(debuginfo::AddressSpace& space, std::string_view where) {
+std::vector<CodePoint> points_of_function(debuginfo::AddressSpace& space, const debuginfo::Name& name,
+                                          std::span<const debuginfo::Definition> functions, Calls calls) {
+    std::vector<CodePoint> points;
+    for (const auto& function : functions) points.push_back(code_point_of(function));
+    const debuginfo::UnnamedCopies copies = find_unnamed_copies(space, name, functions);
+    debuginfo::Ancestry ancestry;
+    for (const debuginfo::UnnamedCopy& copy : copies.found) {
+        const Address start = copy.loaded.bias + copy.start;
+        if (calls == Calls::real || copy.is_part ||
+            std::ranges::count(points, start, &CodePoint::address) != 0)
+            continue;
+        points.push_back(
+            {.entry = copy.loaded.bias + debuginfo::entry_address_of(copy.real_function).value_or(0),
+             .address = start,
+             .function = join(ancestry.qualified_name(copy.entry), "::"),
+             .is_inlined = true});
+    }
+    for (CodePoint& point : points) point.also_inlined = copies.is_inlined;
+    return points;
+}
+
+std::string why_calls_may_be_missed(std::string_view function) {
+    return fmt::format(
+        "the compiler has inlined {}, and may have merged or removed some of its calls; build "
+        "with -fno-inline to see them all",
+        printable(function));
+}
+
+std::vector<CodePoint> find_code(debuginfo::AddressSpace& space, std::string_view where, Calls calls) {
     const std::size_t colon = where.rfind(':');
     const std::string_view after = where.substr(colon + 1);
     if (colon != std::string_view::npos && colon > 0 && !after.empty() &&
@@ -107,10 +135,17 @@ std::vector<CodePoint> find_code(debuginfo::AddressSpace& space, std::string_vie
                         "lines are counted from 1");
         return points_of_line(space, where.substr(0, colon), static_cast<int>(line));
     }
-    std::vector<CodePoint> points;
-    for (const auto& function : functions_named(space, function_name_in(where)))
-        points.push_back(code_point_of(function));
-    return points;
+    debuginfo::Name name = function_name_in(where);
+    const auto has_symbol = [&] {
+        return !find_symbols(space, name, debuginfo::Wanted::function, debuginfo::Reach::mapped_files)
+                    .empty();
+    };
+    if (const auto scoped =
+            name.path.size() > 1 && !has_symbol() ? scoped_by_module(space, name) : std::nullopt)
+        name = *scoped;
+    if (calls == Calls::inlined_too && !has_symbol())
+        if (auto points = points_of_function(space, name, {}, calls); !points.empty()) return points;
+    return points_of_function(space, name, functions_named(space, name), calls);
 }
 
 }  // namespace trapline::expr

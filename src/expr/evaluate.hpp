@@ -15,6 +15,8 @@
 #include "trapline/records.hpp"
 
 namespace trapline::debuginfo {
+class LocalScope;
+struct HoistedCode;
 struct Storage;
 struct Type;
 }  // namespace trapline::debuginfo
@@ -59,6 +61,7 @@ struct Moment {
     const debuginfo::RawStack* walk = nullptr;  ///< The thread's frames, with their registers.
     Address thread_pointer = 0;
     const Hit* hit = nullptr;  ///< Gives `old`, `new`, `pid`, `tid` and `cpu`.
+    std::size_t copy = 0;  ///< For a SPEC that `lives_in` a function: the index of the copy that is meant.
 };
 
 /// A function, or a line, at which to stop.
@@ -68,12 +71,28 @@ struct CodePoint {
     /// for a function.
     Address address = 0;
     std::string function;
-    bool also_inlined = false;  ///< Some calls of the function were inlined, and never come here.
+    /// The function may have been inlined, so that some calls come to none of its points.
+    bool also_inlined = false;
+    bool is_inlined = false;  ///< This is the start of such a call.
+    bool is_merged = false;   ///< Several copies of a line start here.
+    std::shared_ptr<const debuginfo::HoistedCode> hoisted = nullptr;  ///< For a line.
 };
 
+/// Only a real call passes its arguments in the usual way, and returns.
+enum class Calls : std::uint8_t { real, inlined_too };
+
 /// Every copy of a function by any of its names, or every place of a FILE:LINE. Throws `Error`: of kind
-/// `not_found` with the nearest names, or of kind `usage` for a function that exists only inlined.
-std::vector<CodePoint> find_code(debuginfo::AddressSpace& space, std::string_view where);
+/// `not_found` with the nearest names, or of kind `usage` for a function that has no such calls.
+std::vector<CodePoint> find_code(debuginfo::AddressSpace& space, std::string_view where,
+                                 Calls calls = Calls::real);
+
+/// The text of the gap for a function that is `also_inlined`.
+std::string why_calls_may_be_missed(std::string_view function);
+
+/// One place of a local in the frame of a real function, which exists from `address` until the call returns.
+struct LocalCopy : CodePoint {
+    std::shared_ptr<const debuginfo::LocalScope> scope = nullptr;  ///< Null for a return address.
+};
 
 /// The frame whose variables an expression sees without qualification.
 struct Scope {
@@ -88,6 +107,7 @@ struct Scope {
     /// The name may belong to a program that has yet to start. It is then not sought among the private names
     /// in libraries' separate debug files, which every process would have.
     bool pending = false;
+    bool every_entry = false;  ///< `FUNC:x` is to cover the function's clones and inlined calls too.
     /// For `--if` and `--show`: where their SPECs are evaluated. A bare name that is a variable there means
     /// that of the function's innermost call.
     std::vector<CodePoint> beside = {};
@@ -99,12 +119,12 @@ struct Needs {
     std::vector<Range> globals;  ///< Memory at fixed addresses.
     bool pointers = false;       ///< Memory whose address is read from memory or a register.
     bool thread_pointer = false;
-    bool frames = false;  ///< Registers, or variables of a frame.
-    /// For a SPEC that starts from `FUNC::variable`: each copy of FUNC. The variable exists from that copy's
-    /// `address` until the call returns.
-    std::vector<CodePoint> lives_in;
-    bool return_address = false;     ///< The SPEC is `FUNC::$return_address`.
-    bool pointers_for_text = false;  ///< As `pointers`, but only `Bound::text` is lost without them.
+    bool frames = false;                 ///< Registers, or variables of a frame.
+    std::vector<LocalCopy> lives_in;     ///< For a SPEC that starts from `FUNC::variable`.
+    bool return_address = false;         ///< The SPEC is `FUNC::$return_address`.
+    std::vector<Address> other_entries;  ///< With `Scope::every_entry`.
+    std::string calls_left_out;          ///< Why the SPEC may miss some calls of its function, if it may.
+    bool pointers_for_text = false;      ///< As `pointers`, but only `Bound::text` is lost without them.
 };
 
 /// Where a SPEC is at one moment.
@@ -113,6 +133,7 @@ struct Located {
     std::optional<Place> place;
     std::vector<Range> pointers;  ///< The memory that was read on the way: if it changes, locate again.
     Address through = 0;          ///< The value of the last pointer followed; 0 if none was.
+    bool lacks_variable = false;  ///< The compiler has not kept a value that is needed on the way.
 };
 
 using arch::Interval;

@@ -161,7 +161,10 @@ Datum Evaluator::load(const Term& object) {
     std::vector<std::byte> large(object.size() > small.size() ? object.size() : 0);
     const auto bytes = large.empty() ? std::span(small).first(object.size()) : std::span(large);
     TrailedMemory memory(moment_.memory, trail_);
-    if (!locate(object).read(memory, bytes)) return {};
+    if (const debuginfo::Storage storage = locate(object); !storage.read(memory, bytes)) {
+        if (trail_ != nullptr && storage.bytes) trail_->lacks_variable = true;
+        return {};
+    }
     const unsigned bits =
         object.shape.bit_size != 0 ? object.shape.bit_size : static_cast<unsigned>(bytes.size() * 8);
     return {value_of(object.shape, bytes), bits};

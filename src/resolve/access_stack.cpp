@@ -1,5 +1,7 @@
 #include "resolve/access_stack.hpp"
 
+#include "debuginfo/variables/local_scope.hpp"
+
 namespace trapline::resolve {
 namespace {
 
@@ -33,8 +35,9 @@ void AccessStack::unwind(const AccessInProcess& access, bool with_registers) {
         registers.set_sp(*instruction.sp_before_jump);
     }
     walk_.frames.clear();
+    stacks::SavedMemory extras(record.extras);
     if (registers.ip() != 0)
-        stacks_.unwind(access.process.space, registers, access.stack,
+        stacks_.unwind(access.process.space, registers, {access.stack.address, access.stack.bytes, &extras},
                        record.stopped ? &access.process.memory : nullptr, walk_, with_registers);
 
     steps_.clear();
@@ -55,7 +58,7 @@ void AccessStack::unwind(const AccessInProcess& access, bool with_registers) {
         walk_.frames.front().pc = *instruction.ip;
 }
 
-bool AccessStack::restore_callers(const AccessInProcess& access, const WatchedRange& watched) {
+AccessStack::Life AccessStack::restore_callers(const AccessInProcess& access, const WatchedRange& watched) {
     const FunctionCall& call = *watched.call;
     const auto frame = std::ranges::find(steps_, call.frame, &debuginfo::RawFrame::cfa);
     if (frame != steps_.end()) {
@@ -63,19 +66,24 @@ bool AccessStack::restore_callers(const AccessInProcess& access, const WatchedRa
         const auto caller = std::next(frame);
         const bool same_caller =
             caller != steps_.end() && !call.callers.empty() && caller->pc == call.callers.front().pc;
-        if (!(same_caller && call.survives_tail_call) &&
-            !has_function(stacks_.name(access.process.space, {frame, caller}), call.function))
-            return call.survives_tail_call && !same_caller && caller == steps_.end();
+        const Address pc = frame->lookup_pc();
+        const bool in_function =
+            call.scope ? call.scope->is_in_function(pc)
+                       : has_function(stacks_.name(access.process.space, {frame, caller}), call.function);
+        if (!(same_caller && call.survives_tail_call) && !in_function)
+            return call.survives_tail_call && !same_caller && caller == steps_.end() ? Life::in_scope
+                                                                                     : Life::over;
         steps_.erase(caller, steps_.end());
         steps_.insert(steps_.end(), call.callers.begin(), call.callers.end());
         walk_.truncated = call.callers_truncated;
-        return true;
+        return !call.scope || call.scope->includes(pc) ? Life::in_scope : Life::out_of_scope;
     }
     // The frame is not on this stack. The call is over unless the thread has switched to another stack.
     Address top = 0;
     for (const debuginfo::RawFrame& step : walk_.frames) top = std::max(top, step.cfa);
     const Range in_use{access.record.registers.sp() - arch::red_zone_size, top};
-    return !in_use.contains(watched.place.range.begin) || (walk_.truncated && top < call.frame);
+    const bool is_over = in_use.contains(watched.place.range.begin) && !(walk_.truncated && top < call.frame);
+    return is_over ? Life::over : Life::in_scope;
 }
 
 const Stack& AccessStack::name(const AccessInProcess& access) {

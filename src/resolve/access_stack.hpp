@@ -11,15 +11,17 @@ namespace trapline::resolve {
 
 class AccessStack {
 public:
+    enum class Life : std::uint8_t { in_scope, out_of_scope, over };
+
     explicit AccessStack(stacks::StackService& stacks) noexcept : stacks_(stacks) {}
 
     /// The other functions are about the access that was last given to this one.
     void unwind(const AccessInProcess& access, bool with_registers);
 
     /// For an access by the thread that owns the local `watched`: puts the callers that were saved when its
-    /// call began in place of those on the stack, which an overflow may have destroyed. Returns false if the
-    /// stack shows that the call is over.
-    bool restore_callers(const AccessInProcess& access, const WatchedRange& watched);
+    /// call began in place of those on the stack, which an overflow may have destroyed. Returns what the
+    /// stack shows of the local.
+    Life restore_callers(const AccessInProcess& access, const WatchedRange& watched);
 
     /// Valid until the next use of the stack service.
     const Stack& name(const AccessInProcess& access);

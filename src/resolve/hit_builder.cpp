@@ -215,15 +215,19 @@ void HitBuilder::on_touched(const ProcessView& process, const capture::Event& ev
     flush();
 }
 
-/// Fills in all but the kind of access, the path and the values. Returns false if the range is a local whose
-/// call is over: that is no hit.
+/// Fills in all but the kind of access, the path and the values. Returns false if the range is a local that
+/// is out of its scope: that is no hit.
 bool HitBuilder::describe(const AccessInProcess& access, PendingHit& pending) {
     const capture::MemoryAccess& record = access.record;
     WatchedRange& watched = *pending.watched;
     stack_.unwind(access, settings_.has_condition || !settings_.show.empty());
-    watched.outlived =
-        watched.call && watched.owner == access.event.tid && !stack_.restore_callers(access, watched);
-    if (watched.outlived) return false;
+    if (watched.call && watched.owner == access.event.tid) {
+        const AccessStack::Life life = stack_.restore_callers(access, watched);
+        watched.outlived = life == AccessStack::Life::over;
+        if (life != AccessStack::Life::in_scope) return false;
+    } else if (watched.displaced) {
+        return false;
+    }
 
     Hit& hit = pending.hit;
     set_maker(hit, {.time_ns = access.event.time_ns,

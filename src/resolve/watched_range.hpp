@@ -22,6 +22,7 @@ struct FunctionCall {
     bool callers_truncated = false;
     /// Does the watched memory keep its meaning after a tail call, as the return address does?
     bool survives_tail_call = false;
+    std::shared_ptr<const debuginfo::LocalScope> scope = nullptr;  ///< Null unless the memory is a variable.
 };
 
 /// One stretch of one process's memory that is covered for one watch.
@@ -51,6 +52,8 @@ struct WatchedRange {
     bool filtered = false;  ///< The engine skips some writes that change it, so `value` may be behind.
     /// Set by `HitBuilder`, on finding that an exception or a `longjmp` has left `call`. No hit follows.
     bool outlived = false;
+    /// Another variable has the local's slot for now. This is kept only for judging other threads' accesses.
+    bool displaced = false;
 
     /// If so, all processes share this one object.
     bool is_in_kernel() const noexcept { return arch::is_kernel_address(place.range.begin); }

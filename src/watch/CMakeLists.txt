@@ -17,10 +17,12 @@ trapline_part(watch
     trap_cost.cpp
     triggers/at_until.cpp
     triggers/blocks.cpp
+    triggers/hoisted.cpp
     triggers/libraries.cpp
     triggers/locals.cpp
     triggers/open_calls.cpp
     triggers/pointers.cpp
+    triggers/shared_slots.cpp
     triggers/trigger.cpp
     triggers/triggers.cpp
     watch_set.cpp

@@ -19,7 +19,8 @@ Names::Arrival look_up_arrival(const Request& request, debuginfo::AddressSpace& 
 
 /// An optimiser can keep a variable in one copy of some code, and drop it in another.
 void look_up_arrivals(const Request& request, debuginfo::AddressSpace& space, Names& names) {
-    const std::vector<expr::CodePoint> points = expr::find_code(space, request.at->where);
+    const std::vector<expr::CodePoint> points = expr::find_code(
+        space, request.at->where, request.at->on_return ? expr::Calls::real : expr::Calls::inlined_too);
     std::vector<Error> errors;
     for (const expr::CodePoint& point : points) {
         try {
@@ -109,7 +110,7 @@ std::vector<Error> Names::look_up(const Request& request, debuginfo::AddressSpac
         }
     };
     specs.resize(request.specs.size());
-    const expr::Scope global{.pending = request.options.pending};
+    const expr::Scope global{.pending = request.options.pending, .every_entry = true};
     for (std::size_t i = 0; i < specs.size(); ++i)
         attempt(!request.at && !specs[i], [&] { specs[i].emplace(request.specs[i], space, global); });
     attempt(request.at && arrivals.empty(), [&] { look_up_arrivals(request, space, *this); });

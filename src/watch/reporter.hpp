@@ -36,6 +36,7 @@ public:
 
     /// The watch has had memory to cover. One that never has is a gap, for the latest reason given.
     void placed(std::size_t watch) { unplaced_reasons_[watch].reset(); }
+    void missed_calls(const std::string& why) { log_.warn_of_gap("inlined-calls", why); }
     void set_unplaced_reason(std::size_t watch, std::string_view why);
     /// `--until` has ended a watch. If it never does, the hits may be to memory that has been reused.
     void released() noexcept { released_ = true; }

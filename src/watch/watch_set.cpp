@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include "arch/thread_state.hpp"
+#include "base/text.hpp"
+#include "debuginfo/variables/local_scope.hpp"
 #include "os/proc.hpp"
 
 namespace trapline::watch {
@@ -39,13 +41,15 @@ void WatchSet::add_found() {
         reporter_->set_unplaced_reason(watch, is_local && !spec->needs().pointers
                                                   ? "its function was not called"
                                                   : "the pointers on the way did not lead to it");
+        if (!spec->needs().calls_left_out.empty()) reporter_->missed_calls(spec->needs().calls_left_out);
         if (is_local || !added_.insert(watch).second) continue;
         if (is_fixed(*spec))
             fixed.push_back(data_range(watch, spec->shape()));
         else
             moving.push_back(watch);
     }
-    for (const WatchedRange::Id id : plan_.add_all(std::move(fixed))) {
+    const std::vector<WatchedRange::Id> ids = plan_.add_all(std::move(fixed));
+    for (const WatchedRange::Id id : ids) {
         const WatchedRange& range = *plan_.find(id);
         instances_.emplace(++last_instance_,
                            Instance{.watch = range.watch, .spec = *names_.specs[range.watch], .data = id});
@@ -59,6 +63,24 @@ void WatchSet::add_found() {
         }
         for (const auto& [tid, thread] : process_->threads)
             if (thread.selected) add({watch, spec, tid});
+    }
+    for (const WatchedRange::Id id : ids) add_other_entries(plan_.find(id)->watch);
+}
+
+/// The copies of a function get the debug registers that the other watches leave.
+void WatchSet::add_other_entries(std::size_t watch) {
+    const expr::Bound& spec = *names_.specs[watch];
+    expr::Place place = spec.shape();
+    for (const Address entry : spec.needs().other_entries) {
+        place.range = {entry, entry + 1};
+        try {
+            instances_.emplace(++last_instance_,
+                               Instance{.watch = watch, .spec = spec, .data = add_range(watch, place)});
+        } catch (const Error&) {
+            return reporter_->missed_calls(
+                fmt::format("{} has {} copies, and too few debug registers for all", printable(place.path),
+                            spec.needs().other_entries.size() + 1));
+        }
     }
 }
 
@@ -77,8 +99,26 @@ Instance::Id WatchSet::add(Instance instance) {
     return id;
 }
 
-WatchedRange::Id WatchSet::add_range(std::size_t watch, const expr::Place& place) {
-    return plan_.add(data_range(watch, place)).id;
+WatchedRange::Id WatchSet::add_range(std::size_t watch, const expr::Place& place, Tid owner,
+                                     std::shared_ptr<const resolve::FunctionCall> call) {
+    WatchedRange range = data_range(watch, place);
+    range.owner = owner;
+    range.call = std::move(call);
+    return add_data(std::move(range));
+}
+
+WatchedRange::Id WatchSet::add_data(WatchedRange range) {
+    const WatchedRange& added = plan_.add(std::move(range));
+    if (added.call && added.call->scope && added.call->scope->is_shared())
+        in_shared_slots_.push_back(added.id);
+    return added.id;
+}
+
+std::vector<WatchedRange*> WatchSet::in_shared_slots() {
+    std::erase_if(in_shared_slots_, [&](WatchedRange::Id id) { return plan_.find(id) == nullptr; });
+    std::vector<WatchedRange*> ranges;
+    for (const WatchedRange::Id id : in_shared_slots_) ranges.push_back(plan_.find(id));
+    return ranges;
 }
 
 void WatchSet::remove(Instance::Id id) {
@@ -108,7 +148,8 @@ expr::Located WatchSet::locate(const Instance& instance) const {
     const auto thread = process_->threads.find(instance.thread);
     const Address thread_pointer = thread != process_->threads.end() ? thread->second.thread_pointer : 0;
     if (instance.spec.needs().thread_pointer && thread_pointer == 0) return {};
-    expr::Located found = instance.spec.locate({process_->memory, instance.frame.get(), thread_pointer});
+    expr::Located found = instance.spec.locate(
+        {process_->memory, instance.frame.get(), thread_pointer, nullptr, instance.copy});
     // A pointer that is not set yet can hold anything.
     if (found.place && !arch::is_user_range(found.place->range)) found.place.reset();
     std::erase_if(found.pointers, [](Range range) { return !arch::is_user_range(range); });
@@ -150,7 +191,7 @@ void WatchSet::set_data(Instance& instance, const std::optional<expr::Place>& pl
         range.owner = instance.thread;
         range.owner_only = is_thread_local(instance);
         range.call = instance.call;
-        instance.data = plan_.add(std::move(range)).id;
+        instance.data = add_data(std::move(range));
     }
     if (!is_thread_local(instance) || instance.spec.needs().pointers)
         reporter_->moved(instance.watch, process_->pid,

@@ -23,6 +23,7 @@ struct Instance {
     Tid thread;  ///< Whose local or thread-local variable it starts from, if any.
     std::shared_ptr<const resolve::FunctionCall> call;
     std::shared_ptr<const debuginfo::RawStack> frame;  ///< The call's, as it was when the watch began.
+    std::size_t copy = 0;                              ///< Which of the local's `lives_in`.
 
     WatchedRange::Id data = 0;
     std::vector<Range> pointers;  ///< The way to the data.
@@ -51,7 +52,10 @@ public:
     void add_thread(Tid thread);
     Instance::Id add(Instance instance);
     /// Bytes that stay watched wherever the SPEC leads later.
-    WatchedRange::Id add_range(std::size_t watch, const expr::Place& place);
+    WatchedRange::Id add_range(std::size_t watch, const expr::Place& place, Tid owner = {},
+                               std::shared_ptr<const resolve::FunctionCall> call = nullptr);
+    /// The locals whose slot another variable has at times.
+    std::vector<WatchedRange*> in_shared_slots();
 
     void remove(Instance::Id id);
     void remove_watch(std::size_t watch);
@@ -81,6 +85,8 @@ private:
     expr::Located locate(const Instance& instance) const;
     bool covers(const Instance& instance, const std::optional<expr::Place>& place) const;
     WatchedRange data_range(std::size_t watch, const expr::Place& place);
+    void add_other_entries(std::size_t watch);
+    WatchedRange::Id add_data(WatchedRange range);
     void set_data(Instance& instance, const std::optional<expr::Place>& place);
     void add_pointers(Instance::Id id, Instance& instance);
     void remove_pointers(Instance& instance);
@@ -97,6 +103,7 @@ private:
     std::map<WatchedRange::Id, Instance::Id> pointers_;
     std::set<Instance::Id> marked_;
     ReadTraps read_traps_ = ReadTraps::none;
+    std::vector<WatchedRange::Id> in_shared_slots_;  ///< Some may have been removed since.
 };
 
 }  // namespace trapline::watch

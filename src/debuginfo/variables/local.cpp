@@ -11,6 +11,8 @@
 #include "debuginfo/dwarf/language.hpp"
 #include "debuginfo/elf/elf_file.hpp"
 #include "debuginfo/lookup/code.hpp"
+#include "debuginfo/lookup/control_flow.hpp"
+#include "debuginfo/lookup/unit_search.hpp"
 
 namespace trapline::debuginfo {
 namespace {
@@ -152,6 +154,13 @@ std::optional<int> register_at_entry(Dwarf_Die function, Dwarf_Die parameter) {
     return {};
 }
 
+bool holds_argument(std::uint64_t number, Dwarf_Die variable) {
+    const arch::Abi abi = unit_abi(variable.cu);
+    for (std::size_t index = 0; const auto each = arch::argument_register(index, abi); ++index)
+        if (static_cast<std::uint64_t>(*each) == number) return true;
+    return false;
+}
+
 /// Has it one place on the stack for the whole function, which says nothing of how it gets there?
 bool has_fixed_frame_location(Dwarf_Die variable) {
     const auto attribute = entry_attribute(variable, DW_AT_location);
@@ -160,7 +169,28 @@ bool has_fixed_frame_location(Dwarf_Die variable) {
     const auto sum = register_offset_of(operations.front());
     const int base = sum ? arch::register_index(sum->number, unit_abi(variable.cu)) : arch::Registers::count;
     return operations.front().atom == DW_OP_fbreg || base == arch::Registers::stack_pointer_number ||
-           base == arch::Registers::frame_pointer_number;
+           base == arch::Registers::frame_pointer_number || (sum && !holds_argument(sum->number, variable));
+}
+
+/// The index in `Registers::general` of the register from which such a variable is addressed.
+std::optional<int> base_register_of(Dwarf_Die function, Dwarf_Die variable) {
+    const auto location = entry_attribute(variable, DW_AT_location);
+    if (!location || !has_fixed_frame_location(variable)) return {};
+    const auto sum = register_offset_of(sole_expression(*location).front());
+    const auto attribute = entry_attribute(function, DW_AT_frame_base);
+    const auto frame_base = attribute ? sole_expression(*attribute) : std::span<const Dwarf_Op>();
+    if (!sum && frame_base.size() != 1) return {};
+    const auto number = sum ? sum->number : register_of(frame_base.front());
+    return number ? std::optional(arch::register_index(*number, unit_abi(variable.cu))) : std::nullopt;
+}
+
+/// The address after the first instruction that sets that register from the stack pointer.
+std::optional<Address> after_copy_of_sp(const ControlFlow& flow, Range code, int destination) {
+    for (const ControlFlow::Instruction& each : flow.within(code))
+        if (each.assignment && !each.access && each.assignment->destination == destination &&
+            each.assignment->value.base == arch::Registers::stack_pointer_number)
+            return each.bytes.end;
+    return {};
 }
 
 bool is_same_type(Dwarf_Die first, Dwarf_Die second) {
@@ -196,6 +226,18 @@ std::vector<Dwarf_Die> variables_of(Dwarf_Die function, std::string_view name, N
             level = std::move(inner);
         }
     }
+    return found;
+}
+
+NamePath function_with_variable(Module& module, const std::string& name) {
+    NamePath found;
+    const auto visit = [&](Dwarf_Die& entry, const NamePath&) {
+        if (entry_tag(entry) == DW_TAG_namespace) return Visit::enter;
+        if (entry_tag(entry) != DW_TAG_subprogram || variables_of(entry, name).empty()) return Visit::skip;
+        found = Ancestry().qualified_name(entry);
+        return Visit::stop;
+    };
+    visit_units_naming(module, {name}, [&](Dwarf_Die unit) { return visit_entries(unit, visit); });
     return found;
 }
 
@@ -252,6 +294,29 @@ bool Local::has_value_at(Address pc) const {
 bool Local::is_ever_in_memory() const {
     return std::ranges::any_of(locations_of(variable_),
                                [](const auto& each) { return gives_address(each.operations); });
+}
+
+std::optional<Address> Local::placed_from() const {
+    Module& module = *loaded_.module;
+    if (slot_) return entry_;
+    const Range code{entry_, code_range_of(function_, entry_).value_or(Range{}).end};
+    const auto body = end_of_prologue(module, code);
+    const auto base = base_register_of(function_, variable_);
+    if (!base) return body ? body : end_of_realignment(module, code).value_or(entry_);
+
+    // clang can mark the end of the prologue before the frame is made.
+    const bool is_from_sp = *base == arch::Registers::stack_pointer_number;
+    const auto set = after_copy_of_sp(ControlFlow(module, function_), code,
+                                      is_from_sp ? arch::Registers::frame_pointer_number : *base);
+    if (body && *body >= set.value_or(entry_ + 1)) return body;
+    const auto location = entry_attribute(variable_, DW_AT_location);
+    if (!location || sole_expression(*location).size() != 1) return {};
+    return is_from_sp ? end_of_realignment(module, {set.value_or(entry_), code.end}) : set;
+}
+
+bool Local::awaits_frame_at(Address pc) const {
+    if (slot_ || !has_fixed_frame_location(variable_)) return false;
+    return Range{entry_, placed_from().value_or(entry_ + 1)}.contains(pc);
 }
 
 Storage Local::locate(const RawStack& walk, std::size_t frame, Memory& memory) const {

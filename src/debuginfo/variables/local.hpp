@@ -17,6 +17,9 @@ namespace trapline::debuginfo {
 std::vector<Dwarf_Die> variables_of(Dwarf_Die function, std::string_view name,
                                     NearestNames* nearest = nullptr);
 
+/// The name of a function of the module that has a variable called `name`; empty if there is none.
+NamePath function_with_variable(Module& module, const std::string& name);
+
 /// The variable that `name` means inside `scopes`, which run from the innermost out to a function.
 std::optional<Dwarf_Die> variable_in_scope(std::span<const Dwarf_Die> scopes, std::string_view name,
                                            NearestNames* nearest = nullptr);
@@ -40,6 +43,10 @@ public:
     bool has_value_at(Address pc) const;
     /// Is the variable in memory at any pc?
     bool is_ever_in_memory() const;
+    /// The first instruction of a call at which `locate` can find it, if the code tells.
+    std::optional<Address> placed_from() const;
+    /// Is it addressed from a register that the prologue has yet to set?
+    bool awaits_frame_at(Address pc) const;
 
     Storage locate(const RawStack& walk, std::size_t frame, Memory& memory) const;
 

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "debuginfo/lookup/symbol.hpp"
 #include "debuginfo/types/type_reader.hpp"
+#include "debuginfo/variables/local.hpp"
 #include "debuginfo/variables/thread_local.hpp"
 #include "expr/languages/language.hpp"
 #include "expr/node.hpp"
@@ -139,6 +140,14 @@ private:
     std::optional<Term> musl_errno();
     Term module_start(const std::string& name);
 
+    // each_call.cpp
+    Term local_for_each_call(const debuginfo::Name& name,
+                             const std::vector<debuginfo::Definition>& functions);
+    std::optional<Term> entry_of_each_call(const debuginfo::Name& name,
+                                           const std::vector<debuginfo::Definition>& functions);
+    bool mistakes_function_for_data(const debuginfo::Name& name, const debuginfo::Definition& found,
+                                    Misses& misses);
+
     // frames.cpp
     std::vector<Dwarf_Die> scopes_of(const CodePoint& point, debuginfo::LoadedModule& loaded);
     std::optional<Term> local_here(const std::string& name, Misses& misses);
@@ -148,8 +157,6 @@ private:
     std::optional<Term> local_of_inlined(const debuginfo::Name& name, Misses& misses);
     std::optional<Term> static_local(const debuginfo::LoadedModule& loaded, Dwarf_Die variable,
                                      const std::string& path);
-    Term local_for_each_call(const debuginfo::Name& name,
-                             const std::vector<debuginfo::Definition>& functions);
     Term local_on_stack(const debuginfo::Name& name, const debuginfo::LoadedModule& loaded,
                         Dwarf_Die function, Dwarf_Die variable);
     Term return_address(const debuginfo::Name& function);
@@ -174,6 +181,11 @@ private:
 /// An object of `type`, which may be null.
 Term object_term(Term::Kind kind, debuginfo::TypePtr type, std::string path);
 
+/// An object in a frame.
+Term frame_term(debuginfo::TypePtr type, std::string path, Term::Finder find);
+
+std::string why_not_in_memory(const debuginfo::Local& local, const std::string& path);
+
 /// The part of `object` that starts `offset` bytes in.
 Term part_term(Term object, std::uint64_t offset, debuginfo::TypePtr type, std::string path);
 
@@ -194,6 +206,10 @@ std::optional<std::uint64_t> constant_integer(const Term& term);
 
 /// Where to stop for each call of `function`.
 CodePoint code_point_of(const debuginfo::Definition& function);
+
+/// Where to stop for each call of `name`, whose symbols are `functions`.
+std::vector<CodePoint> points_of_function(debuginfo::AddressSpace& space, const debuginfo::Name& name,
+                                          std::span<const debuginfo::Definition> functions, Calls calls);
 
 /// The code of every function that `name` means. Throws as `find_code` does.
 std::vector<debuginfo::Definition> functions_named(debuginfo::AddressSpace& space,

@@ -22,20 +22,6 @@ Range code_of(const Definition& function) {
     return {function.address(), function.address() + std::max<std::uint64_t>(function.symbol.size, 1)};
 }
 
-Term frame_term(debuginfo::TypePtr type, std::string path, Term::Finder find) {
-    Term term = object_term(Term::Kind::found, std::move(type), std::move(path));
-    term.home = Term::Home::stack;
-    term.find = std::move(find);
-    return term;
-}
-
-std::string why_not_in_memory(const Local& local, const std::string& path) {
-    if (!local.exists()) return fmt::format("the compiler has optimised {} out", quote(path));
-    if (local.is_ever_in_memory())
-        return fmt::format("{} is in a register there, not in memory", quote(path));
-    return fmt::format("{} lives only in a register, and has no address", quote(path));
-}
-
 /// `Store` is the tail of its constructor's name, but `Store::opened` does not mean a variable of that.
 bool is_only_class_name(const debuginfo::Name& name, const Definition& function) {
     const auto& path = function.path;
@@ -62,6 +48,20 @@ Error no_such_variable(const debuginfo::Name& name, const std::string& remedy) {
 
 }  // namespace
 
+Term frame_term(debuginfo::TypePtr type, std::string path, Term::Finder find) {
+    Term term = object_term(Term::Kind::found, std::move(type), std::move(path));
+    term.home = Term::Home::stack;
+    term.find = std::move(find);
+    return term;
+}
+
+std::string why_not_in_memory(const Local& local, const std::string& path) {
+    if (!local.exists()) return fmt::format("the compiler has optimised {} out", quote(path));
+    if (local.is_ever_in_memory())
+        return fmt::format("{} is in a register there, not in memory", quote(path));
+    return fmt::format("{} lives only in a register, and has no address", quote(path));
+}
+
 /// From the innermost block out to the function of `point`, and then the real function, which may be the
 /// same.
 std::vector<Dwarf_Die> Binder::scopes_of(const CodePoint& point, debuginfo::LoadedModule& loaded) {
@@ -76,7 +76,7 @@ std::vector<Dwarf_Die> Binder::scopes_of(const CodePoint& point, debuginfo::Load
     auto function = scopes.begin();
     for (; function + 1 != scopes.end(); ++function) {
         if (entry_tag(*function) == DW_TAG_lexical_block) continue;
-        if (point.address != point.entry &&
+        if ((point.address != point.entry || point.is_inlined) &&
             join(types().ancestry().qualified_name(*function), "::") == point.function)
             break;
         innermost = function + 1;
@@ -130,9 +130,13 @@ Term Binder::variable_here(const debuginfo::LoadedModule& loaded, Dwarf_Die func
         });
     const Address pc = point.address - loaded.bias;
     const auto code = debuginfo::code_range_of(function, pc);
-    const bool at_start =
-        point.address == point.entry || (code && pc == debuginfo::end_of_prologue(*loaded.module, *code));
+    const bool at_start = point.address == point.entry || point.is_inlined ||
+                          (code && pc == debuginfo::end_of_prologue(*loaded.module, *code));
     if (!local.slot() && !local.is_in_memory_at(pc)) term.no_address = why_not_in_memory(local, name);
+    if (is_spec_ && local.awaits_frame_at(pc))
+        term.no_address = fmt::format("{} has no address yet at that place; name a later line", quote(name));
+    if (is_spec_ && debuginfo::is_go_program(*loaded.module))
+        term.no_address = fmt::format("Go moves its stacks, so {} has no lasting address", quote(name));
     if (!local.has_value_at(pc))
         term.no_value = fmt::format("{} is optimised out at that place", quote(name));
     if (at_start && !local.is_parameter() &&
@@ -152,60 +156,6 @@ Term Binder::local_on_stack(const debuginfo::Name& name, const debuginfo::Loaded
                           return on_stack->locate(*moment.walk, moment.memory,
                                                   moment.hit != nullptr ? moment.hit->ip : std::nullopt);
                       });
-}
-
-Term Binder::local_for_each_call(const debuginfo::Name& name, const std::vector<Definition>& functions) {
-    std::vector<std::pair<Range, Local>> copies;
-    std::vector<CodePoint> points;
-    Term term = frame_term(nullptr, name.text(), {});
-    for (const Definition& function : functions) {
-        debuginfo::Module& module = *function.loaded.module;
-        const auto entry = entry_of(module, function.symbol);
-        const auto variables =
-            entry ? debuginfo::variables_of(*entry, name.path.back()) : std::vector<Dwarf_Die>();
-        if (!entry || variables.empty()) continue;
-        if (debuginfo::is_go_program(module))
-            refuse("Go moves its stacks, so a local has no lasting address", {}, Error::Kind::unsupported);
-        if (variables.size() > 1)
-            refuse(fmt::format("{} blocks of {} each have a variable {}", variables.size(),
-                               name.outer().text(), quote(name.path.back())),
-                   "name a line of the one that you mean, with --at FILE:LINE");
-        const auto type = types().type_of(module, variables.front());
-        if (term.shape.type && term.shape.type->name != type->name)
-            only_definition(*space_, name.outer(), functions);
-        term.shape = object_term(term.kind, type, name.text()).shape;
-        const Local& local =
-            copies.emplace_back(code_of(function), Local(function.loaded, *entry, variables.front())).second;
-        CodePoint& point = points.emplace_back(code_point_of(function));
-        if (local.slot() && !local.is_parameter()) point.address = point.entry;
-        if (!local.slot() && local.is_ever_in_memory()) {
-            const Range code{function.symbol.address, function.symbol.address + function.symbol.size};
-            auto made = debuginfo::end_of_prologue(module, code);
-            if (!made) made = debuginfo::end_of_realignment(module, code);
-            point.address = function.loaded.bias + made.value_or(code.begin);
-        }
-        const Address pc = point.address - function.loaded.bias;
-        const bool is_sized_later = type->kind == debuginfo::Type::Kind::array && !type->count;
-        if (!local.slot() && (is_sized_later || !local.is_in_memory_at(pc)))
-            term.no_address = local.is_ever_in_memory() ? fmt::format(
-                                                              "where {} will be is not known when the call "
-                                                              "starts; name a line with --at FILE:LINE",
-                                                              quote(name.text()))
-                                                        : why_not_in_memory(local, name.text());
-        if (!local.has_value_at(pc) && !local.slot()) term.no_value = why_not_in_memory(local, name.text());
-    }
-    term.find = [copies](const Moment& moment, auto&) {
-        for (const auto& [code, local] : copies)
-            if (moment.walk != nullptr &&
-                (copies.size() == 1 || code.contains(moment.walk->frames.front().pc)))
-                return local.locate(*moment.walk, 0, moment.memory);
-        return Storage{};
-    };
-    if (needs_.lives_in.empty()) needs_.lives_in = points;
-    if (!std::ranges::equal(points, needs_.lives_in, {}, &CodePoint::address, &CodePoint::address))
-        refuse("its variables are not all known at one place", "name the place with --at FILE:LINE");
-    needs_.frames = true;
-    return term;
 }
 
 std::optional<Term> Binder::local_of(const debuginfo::Name& name, debuginfo::Reach reach, Misses& misses) {
@@ -245,7 +195,7 @@ std::optional<Term> Binder::local_of_inlined(const debuginfo::Name& name, Misses
         return {};
     }
     if (auto term = static_local(function->loaded, variables.front(), name.text())) return term;
-    if (lasts_for_each_call()) functions_named(*space_, name.outer());
+    if (lasts_for_each_call()) return local_for_each_call(name, {});
     return local_on_stack(name, function->loaded, function->entry, variables.front());
 }
 
@@ -259,7 +209,7 @@ Term Binder::return_address(const debuginfo::Name& function) {
          function.path.empty() ? std::vector<Definition>() : functions_named(*space_, function)) {
         code.push_back(code_of(each));
         if (!lasts_for_each_call()) continue;
-        needs_.lives_in.push_back(code_point_of(each));
+        needs_.lives_in.push_back({code_point_of(each)});
         needs_.lives_in.back().address = each.address();
         needs_.return_address = true;
     }

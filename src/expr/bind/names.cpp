@@ -218,6 +218,8 @@ std::optional<Term> Binder::look_up(const debuginfo::Name& name, debuginfo::Reac
     if (is_piece(found.front()) && name.path.back() != found.front().symbol.name &&
         !entry_of(*found.front().loaded.module, found.front().symbol))
         if (auto split = described_variable(name)) return split;
+    if (mistakes_function_for_data(name, found.front(), misses)) return {};
+    if (scope_.every_entry && found.front().is_function()) return entry_of_each_call(name, found);
     // In `new == closed`, an enumerator is likelier than some library's function or static member.
     const debuginfo::Definition& first = found.front();
     const bool is_remote = first.path.size() > name.path.size() && first.loaded != space_->modules().front();
@@ -261,6 +263,8 @@ Term Binder::bind_name(const debuginfo::Name& name) {
     if (!term && is_spec_) term = named_constant(name);
     if (term) return std::move(*term);
     if (misses.in_function) throw Error(*misses.in_function);
+    if (auto entry = scope_.every_entry ? entry_of_each_call(name, {}) : std::nullopt)
+        return std::move(*entry);
     if (wants_code_ && !wants_types_) functions_named(*space_, name);
     if (scope_.at_hit)
         for (const auto& [word, field] : hit_fields) misses.nearest.consider(word);

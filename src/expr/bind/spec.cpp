@@ -144,6 +144,7 @@ Term Binder::bind_spec(const Spec& spec, const Node& root) {
     const __int128_t distance = offset < 0 ? -offset : offset;
     if (distance >> 64 != 0) refuse("the offset leads out of the address space");
     wants_types_ = what->kind != Node::Kind::name;
+    scope_.every_entry = scope_.every_entry && wants_code_ && spec.what.root->kind == Node::Kind::name;
     Term object = spec_object(*what);
     if (what != &root)
         object = at_offset(std::move(object), static_cast<std::uint64_t>(distance), offset < 0, spec.length);

@@ -1,12 +1,13 @@
 #pragma once
 
+#include "debuginfo/variables/local_scope.hpp"
 #include "stacks/stack_service.hpp"
 #include "watch/triggers/open_calls.hpp"
 
 namespace trapline::watch {
 
 /// `--at` evaluates the SPECs where the program arrives at a place, and watches that memory. `--until`
-/// releases it again.
+/// releases it again. The watch of a local ends with its call.
 class AtUntil final : public Trigger {
 public:
     AtUntil(control::Controller& controller, stacks::StackService& stacks, Reporter& reporter,
@@ -20,19 +21,28 @@ public:
     control::Needs needs(control::Process& process) override;
     void on_names(const control::Paused& paused) override;
     void after_stop(control::Process& process, const trace::Stop& stop) override;
+    /// Ends the watches of locals whose call is over without a return.
+    void sweep(control::Process& process) override;
 
 private:
+    /// A watch, and the bytes that an arrival found for it.
+    using Made = std::pair<std::size_t, Range>;
     struct State;
+    struct Visit;
 
     bool awaits_arrival(const State& state) const noexcept;
+    /// Where to stop ahead of a line, if it has accesses there that a SPEC could match.
+    std::optional<Address> early_stop_for(const expr::CodePoint& point) const;
     std::set<Address> wanted_breakpoints(control::Process& process) const;
     arch::Precondition precondition_at(control::Process& process, Address address) const;
     void on_breakpoint(control::Process& process, const trace::Stop& stop);
     void on_entry(control::Process& process, const trace::Stop& stop);
-    void arrive(control::Process& process, const Names::Arrival& arrival, const debuginfo::RawStack& stack,
-                const Stack& origin);
-    void make_watch(control::Process& process, std::size_t watch, const expr::Located& found,
-                    const Stack& origin);
+    void arrive(const Visit& visit);
+    void make_watch(const Visit& visit, std::size_t watch, const expr::Located& found);
+    void warn_of_misses(const Visit& visit, std::size_t watch, Range bytes);
+    /// The call whose frame has the variable at `address`, if one has.
+    std::optional<CallFrame> call_holding(const Visit& visit, Address address);
+    void end_watch(control::Process& process, const Made& made);
     /// Ends the watches that were made through `pointer`.
     void release(control::Process& process, Address pointer);
 
@@ -41,6 +51,7 @@ private:
     stacks::StackService& stacks_;
     Reporter& reporter_;
     run::RunLog& log_;
+    debuginfo::LocalScopes scopes_;
 };
 
 }  // namespace trapline::watch

@@ -67,10 +67,7 @@ void Locals::on_start(const control::Paused& paused) {
 
 void Locals::on_names(const control::Paused& paused) {
     std::set<Address> addresses;
-    for (const auto& [address, point] : entries_of_locals(paused.process())) {
-        addresses.insert(address);
-        warn_if_inlined(point, log_);
-    }
+    for (const auto& [address, point] : entries_of_locals(paused.process())) addresses.insert(address);
     auto& state = paused.process().state<LocalsState>();
     state.entries.keep_at(paused, addresses, log_);
     state.calls.set_breakpoints(paused, log_);
@@ -116,14 +113,16 @@ void Locals::begin_call(const control::Paused& paused, Tid thread, const debugin
         const auto& spec = watches.names().specs[watch];
         if (!spec) continue;
         const auto& points = spec->needs().lives_in;
-        const auto point = std::ranges::find(points, frame.breakpoint, &expr::CodePoint::address);
-        if (point == points.end()) continue;
-        auto call = std::make_shared<resolve::FunctionCall>(frame.call);
-        call->function = point->function;
-        call->survives_tail_call = spec->needs().return_address;
-        locals.push_back(
-            watches.add({watch, *spec, thread, std::move(call),
-                         std::make_shared<debuginfo::RawStack>(frame_and_caller(stack, first))}));
+        for (std::size_t copy = 0; copy < points.size(); ++copy) {
+            if (points[copy].address != frame.breakpoint) continue;
+            auto call = std::make_shared<resolve::FunctionCall>(frame.call);
+            call->function = points[copy].function;
+            call->survives_tail_call = spec->needs().return_address;
+            call->scope = points[copy].scope;
+            locals.push_back(
+                watches.add({watch, *spec, thread, std::move(call),
+                             std::make_shared<debuginfo::RawStack>(frame_and_caller(stack, first)), copy}));
+        }
     }
     calls.open(paused, thread, std::move(frame), std::move(locals), log_);
 }

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "base/text.hpp"
-
 namespace trapline::watch {
 
 control::Change add_breakpoint(const control::Paused& paused, Address address, run::RunLog& log,
@@ -28,12 +26,7 @@ void BreakpointSet::keep_at(const control::Paused& paused, const std::set<Addres
 }
 
 void warn_if_inlined(const expr::CodePoint& point, run::RunLog& log) {
-    if (point.also_inlined)
-        log.warn_of_gap(
-            "inlined-calls",
-            fmt::format("the compiler may have inlined some calls of {}, and those are not seen; build with "
-                        "-fno-inline to see them all",
-                        printable(point.function)));
+    if (point.also_inlined) log.warn_of_gap("inlined-calls", expr::why_calls_may_be_missed(point.function));
 }
 
 }  // namespace trapline::watch

@@ -1,6 +1,7 @@
 // What makes watches begin, move and end while the program runs.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <set>
@@ -13,8 +14,6 @@ namespace trapline::watch {
 
 /// A trigger changes the `WatchSet` of a followed process while the thread that caused the change is still
 /// stopped, so that no access can come between. It keeps its own state as data of the process.
-///
-/// It is not told of the stops of a vfork child, whose memory is the parent's.
 class Trigger {
 public:
     virtual ~Trigger() = default;
@@ -45,12 +44,15 @@ public:
     void keep_at(const control::Paused& paused, const std::set<Address>& addresses, run::RunLog& log,
                  const std::function<arch::Precondition(Address)>& precondition_at = {});
     bool contains(Address address) const { return breakpoints_.contains(address); }
+    bool is_at(const std::set<Address>& addresses) const {
+        return std::ranges::equal(breakpoints_, addresses, {}, [](const auto& each) { return each.first; });
+    }
 
 private:
     std::map<Address, control::Change> breakpoints_;
 };
 
-/// Warns if the compiler may have made copies of the function that no breakpoint at `point` will see.
+/// Records a gap if some calls of the function may come to none of its points.
 void warn_if_inlined(const expr::CodePoint& point, run::RunLog& log);
 
 }  // namespace trapline::watch

@@ -22,7 +22,8 @@ Triggers::Triggers(control::Controller& controller, Sources& sources, stacks::St
       libraries_(reporter.request(), log),
       locals_(controller, stacks, log),
       at_until_(controller, stacks, reporter, log),
-      blocks_(controller, stacks, reporter, log) {
+      blocks_(controller, stacks, reporter, log),
+      shared_slots_(controller, stacks, log) {
     controller.tracer().event_breakpoints().use_probes(capture::make_probes(),
                                                        reporter.request().watches_reads());
 }
@@ -70,15 +71,13 @@ void Triggers::after_stop(const trace::Stop& stop) {
     if (stop.kind == exec && process != nullptr && process->followed) {
         on_exec(*process);
     } else if (is_followed_and_watched(process)) {
-        if (!process->borrows_memory) {
-            if (Libraries::have_changed(*process, stop)) {
-                const control::Paused paused = controller_.pause(*process);
-                libraries_.update_names(paused);
-                on_names(paused);
-            }
-            for (Trigger* trigger : all_) trigger->after_stop(*process, stop);
-            if (stop.kind == ended) WatchSet::of(*process).remove_absent_threads();
+        if (!process->borrows_memory && Libraries::have_changed(*process, stop)) {
+            const control::Paused paused = controller_.pause(*process);
+            libraries_.update_names(paused);
+            on_names(paused);
         }
+        for (Trigger* trigger : triggers_of(*process)) trigger->after_stop(*process, stop);
+        if (stop.kind == ended && !process->borrows_memory) WatchSet::of(*process).remove_absent_threads();
         if (stop.kind == born) on_birth(*process, stop);
     }
     apply_changes();
@@ -88,10 +87,10 @@ void Triggers::on_birth(control::Process& process, const trace::Stop& stop) {
     WatchSet& watches = WatchSet::of(process);
     if (stop.pid == stop.parent) {
         watches.add_thread(stop.tid);
-    } else if (!process.borrows_memory) {
-        watches.remove_absent_threads();
+    } else {
+        if (!process.borrows_memory) watches.remove_absent_threads();
         const control::Paused paused = controller_.pause(process);
-        for (Trigger* trigger : all_) trigger->on_names(paused);
+        for (Trigger* trigger : triggers_of(process)) trigger->on_names(paused);
     }
     sources_.commit(process);
     sources_.cover(process, stop.tid);

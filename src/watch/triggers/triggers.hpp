@@ -1,6 +1,7 @@
 // Where a stop of a followed process reaches the triggers.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -10,6 +11,7 @@
 #include "watch/triggers/libraries.hpp"
 #include "watch/triggers/locals.hpp"
 #include "watch/triggers/pointers.hpp"
+#include "watch/triggers/shared_slots.hpp"
 
 namespace trapline::watch {
 
@@ -36,6 +38,11 @@ private:
     void after_stop(const trace::Stop& stop) override;
     void on_hold(Pid pid) override { to_apply_.insert(pid); }
 
+    /// A child of vfork makes calls of its own, but its heap, pointers and libraries are its parent's.
+    std::span<Trigger* const> triggers_of(const control::Process& process) const noexcept {
+        return {process.borrows_memory ? std::ranges::find(all_, &locals_) : all_.begin(), all_.end()};
+    }
+
     void on_birth(control::Process& process, const trace::Stop& stop);
     void on_exec(control::Process& process);
     void on_names(const control::Paused& paused);
@@ -50,7 +57,8 @@ private:
     Locals locals_;
     AtUntil at_until_;
     Blocks blocks_;
-    std::array<Trigger*, 5> all_{&blocks_, &pointers_, &libraries_, &locals_, &at_until_};
+    SharedSlots shared_slots_;
+    std::array<Trigger*, 6> all_{&blocks_, &pointers_, &libraries_, &locals_, &at_until_, &shared_slots_};
     std::set<Pid> to_apply_;  ///< Their plans may have changed, or their pointers.
     control::Controller::Subscription subscription_ = controller_.subscribe(*this);
 };
