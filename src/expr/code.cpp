@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "debuginfo/lookup/code.hpp"
+#include "debuginfo/lookup/control_flow.hpp"
 #include "debuginfo/lookup/copies.hpp"
 #include "debuginfo/lookup/definition.hpp"
 #include "debuginfo/lookup/line.hpp"
@@ -38,7 +39,8 @@ std::vector<CodePoint> points_of_line(debuginfo::AddressSpace& space, std::strin
                           .address = code.loaded.bias + address,
                           .function = join(ancestry.qualified_name(code.function), "::"),
                           .is_merged = code.is_merged,
-                          .hoisted = std::make_shared<const debuginfo::HoistedCode>(code.hoisted)});
+                          .hoisted = std::make_shared<const debuginfo::HoistedCode>(code.hoisted),
+                          .end = code.loaded.bias + code.end});
     }
     return points;
 }
@@ -111,9 +113,24 @@ std::vector<CodePoint> points_of_function(debuginfo::AddressSpace& space, const 
             {.entry = copy.loaded.bias + debuginfo::entry_address_of(copy.real_function).value_or(0),
              .address = start,
              .function = join(ancestry.qualified_name(copy.entry), "::"),
-             .is_inlined = true});
+             .is_inlined = true,
+             .end =
+                 copy.loaded.bias + debuginfo::code_range_of(copy.entry, copy.start).value_or(Range{}).end});
     }
     for (CodePoint& point : points) point.also_inlined = copies.is_inlined;
+    return points;
+}
+
+std::vector<CodePoint> later_points(debuginfo::AddressSpace& space, const CodePoint& point) {
+    const auto loaded = point.end > point.address ? space.module_at(point.address) : std::nullopt;
+    if (!loaded) return {};
+    const Range code{point.address - loaded->bias, point.end - loaded->bias};
+    const auto scopes = loaded->module->scopes_at(code.begin);
+    if (scopes.empty()) return {};
+    std::vector<CodePoint> points;
+    for (const Address address :
+         debuginfo::ControlFlow(*loaded->module, scopes.back()).before_first_effect(code))
+        points.emplace_back(point).address = loaded->bias + address;
     return points;
 }
 

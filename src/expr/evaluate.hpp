@@ -76,6 +76,7 @@ struct CodePoint {
     bool is_inlined = false;  ///< This is the start of such a call.
     bool is_merged = false;   ///< Several copies of a line start here.
     std::shared_ptr<const debuginfo::HoistedCode> hoisted = nullptr;  ///< For a line.
+    Address end = 0;  ///< For a line or an inlined call: where its code first gives way to other code.
 };
 
 /// Only a real call passes its arguments in the usual way, and returns.
@@ -85,6 +86,10 @@ enum class Calls : std::uint8_t { real, inlined_too };
 /// `not_found` with the nearest names, or of kind `usage` for a function that has no such calls.
 std::vector<CodePoint> find_code(debuginfo::AddressSpace& space, std::string_view where,
                                  Calls calls = Calls::real);
+
+/// The same place, an instruction later each time, up to its first access, call or jump. clang may describe a
+/// variable only once that has been put in a register.
+std::vector<CodePoint> later_points(debuginfo::AddressSpace& space, const CodePoint& point);
 
 /// The text of the gap for a function that is `also_inlined`.
 std::string why_calls_may_be_missed(std::string_view function);

@@ -272,6 +272,7 @@ private:
         for (Record& record : last_.take_last()) pending_.push_back(std::move(record));
         for (Notice& notice : selector_.warnings()) pending_.emplace_back(std::move(notice));
         if (const auto gap = selector_.gap()) warn_of_gap("condition-unknown", *gap);
+        if (const auto gap = selector_.truncation_gap()) warn_of_gap("stack-truncated", *gap);
         total_.by = options_.by;
         pending_.emplace_back(std::move(total_));
     }

@@ -25,7 +25,10 @@ Selector::Selector(const Selection& selection)
 
 bool Selector::accepts(const Hit& hit, Verdict verdict) {
     const auto passes = [this](const Stack& stack) { return passes_filters(stack); };
-    if (!filters_.empty() && !passed_.result_for(hit.stack, passes)) return false;
+    if (!filters_.empty() && !passed_.result_for(hit.stack, passes)) {
+        truncated_ += needs_from_ && hit.stack_truncated && verdict != Verdict::fails ? 1 : 0;
+        return false;
+    }
     if (changes_only_ && (!writes(hit.access) || is_silent_write(hit))) return false;
     undecided_ += verdict == Verdict::undecided ? 1 : 0;
     return verdict == Verdict::holds;
@@ -50,6 +53,12 @@ std::optional<std::string> Selector::gap() const {
         "--if could not be worked out for {} hit{}, left out: something in it was unknown, "
         "approximate, optimised out, unreadable, not on the stack or too wide for a number",
         undecided_, undecided_ == 1 ? "" : "s");
+}
+
+std::optional<std::string> Selector::truncation_gap() const {
+    if (truncated_ == 0) return {};
+    return fmt::format("--from left out {} hit{} whose outer frames are missing", truncated_,
+                       truncated_ == 1 ? "" : "s");
 }
 
 std::vector<Notice> Selector::warnings() const {

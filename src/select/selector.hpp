@@ -35,6 +35,9 @@ public:
     /// If hits were left out only because they were undecided: the gap that this makes in the run.
     std::optional<std::string> gap() const;
 
+    /// The same for those that `--from` left out, though the function may be among their missing frames.
+    std::optional<std::string> truncation_gap() const;
+
     /// A warning for each pattern that never matched.
     std::vector<Notice> warnings() const;
 
@@ -53,6 +56,7 @@ private:
     StackCache<bool> passed_;
     StackTable stacks_;  ///< A pattern that never matches is compared with the names on these.
     std::uint64_t undecided_ = 0;
+    std::uint64_t truncated_ = 0;
 };
 
 }  // namespace trapline::select

@@ -85,7 +85,7 @@ void EngineRun::announce(Start start) {
     if (options.budget &&
         (options.stop_at_hit || options.selection.last || !options.selection.condition.empty()))
         log_.warn("budget-may-miss",
-                  "with --budget the watch is off at times, so the one bad write may be missed");
+                  "if --budget has to turn the watch off at times, the one bad write may be missed");
 
     const std::vector<control::Process*> processes = controller_.processes().all();
     start.engine = to_string(kind_);

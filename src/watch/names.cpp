@@ -17,6 +17,24 @@ Names::Arrival look_up_arrival(const Request& request, debuginfo::AddressSpace& 
     return arrival;
 }
 
+/// If it fails at each of the `later_points` too, throws the first error.
+Names::Arrival look_up_earliest_arrival(const Request& request, debuginfo::AddressSpace& space,
+                                        const expr::CodePoint& point) {
+    try {
+        return look_up_arrival(request, space, point);
+    } catch (const Error& error) {
+        if (error.kind() != Error::Kind::usage) throw;
+        for (const expr::CodePoint& later : expr::later_points(space, point)) {
+            try {
+                return look_up_arrival(request, space, later);
+            } catch (const Error&) {
+                continue;
+            }
+        }
+        throw;
+    }
+}
+
 /// An optimiser can keep a variable in one copy of some code, and drop it in another.
 void look_up_arrivals(const Request& request, debuginfo::AddressSpace& space, Names& names) {
     const std::vector<expr::CodePoint> points = expr::find_code(
@@ -24,7 +42,7 @@ void look_up_arrivals(const Request& request, debuginfo::AddressSpace& space, Na
     std::vector<Error> errors;
     for (const expr::CodePoint& point : points) {
         try {
-            names.arrivals.push_back(look_up_arrival(request, space, point));
+            names.arrivals.push_back(look_up_earliest_arrival(request, space, point));
         } catch (const Error& error) {
             errors.push_back(error);
         }

@@ -107,6 +107,7 @@ void Reporter::progress() {
 void Reporter::finish(Summary summary) {
     flush_last();
     if (const auto gap = selector_.gap()) log_.warn_of_gap("condition-unknown", *gap);
+    if (const auto gap = selector_.truncation_gap()) log_.warn_of_gap("stack-truncated", *gap);
     for (Notice& warning : selector_.warnings()) log_.notice(std::move(warning));
     for (Notice& warning : digest_.warnings()) log_.notice(std::move(warning));
     for (std::size_t watch = 0; watch < unplaced_reasons_.size(); ++watch)

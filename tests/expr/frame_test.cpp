@@ -179,7 +179,7 @@ TEST(Code, WhatCannotWorkIsRefusedInAdvance) {
         return refusal([&] { program.bind(spec, scope); });
     };
     EXPECT_THAT(refused("outer::length", {}), says("usage", "only in a register"));
-    EXPECT_THAT(refused("helper::step", {}), says("usage", "only inlined"));
+    EXPECT_THAT(refused("helper::step", {}), says("usage", "only in a register"));
     EXPECT_THAT(refused("helper::$return_address", {}), says("usage", "only inlined"));
     EXPECT_THAT(refused("parse::erors", {}), says("usage", "'errors'"));
     EXPECT_THAT(refused("$return_address", {}), says("usage", "FUNC::$return_address"));

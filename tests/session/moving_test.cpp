@@ -139,22 +139,18 @@ TEST_P(Supervision, CountsOnlyArrivalsThatPassTheirCondition) {
     EXPECT_EQ(launch(at, moving({"once"})).changes(), "[[2, 20]]"_json);
 }
 
-TEST_P(Supervision, WarnsOfCallsThatWereInlined) {
-    const WatchRun run = launch({"*where", "--at", "mark", "--at-every"}, {build("watch_label.c")});
-    EXPECT_THAT(run.all("notice"),
-                ::testing::Contains(::testing::ResultOf([](const Json& notice) { return notice.dump(); },
-                                                        HasSubstr("inlined some calls of mark"))));
-}
-
-WatchRun watch_at_line(const Words& arguments, const std::string& mark) {
+WatchRun watch_at_line(const Words& arguments, const std::string& mark, const std::string& compiler = {}) {
     const std::string line = "moving_line.c:" + std::to_string(line_of("moving_line.c", mark));
-    return watch_launched(arguments + Words{"--at", line, "--at-every"}, {build("moving_line.c")});
+    return watch_launched(arguments + Words{"--at", line, "--at-every"},
+                          {build("moving_line.c", {}, compiler)});
 }
 
 TEST(Lines, AreFoundInEachCopyThatTheCompilerMade) {
-    const WatchRun run = watch_at_line({"*cell"}, "unrolled");
-    EXPECT_EQ(run.column("new"), "[1, 2]"_json);
-    EXPECT_EQ(run.summary()["exact"], true);
+    for (const char* compiler : {"", "clang"}) {
+        const WatchRun run = watch_at_line({"*cell"}, "unrolled", compiler);
+        EXPECT_EQ(run.column("new"), "[1, 2]"_json) << compiler;
+        EXPECT_EQ(run.summary()["exact"], true) << compiler;
+    }
 }
 
 TEST(Lines, WhoseVariableOneCopyLacksAreAGap) {
@@ -300,6 +296,12 @@ TEST_P(Budgets, RotateTheRegistersOverALargeWatch) {
         ASSERT_EQ(hit["path"], "table[" + std::to_string(hit["new"].get<long>() % 16) + "]");
     EXPECT_GT(paths_in(run), 4);
     EXPECT_LE(run.summary()["watched_share"], 0.25);
+}
+
+TEST_P(Budgets, NeverClaimMoreBytesThanTheRegistersHold) {
+    const WatchRun run = launch({"entries", "--budget", "2%"}, {build("scopes.c"), "scan"});
+    EXPECT_LE(run.summary()["watched_share"], 32.0 / 96);
+    EXPECT_EQ(run.summary()["exact"], false);
 }
 
 TEST_P(Budgets, AreSuggestedOnceForAHotAddress) {

@@ -89,7 +89,8 @@ TEST(Planning, RotationFavoursNoWord) {
     plan.add(range_at(page, 800));
     std::map<Address, int> counts;
     for (std::uint64_t seed = 0; seed < 5000; ++seed) {
-        ASSERT_DOUBLE_EQ(plan.rotate(std::mt19937_64(seed)), 0.04);
+        plan.rotate(std::mt19937_64(seed));
+        ASSERT_EQ(plan.coverage().covered * 25, plan.coverage().wanted);
         for (const arch::Slot& slot : plan.slots(Tid(1), WatchedRange::Role::data))
             ++counts[slot.range.begin];
     }

@@ -103,6 +103,15 @@ TEST_P(Stacks, PassThroughTheProgramsOwnSignals) {
     for (const Json& hit : run.hits) ASSERT_THAT(functions_of(hit), Contains("take_signals"));
 }
 
+TEST_P(Stacks, PassLargeFramesOrAreAGapOfFrom) {
+    const WatchRun run = launch({"total", "--from", "large_frames"}, {build("scopes.c"), "large"});
+    // A sample cannot hold that much of a stack.
+    const bool is_cut = engine() == "perf";
+    EXPECT_EQ(run.hits.size(), is_cut ? 0 : 4);
+    EXPECT_EQ(run.summary()["gap_codes"], is_cut ? Json::array({"stack-truncated"}) : Json::array());
+    for (const Json& hit : run.hits) EXPECT_FALSE(hit.contains("stack_truncated"));
+}
+
 TEST_P(Stacks, OfAFibreEndWhereItBegan) {
     const WatchRun run = launch({"word"}, {build("watch_accesses.c"), "fibre"});
     ASSERT_THAT(run.culprits(), ElementsAre("set_word"));

@@ -45,6 +45,17 @@ std::span<const ControlFlow::Instruction> ControlFlow::leading_to(Address addres
     return before.last(count);
 }
 
+std::vector<Address> ControlFlow::before_first_effect(Range range) const {
+    std::vector<Address> addresses;
+    for (const Instruction& each : within(range)) {
+        if (each.access || each.calls || each.jumps_to || !each.falls_through ||
+            each.bytes.end >= range.end || labels_.contains(each.bytes.end))
+            break;
+        addresses.push_back(each.bytes.end);
+    }
+    return addresses;
+}
+
 std::set<Address> ControlFlow::reached_before(const std::set<Address>& stops) const {
     std::set<Address> reached;
     for (std::vector<Address> to_visit{entry_}; !to_visit.empty();) {

@@ -25,6 +25,9 @@ public:
     /// The instructions that always run just before the one at `address`, back to a jump, a call or a label.
     std::span<const Instruction> leading_to(Address address) const;
 
+    /// The addresses in `range` after its first, for as long as only registers are being set on the way.
+    std::vector<Address> before_first_effect(Range range) const;
+
     /// The instructions that a call can get to without running any of `stops`, which may be among them.
     std::set<Address> reached_before(const std::set<Address>& stops) const;
 

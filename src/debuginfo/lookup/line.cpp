@@ -117,7 +117,9 @@ public:
         std::vector<LineCode> copies;
         for (const Address start : distinct) {
             LineCode& copy = copies.emplace_back(code_);
-            copy.address = start;
+            copy.address = copy.end = start;
+            for (const Own& each : own_)
+                if (each.address() == copy.end) copy.end = each.instruction->bytes.end;
             copy.is_merged = std::ranges::count(starts, start) > 1;
             if (statements_.front()->is_marked || !is_from_gcc)
                 copy.hoisted = hoisted_before(start, distinct, before_any);

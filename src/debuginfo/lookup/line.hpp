@@ -24,6 +24,7 @@ struct LineCode {
     Address address = 0;
     Dwarf_Die function;  ///< The function that the line is in, which may be inlined.
     Dwarf_Die real_function;
+    Address end = 0;  ///< Where the line's code first gives way to other code.
     HoistedCode hoisted = {};
     bool is_merged = false;  ///< Several copies start at this address.
 };

@@ -58,7 +58,9 @@ bool AtUntil::awaits_arrival(const State& state) const noexcept {
 }
 
 std::optional<Address> AtUntil::early_stop_for(const expr::CodePoint& point) const {
-    if (!point.hoisted) return {};
+    // A forecast reaches only to the line's own start.
+    if (!point.hoisted || point.hoisted->run.empty() || point.hoisted->run.back().bytes.end != point.address)
+        return {};
     for (const arch::InstructionOutline& instruction : point.hoisted->accesses_in_run)
         for (const expr::Spec& spec : request_.specs)
             if (makes_access(instruction, spec.access)) return point.hoisted->run.front().bytes.begin;

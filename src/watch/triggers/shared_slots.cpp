@@ -34,7 +34,7 @@ void SharedSlots::update(control::Process& process, const trace::Stop* breakpoin
                 fmt::format("the compiler has merged code of '{}' with that of another variable in the "
                             "same slot, so hits may be missing or the other's; build with -O0",
                             printable(local->place.path)));
-        if (process.threads.size() == 1) continue;
+        if (process.threads.size() == 1 || !process.threads.contains(local->owner)) continue;
         wanted.insert(scope.handovers().begin(), scope.handovers().end());
         state.latest_followed = local->id;
         if (local->id > followed || (is_handover && local->owner == breakpoint->tid))
@@ -45,12 +45,20 @@ void SharedSlots::update(control::Process& process, const trace::Stop* breakpoin
 
 void SharedSlots::find_holder(const control::Paused& paused, WatchedRange& local,
                               const trace::Stop* breakpoint) {
+    constexpr std::chrono::milliseconds longest_wait(200);
     control::Process& process = paused.process();
-    const auto registers = breakpoint != nullptr && breakpoint->tid == local.owner
-                               ? breakpoint->registers
-                               : controller_.tracer().registers(local.owner);
+    const bool is_at_breakpoint = breakpoint != nullptr && breakpoint->tid == local.owner;
+    // A thread that is held in a system call has no registers to be read.
+    if (!is_at_breakpoint) controller_.tracer().interrupt(local.owner, longest_wait);
+    const auto registers =
+        is_at_breakpoint ? breakpoint->registers : controller_.tracer().registers(local.owner);
     local.displaced = false;
-    if (!registers) return;
+    if (!registers) {
+        log_.gap("shared-slot",
+                 fmt::format("it was not known for a while which variable had the slot of '{}'",
+                             printable(local.place.path)));
+        return;
+    }
     for (const auto& frame : stacks_.unwind_stopped(process.space, process.memory, *registers).frames)
         if (frame.cfa == local.call->frame)
             local.displaced = local.call->scope->is_anothers_at(frame.lookup_pc());
