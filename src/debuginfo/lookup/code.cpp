@@ -46,7 +46,8 @@ std::optional<InlinedFunction> find_inlined_function(AddressSpace& space, const 
     const auto visit = [&](Dwarf_Die& entry, const NamePath&) {
         const int tag = dwarf_tag(&entry);
         if (tag == DW_TAG_namespace) return Visit::enter;
-        if (tag != DW_TAG_subprogram || dwarf_hasattr(&entry, DW_AT_inline) == 0 ||
+        // Under link-time optimisation, gcc does not say that a function without code was inlined.
+        if (tag != DW_TAG_subprogram || is_declaration(entry) || entry_address_of(entry) ||
             without_arguments(entry_name(entry)) != name.identifier() ||
             match_name(name, ancestry.qualified_name(entry)) == Match::none ||
             (!name.file.empty() && !is_in_file(entry, name.file)))

@@ -17,22 +17,22 @@
 namespace trapline::debuginfo {
 namespace {
 
-/// The variables directly in `scope`. Those that a copy of a function has lost, and its statics, are only in
-/// the abstract function.
+/// The variables directly in `scope`.
 void add_variables(Dwarf_Die scope, std::string_view name, NearestNames* nearest,
                    std::vector<Dwarf_Die>& found) {
-    const std::size_t before = found.size();
-    for (const auto& each : {std::optional(scope), entry_reference(scope, DW_AT_abstract_origin)}) {
-        if (!each || found.size() > before) return;
-        for (const Dwarf_Die& child : entry_children(*each)) {
-            const int tag = entry_tag(child);
-            if (tag == DW_TAG_common_block && entry_tag(*each) != tag)
-                add_variables(child, name, nearest, found);
-            if ((tag != DW_TAG_variable && tag != DW_TAG_formal_parameter) || is_declaration(child)) continue;
-            if (nearest != nullptr) nearest->consider(entry_name(child));
-            if (is_named(child, name)) found.push_back(child);
-        }
+    for (const Dwarf_Die& child : entry_children(scope)) {
+        const int tag = entry_tag(child);
+        if (tag == DW_TAG_common_block && entry_tag(scope) != tag) add_variables(child, name, nearest, found);
+        if ((tag != DW_TAG_variable && tag != DW_TAG_formal_parameter) || is_declaration(child)) continue;
+        if (nearest != nullptr) nearest->consider(entry_name(child));
+        if (is_named(child, name)) found.push_back(child);
     }
+}
+
+/// The variables that a copy of a function has lost, and its statics, are only in the abstract function. gcc
+/// may put the others in a block that the abstract function does not have.
+std::array<Dwarf_Die, 2> with_origin(Dwarf_Die scope) {
+    return {scope, entry_reference(scope, DW_AT_abstract_origin).value_or(scope)};
 }
 
 /// Does the expression give an address, as opposed to a value?
@@ -210,8 +210,7 @@ bool is_same_type(Dwarf_Die first, Dwarf_Die second) {
 
 std::vector<Dwarf_Die> variables_of(Dwarf_Die function, std::string_view name, NearestNames* nearest) {
     std::vector<Dwarf_Die> found;
-    const std::array tops{function, entry_reference(function, DW_AT_abstract_origin).value_or(function)};
-    for (const Dwarf_Die& top : tops) {
+    for (const Dwarf_Die& top : with_origin(function)) {
         std::vector<Dwarf_Die> level{top};
         // Broken links to siblings can make a block the child of every block before it.
         std::set<const void*> seen;
@@ -245,7 +244,8 @@ std::optional<Dwarf_Die> variable_in_scope(std::span<const Dwarf_Die> scopes, st
                                            NearestNames* nearest) {
     std::vector<Dwarf_Die> found;
     for (const Dwarf_Die& scope : scopes)
-        if (found.empty()) add_variables(scope, name, nearest, found);
+        for (const Dwarf_Die& each : with_origin(scope))
+            if (found.empty()) add_variables(each, name, nearest, found);
     return found.empty() ? std::nullopt : std::optional(found.back());
 }
 

@@ -88,7 +88,9 @@ arch::Precondition AtUntil::precondition_at(control::Process& process, Address a
     const auto arrival =
         std::ranges::find(names.arrivals, address, [](const auto& each) { return each.point.address; });
     if (arrival == names.arrivals.end() || !arrival->condition || request_.at->on_return ||
-        std::ranges::count(names.releases, address, &expr::CodePoint::entry) != 0)
+        std::ranges::count(names.releases, address, &expr::CodePoint::entry) != 0 ||
+        std::ranges::any_of(names.arrivals,
+                            [&](const auto& each) { return early_stop_for(each.point) == address; }))
         return {};
     return precondition_for(request_, *arrival->condition, process.space, address);
 }
@@ -108,7 +110,12 @@ void AtUntil::on_names(const control::Paused& paused) {
 
     const Names& names = WatchSet::of(process).names();
     if (!names.left_out.empty()) log_.warn_of_gap("at-left-out", names.left_out);
-    for (const Names::Arrival& arrival : names.arrivals) warn_if_inlined(arrival.point, log_);
+    for (const Names::Arrival& arrival : names.arrivals) {
+        warn_if_inlined(arrival.point, log_);
+        if (arrival.point.is_merged && (request_.options.at_every || arrival.condition))
+            log_.warn_of_gap("at-left-out", fmt::format("the compiler has merged several runs of {} into one",
+                                                        printable(request_.options.at)));
+    }
     for (const expr::CodePoint& point : names.releases) warn_if_inlined(point, log_);
 }
 
@@ -199,9 +206,6 @@ void AtUntil::arrive(const Visit& visit) {
     if (!verdict && visit.foreseen == nullptr)
         log_.warn_of_gap("at-condition-unknown",
                          "--at-if could not be worked out at an arrival, which was left out");
-    if (arrival.point.is_merged && (request_.options.at_every || arrival.condition))
-        log_.warn_of_gap("at-left-out", fmt::format("the compiler has merged several runs of {} into one",
-                                                    printable(request_.options.at)));
     if (verdict != true) return;
     controller_.pause(visit.process);
     std::vector<expr::Located> found;
