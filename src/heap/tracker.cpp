@@ -377,6 +377,26 @@ BlockPointer Tracker::older_block(control::Process& process, const OpenCall& cal
     return block;
 }
 
+/// For a block of unknown size that has `least`.
+Range Tracker::likely_extent(control::Process& process, Range least, Layer layer) {
+    const State::Knowledge& known = process.state<State>().known;
+    const auto stride = known.strides.find(layer);
+    const std::uint64_t spacing =
+        stride != known.strides.end() && stride->second <= largest_stride ? stride->second : 0;
+    const Address end =
+        std::max({least.end, least.begin + spacing, listener_.known_end(process, least.begin)});
+    return {least.begin, std::min(end, known.table.next_after(least.begin, layer))};
+}
+
+void Tracker::review_size(control::Process& process, Address pointer) {
+    BlockTable& table = process.state<State>().known.table;
+    const BlockPointer block = table.at(pointer);
+    if (!block || block->has_size || block->bytes.begin != pointer) return;
+    Block grown = *block;
+    grown.bytes = likely_extent(process, table.extent_of(*block), block->layer);
+    table.add(std::make_shared<const Block>(grown), at_least_one_byte(grown.bytes));
+}
+
 void Tracker::allocate(control::Process& process, const OpenCall& call, Address address,
                        std::uint64_t time_ns) {
     if (address == 0) return;
@@ -397,7 +417,8 @@ void Tracker::allocate(control::Process& process, const OpenCall& call, Address 
         if (const BlockPointer below = known.table.before(address - 1); below && below->layer == layer)
             stride = std::min(stride, address - below->bytes.begin);
     }
-    if (!size && has_its_place) extent = known.table.extent_of(*earlier);
+    if (!size)
+        extent = likely_extent(process, has_its_place ? known.table.extent_of(*earlier) : extent, layer);
     if (!arch::is_user_range(at_least_one_byte(extent))) return;
     const auto block =
         std::make_shared<const Block>(Block{.number = ++blocks_seen_,
@@ -436,15 +457,7 @@ void Tracker::release(control::Process& process, const Block& block, const Call&
     changed.moved_to = moved_to;
     Range extent = known.table.extent_of(block);
     const bool may_grow = !block.has_size && extent.size() != 0;
-    if (may_grow) {
-        const auto stride = known.strides.find(block.layer);
-        const std::uint64_t spacing =
-            stride != known.strides.end() && stride->second <= largest_stride ? stride->second : 0;
-        extent.end =
-            std::max({extent.end, extent.begin + spacing, listener_.known_end(process, extent.begin)});
-        extent.end = std::min(extent.end, known.table.next_after(extent.begin, block.layer));
-        changed.bytes = extent;
-    }
+    if (may_grow) changed.bytes = extent = likely_extent(process, extent, block.layer);
     const auto freed = std::make_shared<const Block>(std::move(changed));
     listener_.before_change(process, {block.bytes.begin, std::max(extent.end, block.bytes.end)});
     may_grow ? known.table.add(freed, extent) : known.table.replace(freed);

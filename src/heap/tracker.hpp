@@ -36,6 +36,9 @@ public:
     /// For a followed process, until its exec. `has_run` says that it may have blocks already.
     void start(const control::Paused& paused, bool has_run);
 
+    /// `Listener::known_end` may have grown for `pointer`.
+    void review_size(control::Process& process, Address pointer);
+
     /// Both are null for a process that is not tracked.
     static const BlockTable* blocks(const control::Process& process) noexcept;
     static const Allocators* allocators(const control::Process& process) noexcept;
@@ -67,6 +70,7 @@ private:
     /// The block in use that a call is given; null if there is none.
     BlockPointer block_given(control::Process& process, const OpenCall& call);
     BlockPointer older_block(control::Process& process, const OpenCall& call, Address pointer);
+    Range likely_extent(control::Process& process, Range least, Layer layer);
     void allocate(control::Process& process, const OpenCall& call, Address address, std::uint64_t time_ns);
     void resize(control::Process& process, const Block& block, std::uint64_t size, bool is_asked_for);
     void release(control::Process& process, const Block& block, const Call& call,

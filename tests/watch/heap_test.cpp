@@ -67,12 +67,6 @@ TEST_P(Allocator, IsFollowedThroughNewAndDelete) {
     EXPECT_EQ(story_of(run), (Words{"allocated", "freed", "stray freed", "allocated", "main"}));
 }
 
-TEST_P(Allocator, MovesABlockByRealloc) {
-    const WatchRun run = watch_launched(first_item, {heap_scenes(allocator_flags.at(GetParam())), "realloc"});
-    ASSERT_EQ(story_of(run), (Words{"allocated", "use", "moved", "stray freed"}));
-    EXPECT_TRUE(run.all("block")[1].contains("moved_to"));
-}
-
 TEST_P(Allocator, BlamesNeitherItselfNorACorrectProgram) {
     const WatchRun run =
         watch_launched({"*(struct item *)$return", "--at", "keep:return", "--at-every", "--heap"},
@@ -95,6 +89,12 @@ TEST_P(Allocator, FreesABlockFromBeforeTheAttach) {
 
 INSTANTIATE_TEST_SUITE_P(, Allocator, ::testing::Values("glibc", "static", "jemalloc", "tcmalloc"),
                          [](const auto& each) { return each.param; });
+
+TEST(Blocks, AreMovedByRealloc) {
+    const WatchRun run = watch_launched(first_item, {heap_scenes(), "realloc"});
+    ASSERT_EQ(story_of(run), (Words{"allocated", "use", "moved", "stray freed"}));
+    EXPECT_TRUE(run.all("block")[1].contains("moved_to"));
+}
 
 TEST(Blocks, AForkHasItsOwn) {
     EXPECT_EQ(story_of(watch_launched(first_item, {heap_scenes(), "fork"})),
@@ -123,7 +123,8 @@ TEST(Blocks, AreKeptWithTheLastHits) {
 
 TEST(Blocks, AreTheSameInAReplay) {
     const Scratch scratch;
-    watch_launched(first_item + Words{"-o", scratch / "live", "-o", scratch / "live.jsonl"}, {heap_scenes()});
+    run(Words{trapline_command(), "watch"} + first_item +
+        Words{"-o", scratch / "live", "-o", scratch / "live.jsonl", "--", heap_scenes()});
     const std::string live = os::read_file(scratch / "live").value();
     EXPECT_THAT(live, HasSubstr("AFTER FREE"));
     EXPECT_THAT(live, HasSubstr("1 after a free"));

@@ -72,6 +72,7 @@ void Blocks::on_plan(control::Process& process) {
         latest = each->first;
         const WatchedRange& watched = *each->second;
         if (!is_on_data(watched)) continue;
+        tracker_->review_size(process, watched.through != 0 ? watched.through : watched.place.range.begin);
         for (const heap::BlockPointer& block : table->in(watched.place.range))
             report(process, watched.watch, watched.place.range.begin, *block);
     }
