@@ -86,8 +86,12 @@ void Resumer::resume(Thread& thread) {
     const bool in_syscall = thread.place == syscall_entry || thread.place == inside_syscall;
     thread.state = in_syscall ? Thread::State::in_kernel : Thread::State::running;
     const int to_deliver = std::exchange(thread.signal, 0);
-    if (in_syscall || thread.process->stops_at_syscalls() || thread.follows_next_syscall ||
-        thread.restart.is_repeating_wait() || thread.short_write.is_active())
+    // No other step gets the thread past the kernel's own, so that comes before a stop at a system call.
+    const bool must_step = thread.step.in_kernel_step && !in_syscall && !thread.process->forces_signals();
+    const bool needs_syscall_stop = in_syscall || thread.process->stops_at_syscalls() ||
+                                    thread.follows_next_syscall || thread.restart.is_repeating_wait() ||
+                                    thread.short_write.is_active();
+    if (needs_syscall_stop && !must_step)
         tracee.resume_until_syscall(to_deliver);
     else if (std::exchange(thread.step.in_kernel_step, false))
         tracee.step(to_deliver);  // The kernel takes this step for its own, and lets the thread run on.
