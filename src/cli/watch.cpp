@@ -23,6 +23,7 @@ Examples:
   trapline watch length --last 20 -- ./crashes
   trapline watch object.refs --by caller --summary-only -- ./leaks
   trapline watch '$return->on_data' --at conn_new:return --at-every -- ./server
+  trapline watch 'session->state' --heap -- ./server
   trapline watch counter -o run.jsonl.zst -o run.html -- ./app
 
 Output goes to standard error when trapline starts the command, else to standard output.
