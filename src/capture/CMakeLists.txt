@@ -10,6 +10,7 @@ trapline_part(capture
     bpf/kernel_layout.cpp
     bpf/probes.cpp
     bpf/program.cpp
+    bpf/uprobe.cpp
     pages/buffers.cpp
     pages/contents.cpp
     pages/faults.cpp

@@ -8,7 +8,7 @@
 // The kernel lends its helpers for reading memory only to programs that declare a compatible licence.
 char licence[] SEC("license") = "Dual MIT/GPL";
 
-enum { sigstop = 19 };
+enum { sigcont = 18, sigstop = 19, futex_tid_mask = 0x3fffffff };
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -19,6 +19,10 @@ struct TraplineSites shared;
 
 static __always_inline struct TraplineSite* site_at(__u64 index) {
     return &shared.sites[at_most(index, trapline_max_sites - 1)];
+}
+
+static __always_inline int has_tracer_died(void) {
+    return (*(volatile __u32*)shared.tracer_mutex & futex_tid_mask) == 0;
 }
 
 // Not static, so that the verifier checks it once.
@@ -55,13 +59,16 @@ int trapline_uprobe(void* context) {
         ids.tgid != site->pid)
         return 0;
     struct TraplineArrival arrival = {.namespace_inode = site->namespace_inode, .thread = ids.pid};
-    if (!must_stop(index, context, &arrival)) return 0;
+    // Uprobes outlive the tracer by a moment.
+    if (!must_stop(index, context, &arrival) || has_tracer_died()) return 0;
 
     // A record must not be left for a thread that runs on.
     struct TraplineArrival* record = bpf_ringbuf_reserve(&ring, sizeof *record, 0);
     if (record && bpf_send_signal_thread(sigstop) == 0) {
         *record = arrival;
         bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
+        // If it has died just now, the SIGCONT of its `DeathGuard` may have come first.
+        if (has_tracer_died()) bpf_send_signal_thread(sigcont);
         return 0;
     }
     if (record) bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);

@@ -2,24 +2,19 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
-#include <fcntl.h>
-#include <fmt/format.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <bitset>
-#include <cstring>
-#include <deque>
 #include <map>
 
-#include "arch/displace.hpp"
 #include "capture/bpf/filters.hpp"
 #include "capture/bpf/program.hpp"
-#include "os/live_memory.hpp"
+#include "capture/bpf/uprobe.hpp"
 #include "os/proc.hpp"
-#include "os/quiet_thread.hpp"
+#include "trapline/error.hpp"
 
 namespace trapline::capture {
 namespace {
@@ -40,7 +35,27 @@ std::optional<InnermostId> innermost_id(Tid thread, std::string_view key) {
                        std::strtoull(ids->c_str() + (ids->find_last_of(" \t") + 1), nullptr, 10)};
 }
 
-/// The BPF object, and the sites that are in use.
+/// Holds a robust mutex, whose word the kernel clears of our thread's id before it closes our descriptors.
+class SignOfLife {
+public:
+    explicit SignOfLife(TraplineSites& shared) noexcept
+        : mutex_(reinterpret_cast<pthread_mutex_t*>(shared.tracer_mutex)) {
+        static_assert(sizeof shared.tracer_mutex >= sizeof(pthread_mutex_t) &&
+                      offsetof(pthread_mutex_t, __data.__lock) == 0);
+        pthread_mutexattr_t attributes;
+        pthread_mutexattr_init(&attributes);
+        pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+        pthread_mutex_init(mutex_, &attributes);
+        pthread_mutex_lock(mutex_);
+    }
+    SignOfLife(const SignOfLife&) = delete;
+    ~SignOfLife() { pthread_mutex_unlock(mutex_); }
+
+private:
+    pthread_mutex_t* mutex_;
+};
+
+/// The BPF object, and the sites that are in use. It must stay on the tracer's thread.
 class ProbeProgram {
 public:
     /// Throws `Error` if the kernel refuses.
@@ -53,14 +68,13 @@ public:
     std::uint64_t lost() const noexcept { return shared_load(sites_.as<TraplineSites>()->lost); }
     os::BpfRing& ring() noexcept { return ring_; }
 
+    /// In turn, since a site's last uprobe may still be closing.
     std::optional<std::size_t> take_site() {
-        for (std::size_t index = 0; index < is_taken_.size(); ++index) {
-            const bool is_closing = std::ranges::count(closing_, index, &Closing::site) != 0;
-            if (is_taken_[index] || is_closing) continue;
-            is_taken_[index] = true;
-            return index;
-        }
-        return {};
+        if (is_taken_.all()) return {};
+        do latest_ = (latest_ + 1) % is_taken_.size();
+        while (is_taken_[latest_]);
+        is_taken_[latest_] = true;
+        return latest_;
     }
 
     void release_site(std::size_t index) noexcept { is_taken_[index] = false; }
@@ -73,31 +87,13 @@ public:
         return os::Descriptor(bpf_link_create(program, event.fd(), BPF_PERF_EVENT, &options));
     }
 
-    /// Closing a uprobe waits for several grace periods of RCU, a tenth of a second in all. So it is left to
-    /// a thread.
-    void close_uprobe(os::Descriptor uprobe, std::size_t site) noexcept {
-        constexpr std::size_t most_threads = 32;
-        if (!uprobe) return;
-        if (closing_.size() == most_threads) closing_.pop_front();
-        try {
-            closing_.push_back(
-                {site, os::start_quiet_thread([closed = std::move(uprobe)]() mutable { closed.close(); })});
-        } catch (const std::exception&) {
-            // Then this thread has closed it.
-        }
-    }
-
 private:
-    struct Closing {
-        std::size_t site = 0;
-        std::jthread thread;
-    };
-
     BpfObject object_;
     os::MappedMemory sites_;
+    SignOfLife sign_of_life_{*sites_.as<TraplineSites>()};
     os::BpfRing ring_;
     std::bitset<trapline_max_sites> is_taken_;
-    std::deque<Closing> closing_;
+    std::size_t latest_ = 0;
 };
 
 class BpfProbe final : public trace::Probe {
@@ -112,7 +108,6 @@ public:
 
     ~BpfProbe() override {
         turn_off();
-        program_->close_uprobe(std::move(uprobe_), index_);
         program_->release_site(index_);
     }
 
@@ -124,31 +119,16 @@ public:
     void turn_off() noexcept override { shared_store(site_.address, 0); }
 
     bool place_uprobe(Tid anchor) override {
-        const auto mappings = os::mappings_of(anchor.value);
-        const auto mapping = std::ranges::find_if(
-            mappings, [&](const os::Mapping& each) { return each.range.contains(address_); });
-        if (mapping == mappings.end() || mapping->inode == 0 || mapping->shared ||
-            (mapping->protection & PROT_WRITE) != 0)
-            return false;
-        // This name holds for a file that has been deleted, or that is in a container.
-        const std::string path = os::proc_path(
-            anchor.value, fmt::format("map_files/{:x}-{:x}", mapping->range.begin, mapping->range.end));
-        const std::uint64_t offset =
-            static_cast<std::uint64_t>(mapping->offset) + address_ - mapping->range.begin;
-        if (!has_code_of_file(anchor, path, offset)) return false;
+        auto event = open_uprobe(anchor, address_);
+        os::Descriptor link = event ? program_->attach("trapline_uprobe", *event, index_) : os::Descriptor();
+        if (!link) return false;
+        event.reset();
         try {
-            const perf_event_attr attributes{.type = uprobe_event_type(),
-                                             .uprobe_path = reinterpret_cast<std::uintptr_t>(path.c_str()),
-                                             .probe_offset = offset};
-            os::Descriptor placed =
-                program_->attach("trapline_uprobe", os::PerfEvent(attributes, {anchor, {}}), index_);
-            if (!placed) return false;
-            program_->close_uprobe(std::exchange(uprobe_, std::move(placed)), index_);
+            uprobe_ = keep_in_own_thread(std::move(link));
+            return true;
         } catch (const Error&) {
             return false;
         }
-        // The kernel passes over some mappings in silence, such as those of huge pages.
-        return code_in(anchor).starts_with(breakpoint_bytes());
     }
 
     os::Descriptor filter(const os::PerfEvent& event) noexcept override {
@@ -156,41 +136,11 @@ public:
     }
 
 private:
-    static std::uint32_t uprobe_event_type() {
-        const auto text = os::read_file("/sys/bus/event_source/devices/uprobe/type");
-        if (!text) throw Error::from_errno(errno, "looking for uprobes");
-        return static_cast<std::uint32_t>(std::strtoul(text->c_str(), nullptr, 10));
-    }
-
-    static std::string_view breakpoint_bytes() noexcept {
-        return {reinterpret_cast<const char*>(arch::breakpoint_instruction.data()),
-                arch::breakpoint_instruction.size()};
-    }
-
-    std::string code_in(Tid thread) const {
-        std::string code(arch::longest_instruction, '\0');
-        code.resize(
-            os::LiveMemory(thread.value).read_some(address_, std::as_writable_bytes(std::span(code))));
-        return code;
-    }
-
-    /// A uprobe runs the file's instruction, whatever the program has put in its place.
-    bool has_code_of_file(Tid thread, const std::string& path, std::uint64_t offset) const {
-        const std::string live = code_in(thread);
-        std::string stored(live.size(), '\0');
-        const auto file = os::Descriptor::open(path, O_RDONLY);
-        if (pread(file.get(), stored.data(), stored.size(), static_cast<off_t>(offset)) <= 0) return false;
-        const auto agree = [](char in_memory, char in_file) {
-            return in_memory == in_file || breakpoint_bytes().find(in_memory) != std::string_view::npos;
-        };
-        return std::ranges::equal(live, stored, agree);
-    }
-
     std::shared_ptr<ProbeProgram> program_;
     std::size_t index_;
     Address address_;
     TraplineSite& site_;
-    os::Descriptor uprobe_;
+    std::jthread uprobe_;
 };
 
 class BpfProbes final : public trace::Probes {

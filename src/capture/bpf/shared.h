@@ -154,6 +154,7 @@ struct TraplineSite {
 // Shared through mmap, as `TraplineControl` is.
 struct TraplineSites {
     __u64 lost;
+    __u32 tracer_mutex[12];  // A pthread_mutex_t, whose first word has its owner's id while the tracer lives.
     struct TraplineSite sites[trapline_max_sites];
 };
 
