@@ -72,6 +72,27 @@ public:
         print_cost("A hit that `watch if` rejects, gdb", ns[4], ns[0]);
     }
 
+    void arguments() const {
+        const long count = sized(40'000);
+        double waits = 0;
+        const auto rejected_ns = [&](const std::string& function, const Command& arguments) {
+            const Run run = watch_calls(count, arguments);
+            waits = std::max(waits, run.number(function + "_waits="));
+            return run.number(function + "_ns=");
+        };
+        const auto declined_ns = [&](const std::string& function) {
+            return rejected_ns(function, {"*to", "--at", function, "--at-if", fmt::format("number == {}", count)});
+        };
+        const auto ns = medians(rounds(5), {[&] { return floor(count).number(each_ns); }, [&] { return declined_ns("branch"); },
+                                            [&] { return declined_ns("leaf"); },
+                                            [&] { return rejected_ns("branch", {"branch:x", "--if", fmt::format("branch::number == {}", count)}); }});
+        const Target target{.must = 1.5, .aim = 0.5};
+        print_cost("An arrival that `--at-if` declines, at a `push`", ns[1], ns[0], target);
+        print_cost("The same at a store", ns[2], ns[0], target);
+        print_cost("A hit of `FUNC:x` that `--if` on an argument rejects", ns[3], ns[0], target);
+        print_row("Stops of the target meanwhile", waits, "stops", fmt::format("{} calls", count), {.must = 0});
+    }
+
     void runs() const {
         whole_run(10, rounds(9), {Target::at_least, 2, 10});
         whole_run(sized(3'000), rounds(3), {Target::at_least, 30, 100});
@@ -153,7 +174,7 @@ public:
     void objects() const {
         constexpr long few = 3;
         const std::array live{few, 100L, sized(10'000)};
-        const auto turn_ns = [&](long count) { return watch_objects(count, sized(2'000)).number(each_ns); };
+        const auto turn_ns = [&](long count) { return watch_objects(count, sized(5'000)).number(each_ns); };
         const auto ns =
             medians(rounds(3), {[&] { return turn_ns(live[0]); }, [&] { return turn_ns(live[1]); },
                                 [&] { return turn_ns(live[2]); },
@@ -161,7 +182,7 @@ public:
         for (std::size_t i = 0; i < live.size(); ++i) {
             print_row(fmt::format("Making and releasing a watch with `--at-every`, {} live", live[i]),
                       ns[3] / ns[i], fmt::format("× as fast as gdb with {}", few), microseconds(ns[i], ns[3]),
-                      {Target::at_least, 5});
+                      {Target::at_least, 12, 25});
         }
         print_row(fmt::format("The same, {} live", live[2]), ns[2] / ns[1],
                   fmt::format("× the time with {}", live[1]), microseconds(ns[2], ns[1]),
@@ -223,7 +244,8 @@ int main(int argc, char** argv) {
     using trapline::benchmarks::Benchmarks;
     return trapline::benchmarks::run_named<Benchmarks>({{"cost", &Benchmarks::cost},
                                                         {"filter", &Benchmarks::filter},
-                                                        {"runs", &Benchmarks::runs},
+                                                        {"arguments", &Benchmarks::arguments},
+{"runs", &Benchmarks::runs},
                                                         {"flood", &Benchmarks::flood},
                                                         {"loss", &Benchmarks::loss},
                                                         {"memory", &Benchmarks::memory},

@@ -89,6 +89,12 @@ Contenders::Sampled Contenders::perf_record(long count, const Command& options) 
     return {run.number(each_ns), 100 * (1 - kept)};
 }
 
+Run Contenders::watch_calls(long count, const Command& arguments) const {
+    Run run = run_trapline(arguments + Command{"--summary-only"}, {calls_, std::to_string(count)});
+    expect_exactly(run, 1);
+    return run;
+}
+
 Run Contenders::watch_objects(long live, long turns) const {
     Run run = run_trapline(
         {"object->key", "--at", "object_open", "--at-every", "--until", "object_close", "--summary-only"},

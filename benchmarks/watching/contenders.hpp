@@ -1,4 +1,4 @@
-// The tools that are compared, each set to watch tests/targets/timed_stores.c or timed_objects.c.
+// The tools that are compared, each set to watch tests/targets/timed_stores.c, timed_objects.c or timed_calls.c.
 #pragma once
 
 #include "support/build.hpp"
@@ -43,6 +43,9 @@ public:
     Run watch_objects(long live, long turns) const;
     Run gdb_objects(long live, long turns) const;
 
+    /// `trapline watch ARGUMENTS` on `count` calls of each function of timed_calls. It must report one hit.
+    Run watch_calls(long count, const Command& arguments) const;
+
 private:
     /// In a recording of perf.
     static long distinct_samples(const std::string& path);
@@ -53,6 +56,7 @@ private:
     // perf record needs an address that is known beforehand.
     std::string stores_ = testing::build("timed_stores.c", {"-no-pie", "-pthread"});
     std::string objects_ = testing::build("timed_objects.c");
+    std::string calls_ = testing::build("timed_calls.c");
 };
 
 }  // namespace trapline::benchmarks
