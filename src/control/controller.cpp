@@ -308,6 +308,9 @@ void Controller::on_breakpoint(Process& process, const trace::Stop& stop) {
     } else if (!has_owner && !(is_hook && process.borrows_memory)) {
         // A forked child has its parent's breakpoints, which may have no owner in the child.
         tracer_.remove_breakpoint(stop.pid, *stop.address);
+    } else if (tracer_.event_breakpoints().has_become_hot(stop.pid, *stop.address)) {
+        hold(stop.pid);
+        tracer_.event_breakpoints().prefer_uprobe(stop.pid, *stop.address);
     }
 }
 

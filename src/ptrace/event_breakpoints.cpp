@@ -113,9 +113,11 @@ void EventBreakpoints::remove(Pid pid, Address address, Tid thread) {
     if (site.owners.empty() && site.probe) site.probe->turn_off();
     // Placing a uprobe is slow.
     if (site.owners.empty() && !(has_uprobe && site.recurs)) space->events.sites.erase(address);
-    if (has_uprobe) return;
-    for (Thread* each : space->threads)
-        if (thread == Tid() || each->tid() == thread) update_code_slots(*each);
+    for (Thread* each : space->threads) {
+        if (thread != Tid() && each->tid() != thread) continue;
+        if (!has_uprobe) update_code_slots(*each);
+        if (auto& repeated = each->step.repeated_arrival; repeated && repeated->ip() == address) repeated.reset();
+    }
 }
 
 void EventBreakpoints::release_unused(Pid pid) {
@@ -123,6 +125,20 @@ void EventBreakpoints::release_unused(Pid pid) {
     if (space == nullptr) return;
     std::erase_if(space->events.sites, [](const auto& entry) { return entry.second.owners.empty(); });
     close_spare_events(*space);
+}
+
+bool EventBreakpoints::has_become_hot(Pid pid, Address address) {
+    constexpr unsigned hot_arrivals = 200;
+    Space* space = space_of(pid);
+    if (space == nullptr || !space->events.sites.contains(address) || space->events.has_uprobe_at(address)) return false;
+    return ++space->events.arrivals[address] == hot_arrivals;
+}
+
+void EventBreakpoints::prefer_uprobe(Pid pid, Address address) {
+    Space* space = space_of(pid);
+    if (space == nullptr || !space->events.sites.contains(address) || !try_uprobe(pid, *space, address)) return;
+    note_threads_at(*space, address);
+    for (Thread* thread : space->threads) update_code_slots(*thread);
 }
 
 std::size_t EventBreakpoints::reserved_slots(Pid pid) const {
@@ -225,13 +241,17 @@ void EventBreakpoints::report_uprobe(Thread& thread) {
     if (thread.space().events.replaced.empty()) return;
     report_lost(thread, probes_->take_lost());
     auto arrival = probes_->take_arrival(thread.tid());
-    if (!arrival) return;
-    thread.slots.events().expect_signal();
+    auto& repeated = thread.step.repeated_arrival;
+    if (!arrival && !repeated) return;
     const arch::Registers now = thread.tracee.registers();
+    if (!arrival) {
+        if (now.ip() != repeated->ip()) repeated.reset();
+        return;
+    }
+    thread.slots.events().expect_signal();
     // The instruction has faulted.
     if (now.ip() == arrival->ip() && now.sp() == arrival->sp()) thread.step.at_breakpoint = now.ip();
-    const auto repeated = std::exchange(thread.step.repeated_arrival, {});
-    if (repeated && repeated->general == arrival->general) return;
+    if (const auto earlier = std::exchange(repeated, {}); earlier && earlier->general == arrival->general) return;
     arrival->thread_pointer = now.thread_pointer;
     report(thread, *arrival);
 }

@@ -33,6 +33,7 @@ struct EventSite {
 struct EventSites {
     std::map<Address, EventSite> sites;
     std::size_t reserved_slots = 0;  ///< So many debug registers of each thread are for others.
+    std::map<Address, unsigned> arrivals;  ///< How many there have been at each site in the registers.
     std::set<Address> refused;       ///< The kernel would put no uprobe there.
     /// What each uprobe has replaced. The kernel takes a while to put that back, and a fork copies uprobes.
     std::map<Address, Breakpoints::Instruction> replaced;
@@ -43,6 +44,7 @@ struct EventSites {
         const auto site = sites.find(address);
         return site != sites.end() && site->second.has_uprobe();
     }
+    bool uprobe_stops(Tid thread, Address address) const { return has_uprobe_at(address) && sites.at(address).stops(thread); }
 };
 
 }  // namespace trapline::trace

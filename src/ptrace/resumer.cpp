@@ -67,7 +67,7 @@ void Resumer::resume(Thread& thread) {
     thread.apply_settings();
     if (thread.signal != 0 && thread.space().has_keys) thread.rights.on_signal_delivery();
     thread.short_write.before_delivery(tracee, thread.signal);
-    if (thread.signal == 0 && thread.space().events.has_uprobe_at(thread.step.at_breakpoint))
+    if (thread.signal == 0 && thread.space().events.uprobe_stops(thread.tid(), thread.step.at_breakpoint))
         thread.step.repeated_arrival = tracee.registers();
     thread.step.at_breakpoint = thread.step.at_slot = 0;
     if (thread.group_stopped && thread.place == interrupt) {

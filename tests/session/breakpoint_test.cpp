@@ -57,6 +57,11 @@ TEST_P(Arrivals, ComeOnceThoughTheirInstructionFaultsOnAProtectedStack) {
     EXPECT_EQ(watched.out, "36\n");
 }
 
+TEST(Uprobes, TakeOverFromBusyRegistersWithNoArrivalLostOrRepeated) {
+    NEEDS_ENGINE("bpf");
+    expect_stores(watch_launched({"open_request::errors"}, {arrivals_program(), "many"}), numbers_below(1000));
+}
+
 TEST(Uprobes, ServeAProcessInAnotherPidNamespace) {
     NEEDS_ENGINE("bpf");
     NEEDS_ROOT();
