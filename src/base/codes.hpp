@@ -23,6 +23,7 @@ inline constexpr auto all_codes = std::to_array<std::string_view>({
     "children-outlived",
     "concurrent-writes",
     "condition-unknown",
+    "direction-unknown",
     "ended-early",
     "exclusive-access",
     "hits-not-recorded",

@@ -90,9 +90,11 @@ struct MemoryAccess {
 /// as by a new mapping, by madvise, or by a fork under MADV_WIPEONFORK.
 struct PageFault {
     /// If the engine reads memory: a watched word in the page, as the fault has left it. Otherwise only the
-    /// address of the fault.
+    /// address of the fault, and then the next two are given.
     FiredSlot where;
-    bool was_present = false;  ///< The page is known to have been there, and only protected.
+    Address ip = 0;
+    bool was_present = false;        ///< The page was there, and only protected.
+    bool in_parents_memory = false;  ///< As in `MemoryAccess`.
 };
 
 /// Memory was mapped, or its protection was changed. The range may include neighbours that were there before.

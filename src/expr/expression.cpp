@@ -439,6 +439,10 @@ bool uses_returned_value(const Expression& expression) {
     return has_name(*expression.root, [](const auto& name) { return name.identifier() == "$return"; });
 }
 
+bool uses_old_value(const Expression& expression) {
+    return has_name(*expression.root, [](const auto& name) { return name.identifier() == "old"; });
+}
+
 bool names_a_library(const Expression& expression) {
     return has_name(*expression.root,
                     [](const auto& name) { return debuginfo::is_library_name(name.module); });

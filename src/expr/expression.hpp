@@ -37,8 +37,9 @@ Spec parse_spec(std::string_view text);
 
 /// What can be told from the text alone.
 bool uses_returned_value(const Expression& expression);  ///< `$return`
-bool names_a_library(const Expression& expression);      ///< `libplugin.so::calls`, `libplugin.so+0x10`
-bool names_a_program(const Expression& expression);      ///< Any variable but the kernel's.
+bool uses_old_value(const Expression& expression);
+bool names_a_library(const Expression& expression);  ///< `libplugin.so::calls`, `libplugin.so+0x10`
+bool names_a_program(const Expression& expression);  ///< Any variable but the kernel's.
 std::optional<Address> plain_address(const Expression& expression);
 
 }  // namespace trapline::expr

@@ -37,11 +37,26 @@ bool set_transition_values(PendingHit& pending, bool is_contested) {
     return set_part(member_touched(place, touched, before.view(touched), after.view(touched)));
 }
 
+/// The kernel names its functions that copy by their direction, as in `copy_to_user` and `_copy_from_iter`.
+std::optional<Access> direction_of_copy(const Stack& stack) {
+    constexpr std::array to{"to_user", "to_iter", "put_user", "clear_user", "iov_iter_zero", "copyout"};
+    constexpr std::array from{"from_user", "from_iter", "get_user", "strnlen_user", "copyin"};
+    for (const Frame& frame : stack) {
+        if (frame.address && !arch::is_kernel_address(*frame.address)) break;
+        const auto is_in_name = [&](const char* part) {
+            return frame.function.find(part) != std::string::npos;
+        };
+        if (std::ranges::any_of(to, is_in_name)) return Access::write;
+        if (std::ranges::any_of(from, is_in_name)) return Access::read;
+    }
+    return {};
+}
+
 }  // namespace
 
 HitBuilder::HitBuilder(const Settings& settings, const ValueTracker& values, stacks::StackService& stacks,
                        Output& output)
-    : settings_(settings), values_(values), stack_(stacks), queue_(output) {}
+    : settings_(settings), values_(values), output_(output), stack_(stacks), queue_(output) {}
 
 void HitBuilder::on_access(const ProcessView& process, const capture::Event& event) {
     const auto& record = std::get<capture::MemoryAccess>(event.what);
@@ -98,9 +113,9 @@ PendingHit& HitBuilder::begin_hit(const DecodedTrap& trap, const std::shared_ptr
     if (effect == nullptr || writes(effect->access)) {
         if (const auto read_ns = ValueTracker::retract_late_read(*watched, accessor.time_ns))
             queue_.retract_value(*watched, *read_ns);
-        const KnownBytes::Mask touched = Transition::bytes_touched(watched->value.range(), trap.evidence);
-        if (const auto found_ns = ValueTracker::retract_found_change(*watched, touched, accessor))
-            queue_.retract_found_change(*watched, touched, *found_ns);
+        if (const auto found_ns = ValueTracker::retract_found_change(*watched, trap.evidence, accessor))
+            queue_.retract_found_change(
+                *watched, Transition::bytes_touched(watched->value.range(), trap.evidence), *found_ns);
     }
     PendingHit& pending = queue_.push(watched, accessor.stopped);
     values_.start(*watched, pending.transition, trap.fired, trap.access.record.timing, accessor.time_ns);
@@ -129,24 +144,57 @@ void HitBuilder::on_trap(const DecodedTrap& trap, const std::shared_ptr<WatchedR
     if (transition.missing() != 0 && !awaits_bytes)
         values_.read_late(*watched, transition, access.process.memory);
     ValueTracker::commit(*watched, transition, access.process);
-    if (!pending.open) note_found_change(pending, accessor, access.process);
+    if (!pending.open && ValueTracker::accept_found_change(*watched, transition, accessor, access.process))
+        report_change(pending, transition.last_seen(), verified_before(transition),
+                      transition.changed_unseen(), access.process);
 
     if (watched->reports(pending.hit.access)) complete(trap, pending);
     // A first look at debug information can keep a stopped thread waiting for long.
     pending.resumed_ns = pending.open && accessor.stopped ? values_.now_ns() : accessor.time_ns;
 }
 
-/// Has a change that the trap has shown reported ahead of the hit, unless a rival's trap explains it in time.
-void HitBuilder::note_found_change(PendingHit& pending, const ValueTracker::Accessor& finder,
-                                   const ProcessView& process) {
-    WatchedRange& watched = *pending.watched;
-    const Transition& transition = pending.transition;
-    if (!ValueTracker::accept_found_change(watched, transition, finder, process)) return;
+void HitBuilder::on_word(const ProcessView& process, const capture::Event& event,
+                         const capture::FiredSlot& fired) {
+    for (const auto& watched : process.ranges.in_registers()) {
+        const bool is_in_word = watched->value.range().overlaps(arch::word_around(fired.address));
+        if (watched->role != WatchedRange::Role::data || watched->outlived || !is_in_word) continue;
+        const auto before = ValueTracker::note_word(*watched, fired, {event.tid, event.time_ns});
+        if (!before) continue;
+        PendingHit& pending = queue_.push(watched, false);
+        pending.hit.tid = event.tid;
+        pending.hit.time_ns = event.time_ns;
+        pending.hit.access = Access::read;
+        const KnownBytes after = watched->value.bytes();
+        pending.transition.start(after);
+        report_change(pending, *before, after, after.differences(*before), process);
+    }
+    release(event.time_ns);
+}
+
+/// Has the change reported ahead of the hit, unless a rival's trap explains it in time.
+void HitBuilder::report_change(PendingHit& pending, const KnownBytes& before, const KnownBytes& after,
+                               KnownBytes::Mask changed, const ProcessView& process) {
+    const WatchedRange& watched = *pending.watched;
     const bool is_contested = ValueTracker::is_contested(watched, process);
     if (values_.misses_writers(watched, process) || (is_contested && settings_.without_delay)) return;
-    pending.unseen = describe_change(settings_, watched, transition.last_seen(), verified_before(transition),
-                                     transition.changed_unseen(), finder.time_ns, process.pid);
-    if (is_contested) pending.due_ns = finder.time_ns + ValueTracker::rival_wait_ns;
+    pending.unseen =
+        describe_change(settings_, watched, before, after, changed, pending.hit.time_ns, process.pid);
+    pending.unseen_bytes = changed;
+    if (is_contested) pending.due_ns = pending.hit.time_ns + ValueTracker::rival_wait_ns;
+}
+
+/// For a hit that has been described, by an instruction that may have read or written. In the kernel its
+/// stack may tell which. Returns false if it is no hit, or may be none.
+bool HitBuilder::settle_direction(const AccessInProcess& access, PendingHit& pending) {
+    if (pending.transition.access() || !access.record.kernel || pending.watched->is_in_kernel()) return true;
+    const std::optional<Access> direction = direction_of_copy(pending.hit.stack);
+    pending.hit.access = direction.value_or(pending.hit.access);
+    if (direction) return pending.watched->reports(*direction);
+    if (pending.watched->access != Access::read) return true;
+    output_.gap("direction-unknown",
+                "an access by the kernel was left out, since it may have been a write; "
+                "watch for both with :rw, or use --engine bpf");
+    return false;
 }
 
 /// Brings the hit up to date with its latest trap, and decides how long it must wait.
@@ -159,9 +207,17 @@ void HitBuilder::complete(const DecodedTrap& trap, PendingHit& pending) {
         pending.unseen.reset();
         return;
     }
+    if (!settle_direction(access, pending)) return;
     const bool is_contested = ValueTracker::is_contested(watched, process);
     const bool doubts_history = set_transition_values(pending, is_contested);
     evaluate(access, pending);
+    // For an engine that stops, memory is compared after each system call.
+    if (settings_.judges_old && !access.record.stopped && !ValueTracker::sees_syscalls(watched, process) &&
+        (transition.assumed_before() & pending.reported) != 0 &&
+        !std::exchange(has_judged_unverified_old_, true))
+        output_.gap("condition-unknown",
+                    "hits were picked by their old value, which a system call may have "
+                    "changed unseen; --engine ptrace checks that");
 
     // The trap has made a store-exclusive fail, unless a tracer has stepped the thread over it.
     const arch::Effect* effect = trap.evidence.effect;

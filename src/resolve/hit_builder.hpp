@@ -22,6 +22,9 @@ public:
     /// `event` holds a `capture::MemoryAccess`. Events must come in the order of their times.
     void on_access(const ProcessView& process, const capture::Event& event);
 
+    /// `fired` has a word as it was at `event`, which was no access.
+    void on_word(const ProcessView& process, const capture::Event& event, const capture::FiredSlot& fired);
+
     /// Every access up to that time has been given.
     void advance(std::uint64_t time_ns);
     /// Every trap of the instructions so far has been given, as when their threads are stopped.
@@ -40,8 +43,9 @@ public:
 private:
     void on_trap(const DecodedTrap& trap, const std::shared_ptr<WatchedRange>& watched);
     PendingHit& begin_hit(const DecodedTrap& trap, const std::shared_ptr<WatchedRange>& watched);
-    void note_found_change(PendingHit& pending, const ValueTracker::Accessor& finder,
-                           const ProcessView& process);
+    void report_change(PendingHit& pending, const KnownBytes& before, const KnownBytes& after,
+                       KnownBytes::Mask changed, const ProcessView& process);
+    bool settle_direction(const AccessInProcess& access, PendingHit& pending);
     void complete(const DecodedTrap& trap, PendingHit& pending);
     void on_touched(const ProcessView& process, const capture::Event& event,
                     const capture::TouchedRanges& touched);
@@ -53,11 +57,13 @@ private:
 
     const Settings& settings_;
     const ValueTracker& values_;
+    Output& output_;
     TrapDecoder traps_;
     AccessStack stack_;
     HitQueue queue_;
     Confirmer confirmer_{values_, queue_};
     std::vector<std::byte> stack_copy_;
+    bool has_judged_unverified_old_ = false;
 };
 
 }  // namespace trapline::resolve

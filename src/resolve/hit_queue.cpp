@@ -82,6 +82,7 @@ PendingHit& HitQueue::push(const std::shared_ptr<WatchedRange>& watched, bool ke
     pending.verdict.reset();
     pending.shown_from_new.clear();
     pending.unseen.reset();
+    pending.reported = pending.unseen_bytes = 0;
     pending.unconfirmed = 0;
     pending.keep = keep;
     pending.due_ns = 0;
@@ -127,7 +128,7 @@ void HitQueue::retract_found_change(const WatchedRange& watched, KnownBytes::Mas
         PendingHit* pending = entry->get();
         if (!is_on(*pending, watched)) continue;
         if (pending->hit.time_ns + ValueTracker::rival_wait_ns < found_ns) return;
-        if ((pending->transition.changed_unseen() & explained) != 0) pending->unseen.reset();
+        if ((pending->unseen_bytes & explained) != 0) pending->unseen.reset();
         const KnownBytes::Mask beside = pending->reported & ~pending->transition.touched();
         pending->hit.approximate |= (beside & explained) != 0;
     }
@@ -156,7 +157,7 @@ void HitQueue::mark_racing_hits(const PendingHit& pending, const ValueTracker::A
         const bool needs_order =
             trust == Trust::computed || (trust == Trust::read && transition.access() == Access::read);
         earlier->hit.approximate |= needs_order || (caught && trust != Trust::certain);
-        if ((transition.contradicted() & pending.transition.touched()) != 0) earlier->unseen.reset();
+        if (caught && (earlier->unseen_bytes & pending.transition.touched()) != 0) earlier->unseen.reset();
     }
 }
 

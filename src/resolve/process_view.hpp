@@ -34,6 +34,7 @@ struct ProcessView {
     bool has_other_threads = false;
     bool has_unwatched_threads = false;  ///< `-t` leaves some out, and their writes go unseen.
     bool sees_kernel = true;             ///< As in `capture::Abilities`.
+    bool knows_of_vfork = true;          ///< Would we know if it had its parent's memory?
 };
 
 }  // namespace trapline::resolve

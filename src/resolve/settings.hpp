@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/codes.hpp"
 #include "select/selector.hpp"
 #include "trapline/records.hpp"
 
@@ -15,6 +16,7 @@ struct Settings {
     std::vector<std::string> watches;  ///< The text of each SPEC, by `WatchedRange::watch`.
     std::vector<std::string> show;     ///< The text of each `--show`.
     bool has_condition = false;
+    bool judges_old = false;      ///< Does it depend on its old value whether a hit is reported?
     bool with_registers = false;  ///< Fill in `Hit::registers`.
     bool exclude_user = false;
     bool exclude_kernel = false;
@@ -35,6 +37,7 @@ public:
     /// be dropped however slow the host is.
     virtual void hit(const Hit& hit, select::Verdict verdict, bool keep) = 0;
     virtual void unseen(Unseen change) = 0;
+    virtual void gap(Code code, const std::string& reason) = 0;
 
 protected:
     ~Output() = default;

@@ -72,9 +72,11 @@ private:
 
     Range range_;
     std::shared_ptr<History> history_ = std::make_shared<History>();
-    std::weak_ptr<History> inherited_from_;  ///< The parent's, in a child that has a copy of it.
+    /// The parent's, in a child that has a copy of it and may yet turn out to share its memory.
+    std::weak_ptr<History> inherited_from_;
     std::optional<SharedPlace> place_;
     bool knows_mapping_ = false;
+    bool is_from_file_ = false;
 };
 
 }  // namespace trapline::resolve

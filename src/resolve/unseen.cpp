@@ -11,19 +11,27 @@ bool is_in_registers(const WatchedRange& watched, const RangeSet& ranges) {
     return found;
 }
 
+bool has_value(const WatchedRange& watched) {
+    return watched.role == WatchedRange::Role::data && !watched.value.range().empty();
+}
+
+bool is_news(const KnownBytes& found, const KnownBytes& seen) {
+    return found.differences(seen) != 0 || (found.known & ~seen.known) != 0;
+}
+
 }  // namespace
 
 void UnseenFinder::look(std::span<const ProcessView> processes) {
     suspects_.clear();
     for (const ProcessView& process : processes) {
         for (const auto& watched : process.ranges.in_registers()) {
-            const KnownBytes& seen = watched->value.bytes();
-            if (watched->role == WatchedRange::Role::pointer || seen.range.empty()) continue;
+            const KnownBytes seen = watched->value.bytes();
+            if (!has_value(*watched)) continue;
             // A frame that was left by a jump holds anything, and other processes write the kernel's memory.
             if (watched->call || watched->is_in_kernel()) continue;
             if (watched->filtered) traps_at_look_ = skipped_.trap_count();
             const KnownBytes found = KnownBytes::read(process.memory, seen.range);
-            if (watched->filtered || found.differences(seen) != 0 || (found.known & ~seen.known) != 0)
+            if (watched->filtered || is_news(found, seen))
                 suspects_.push_back({process.pid, watched, found, watched->value.writes(), values_.now_ns()});
         }
     }
@@ -44,12 +52,30 @@ void UnseenFinder::confirm(std::span<const ProcessView> processes) {
                 ValueTracker::note_skipped_writes(watched, *word);
             traps_confirmed_ = traps_at_look_;
         }
-        const auto before = ValueTracker::reconcile(watched, suspect.found);
-        if (!before) continue;
-        if (auto change = describe_change(settings_, watched, *before, suspect.found,
-                                          suspect.found.differences(*before), suspect.time_ns, suspect.pid))
-            output_.unseen(std::move(*change));
+        reconcile(watched, suspect.found, suspect.time_ns, suspect.pid);
     }
+}
+
+bool UnseenFinder::differs(const ProcessView& process) {
+    return std::ranges::any_of(process.ranges.in_registers(), [&](const auto& watched) {
+        const KnownBytes seen = watched->value.bytes();
+        return has_value(*watched) && is_news(KnownBytes::read(process.memory, seen.range), seen);
+    });
+}
+
+void UnseenFinder::settle(const ProcessView& process) {
+    for (const auto& watched : process.ranges.in_registers())
+        if (has_value(*watched))
+            reconcile(*watched, KnownBytes::read(process.memory, watched->value.range()), values_.now_ns(),
+                      process.pid);
+}
+
+void UnseenFinder::reconcile(WatchedRange& watched, const KnownBytes& found, std::uint64_t time_ns, Pid pid) {
+    const auto before = ValueTracker::reconcile(watched, found);
+    if (!before || watched.outlived) return;
+    if (auto change =
+            describe_change(settings_, watched, *before, found, found.differences(*before), time_ns, pid))
+        output_.unseen(std::move(*change));
 }
 
 std::optional<Unseen> describe_change(const Settings& settings, const WatchedRange& watched,

@@ -35,6 +35,12 @@ public:
     /// Call it when every trap from before `look`, and from a little after, has been resolved.
     void confirm(std::span<const ProcessView> processes);
 
+    /// Does memory differ from the last values seen?
+    static bool differs(const ProcessView& process);
+    /// Reports the differences at once. No thread that can write the memory may run, or have a trap on its
+    /// way.
+    void settle(const ProcessView& process);
+
 private:
     struct Suspect {
         Pid pid;
@@ -43,6 +49,8 @@ private:
         std::uint64_t writes = 0;
         std::uint64_t time_ns = 0;
     };
+
+    void reconcile(WatchedRange& watched, const KnownBytes& found, std::uint64_t time_ns, Pid pid);
 
     const Settings& settings_;
     const ValueTracker& values_;

@@ -83,6 +83,21 @@ void ValueTracker::share_with_parent(const RangeSet& ranges) {
     }
 }
 
+void ValueTracker::separate_from_parent(const RangeSet& ranges) {
+    for (const auto& watched : ranges.in_registers()) watched->value.inherited_from_.reset();
+}
+
+void ValueTracker::note_missing_page(const RangeSet& ranges, Range page) {
+    ranges.for_each_in_registers(Tid(), [&](const auto& watched) {
+        const TrackedValue& value = watched->value;
+        if (value.place_ || !value.range_.overlaps(page)) return;
+        // Discarded or not, anonymous memory that held zeros holds them again.
+        History& history = history_of(*watched);
+        const KnownBytes zeros{value.range_, history.bytes.mask(page)};
+        history.is_stale |= value.is_from_file_ || history.bytes.differences(zeros) != 0;
+    });
+}
+
 void ValueTracker::note_mappings(const RangeSet& ranges, std::span<const os::Mapping> mappings,
                                  bool are_new) {
     for (const auto& watched : ranges.in_registers()) {
@@ -91,6 +106,7 @@ void ValueTracker::note_mappings(const RangeSet& ranges, std::span<const os::Map
             mappings, [&](const os::Mapping& each) { return each.range.overlaps(value.range_); });
         if (watched->role != WatchedRange::Role::data || mapping == mappings.end()) continue;
         value.knows_mapping_ = true;
+        value.is_from_file_ = mapping->inode != 0;
         const auto place = place_in(*mapping, value.range_);
         if (place == value.place_) continue;
         // The old history stays with the processes that still have the old memory.
@@ -131,15 +147,21 @@ std::optional<std::uint64_t> ValueTracker::retract_late_read(WatchedRange& watch
 }
 
 std::optional<std::uint64_t> ValueTracker::retract_found_change(WatchedRange& watched,
-                                                                KnownBytes::Mask touched,
+                                                                const Transition::Evidence& write,
                                                                 const Accessor& writer) {
     History& history = history_of(watched);
     TrackedValue::Ahead& ahead = history.ahead;
-    const KnownBytes::Mask explained = ahead.before.known & touched;
-    const bool is_in_time = writer.tid != ahead.finder && writer.time_ns < ahead.time_ns + rival_wait_ns;
-    if (is_in_time) history.bytes.take(ahead.before, explained);
-    ahead.before.known &= ~touched;
-    return is_in_time && explained != 0 ? std::optional(ahead.time_ns) : std::nullopt;
+    if (ahead.before.known == 0) return {};
+    const KnownBytes::Mask overlap =
+        ahead.before.known & Transition::bytes_touched(history.bytes.range, write);
+    KnownBytes left{history.bytes.range};
+    if (write.word) set_word(left, write.slot.range.begin, *write.word);
+    const bool explains = overlap != 0 && writer.tid != ahead.finder &&
+                          writer.time_ns < ahead.time_ns + rival_wait_ns &&
+                          (left.differences(history.bytes) & overlap) == 0;
+    if (explains) history.bytes.take(ahead.before, overlap);
+    ahead.before.known &= ~overlap;
+    return explains ? std::optional(ahead.time_ns) : std::nullopt;
 }
 
 bool ValueTracker::is_contested(const WatchedRange& watched, const ProcessView& process) {
@@ -153,8 +175,7 @@ bool ValueTracker::misses_writers(const WatchedRange& watched, const ProcessView
 }
 
 bool ValueTracker::may_miss_writes(const WatchedRange& watched, const ProcessView& process) const noexcept {
-    return misses_writers(watched, process) || watched.value.place_ || !process.sees_kernel ||
-           !arch::traps_on_kernel_access(watched.place.range.begin);
+    return misses_writers(watched, process) || watched.value.place_ || !sees_syscalls(watched, process);
 }
 
 void ValueTracker::start(WatchedRange& watched, Transition& transition, const capture::FiredSlot& fired,
@@ -216,6 +237,9 @@ void ValueTracker::commit(WatchedRange& watched, const Transition& transition, c
     const KnownBytes::Mask new_to_us = transition.after().known & ~seen.known;
     seen.take(transition.after(), (is_contested_read ? 0 : transition.touched()) | new_to_us);
     seen.known &= ~transition.guessed();
+    if (transition.access() == Access::read || process.knows_of_vfork) return;
+    if (const auto parent = watched.value.inherited_from_.lock())
+        parent->bytes.known &= ~transition.touched();
 }
 
 bool ValueTracker::has_recent_rival(const History& history, const Accessor& accessor) noexcept {
@@ -232,13 +256,17 @@ bool ValueTracker::accept_found_change(WatchedRange& watched, const Transition& 
     history.bytes.take(transition.after(), changed & ~transition.guessed());
     // What wrote those bytes may have written the others too.
     if (!is_contested(watched, process)) history.bytes.known &= ~transition.assumed_after();
+    expect_rival(history, transition.last_seen(), only_reads ? changed : transition.changed_beside(), finder);
+    return true;
+}
 
+void ValueTracker::expect_rival(History& history, const KnownBytes& before, KnownBytes::Mask changed,
+                                const Accessor& finder) noexcept {
     TrackedValue::Ahead& ahead = history.ahead;
     if (finder.time_ns >= ahead.time_ns + rival_wait_ns) ahead.before.known = 0;
-    ahead.before.take(transition.last_seen(), only_reads ? changed : transition.changed_beside());
+    ahead.before.take(before, changed);
     ahead.finder = finder.tid;
     ahead.time_ns = finder.time_ns;
-    return true;
 }
 
 bool ValueTracker::is_approximate(const WatchedRange& watched, const Transition& transition,
@@ -269,6 +297,21 @@ std::optional<std::uint64_t> ValueTracker::retractable_until(const WatchedRange&
 bool ValueTracker::may_be_reordered(std::uint64_t earlier_ns, const Accessor& later) noexcept {
     // A thread that is traced can lose its processor between the write and the stop.
     return earlier_ns != 0 && later.time_ns < earlier_ns + (later.stopped ? rival_wait_ns : trap_latency_ns);
+}
+
+std::optional<KnownBytes> ValueTracker::note_word(WatchedRange& watched, const capture::FiredSlot& fired,
+                                                  const Accessor& finder) {
+    History& history = history_of(watched);
+    if (fired.previous_word && !watched.value.place_)
+        set_word(history.bytes, fired.address, *fired.previous_word);
+    const KnownBytes before = history.bytes;
+    if (std::exchange(history.is_stale, false)) history.bytes.known = 0;
+    if (fired.word) set_word(history.bytes, fired.address, *fired.word);
+    const KnownBytes::Mask changed = history.bytes.differences(before);
+    if (changed == 0) return {};
+    expect_rival(history, before, changed, finder);
+    const bool was_reliable = (history.read_late & changed) == 0 && !has_recent_rival(history, finder);
+    return was_reliable ? std::optional(before) : std::nullopt;
 }
 
 void ValueTracker::read_again(WatchedRange& watched, Memory& memory) {

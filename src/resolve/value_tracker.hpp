@@ -60,6 +60,11 @@ public:
     static void inherit(WatchedRange& copy);
     /// The child has turned out to use its parent's memory, as after vfork.
     static void share_with_parent(const RangeSet& ranges);
+    /// It has turned out to have memory of its own. Until one of the two is known, its writes make those
+    /// bytes of its parent unknown.
+    static void separate_from_parent(const RangeSet& ranges);
+    /// A page fault has found no page at `page`, so what was there may have been discarded.
+    static void note_missing_page(const RangeSet& ranges, Range page);
     /// Gives each range that lies in a shared one of the `mappings` the history that other processes have for
     /// that memory. With `are_new`, the mappings have just been made, or have had their protection changed.
     void note_mappings(const RangeSet& ranges, std::span<const os::Mapping> mappings, bool are_new);
@@ -69,9 +74,10 @@ public:
     /// Call it before `start`, unless the instruction only reads. If bytes were read so late that they may be
     /// this write's already, it forgets them, and returns the time of that reading.
     static std::optional<std::uint64_t> retract_late_read(WatchedRange& watched, std::uint64_t time_ns);
-    /// The same for bytes that a rival's trap has found changed, if this write to `touched` explains that.
-    /// They get their earlier value back.
-    static std::optional<std::uint64_t> retract_found_change(WatchedRange& watched, KnownBytes::Mask touched,
+    /// The same for bytes that a rival's trap has found changed, if this write explains that. They get their
+    /// earlier value back.
+    static std::optional<std::uint64_t> retract_found_change(WatchedRange& watched,
+                                                             const Transition::Evidence& write,
                                                              const Accessor& writer);
     /// Starts `transition` from the last value seen, or from what the source read before the access.
     void start(WatchedRange& watched, Transition& transition, const capture::FiredSlot& fired,
@@ -92,7 +98,10 @@ public:
     static bool is_contested(const WatchedRange& watched, const ProcessView& process);
     /// Does the run leave out threads, CPUs or code that may write the range?
     bool misses_writers(const WatchedRange& watched, const ProcessView& process) const noexcept;
-    /// Is that so, or can a system call or another process write the range without a trap?
+    static bool sees_syscalls(const WatchedRange& watched, const ProcessView& process) noexcept {
+        return process.sees_kernel && arch::traps_on_kernel_access(watched.place.range.begin);
+    }
+    /// Does it miss writers, or can a system call or another process write the range without a trap?
     bool may_miss_writes(const WatchedRange& watched, const ProcessView& process) const noexcept;
     /// Might the new value of the bytes of `part` be wrong, by what is known so far?
     bool is_approximate(const WatchedRange& watched, const Transition& transition, KnownBytes::Mask part,
@@ -105,6 +114,10 @@ public:
 
     // For accesses that no debug register has seen.
 
+    /// The finder has read `fired.word` at a time when it had no trap on its way. If that shows that a write
+    /// went unseen, or that a rival's trap is on its way, returns what the range held before.
+    static std::optional<KnownBytes> note_word(WatchedRange& watched, const capture::FiredSlot& fired,
+                                               const Accessor& finder);
     /// Page protection has caught an access to the range, and no thread has run since.
     static void read_again(WatchedRange& watched, Memory& memory);
     /// The engine has skipped writes, and the last of them left `word` in the range's one slot.
@@ -118,6 +131,8 @@ private:
 
     static History& history_of(const WatchedRange& watched) noexcept;
     static bool has_recent_rival(const History& history, const Accessor& accessor) noexcept;
+    static void expect_rival(History& history, const KnownBytes& before, KnownBytes::Mask changed,
+                             const Accessor& finder) noexcept;
     void move_to(WatchedRange& watched, const std::optional<SharedPlace>& place, const RangeSet& ranges);
 
     const Settings& settings_;

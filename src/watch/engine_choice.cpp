@@ -4,6 +4,7 @@
 
 #include "capture/rings/cpu_rings.hpp"
 #include "debuginfo/symbolize/kernel_symbols.hpp"
+#include "os/clock.hpp"
 #include "os/permissions.hpp"
 
 namespace trapline::watch {
@@ -11,16 +12,21 @@ namespace {
 
 expr::Needs needs_at_hit(const control::ProcessTable& processes) {
     expr::Needs all;
-    for (const control::Process* process : processes.all())
+    for (const control::Process* process : watched_in(processes))
         if (WatchSet::of(*process).names().at_hit)
             add_needs(all, needs_of(*WatchSet::of(*process).names().at_hit));
     return all;
 }
 
 bool watches_kernel_memory(const control::ProcessTable& processes) {
-    for (const control::Process* process : processes.all())
+    for (const control::Process* process : watched_in(processes))
         for (const auto& spec : WatchSet::of(*process).names().specs)
             if (spec && is_fixed(*spec) && arch::is_kernel_address(spec->shape().range.begin)) return true;
+    return false;
+}
+
+/// Is a stop at each hit worth its cost even where the bpf engine works?
+bool prefers_stopped_threads(control::Process& /*process*/) {
     return false;
 }
 
@@ -40,7 +46,8 @@ std::string_view shortcoming(Engine kind, const Request& request, const control:
     const auto lacks_names = [](const control::Process* process) {
         return !WatchSet::of(*process).names().at_hit;
     };
-    if (request.pending && (!needs.globals.empty() || std::ranges::any_of(processes.all(), lacks_names)))
+    if (request.pending &&
+        (!needs.globals.empty() || std::ranges::any_of(watched_in(processes), lacks_names)))
         return "it cannot read the variables of libraries and programs that come later, as --if or --show "
                "needs";
     if (kind == Engine::perf && !needs.globals.empty())
@@ -95,6 +102,9 @@ std::vector<Engine> suitable_engines(const Request& request, const control::Proc
     // Stopping at a hit is better than not knowing its values. A raw trap has none.
     std::vector<Engine> suitable{Engine::bpf, Engine::ptrace, Engine::perf};
     if (request.options.raw_traps) std::swap(suitable[1], suitable[2]);
+    const std::vector<control::Process*> all = processes.all();
+    if (std::ranges::any_of(all, [](control::Process* each) { return prefers_stopped_threads(*each); }))
+        suitable = {Engine::ptrace, Engine::bpf, Engine::perf};
     std::erase_if(suitable, [&](Engine kind) { return !shortcoming(kind, request, processes).empty(); });
     // Only a stopped program shows the text behind a pointer, or the elements of a container.
     if (needs_at_hit(processes).pointers_for_text)
@@ -109,6 +119,26 @@ std::vector<Engine> suitable_engines(const Request& request, const control::Proc
                 suitable.empty()
                     ? "no other engine can either"
                     : fmt::format("leave out --engine, or use --engine {}", to_string(suitable.front())));
+}
+
+std::vector<Engine> engines_for_flood(const Request& request, const control::ProcessTable& processes) {
+    const WatchOptions& options = request.options;
+    // A budget bounds the cost by itself.
+    if (options.engine != Engine::automatic || options.budget) return {};
+    const bool needs_values = request.condition || options.selection.changes_only || options.selection.last;
+    std::vector<Engine> kinds{Engine::bpf};
+    if (!needs_values) kinds.push_back(Engine::perf);
+    std::erase_if(kinds, [&](Engine kind) { return !shortcoming(kind, request, processes).empty(); });
+    return kinds;
+}
+
+bool FloodDetector::has_begun(std::uint64_t traps, std::uint64_t now_ns) noexcept {
+    constexpr std::uint64_t longest_period_ns = os::millisecond;
+    constexpr std::uint64_t fewest_traps = 10'000;
+    const std::uint64_t count = traps - std::exchange(traps_, traps);
+    const std::uint64_t since_ns = std::exchange(time_ns_, now_ns);
+    if (since_ns != 0 && count * longest_period_ns < now_ns - since_ns) traps_when_calm_ = traps;
+    return traps - traps_when_calm_ >= fewest_traps && !std::exchange(was_told_, true);
 }
 
 std::unique_ptr<capture::Engine> open_engine(Engine kind, const Request& request,

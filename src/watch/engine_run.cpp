@@ -7,7 +7,6 @@
 
 #include "os/clock.hpp"
 #include "watch/arm.hpp"
-#include "watch/engine_choice.hpp"
 
 namespace trapline::watch {
 namespace {
@@ -53,8 +52,7 @@ EngineRun::EngineRun(Engine kind, control::Controller& controller, Reporter& rep
       log_(log),
       controls_(controls),
       reader_(kind, controller, stacks_, reporter, log),
-      engine_(reader_.engine()),
-      sources_(request_, controller, engine_, reader_, log),
+      sources_(request_, controller, reader_, log),
       crashes_(controller, stacks_, reporter),
       triggers_(controller, sources_, stacks_, reporter, log) {}
 
@@ -71,8 +69,8 @@ void EngineRun::arm() {
             std::make_shared<WatchSet>(*process, std::move(names), sources_.plan_rules(), reporter_));
     }
     if (roots.size() == 1 && !request_.target.whole_machine && !triggers_.must_follow(*roots.front()))
-        filter_in_engine(request_, *roots.front(), engine_);
-    Arming arming(request_, controller_, engine_, reader_, sources_, triggers_);
+        filter_in_engine(request_, *roots.front(), engine());
+    Arming arming(request_, controller_, engine(), reader_, sources_, triggers_);
     for (control::Process* process : roots)
         if (const auto refusal = arming.arm(*process))
             log_.warn("crash-not-seen", fmt::format("a crash will not be seen: {}", refusal->what()));
@@ -81,7 +79,7 @@ void EngineRun::arm() {
 
 void EngineRun::announce(Start start) {
     const WatchOptions& options = request_.options;
-    if (options.budget) budget_.emplace(*options.budget, kind_, controller_, engine_, reader_, sources_);
+    if (options.budget) budget_.emplace(*options.budget, kind_, controller_, engine(), reader_, sources_);
     if (options.budget &&
         (options.stop_at_hit || options.selection.last || !options.selection.condition.empty()))
         log_.warn("budget-may-miss",
@@ -100,8 +98,12 @@ void EngineRun::announce(Start start) {
         return arch::traps_on_kernel_access(watch.address.value_or(0));
     };
     start.sees_kernel =
-        engine_.abilities().sees_kernel && std::ranges::all_of(start.watches, traps_in_kernel);
+        engine().abilities().sees_kernel && std::ranges::all_of(start.watches, traps_in_kernel);
     reporter_.start(std::move(start));
+    if (reader_.compares_after_syscalls())
+        log_.notice("slow",
+                    "for true old values the program stops at every system call; the bpf engine, or "
+                    "picking hits by `new` alone, avoids that");
 
     const std::uint64_t now = os::now_ns();
     if (options.duration) deadline_ns_ = now + options.duration->count();
@@ -135,7 +137,7 @@ bool EngineRun::is_done() {
 
 control::Client::Wait EngineRun::before_wait() {
     const bool has_resumed = budget_ && budget_->update();
-    if (has_resumed && engine_.abilities().stops) triggers_.check_pointers();
+    if (has_resumed && engine().abilities().stops) triggers_.check_pointers();
     // These hits cannot wait in the engine, so the program must.
     if (sources_.stops_at_hits() && controller_.tracer().traces_any()) log_.await_host(controls_.stop);
     return {std::chrono::nanoseconds(budget_ ? tick_ns / 4 : tick_ns)};
@@ -148,7 +150,7 @@ void EngineRun::sleep(std::chrono::nanoseconds /*limit*/) {
     if (log_.is_backlogged() || (budget_ && !budget_->allows_work()))
         std::this_thread::sleep_for(std::chrono::nanoseconds(std::min(limit_ns, os::millisecond)));
     else
-        engine_.wait(std::chrono::nanoseconds(limit_ns));
+        engine().wait(std::chrono::nanoseconds(limit_ns));
     drain_.done_ns = 0;
 }
 
@@ -166,7 +168,7 @@ void EngineRun::after_stop(const trace::Stop& /*stop*/) {
 void EngineRun::after_wait(const trace::Stop* /*stop*/) {
     const std::uint64_t now = os::now_ns();
     if ((budget_ && !budget_->allows_work()) || !drain_.is_due(now)) return;
-    if (engine_.abilities().stops) engine_.sync();
+    if (engine().abilities().stops) engine().sync();
     reader_.drain();
     // What follows changes plans or compares values, for which no stop may be waiting.
     const bool has_waiting = controller_.tracer().has_waiting();
@@ -191,6 +193,7 @@ void EngineRun::survey() {
     triggers_.sweep();
     remove_ended_processes();
     warn_of_sigkill();
+    if (kind_ == Engine::ptrace && flood_.has_begun(reader_.traps(), os::now_ns())) change_engine();
     hint_at_cost();
     reporter_.progress();
 }
@@ -239,6 +242,28 @@ void EngineRun::warn_of_sigkill() {
     log_.notice("kill-unsafe", fmt::format("after a SIGKILL of process {} the program would die of SIGTRAP; "
                                            "any other signal leaves it unharmed",
                                            getpid()));
+}
+
+void EngineRun::change_engine() {
+    for (const Engine kind : engines_for_flood(request_, controller_.processes())) {
+        std::unique_ptr<capture::Engine> next;
+        try {
+            next = open_engine(kind, request_, controller_, reader_);
+        } catch (const Error&) {
+            continue;
+        }
+        controller_.stop_all();
+        if (!sources_.hand_over(std::move(next))) continue;
+        kind_ = kind;
+        budget_hint_ = {};
+        return log_.notice(
+            "engine-changed",
+            fmt::format(
+                "after a flood of {} traps the {} engine takes over, and the program no longer stops at "
+                "them{}; --engine ptrace would go on stopping",
+                reader_.traps(), to_string(kind),
+                kind == Engine::perf ? ", but values may now be unknown or approximate" : ""));
+    }
 }
 
 void EngineRun::hint_at_cost() {

@@ -1,4 +1,4 @@
-// The watches of a run, on one engine, from arming to disarming.
+// The watches of a run, from arming to disarming.
 #pragma once
 
 #include <optional>
@@ -7,6 +7,7 @@
 #include "watch/budget.hpp"
 #include "watch/budget_hint.hpp"
 #include "watch/crashes.hpp"
+#include "watch/engine_choice.hpp"
 #include "watch/triggers/triggers.hpp"
 
 namespace trapline::watch {
@@ -42,15 +43,17 @@ private:
     void on_stop(const trace::Stop& stop) override;
     void after_stop(const trace::Stop& stop) override;
 
+    capture::Engine& engine() noexcept { return reader_.engine(); }
     void announce(Start start);
     void survey();
     bool compares_values() const;
     void compare_values_at_end();
     void remove_ended_processes();
     void hint_at_cost();
+    void change_engine();
     void warn_of_sigkill();
 
-    const Engine kind_;
+    Engine kind_;
     const Request& request_;
     control::Controller& controller_;
     Reporter& reporter_;
@@ -61,7 +64,6 @@ private:
     // `EventReader`, `PageProtection`, `Sources`, `Crashes`, `Triggers`, and this class.
     stacks::StackService stacks_;
     EventReader reader_;
-    capture::Engine& engine_;
     Sources sources_;
     Crashes crashes_;
     Triggers triggers_;
@@ -72,6 +74,7 @@ private:
     Interval survey_;
     std::uint64_t confirm_unseen_ns_ = 0;
     BudgetHint budget_hint_;
+    FloodDetector flood_;
     bool has_warned_of_sigkill_ = false;
     bool has_finished_ = false;
     control::Controller::Subscription subscription_ = controller_.subscribe(*this);

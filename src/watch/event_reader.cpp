@@ -22,6 +22,25 @@ const resolve::RangeSet& ranges_of(const control::Process& process) {
     return WatchSet::of(process).plan().ranges();
 }
 
+/// For a child that stands before its first instruction. What a fork has copied is read, since it leaves out
+/// the pages under MADV_WIPEONFORK.
+void start_child(control::Process& child, bool shares_memory) {
+    const resolve::RangeSet& ranges = ranges_of(child);
+    if (shares_memory) return resolve::ValueTracker::share_with_parent(ranges);
+    resolve::ValueTracker::separate_from_parent(ranges);
+    resolve::ValueTracker::forget_private_memory(ranges);
+    resolve::ValueTracker::read_unknown(ranges, child.memory);
+}
+
+/// A fork copies no page tables for a file's code, so the child faults on the instruction after its system
+/// call. A child of vfork cannot: its parent has just been running there.
+bool returns_from_fork(control::Process& process, const capture::PageFault& fault) {
+    auto code = arch::syscall_instruction;
+    return fault.where.address == fault.ip &&
+           process.space.read_some(fault.ip - code.size(), code) == code.size() &&
+           code == arch::syscall_instruction;
+}
+
 /// The parts of a process's memory that stay private for as long as its program runs, as of the last look.
 struct PrivateMemory final : control::ProcessData {
     std::vector<Range> ranges;
@@ -39,6 +58,7 @@ struct PrivateMemory final : control::ProcessData {
 EventReader::EventReader(Engine kind, control::Controller& controller, stacks::StackService& stacks,
                          Reporter& reporter, run::RunLog& log)
     : request_(reporter.request()),
+      controller_(controller),
       processes_(controller.processes()),
       engine_(open_engine(kind, request_, controller, *this)),
       reporter_(reporter),
@@ -54,16 +74,9 @@ EventReader::EventReader(Engine kind, control::Controller& controller, stacks::S
                }}),
       subscription_(controller.subscribe(*this)) {}
 
-/// A program that has just been exec'd is in the table, and may never be watched.
 control::Process* EventReader::find_watched(Pid pid) const {
     control::Process* process = processes_.find(pid);
     return process != nullptr && process->data<WatchSet>() != nullptr ? process : nullptr;
-}
-
-std::vector<control::Process*> EventReader::watched() const {
-    std::vector<control::Process*> all = processes_.all();
-    std::erase_if(all, [](const control::Process* each) { return each->data<WatchSet>() == nullptr; });
-    return all;
 }
 
 resolve::ProcessView EventReader::view_of(control::Process& process, Tid thread) const {
@@ -81,7 +94,8 @@ resolve::ProcessView EventReader::view_of(control::Process& process, Tid thread)
             .thread_is_watched = !is_known || found->second.selected,
             .has_other_threads = process.threads.size() > 1,
             .has_unwatched_threads = !request_.target.threads.empty() && !process.selects_every_thread(),
-            .sees_kernel = engine_->abilities().sees_kernel};
+            .sees_kernel = engine_->abilities().sees_kernel,
+            .knows_of_vfork = engine_->abilities().reads_memory};
 }
 
 std::vector<resolve::ProcessView> EventReader::views() const {
@@ -126,15 +140,35 @@ void EventReader::note_mappings(control::Process& process, std::span<const os::M
         for (const auto& range : ranges_of(*each).in_registers()) range->filtered = false;
 }
 
-/// A child of vfork has its parent's values, and goes on sharing them. What a fork has copied is read, since
-/// it leaves out the pages under MADV_WIPEONFORK.
 void EventReader::after_stop(const trace::Stop& stop) {
-    const bool is_child = stop.kind == trace::Stop::Kind::born && stop.pid != stop.parent;
-    control::Process* child = is_child ? find_watched(stop.pid) : nullptr;
-    if (child == nullptr || !child->followed) return;
-    if (stop.shares_memory) return resolve::ValueTracker::share_with_parent(ranges_of(*child));
-    resolve::ValueTracker::forget_private_memory(ranges_of(*child));
-    resolve::ValueTracker::read_unknown(ranges_of(*child), child->memory);
+    using enum trace::Stop::Kind;
+    const bool is_child = stop.kind == born && stop.pid != stop.parent;
+    if (!is_child && (stop.kind != syscall_exit || !compares_after_syscalls())) return;
+    control::Process* process = find_watched(stop.pid);
+    if (process == nullptr || !process->followed) return;
+    is_child ? start_child(*process, stop.shares_memory) : compare_after_syscall(*process, stop.tid);
+}
+
+void EventReader::compare_after_syscall(control::Process& process, Tid thread) {
+    if (!resolve::UnseenFinder::differs(view_of(process, thread))) return;
+    // The difference may be the write of another thread or process, whose trap has yet to be reported.
+    for (const control::Process* each : watched()) controller_.hold(each->pid);
+    unseen_.settle(view_of(process, thread));
+}
+
+void EventReader::on_page_fault(control::Process& process, const capture::Event& event,
+                                const capture::PageFault& fault) {
+    const resolve::RangeSet& ranges = ranges_of(process);
+    if (fault.in_parents_memory) resolve::ValueTracker::share_with_parent(ranges);
+    if (fault.where.word) {
+        // Under a budget, writes go unseen by design.
+        if (!request_.options.budget && !request_.options.raw_traps)
+            hits_.on_word(view_of(process, event.tid), event, fault.where);
+    } else if (!fault.was_present) {
+        if (returns_from_fork(process, fault)) resolve::ValueTracker::separate_from_parent(ranges);
+        const Address page = fault.where.address & ~(os::page_size() - 1);
+        resolve::ValueTracker::note_missing_page(ranges, {page, page + os::page_size()});
+    }
 }
 
 void EventReader::read_values_again(control::Process& process) {
@@ -335,6 +369,8 @@ void EventReader::on_process_event(control::Process& process, const capture::Eve
     if (const auto* mapped = std::get_if<capture::Mapped>(&event.what)) {
         if ((mapped->mapping.protection & PROT_EXEC) != 0) process.space.add(mapped->mapping);
         note_mappings(process, {&mapped->mapping, 1}, true);
+    } else if (const auto* fault = std::get_if<capture::PageFault>(&event.what)) {
+        on_page_fault(process, event, *fault);
     } else if (const auto* renamed = std::get_if<capture::Renamed>(&event.what)) {
         const auto thread = process.threads.find(event.tid);
         if (thread != process.threads.end()) thread->second.comm = renamed->comm;
@@ -354,7 +390,9 @@ void EventReader::on_drop(const capture::Dropped& dropped) {
     if (dropped.traps != 0 && machine_) resolve::ValueTracker::forget(ranges_of(*template_));
     if (dropped.others != 0 && machine_) machine_->read_proc();
     for (control::Process* process : watched()) {
-        if (dropped.traps != 0) resolve::ValueTracker::forget(ranges_of(*process));
+        // The perf engine's other events include the page faults, which tell of discarded memory.
+        if (dropped.traps != 0 || !engine_->abilities().reads_memory)
+            resolve::ValueTracker::forget(ranges_of(*process));
         if (dropped.others == 0) continue;
         process->space.refresh();
         if (!machine_) find_shared_memory(*process);

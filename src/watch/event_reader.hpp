@@ -30,6 +30,10 @@ public:
                 Reporter& reporter, run::RunLog& log);
 
     capture::Engine& engine() noexcept { return *engine_; }
+    /// Returns the engine that it had, which must have delivered all its events.
+    std::unique_ptr<capture::Engine> exchange_engine(std::unique_ptr<capture::Engine> next) noexcept {
+        return std::exchange(engine_, std::move(next));
+    }
     resolve::HitBuilder& hits() noexcept { return hits_; }
     /// Reads the values of the ranges that a stopped process has been given.
     void read_new_values(control::Process& process);
@@ -64,6 +68,11 @@ public:
     bool suspects_unseen() const noexcept { return unseen_.suspects_any(); }
     void confirm_unseen() { unseen_.confirm(views()); }
 
+    /// Must a process stop after each system call, for its writes to be noticed before the next hit?
+    bool compares_after_syscalls() const {
+        return settings_.judges_old && engine_->abilities().stops && !request_.options.budget;
+    }
+
     /// How many traps have been taken or lost.
     std::uint64_t traps() const noexcept { return traps_; }
 
@@ -83,16 +92,20 @@ private:
     void on_trap(const capture::Event& event);
     void on_birth(const capture::Event& event, const capture::Born& born);
     void on_process_event(control::Process& process, const capture::Event& event);
+    void on_page_fault(control::Process& process, const capture::Event& event,
+                       const capture::PageFault& fault);
+    void compare_after_syscall(control::Process& process, Tid thread);
     void note_mappings(control::Process& process, std::span<const os::Mapping> mappings, bool are_new);
     void on_drop(const capture::Dropped& dropped);
     void end_stall();
     control::Process& add_unannounced(const capture::Event& event);
     control::Process* find_watched(Pid pid) const;
-    std::vector<control::Process*> watched() const;
+    std::vector<control::Process*> watched() const { return watched_in(processes_); }
     resolve::ProcessView view_of(control::Process& process, Tid thread = {}) const;
     std::vector<resolve::ProcessView> views() const;
 
     const Request& request_;
+    control::Controller& controller_;
     control::ProcessTable& processes_;
     std::unique_ptr<capture::Engine> engine_;
     Reporter& reporter_;

@@ -193,11 +193,22 @@ void Plan::enter(const std::shared_ptr<WatchedRange>& watched) {
     }
     changes_.all_threads |= !watched->owner_only;
     if (watched->owner_only) changes_.threads.push_back(watched->owner);
-    std::size_t& most = watched->role == WatchedRange::Role::data ? most_for_data_ : most_for_pointers_;
-    most = std::max(most, arch::slots_taken(slots(watched->owner, watched->role)));
-    if (watched->owner_only) return;
+    count_registers(*watched);
+}
+
+void Plan::count_registers(const WatchedRange& watched) {
+    std::size_t& most = watched.role == WatchedRange::Role::data ? most_for_data_ : most_for_pointers_;
+    most = std::max(most, arch::slots_taken(slots(watched.owner, watched.role)));
+    if (watched.owner_only) return;
     for (const auto& [thread, ranges] : covered_.in_one_thread())
-        most = std::max(most, arch::slots_taken(slots(thread, watched->role)));
+        most = std::max(most, arch::slots_taken(slots(thread, watched.role)));
+}
+
+bool Plan::set_one_owner(bool one_owner) {
+    rules_.one_owner = one_owner;
+    most_for_data_ = most_for_pointers_ = 0;
+    for (const auto& watched : covered_.in_registers()) count_registers(*watched);
+    return one_owner || most_for_data_ + most_for_pointers_ <= arch::usable_slots();
 }
 
 void Plan::leave(const WatchedRange& watched) {

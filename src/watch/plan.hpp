@@ -53,6 +53,9 @@ public:
     /// A later range has a greater id.
     const std::map<WatchedRange::Id, std::shared_ptr<WatchedRange>>& all() const noexcept { return ranges_; }
 
+    /// Changes that rule, and returns whether the ranges in the registers still fit.
+    bool set_one_owner(bool one_owner);
+
     /// Moves the spare registers to other parts of the sampled ranges.
     void rotate(std::mt19937_64 random);
 
@@ -89,6 +92,7 @@ private:
     void confine_locals();
     void overflow(const std::shared_ptr<WatchedRange>& watched);
     void enter(const std::shared_ptr<WatchedRange>& watched);
+    void count_registers(const WatchedRange& watched);
     void leave(const WatchedRange& watched);
 
     Rules rules_;

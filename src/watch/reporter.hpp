@@ -50,6 +50,7 @@ public:
         find_block_ = std::move(find);
     }
     void unseen(Unseen change) override;
+    void gap(Code code, const std::string& reason) override { log_.gap(code, reason); }
     void lost(std::uint64_t count);
     void crash(Crash crash);
     void suspended(int signal);

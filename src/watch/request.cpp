@@ -95,6 +95,7 @@ Request::Request(Target target_given, const std::vector<std::string>& spec_texts
 
 resolve::Settings Request::resolve_settings() const {
     resolve::Settings settings{.has_condition = condition.has_value(),
+                               .judges_old = judges_old(),
                                .with_registers = options.registers,
                                .exclude_user = options.exclude_user,
                                .exclude_kernel = options.exclude_kernel,

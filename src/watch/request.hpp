@@ -26,6 +26,10 @@ struct Request {
     bool launches() const noexcept { return !target.command.empty(); }
     bool watches_reads() const noexcept { return std::ranges::any_of(specs, reads, &expr::Spec::access); }
     bool follows_heap() const noexcept { return options.heap || !pools.empty(); }
+    /// Does it depend on its old value whether a hit is reported?
+    bool judges_old() const {
+        return options.selection.changes_only || (condition && expr::uses_old_value(*condition));
+    }
     resolve::Settings resolve_settings() const;
 
     Target target;

@@ -14,15 +14,9 @@ struct StepsSequences final : control::ProcessData {};
 
 }  // namespace
 
-Sources::Sources(const Request& request, control::Controller& controller, capture::Engine& engine,
-                 EventReader& reader, run::RunLog& log)
-    : request_(request),
-      controller_(controller),
-      engine_(engine),
-      reader_(reader),
-      log_(log),
-      pages_(controller, reader),
-      engine_stops_(engine.abilities().stops) {}
+Sources::Sources(const Request& request, control::Controller& controller, EventReader& reader,
+                 run::RunLog& log)
+    : request_(request), controller_(controller), reader_(reader), log_(log), pages_(controller, reader) {}
 
 Sources::~Sources() {
     trace::Tracer& tracer = controller_.tracer();
@@ -34,16 +28,16 @@ Sources::~Sources() {
 }
 
 Plan::Rules Sources::plan_rules() const noexcept {
-    return {.one_owner = engine_stops_, .sample = request_.options.budget.has_value()};
+    return {.one_owner = engine_stops(), .sample = request_.options.budget.has_value()};
 }
 
 control::Needs Sources::needs(control::Process& process) {
     auto* watches = process.data<WatchSet>();
     const bool pages = watches != nullptr && watches->plan().ranges().uses_pages();
-    const bool slots = watches != nullptr && engine_stops_;
+    const bool slots = watches != nullptr && engine_stops();
     return {.lifecycle = pages || slots,
             .traps = pages || process.data<StepsSequences>() != nullptr,
-            .syscalls = pages,
+            .syscalls = pages || (slots && reader_.compares_after_syscalls()),
             .slots = slots};
 }
 
@@ -63,7 +57,7 @@ void Sources::apply(control::Process& process) {
     if (const auto* inherited = process.data<InheritedSlots>()) {
         if (!changes.all_threads) return;
         const auto slots = plan.slots(Tid(), WatchedRange::Role::data);
-        for (const Tid thread : inherited->roots) engine_.cover(thread, slots, capture::Reach::descendants);
+        for (const Tid thread : inherited->roots) engine().cover(thread, slots, capture::Reach::descendants);
         return;
     }
     if (changes.all_threads)
@@ -102,8 +96,9 @@ void Sources::cover(control::Process& process, Tid thread) {
         log_.gap("breakpoint-refused",
                  "a breakpoint gave up its debug register, and could not be set otherwise");
     if (selected)
-        engine_.cover(thread, watches.plan().slots(thread, WatchedRange::Role::data), capture::Reach::thread);
-    if (selected && engine_stops_) return;
+        engine().cover(thread, watches.plan().slots(thread, WatchedRange::Role::data),
+                       capture::Reach::thread);
+    if (selected && engine_stops()) return;
     // A pointer's trap must stop the thread, so its debug registers are the tracer's.
     const auto pointers = watches.watches_pointers()
                               ? watches.plan().slots(thread, WatchedRange::Role::pointer)
@@ -122,21 +117,52 @@ void Sources::cover_inherited(control::Process& process) {
         if (state.selected) inherited.roots.push_back(thread);
     const auto slots = plan.slots(Tid(), WatchedRange::Role::data);
     for (const Tid thread : inherited.roots)
-        if (!engine_.cover(thread, slots, capture::Reach::descendants)) process.threads.erase(thread);
+        if (!engine().cover(thread, slots, capture::Reach::descendants)) process.threads.erase(thread);
     inherited.since_ns = os::now_ns();
     reader_.set_template(process);
 }
 
 void Sources::uncover_inherited(control::Process& process) {
-    for (const Tid thread : process.data<InheritedSlots>()->roots) engine_.forget(thread);
+    for (const Tid thread : process.data<InheritedSlots>()->roots) engine().forget(thread);
     process.attach<InheritedSlots>(nullptr);
+}
+
+bool Sources::hand_over(std::unique_ptr<capture::Engine> next) {
+    const std::vector<control::Process*> processes = watched_in(controller_.processes());
+    reader_.catch_up();
+    std::unique_ptr<capture::Engine> previous = reader_.exchange_engine(std::move(next));
+    try {
+        for (control::Process* process : processes) take_over(*process, *previous);
+    } catch (const Error&) {
+        reader_.exchange_engine(std::move(previous));
+        for (control::Process* process : processes) {
+            WatchSet::of(*process).plan().set_one_owner(true);
+            for (const auto& [tid, thread] : process->threads) cover(*process, tid);
+        }
+        return false;
+    }
+    for (const control::Process* process : processes) controller_.review(process->pid);
+    return true;
+}
+
+void Sources::take_over(control::Process& process, capture::Engine& previous) {
+    if (!WatchSet::of(process).plan().set_one_owner(false))
+        throw Error(Error::Kind::exhausted, "too few debug registers for pointers and data apart");
+    for (const auto& [tid, thread] : process.threads) {
+        previous.forget(tid);
+        controller_.tracer().free_spare_registers(tid);
+        engine().report_events_of(tid);
+        cover(process, tid);
+    }
+    process.space.refresh();
+    reader_.find_shared_memory(process);
 }
 
 void Sources::on_stop(const trace::Stop& stop) {
     using enum trace::Stop::Kind;
     // One stop reports all the traps of an instruction, so its hit is complete. Only a `rep` instruction can
     // trap again at a later stop.
-    if (engine_stops_ && stop.kind == debug_trap) reader_.hits().close_finished_hits();
+    if (engine_stops() && stop.kind == debug_trap) reader_.hits().close_finished_hits();
     if (stop.kind == debug_trap && controller_.tracer().sequences().is_inside(stop.tid))
         pass_critical_section(stop);
     const bool is_fork = stop.kind == born && stop.pid != stop.parent;
@@ -146,7 +172,7 @@ void Sources::on_stop(const trace::Stop& stop) {
     // Earlier traps need the process as it is, and a child starts with its parent's latest values.
     reader_.catch_up();
     if (is_fork && !stop.shares_memory) reader_.find_shared_memory(*process);
-    if (stop.kind == ended) engine_.forget(stop.tid);
+    if (stop.kind == ended) engine().forget(stop.tid);
     if (stop.kind == exec) forget_threads(*process);
 }
 
@@ -164,7 +190,7 @@ void Sources::pass_critical_section(const trace::Stop& trap) {
         controller_.tracer().sequences().take_over(trap.tid);
         return;
     }
-    if (engine_stops_) engine_.forget(trap.tid);
+    if (engine_stops()) engine().forget(trap.tid);
     controller_.tracer().set_slots(trap.tid, {});
     log_.gap("restartable-sequence",
              "a thread was watched no longer once it used watched shared memory in a "
@@ -172,7 +198,7 @@ void Sources::pass_critical_section(const trace::Stop& trap) {
 }
 
 void Sources::forget_threads(const control::Process& process) {
-    for (const auto& [tid, thread] : process.threads) engine_.forget(tid);
+    for (const auto& [tid, thread] : process.threads) engine().forget(tid);
 }
 
 void Sources::on_unfollow(control::Process& process) {

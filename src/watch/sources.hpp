@@ -9,8 +9,7 @@ namespace trapline::watch {
 
 class Sources final : control::Observer {
 public:
-    Sources(const Request& request, control::Controller& controller, capture::Engine& engine,
-            EventReader& reader, run::RunLog& log);
+    Sources(const Request& request, control::Controller& controller, EventReader& reader, run::RunLog& log);
     /// Leaves the processes that are still traced fit for another engine.
     ~Sources() override;
 
@@ -32,25 +31,31 @@ public:
     /// Reports the changes to protected pages that no hit explains.
     void look_for_unseen() { pages_.look_for_unseen(); }
 
+    /// Moves every watch from the engine that stops to `next`, which does not. No traced thread may be
+    /// running, or have a stop waiting. Returns false if `next` cannot cover them all, and then nothing has
+    /// changed.
+    bool hand_over(std::unique_ptr<capture::Engine> next);
+
     /// Does the program wait at its hits?
-    bool stops_at_hits() const noexcept { return engine_stops_ || uses_pages_; }
+    bool stops_at_hits() const noexcept { return engine_stops() || uses_pages_; }
 
 private:
     void on_stop(const trace::Stop& stop) override;
     void on_unfollow(control::Process& process) override;
     void on_leave(control::Process& process, std::string_view hazard) override;
 
+    capture::Engine& engine() const noexcept { return reader_.engine(); }
+    bool engine_stops() const noexcept { return engine().abilities().stops; }
+    void take_over(control::Process& process, capture::Engine& previous);
     void protect(control::Process& process, const std::vector<Plan::Changes::Protection>& protections);
     void pass_critical_section(const trace::Stop& trap);
     void forget_threads(const control::Process& process);
 
     const Request& request_;
     control::Controller& controller_;
-    capture::Engine& engine_;
     EventReader& reader_;
     run::RunLog& log_;
     capture::PageProtection pages_;
-    bool engine_stops_;
     bool uses_pages_ = false;
     control::Controller::Subscription subscription_ = controller_.subscribe(*this);
 };

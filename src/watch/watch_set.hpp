@@ -106,4 +106,11 @@ private:
     std::vector<WatchedRange::Id> in_shared_slots_;  ///< Some may have been removed since.
 };
 
+/// A program that has just been exec'd is in the table, and may never be watched.
+inline std::vector<control::Process*> watched_in(const control::ProcessTable& processes) {
+    std::vector<control::Process*> all = processes.all();
+    std::erase_if(all, [](const control::Process* each) { return each->data<WatchSet>() == nullptr; });
+    return all;
+}
+
 }  // namespace trapline::watch

@@ -105,7 +105,8 @@ Harvest EngineHarness::harvest() {
         } else if (const auto* dropped = std::get_if<capture::Dropped>(&event.what)) {
             harvest.dropped.traps += dropped->traps;
             harvest.dropped.others += dropped->others;
-        } else if (!std::holds_alternative<capture::Tick>(event.what)) {
+        } else if (!std::holds_alternative<capture::Tick>(event.what) &&
+                   !std::holds_alternative<capture::PageFault>(event.what)) {
             harvest.others.push_back(event);
         }
     });

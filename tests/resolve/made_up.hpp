@@ -64,6 +64,7 @@ protected:
         kept.push_back(keep);
     }
     void unseen(Unseen change) override { unseen_changes.push_back(std::move(change)); }
+    void gap(Code code, const std::string& /*reason*/) override { gaps.push_back(code.name()); }
 
     std::uint64_t now_ns = 1000 * ms;
     Settings settings{.watches = {"x"}};
@@ -81,6 +82,7 @@ protected:
     std::vector<select::Verdict> verdicts;
     std::vector<bool> kept;
     std::vector<Unseen> unseen_changes;
+    std::vector<std::string> gaps;
 };
 
 /// "OLD>NEW", with "?" for what is unknown.

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 #include <future>
+#include <map>
 
 #include "capture/bpf/filters.hpp"
 #include "capture/bpf/kernel_layout.hpp"
@@ -100,24 +101,52 @@ KernelState kernel_state_from(std::span<const std::uint64_t> part, bool has_code
                              : stacks::SavedBytes{}};
 }
 
+/// The words that the program reads after a fault on their pages: the lowest that any thread watches, since
+/// stacks come last and keep their pages.
+class WatchedWords {
+public:
+    explicit WatchedWords(TraplineControl& control) noexcept : control_(control) {}
+
+    void set(Tid thread, std::span<const arch::Slot> slots) {
+        std::vector<Address>& own = by_thread_[thread];
+        for (const Address word : std::exchange(own, {}))
+            if (--users_[word] == 0) users_.erase(word);
+        for (const arch::Slot& slot : slots)
+            if (slot.access != Access::execute)
+                ++users_[own.emplace_back(arch::word_around(slot.range.begin).begin)];
+        if (own.empty()) by_thread_.erase(thread);
+        auto next = users_.upper_bound(0);
+        for (__u64& word : control_.words) shared_store(word, next != users_.end() ? next++->first : 0);
+    }
+
+private:
+    TraplineControl& control_;
+    std::map<Tid, std::vector<Address>> by_thread_;
+    std::map<Address, int> users_;
+};
+
 class BpfEngine final : public RingEngine {
 public:
     BpfEngine(std::future<BpfProgram> loading, const Settings& settings, EventSink& sink)
-        : RingEngine(sink),
+        : RingEngine(sink, Sideband::usual_ring_size, false),
           sees_kernel_(may_trap_in_kernel(settings)),
           program_(with_layout(std::move(loading))),
           control_(program_.control()),
-          filters_(control_) {}
+          filters_(control_),
+          words_(control_) {}
 
     ~BpfEngine() override { stop(); }
 
     void open(const Settings& settings) {
         std::vector<std::unique_ptr<Feed>> feeds;
         feeds.push_back(std::make_unique<BpfFeed>(program_, control_.ring_size));
-        const auto connect = [fd = program_.fd()](os::PerfEvent& event, std::optional<int>) {
+        const auto connect = [fd = program_.fd("trapline_trap")](os::PerfEvent& event, std::optional<int>) {
             event.attach_program(fd);
         };
-        start(std::move(feeds), {[](perf_event_attr&) {}, connect, {}}, settings);
+        const auto connect_page_faults = [fd = program_.fd("trapline_page_fault")](os::PerfEvent& event) {
+            event.attach_program(fd);
+        };
+        start(std::move(feeds), {[](perf_event_attr&) {}, connect, {}, connect_page_faults}, settings);
         shared_store(control_.runs, 0);
     }
 
@@ -128,7 +157,13 @@ public:
     bool cover(Tid thread, std::span<const arch::Slot> slots, Reach reach) override {
         counts_own_reads_ |= sees_kernel_ && std::ranges::any_of(slots, arch::counts_handler_reads);
         filters_.distrust();
+        words_.set(thread, slots);
         return RingEngine::cover(thread, slots, reach);
+    }
+
+    void forget(Tid thread) override {
+        words_.set(thread, {});
+        RingEngine::forget(thread);
     }
 
     void set_slots_off(bool off) override {
@@ -180,6 +215,10 @@ private:
         trap.registers.thread_pointer = raw.thread_pointer;
         trap.slot().word = given(trapline_has_word, raw.word);
         trap.slot().previous_word = given(trapline_has_previous_word, raw.previous_word);
+        if ((raw.flags & trapline_is_page_fault) != 0) {
+            event.what = PageFault{.where = trap.slot(), .in_parents_memory = trap.in_parents_memory};
+            return true;
+        }
         if (trap.timing == Timing::before) trap.slot().previous_word = std::exchange(trap.slot().word, {});
         rest = rest.subspan(words_of<TraplineTrap>);
 
@@ -203,6 +242,7 @@ private:
     BpfProgram program_;
     TraplineControl& control_;
     BpfFilters filters_;
+    WatchedWords words_;
     bool counts_own_reads_ = false;
     std::vector<stacks::SavedBytes> extras_;
 };

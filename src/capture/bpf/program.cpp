@@ -96,8 +96,8 @@ BpfProgram::BpfProgram(std::size_t ring_size)
     control().ring_size = ring_size;
 }
 
-int BpfProgram::fd() const noexcept {
-    return bpf_program__fd(bpf_object__next_program(object_.get(), nullptr));
+int BpfProgram::fd(const char* function) const noexcept {
+    return bpf_program__fd(bpf_object__find_program_by_name(object_.get(), function));
 }
 
 int BpfProgram::ring_fd() const noexcept {

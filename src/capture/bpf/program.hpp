@@ -34,7 +34,8 @@ public:
     /// Throws at once what loading would throw for want of permission.
     static void check_permission();
 
-    int fd() const noexcept;
+    /// Of the function with that name.
+    int fd(const char* function) const noexcept;
     int ring_fd() const noexcept;
 
     /// The program reads and writes it at any time.

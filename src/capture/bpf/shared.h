@@ -12,6 +12,7 @@ enum {
     trapline_code_after = 16,
     trapline_max_extras = 16,
     trapline_max_extra_size = 256,
+    trapline_max_words = 16,
     trapline_max_filters = 4,
     trapline_max_intervals = 4,
     trapline_max_loads = 3,
@@ -101,6 +102,7 @@ struct TraplineControl {
     __u32 epoch;  // When it changes, each process's next trap is delivered; while it is odd, all are.
     struct TraplineLayout layout;
     __u32 extra_count;
+    __u64 words[trapline_max_words];  // To read after a fault on their pages. They end at the first 0.
     struct TraplineExtra extras[trapline_max_extras];
     struct TraplineFilter filters[trapline_max_filters];
 };
@@ -111,6 +113,7 @@ enum {
     trapline_in_kernel = 4,
     trapline_has_code = 8,
     trapline_in_parents_memory = 16,
+    trapline_is_page_fault = 32,  // No trap: the record has only the ids, the slot and its words.
 };
 
 // A record is this; then a TraplineKernelPart, for a trap in the kernel; then for each extra a

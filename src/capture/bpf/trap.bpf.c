@@ -154,19 +154,23 @@ __noinline int is_mid_instruction(__u64 ip) {
     return bpf_probe_read_user(&code, sizeof code, (const void*)ip) != 0 || trapline_may_repeat(code);
 }
 
+// Null if there is no room. A child of vfork has its parent's.
+static __always_inline struct TraplineHistory* history_of(const struct Scratch* own, __u32 index) {
+    const __u32 pid = own->trap.flags & trapline_in_parents_memory
+                          ? visible_id(kernel_word(own->parent + control.layout.task_group_leader))
+                          : own->trap.pid;
+    const int place = pid ? find_history(index, pid) : -1;
+    if (place < 0) return 0;
+    return &control.histories[at_most(index, trapline_max_filters - 1)]
+                             [at_most(place, trapline_history_size - 1)];
+}
+
 // Notes the trap in its process's history, and says whether filter `index` lets it be skipped.
 __noinline int may_skip(__u32 index, __u64 ip) {
     struct Scratch* own = own_scratch();
-    if (!own || !own->trap.pid) return 0;
+    struct TraplineHistory* history = own ? history_of(own, index) : 0;
+    if (!history) return 0;
     struct TraplineTrap* trap = &own->trap;
-    const __u32 pid = trap->flags & trapline_in_parents_memory
-                          ? visible_id(kernel_word(own->parent + control.layout.task_group_leader))
-                          : trap->pid;
-    const int place = pid ? find_history(index, pid) : -1;
-    if (place < 0) return 0;
-    struct TraplineHistory* history =
-        &control
-             .histories[at_most(index, trapline_max_filters - 1)][at_most(place, trapline_history_size - 1)];
     if (!(trap->flags & trapline_has_word)) {
         history->mm = 0;
         return 0;
@@ -435,4 +439,47 @@ int trapline_trap(struct bpf_perf_event_data* context) {
     bpf_get_current_comm(trap->comm, sizeof trap->comm);
     deliver();
     return 0;  // No perf sample.
+}
+
+// Puts the record's word into the history of filter `index`, and the word that was there into the record.
+__noinline int exchange_word(__u32 index) {
+    struct Scratch* own = own_scratch();
+    struct TraplineHistory* history = own ? history_of(own, index) : 0;
+    if (!history) return 0;
+    own->trap.previous_word = __sync_lock_test_and_set(&history->word, own->trap.word);
+    if (history->mm == own->mm) own->trap.flags |= trapline_has_previous_word;
+    return 0;
+}
+
+__noinline int deliver_word(__u64 address) {
+    struct Scratch* own = own_scratch();
+    if (!own) return 0;
+    struct TraplineTrap* trap = &own->trap;
+    // Before the reading, so that the word has every write whose trap is earlier.
+    trap->time_ns = bpf_ktime_get_ns();
+    if (bpf_probe_read_user(&trap->word, sizeof trap->word, (const void*)address) != 0) return 0;
+    trap->slot = address;
+    trap->flags = trapline_is_page_fault | trapline_has_word;
+    identify(own, bpf_get_current_task());
+#pragma nounroll
+    for (__u32 i = 0; i < trapline_max_filters; ++i) {
+        if ((control.filters[i].slot & -8ULL) == address) exchange_word(i);
+    }
+    trap->dropped = control.dropped;
+    trap->stack_size = trap->extra_count = 0;
+    trap->stack_offset = sizeof *trap;
+    const __u64 wake = wake_flag(bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA), sizeof *trap);
+    bpf_ringbuf_output(&ring, trap, sizeof *trap, wake);
+    return 0;
+}
+
+// Runs once the kernel has handled a page fault, before the thread tries its access again.
+SEC("perf_event")
+int trapline_page_fault(struct bpf_perf_event_data* context) {
+    const __u64 address = context->addr;
+#pragma nounroll
+    for (__u32 i = 0; i < trapline_max_words && control.words[i]; ++i) {
+        if ((control.words[i] ^ address) < trapline_page_size) deliver_word(control.words[i]);
+    }
+    return 0;
 }

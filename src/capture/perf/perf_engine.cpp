@@ -108,7 +108,7 @@ std::uint32_t stack_size_for(std::size_t ring_size) noexcept {
 class PerfEngine final : public RingEngine {
 public:
     PerfEngine(const Settings& settings, EventSink& sink, std::size_t sideband_ring_size)
-        : RingEngine(sink, sideband_ring_size),
+        : RingEngine(sink, sideband_ring_size, true),
           format_(permitted_format(settings)),
           rings_(sample_rings(settings)),
           decoder_(format_, rings_.by_cpu().rbegin()->first + 1) {
@@ -160,7 +160,7 @@ private:
 std::unique_ptr<Engine> open_perf(const Settings& settings, EventSink& sink) {
     std::unique_ptr<PerfEngine> engine;
     try {
-        engine = std::make_unique<PerfEngine>(settings, sink, Sideband::usual_ring_size);
+        engine = std::make_unique<PerfEngine>(settings, sink, 2 * Sideband::usual_ring_size);
     } catch (const Error& error) {
         if (error.kind() != Error::Kind::exhausted) throw;
         // The sideband may have taken what little memory this user can still lock.

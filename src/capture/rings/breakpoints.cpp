@@ -61,6 +61,18 @@ Breakpoints::Register Breakpoints::open(Tid thread, arch::Slot slot, Reach reach
     return opened;
 }
 
+os::PerfEvent Breakpoints::open_page_faults(Tid thread, Reach reach) const {
+    perf_event_attr attributes = dummy_attributes();
+    attributes.config = PERF_COUNT_SW_PAGE_FAULTS_MIN;
+    attributes.sample_period = 1;
+    attributes.inherit = reach == Reach::descendants;
+    attributes.remove_on_exec = 1;
+    wiring_.configure(attributes);
+    os::PerfEvent event(attributes, {thread, {}});
+    wiring_.connect_page_faults(event);
+    return event;
+}
+
 void Breakpoints::move(Register& moved, arch::Slot slot) const {
     moved.slot = slot;
     moved.in_use = true;
@@ -115,6 +127,8 @@ bool Breakpoints::cover(Tid thread, std::span<const arch::Slot> slots, Reach rea
         if (reach == Reach::descendants && thread != every_thread && !covered.anchor) {
             covered.anchor.emplace(dummy_attributes(), os::PerfEvent::Scope{thread, {}});
         }
+        if (wiring_.connect_page_faults && thread != every_thread && !covered.page_faults && !slots.empty())
+            covered.page_faults.emplace(open_page_faults(thread, reach));
         assign(thread, covered, slots);
         return true;
     } catch (const Error& error) {

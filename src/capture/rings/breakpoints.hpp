@@ -24,6 +24,8 @@ public:
         std::function<void(os::PerfEvent&, std::optional<int> cpu)> connect;
         /// A slot takes one event on each of these CPUs; if there are none, one event for all CPUs.
         std::vector<int> cpus;
+        /// If given, each thread also gets an event for its minor page faults, which is passed to this.
+        std::function<void(os::PerfEvent&)> connect_page_faults;
     };
 
     explicit Breakpoints(Wiring wiring) : wiring_(std::move(wiring)) {}
@@ -49,11 +51,13 @@ private:
     struct Covered {
         Reach reach = Reach::thread;
         std::optional<os::PerfEvent> anchor;  ///< An event that is not inherited; `cover` says why.
+        std::optional<os::PerfEvent> page_faults;
         std::vector<Register> registers;
     };
 
     void assign(Tid thread, Covered& covered, std::span<const arch::Slot> slots);
     Register open(Tid thread, arch::Slot slot, Reach reach) const;
+    os::PerfEvent open_page_faults(Tid thread, Reach reach) const;
     void move(Register& moved, arch::Slot slot) const;
 
     Wiring wiring_;

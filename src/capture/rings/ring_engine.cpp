@@ -50,8 +50,8 @@ void try_breakpoint(const std::function<void(perf_event_attr&)>& configure) {
     const os::PerfEvent trial(attributes, {Tid(0), {}});
 }
 
-RingEngine::RingEngine(EventSink& sink, std::size_t sideband_ring_size)
-    : Engine(sink), sideband_(sideband_ring_size) {}
+RingEngine::RingEngine(EventSink& sink, std::size_t sideband_ring_size, bool page_faults)
+    : Engine(sink), sideband_(sideband_ring_size, page_faults) {}
 
 void RingEngine::start(std::vector<std::unique_ptr<Feed>> feeds, Breakpoints::Wiring wiring,
                        const Settings& settings) {
@@ -128,7 +128,6 @@ bool RingEngine::take(const Merger::Item& item) {
         sideband_.decode(*item.record, event_);
         return true;
     }
-    ++traps_received_;
     MemoryAccess* trap = std::get_if<MemoryAccess>(&event_.what);
     if (trap == nullptr) {
         trap = &event_.what.emplace<MemoryAccess>();
@@ -136,7 +135,9 @@ bool RingEngine::take(const Merger::Item& item) {
         trap->reads_memory = abilities().reads_memory;
     }
     trap->stack = {item.record->stack_address, std::as_bytes(std::span(item.record->stack))};
-    return decode(*item.record, event_, *trap);
+    const bool is_wanted = decode(*item.record, event_, *trap);
+    traps_received_ += std::holds_alternative<MemoryAccess>(event_.what) ? 1 : 0;
+    return is_wanted;
 }
 
 /// A ring tells of loss only ahead of the next record that fits, so loss at the end shows only in counts.

@@ -26,7 +26,8 @@ public:
     void finish() final;
 
 protected:
-    explicit RingEngine(EventSink& sink, std::size_t sideband_ring_size = Sideband::usual_ring_size);
+    /// The last two are for `Sideband`.
+    RingEngine(EventSink& sink, std::size_t sideband_ring_size, bool page_faults);
 
     /// Starts reading `feeds`, and takes one trap on the calling thread to prove that traps arrive.
     /// `configure` need not set the privilege levels.
@@ -37,7 +38,8 @@ protected:
     void stop() noexcept;
 
     /// Fills in the ids of `event`, and all of `trap` except for its stack and timing. `trap` may still have
-    /// the values of an earlier one. Returns false if the engine's own capturing caused the trap.
+    /// the values of an earlier one. Returns false if the engine's own capturing caused the trap. For a
+    /// record that is no trap, it replaces what `event` holds.
     virtual bool decode(const Record& record, Event& event, MemoryAccess& trap) = 0;
 
     /// Called once the sink has had the end of a thread of `pid`.

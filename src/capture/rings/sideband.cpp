@@ -46,10 +46,27 @@ perf_event_attr sideband_attributes() {
     return attributes;
 }
 
+/// The same event, sampling each page fault: the kernel's too, if that is permitted.
+perf_event_attr sampling_page_faults(perf_event_attr attributes) {
+    attributes.config = PERF_COUNT_SW_PAGE_FAULTS;
+    attributes.sample_period = 1;
+    attributes.sample_type = page_fault_sample_type;
+    attributes.exclude_kernel = 0;
+    try {
+        const os::PerfEvent trial(attributes, {Tid(0), {}});
+    } catch (const Error& error) {
+        if (error.kind() != Error::Kind::permission) throw;
+        attributes.exclude_kernel = 1;
+    }
+    return attributes;
+}
+
 }  // namespace
 
-Sideband::Sideband(std::size_t ring_size)
-    : rings_(os::online_cpus(), ring_size, os::page_size()), attributes_(sideband_attributes()) {}
+Sideband::Sideband(std::size_t ring_size, bool page_faults)
+    : rings_(os::online_cpus(), ring_size, os::page_size()), attributes_(sideband_attributes()) {
+    if (page_faults) with_page_faults_ = sampling_page_faults(attributes_);
+}
 
 void Sideband::add_feeds(std::vector<Merger::Input>& inputs) {
     for (auto& [cpu, ring] : rings_.by_cpu()) {
@@ -59,11 +76,13 @@ void Sideband::add_feeds(std::vector<Merger::Input>& inputs) {
 
 bool Sideband::report_events_of(Tid thread) {
     if (followed_.contains(thread)) return true;
-    attributes_.inherit = attributes_.mmap_data = thread != every_thread;
+    perf_event_attr attributes =
+        thread != every_thread ? with_page_faults_.value_or(attributes_) : attributes_;
+    attributes.inherit = attributes.mmap_data = thread != every_thread;
     const std::optional<Tid> scope = thread != every_thread ? std::optional(thread) : std::nullopt;
     try {
         for (auto& [cpu, ring] : rings_.by_cpu()) {
-            events_.emplace_back(attributes_, os::PerfEvent::Scope{scope, cpu}).redirect_to(ring.owner);
+            events_.emplace_back(attributes, os::PerfEvent::Scope{scope, cpu}).redirect_to(ring.owner);
         }
     } catch (const Error& error) {
         if (error.error_number() == ESRCH) return false;

@@ -4,6 +4,7 @@
 #include <sys/sysmacros.h>
 
 #include <cstring>
+#include <utility>
 
 namespace trapline::capture {
 namespace {
@@ -26,6 +27,14 @@ struct CommRecord {
 struct TaskRecord {
     perf_event_header header;
     std::int32_t pid, parent_pid, tid, parent_tid;
+};
+
+struct PageFaultRecord {
+    perf_event_header header;
+    std::uint64_t ip;
+    std::int32_t pid, tid;
+    std::uint64_t time_ns, address;
+    std::uint64_t page_size;  ///< 0 if no page is mapped at the address.
 };
 
 template <class Layout>
@@ -65,6 +74,12 @@ std::size_t layout_size(std::uint32_t type) noexcept {
 }  // namespace
 
 bool copy_sideband(const os::PerfRing& ring, const perf_event_header& header, Record& record) {
+    if (header.type == PERF_RECORD_SAMPLE && header.size == sizeof(PageFaultRecord)) {
+        record.fields.resize(header.size / 8);
+        ring.copy(0, record.fields);
+        record.time_ns = std::exchange(record.fields[offsetof(PageFaultRecord, time_ns) / 8], 0);
+        return true;
+    }
     const std::size_t least = layout_size(header.type);
     if (least == 0 || header.size < least + sizeof record.time_ns) return false;
     const std::size_t last = header.size / 8 - 1;
@@ -77,7 +92,12 @@ bool copy_sideband(const os::PerfRing& ring, const perf_event_header& header, Re
 
 void decode_sideband(const Record& record, Event& event) {
     const auto header = start_of<perf_event_header>(record);
-    if (header.type == PERF_RECORD_MMAP2) {
+    if (header.type == PERF_RECORD_SAMPLE) {
+        const auto fault = start_of<PageFaultRecord>(record);
+        event.pid = fault.pid;
+        event.tid = Tid(fault.tid);
+        event.what = PageFault{.where = {fault.address}, .ip = fault.ip, .was_present = fault.page_size != 0};
+    } else if (header.type == PERF_RECORD_MMAP2) {
         const auto mmap = start_of<Mmap2Record>(record);
         event.pid = mmap.pid;
         event.tid = Tid(mmap.tid);
