@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include "capture/rings/cpu_rings.hpp"
+#include "debuginfo/modules/module.hpp"
 #include "debuginfo/symbolize/kernel_symbols.hpp"
 #include "os/clock.hpp"
 #include "os/permissions.hpp"
+#include "stacks/python_frames.hpp"
 
 namespace trapline::watch {
 namespace {
@@ -22,11 +24,6 @@ bool watches_kernel_memory(const control::ProcessTable& processes) {
     for (const control::Process* process : watched_in(processes))
         for (const auto& spec : WatchSet::of(*process).names().specs)
             if (spec && is_fixed(*spec) && arch::is_kernel_address(spec->shape().range.begin)) return true;
-    return false;
-}
-
-/// Is a stop at each hit worth its cost even where the bpf engine works?
-bool prefers_stopped_threads(control::Process& /*process*/) {
     return false;
 }
 
@@ -83,6 +80,13 @@ std::optional<capture::Filter> filter_for(const Request& request, control::Proce
 
 }  // namespace
 
+bool runs_python(const control::ProcessTable& processes) {
+    for (control::Process* process : processes.all())
+        for (const debuginfo::LoadedModule& loaded : process->space.modules())
+            if (stacks::is_python_file(loaded.module->path())) return true;
+    return false;
+}
+
 void check_reach(const Request& request, const control::ProcessTable& processes, run::RunLog& log) {
     if (watches_kernel_memory(processes)) {
         if (request.options.exclude_kernel)
@@ -101,10 +105,10 @@ std::vector<Engine> suitable_engines(const Request& request, const control::Proc
     const Engine asked = request.options.engine;
     // Stopping at a hit is better than not knowing its values. A raw trap has none.
     std::vector<Engine> suitable{Engine::bpf, Engine::ptrace, Engine::perf};
-    if (request.options.raw_traps) std::swap(suitable[1], suitable[2]);
-    const std::vector<control::Process*> all = processes.all();
-    if (std::ranges::any_of(all, [](control::Process* each) { return prefers_stopped_threads(*each); }))
-        suitable = {Engine::ptrace, Engine::bpf, Engine::perf};
+    if (request.options.raw_traps)
+        std::swap(suitable[1], suitable[2]);
+    else if (runs_python(processes))
+        std::swap(suitable[0], suitable[1]);
     std::erase_if(suitable, [&](Engine kind) { return !shortcoming(kind, request, processes).empty(); });
     // Only a stopped program shows the text behind a pointer, or the elements of a container.
     if (needs_at_hit(processes).pointers_for_text)
@@ -125,7 +129,11 @@ std::vector<Engine> engines_for_flood(const Request& request, const control::Pro
     const WatchOptions& options = request.options;
     // A budget bounds the cost by itself.
     if (options.engine != Engine::automatic || options.budget) return {};
-    const bool needs_values = request.condition || options.selection.changes_only || options.selection.last;
+    const Selection& selection = options.selection;
+    const bool goes_by_stack =
+        !selection.from.empty() || !selection.not_from.empty() || selection.by == GroupBy::function;
+    if (goes_by_stack && runs_python(processes)) return {};
+    const bool needs_values = request.condition || selection.changes_only || selection.last;
     std::vector<Engine> kinds{Engine::bpf};
     if (!needs_values) kinds.push_back(Engine::perf);
     std::erase_if(kinds, [&](Engine kind) { return !shortcoming(kind, request, processes).empty(); });

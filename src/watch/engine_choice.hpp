@@ -14,6 +14,9 @@ namespace trapline::watch {
 /// asks for them. An engine's own refusal would name a remedy that falls short.
 void check_reach(const Request& request, const control::ProcessTable& processes, run::RunLog& log);
 
+/// Python's frames can be read only while the thread is stopped.
+bool runs_python(const control::ProcessTable& processes);
+
 /// In the order to try them. Throws `Error` if the engine that was asked for cannot do what was asked.
 std::vector<Engine> suitable_engines(const Request& request, const control::ProcessTable& processes);
 

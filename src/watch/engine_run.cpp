@@ -259,10 +259,11 @@ void EngineRun::change_engine() {
         return log_.notice(
             "engine-changed",
             fmt::format(
-                "after a flood of {} traps the {} engine takes over, and the program no longer stops at "
-                "them{}; --engine ptrace would go on stopping",
+                "after a flood of {} traps the {} engine takes over, so that the program no longer stops "
+                "at each{}{}; --engine ptrace would go on stopping",
                 reader_.traps(), to_string(kind),
-                kind == Engine::perf ? ", but values may now be unknown or approximate" : ""));
+                kind == Engine::perf ? "; values may now be unknown or approximate" : "",
+                runs_python(controller_.processes()) ? "; later hits have no Python frames" : ""));
     }
 }
 
