@@ -150,7 +150,10 @@ void HitBuilder::on_trap(const DecodedTrap& trap, const std::shared_ptr<WatchedR
 
     if (watched->reports(pending.hit.access)) complete(trap, pending);
     // A first look at debug information can keep a stopped thread waiting for long.
-    pending.resumed_ns = pending.open && accessor.stopped ? values_.now_ns() : accessor.time_ns;
+    pending.resumed_ns = accessor.stopped ? values_.now_ns() : accessor.time_ns;
+    if (!accessor.stopped) return;
+    ValueTracker::note_resumed(*watched, accessor, pending.resumed_ns);
+    if (pending.due_ns != 0) pending.due_ns = pending.resumed_ns + ValueTracker::rival_wait_ns;
 }
 
 void HitBuilder::on_word(const ProcessView& process, const capture::Event& event,
@@ -162,7 +165,7 @@ void HitBuilder::on_word(const ProcessView& process, const capture::Event& event
         if (!before) continue;
         PendingHit& pending = queue_.push(watched, false);
         pending.hit.tid = event.tid;
-        pending.hit.time_ns = event.time_ns;
+        pending.hit.time_ns = pending.resumed_ns = event.time_ns;
         pending.hit.access = Access::read;
         const KnownBytes after = watched->value.bytes();
         pending.transition.start(after);

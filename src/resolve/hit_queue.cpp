@@ -127,7 +127,7 @@ void HitQueue::retract_found_change(const WatchedRange& watched, KnownBytes::Mas
     for (auto entry = queue_.rbegin(); entry != queue_.rend(); ++entry) {
         PendingHit* pending = entry->get();
         if (!is_on(*pending, watched)) continue;
-        if (pending->hit.time_ns + ValueTracker::rival_wait_ns < found_ns) return;
+        if (pending->resumed_ns + ValueTracker::rival_wait_ns < found_ns) return;
         if ((pending->unseen_bytes & explained) != 0) pending->unseen.reset();
         const KnownBytes::Mask beside = pending->reported & ~pending->transition.touched();
         pending->hit.approximate |= (beside & explained) != 0;
@@ -151,7 +151,7 @@ void HitQueue::mark_racing_hits(const PendingHit& pending, const ValueTracker::A
         if (earlier == &pending || !is_on(*earlier, *pending.watched)) continue;
         // Older hits were checked when this thread's previous write arrived.
         if (earlier->hit.tid == writer.tid) return;
-        if (!caught && !ValueTracker::may_be_reordered(earlier->hit.time_ns, writer)) return;
+        if (!caught && !ValueTracker::may_be_reordered(earlier->resumed_ns, writer)) return;
         const Transition& transition = earlier->transition;
         const Trust trust = transition.trust();
         const bool needs_order =

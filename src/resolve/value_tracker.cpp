@@ -269,6 +269,14 @@ void ValueTracker::expect_rival(History& history, const KnownBytes& before, Know
     ahead.time_ns = finder.time_ns;
 }
 
+void ValueTracker::note_resumed(WatchedRange& watched, const Accessor& accessor, std::uint64_t now_ns) {
+    History& history = history_of(watched);
+    for (std::uint64_t* event_ns : {&history.write_ns, &history.ahead.time_ns})
+        if (*event_ns == accessor.time_ns) *event_ns = now_ns;
+    for (std::uint64_t* until_ns : {&history.racing_until_ns, &history.overwriting_until_ns})
+        if (*until_ns == accessor.time_ns + rival_wait_ns) *until_ns = now_ns + rival_wait_ns;
+}
+
 bool ValueTracker::is_approximate(const WatchedRange& watched, const Transition& transition,
                                   KnownBytes::Mask part, const Accessor& accessor,
                                   const ProcessView& process) const {

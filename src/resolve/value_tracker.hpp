@@ -94,6 +94,10 @@ public:
     static bool accept_found_change(WatchedRange& watched, const Transition& transition,
                                     const Accessor& finder, const ProcessView& process);
 
+    /// The accessor was stopped until `now_ns`. No rival's trap could be taken meanwhile, so the time to wait
+    /// for one begins only then.
+    static void note_resumed(WatchedRange& watched, const Accessor& accessor, std::uint64_t now_ns);
+
     /// Can more than one thread reach the range?
     static bool is_contested(const WatchedRange& watched, const ProcessView& process);
     /// Does the run leave out threads, CPUs or code that may write the range?

@@ -5,7 +5,6 @@
 #include "capture/rings/cpu_rings.hpp"
 #include "debuginfo/modules/module.hpp"
 #include "debuginfo/symbolize/kernel_symbols.hpp"
-#include "os/clock.hpp"
 #include "os/permissions.hpp"
 #include "stacks/python_frames.hpp"
 
@@ -138,15 +137,6 @@ std::vector<Engine> engines_for_flood(const Request& request, const control::Pro
     if (!needs_values) kinds.push_back(Engine::perf);
     std::erase_if(kinds, [&](Engine kind) { return !shortcoming(kind, request, processes).empty(); });
     return kinds;
-}
-
-bool FloodDetector::has_begun(std::uint64_t traps, std::uint64_t now_ns) noexcept {
-    constexpr std::uint64_t longest_period_ns = os::millisecond;
-    constexpr std::uint64_t fewest_traps = 10'000;
-    const std::uint64_t count = traps - std::exchange(traps_, traps);
-    const std::uint64_t since_ns = std::exchange(time_ns_, now_ns);
-    if (since_ns != 0 && count * longest_period_ns < now_ns - since_ns) traps_when_calm_ = traps;
-    return traps - traps_when_calm_ >= fewest_traps && !std::exchange(was_told_, true);
 }
 
 std::unique_ptr<capture::Engine> open_engine(Engine kind, const Request& request,

@@ -23,19 +23,6 @@ std::vector<Engine> suitable_engines(const Request& request, const control::Proc
 /// Those that may take over from the ptrace engine in a flood of hits, in the order to try them.
 std::vector<Engine> engines_for_flood(const Request& request, const control::ProcessTable& processes);
 
-/// Tells when stopping at each trap has become too dear.
-class FloodDetector {
-public:
-    /// Call it a few times a second, with the `traps` so far. It returns true once.
-    bool has_begun(std::uint64_t traps, std::uint64_t now_ns) noexcept;
-
-private:
-    std::uint64_t traps_ = 0;
-    std::uint64_t time_ns_ = 0;
-    std::uint64_t traps_when_calm_ = 0;
-    bool was_told_ = false;
-};
-
 /// Throws `Error` if it cannot work here.
 std::unique_ptr<capture::Engine> open_engine(Engine kind, const Request& request,
                                              control::Controller& controller, capture::EventSink& sink);

@@ -7,6 +7,7 @@
 
 #include "os/clock.hpp"
 #include "watch/arm.hpp"
+#include "watch/engine_choice.hpp"
 
 namespace trapline::watch {
 namespace {
@@ -16,6 +17,9 @@ constexpr std::uint64_t survey_period_ns = 200 * os::millisecond;
 
 /// How long a trap may take to reach us from a thread that has lost its processor.
 constexpr std::uint64_t trap_delay_ns = 50 * os::millisecond;
+
+/// So many stops are worth their cost, for the values that they give.
+constexpr std::uint64_t traps_before_flood = 10'000;
 
 WatchInfo describe_watch(const expr::Spec& spec, std::size_t watch, const control::Process* process) {
     WatchInfo info{.watch = spec.text, .access = spec.access, .cover = WatchInfo::Cover::pending};
@@ -193,7 +197,6 @@ void EngineRun::survey() {
     triggers_.sweep();
     remove_ended_processes();
     warn_of_sigkill();
-    if (kind_ == Engine::ptrace && flood_.has_begun(reader_.traps(), os::now_ns())) change_engine();
     hint_at_cost();
     reporter_.progress();
 }
@@ -244,8 +247,9 @@ void EngineRun::warn_of_sigkill() {
                                            getpid()));
 }
 
-void EngineRun::change_engine() {
-    for (const Engine kind : engines_for_flood(request_, controller_.processes())) {
+bool EngineRun::change_engine(std::span<const Engine> kinds) {
+    may_change_engine_ = false;
+    for (const Engine kind : kinds) {
         std::unique_ptr<capture::Engine> next;
         try {
             next = open_engine(kind, request_, controller_, reader_);
@@ -256,7 +260,7 @@ void EngineRun::change_engine() {
         if (!sources_.hand_over(std::move(next))) continue;
         kind_ = kind;
         budget_hint_ = {};
-        return log_.notice(
+        log_.notice(
             "engine-changed",
             fmt::format(
                 "after a flood of {} traps the {} engine takes over, so that the program no longer stops "
@@ -264,14 +268,22 @@ void EngineRun::change_engine() {
                 reader_.traps(), to_string(kind),
                 kind == Engine::perf ? "; values may now be unknown or approximate" : "",
                 runs_python(controller_.processes()) ? "; later hits have no Python frames" : ""));
+        return true;
     }
+    return false;
 }
 
+/// Traps that take most of the program's time are a flood.
 void EngineRun::hint_at_cost() {
     if (budget_) return;
+    const std::vector<Engine> cheaper = kind_ == Engine::ptrace && may_change_engine_
+                                            ? engines_for_flood(request_, controller_.processes())
+                                            : std::vector<Engine>();
+    if (!cheaper.empty() && reader_.traps() < traps_before_flood) return;
     std::vector<Pid> pids;
     for (const control::Process* process : controller_.processes().all()) pids.push_back(process->pid);
-    if (const auto hint = budget_hint_.update(kind_, reader_.traps(), pids)) log_.notice("slow", *hint);
+    const auto hint = budget_hint_.update(kind_, reader_.traps(), pids);
+    if (hint && !change_engine(cheaper)) log_.notice("slow", *hint);
 }
 
 }  // namespace trapline::watch

@@ -7,7 +7,6 @@
 #include "watch/budget.hpp"
 #include "watch/budget_hint.hpp"
 #include "watch/crashes.hpp"
-#include "watch/engine_choice.hpp"
 #include "watch/triggers/triggers.hpp"
 
 namespace trapline::watch {
@@ -50,7 +49,7 @@ private:
     void compare_values_at_end();
     void remove_ended_processes();
     void hint_at_cost();
-    void change_engine();
+    bool change_engine(std::span<const Engine> kinds);
     void warn_of_sigkill();
 
     Engine kind_;
@@ -74,7 +73,7 @@ private:
     Interval survey_;
     std::uint64_t confirm_unseen_ns_ = 0;
     BudgetHint budget_hint_;
-    FloodDetector flood_;
+    bool may_change_engine_ = true;
     bool has_warned_of_sigkill_ = false;
     bool has_finished_ = false;
     control::Controller::Subscription subscription_ = controller_.subscribe(*this);
