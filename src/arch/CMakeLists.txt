@@ -2,6 +2,7 @@ set(x86_sources
     x86/abi.cpp
     x86/blame.cpp
     x86/calls.cpp
+    x86/dataflow.cpp
     x86/decoder.cpp
     x86/displace.cpp
     x86/fault.cpp
@@ -25,6 +26,7 @@ set(x86_sources
 set(arm64_sources
     arm64/abi.cpp
     arm64/calls.cpp
+    arm64/dataflow.cpp
     arm64/decoder.cpp
     arm64/fault.cpp
     arm64/frame_layout.cpp

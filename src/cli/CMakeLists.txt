@@ -25,6 +25,7 @@ trapline_objects(trapline_commands EXCLUDE_FROM_ALL
     stat_options.cpp
     stat_table.cpp
     watch.cpp
+    why.cpp
     worker.cpp
 )
 

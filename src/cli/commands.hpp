@@ -13,6 +13,7 @@ constexpr int status_failed = 125;
 constexpr int status_cannot_run = 126;
 constexpr int status_not_found = 127;
 
+int why_command(CommandLine& line);
 int watch_command(CommandLine& line);
 int hunt_command(CommandLine& line);
 int report_command(CommandLine& line);

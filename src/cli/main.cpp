@@ -19,6 +19,7 @@ struct Command {
 };
 
 const std::initializer_list<Command> all_commands = {
+    {"why", why_command, "From a crash or a wrong value back to the write behind it."},
     {"watch", watch_command, "Report every access to the named memory."},
     {"hunt", hunt_command, "Find races, false sharing or wasted stores by sampling."},
     {"report", report_command, "Show, filter, merge or convert recordings."},

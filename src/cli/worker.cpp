@@ -215,6 +215,13 @@ int run_watch(const Target& target, const std::vector<std::string>& specs, Watch
     });
 }
 
+int run_why(const std::vector<std::string>& command, ExplainOptions options, Fanout& outputs) {
+    return run_in_worker(true, outputs, [&](auto on_slow_work) {
+        options.on_slow_work = on_slow_work;
+        return Explainer(command, std::move(options));
+    });
+}
+
 int run_hunt(const Target& target, HuntKind kind, HuntOptions options, Fanout& outputs) {
     return run_in_worker(!target.command.empty(), outputs, [&](auto on_slow_work) {
         options.on_slow_work = on_slow_work;

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "cli/fanout.hpp"
+#include "trapline/explainer.hpp"
 #include "trapline/hunter.hpp"
 #include "trapline/watcher.hpp"
 
@@ -24,5 +25,8 @@ int run_watch(const Target& target, const std::vector<std::string>& specs, Watch
 
 /// The same for a hunt.
 int run_hunt(const Target& target, HuntKind kind, HuntOptions options, Fanout& outputs);
+
+/// The same for `why`.
+int run_why(const std::vector<std::string>& command, ExplainOptions options, Fanout& outputs);
 
 }  // namespace trapline::cli

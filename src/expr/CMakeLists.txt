@@ -1,4 +1,5 @@
 trapline_part(expr
+    address_names.cpp
     arithmetic.cpp
     bind/calls.cpp
     bind/containers.cpp

@@ -435,6 +435,14 @@ Spec parse_spec(std::string_view text) {
     return spec;
 }
 
+std::optional<CodePlace> parse_code_place(std::string_view text) {
+    constexpr std::string_view suffix = ":return";
+    if (text.empty()) return {};
+    const bool on_return = text.ends_with(suffix) && !text.ends_with("::return");
+    if (on_return) text.remove_suffix(suffix.size());
+    return CodePlace{std::string(text), on_return};
+}
+
 bool uses_returned_value(const Expression& expression) {
     return has_name(*expression.root, [](const auto& name) { return name.identifier() == "$return"; });
 }

@@ -31,6 +31,15 @@ struct Spec {
     Access access = Access::write;
 };
 
+/// `FUNC`, `FUNC:return` or `FILE:LINE`.
+struct CodePlace {
+    std::string where;
+    bool on_return = false;
+};
+
+/// Nothing for empty text.
+std::optional<CodePlace> parse_code_place(std::string_view text);
+
 /// Both throw `Error` of kind `usage`, which quotes the text and points at the column.
 Expression parse_expression(std::string_view text);
 Spec parse_spec(std::string_view text);

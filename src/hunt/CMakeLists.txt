@@ -1,5 +1,4 @@
 trapline_part(hunt
-    address_names.cpp
     analysis.cpp
     candidates.cpp
     exemptions.cpp

@@ -3,11 +3,12 @@
 #include <fmt/format.h>
 
 #include "base/codes.hpp"
-#include "hunt/address_names.hpp"
+#include "expr/address_names.hpp"
 #include "hunt/exemptions.hpp"
 #include "report/findings.hpp"
 #include "report/wording.hpp"
 #include "resolve/hit_fields.hpp"
+#include "stacks/saved_memory.hpp"
 #include "stacks/stack_service.hpp"
 
 namespace trapline::hunt {
@@ -47,6 +48,23 @@ std::string source_of_access(const Stack& stack) {
     return text;
 }
 
+void learn_locals(expr::AddressNames& names, const SampledAccess& sampled) {
+    // Only the variables of the innermost frames are likely to say what an access meant.
+    constexpr std::size_t frames_searched = 3;
+    const stacks::SavedBytes kept{sampled.stack_address, sampled.stack};
+    stacks::SavedMemory memory({&kept, 1});
+    for (std::size_t frame = 0; frame < std::min(sampled.unwound.frames.size(), frames_searched); ++frame)
+        if (!is_in_runtime(sampled.program->space, sampled.unwound.frames[frame].pc))
+            names.add_frame(sampled.unwound, frame, memory);
+}
+
+void learn_names(expr::AddressNames& names, const Example& example) {
+    if (example.first.program->space.module_at(example.first.range.begin)) return;
+    learn_locals(names, example.first);
+    if (example.second.program == example.first.program) learn_locals(names, example.second);
+    for (const auto& [address, target] : example.pointers) names.add_global_pointer(address, target);
+}
+
 /// One piece of evidence, as a finding.
 class Case {
 public:
@@ -58,7 +76,9 @@ public:
                    .first = hit_of(example.first, example.thread_names[0], stacks),
                    .second = hit_of(example.second, example.thread_names[1], stacks),
                    .advice = advice_for(evidence.kind)},
-          names_(example, source_of_access(finding_.first.stack) + source_of_access(finding_.second.stack)) {
+          names_(example.first.program->space,
+                 source_of_access(finding_.first.stack) + source_of_access(finding_.second.stack)) {
+        learn_names(names_, example);
         // Unless they are different bytes, what matters is what both have touched.
         const Range common = example.first.range & example.second.range;
         place_ = name(finding_.first, example.first, common.empty() ? example.first.range : common);
@@ -173,7 +193,7 @@ private:
 
     const Example& example_;
     Finding finding_;
-    AddressNames names_;
+    expr::AddressNames names_;
     expr::Place place_;
 };
 

@@ -204,15 +204,17 @@ void StatusDecoder::on_clone(Thread& parent, bool is_vfork) {
     table_.mark_stopped(parent, Thread::Place::inside_syscall);
     const Tid tid(static_cast<int>(parent.tracee.event_message()));
     const std::uint64_t flags = clone_flags_of(parent.tracee);
-    const std::shared_ptr<Process> parent_process = parent.process;
     // No system call can be injected at a PTRACE_EVENT stop, and the parent of a vfork cannot be interrupted.
     // So run the parent to its syscall-exit-stop.
     parent.tracee.resume_until_syscall();
     parent.state = Thread::State::in_kernel;
     parent.interrupted = false;
     parent.unstoppable = is_vfork;
-    if (tid.value == 0) return;
+    if (tid.value != 0) add_child(parent, tid, flags);
+}
 
+void StatusDecoder::add_child(Thread& parent, Tid tid, std::uint64_t flags) {
+    const std::shared_ptr<Process> parent_process = parent.process;
     Thread& child = table_.add(
         tid, (flags & CLONE_THREAD) != 0 ? parent_process : forked_process(parent, tid.value, flags));
     child.rights.inherit(parent.rights);

@@ -30,6 +30,9 @@ public:
     /// See `Tracer::adopt`.
     void adopt(Pid child) noexcept { child_ = child; }
 
+    /// Waits for the first stop of a thread that `parent` has made with these CLONE_ flags, and reports it.
+    void add_child(Thread& parent, Tid tid, std::uint64_t flags);
+
     /// Is this a new thread that has stopped before its creator reported the clone?
     bool is_unannounced(Tid tid) const { return unannounced_.contains(tid); }
 

@@ -1,6 +1,8 @@
 #include "ptrace/tracer.hpp"
 
+#include <sched.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -232,6 +234,21 @@ void Tracer::set_registers(Tid tid, const arch::Registers& registers) {
     if (registers.ip() != thread->step.at_slot) thread->step.at_slot = 0;
     state->assign(registers);
     state->store(tid);
+}
+
+std::optional<Pid> Tracer::fork(Tid tid, std::uint64_t flags) {
+    // The child is traced, but there is no PTRACE_EVENT stop to get in the way of the injection.
+    const auto result = injector_.inject_syscall(tid, SYS_clone, {flags | CLONE_PTRACE | CLONE_UNTRACED});
+    Thread* parent = table_.find(tid);
+    if (!result || *result <= 0 || parent == nullptr) return {};
+    const Tid forked(static_cast<int>(*result));
+    decoder_.add_child(*parent, forked, flags);
+    Thread* child = table_.find(forked);
+    const auto state = parent->tracee.state();
+    const auto mask = parent->tracee.signal_mask();
+    if (child == nullptr || !state || !mask || !state->store(forked)) return {};
+    child->tracee.set_signal_mask(child->signals.mask = *mask);
+    return Pid(forked.value);
 }
 
 void Tracer::deliver_signal(Tid tid) {

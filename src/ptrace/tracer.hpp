@@ -164,6 +164,10 @@ public:
     /// Has the thread take the `signal` at which it stands, and stops it again before its next instruction.
     void deliver_signal(Tid tid);
 
+    /// Has the thread fork, with these CLONE_ flags. The child is stopped with the thread's registers, and is
+    /// reported as `born`.
+    std::optional<Pid> fork(Tid tid, std::uint64_t flags);
+
     // The parts that a client uses directly
 
     EventBreakpoints& event_breakpoints() noexcept { return event_breakpoints_; }

@@ -16,6 +16,7 @@ trapline_part(report
     replay.cpp
     short_names.cpp
     sink.cpp
+    story.cpp
     text_sink.cpp
     text_summary.cpp
     thinning.cpp

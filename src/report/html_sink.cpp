@@ -12,6 +12,7 @@
 #include "report/json.hpp"
 #include "report/profile.hpp"
 #include "report/sinks.hpp"
+#include "report/story.hpp"
 #include "report/text_summary.hpp"
 #include "report/timeline.hpp"
 #include "select/own_code.hpp"
@@ -277,11 +278,14 @@ private:
     void put_explanation(const Explanation& why) {
         json_.key("why").open('{').key("verdict").string(to_string(why.verdict)).key("runs").number(why.runs);
         json_.key("symptom").string(printable(why.symptom)).key("stack").number(stacks_.index_of(why.stack));
-        json_.key("advice").string(printable(why.advice)).key("command").string("");
+        json_.key("advice")
+            .string(printable(why.advice))
+            .key("command")
+            .string(watch_command_of(start_, why));
         json_.key("causes").open('[');
         for (const Cause& cause : why.causes) {
             json_.open('{').key("kind").string(to_string(cause.kind)).key("blamed").boolean(cause.blamed);
-            json_.key("reason").string(printable(cause.reason)).key("text").string(printable(cause.hit.path));
+            json_.key("reason").string(printable(cause.reason)).key("text").string(describe_cause(cause, {}));
             json_.key("instruction").string(printable(cause.hit.instruction));
             json_.key("stack").number(stacks_.index_of(cause.hit.stack)).close('}');
         }

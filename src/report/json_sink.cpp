@@ -39,6 +39,7 @@ private:
         json_.key("host").string(start.host).key("time_ns").number(start.time_ns);
         json_.key("wall_time_ns").number(start.wall_time_ns).key("version").string(version());
         json_.key("by").string(to_string(options_.by));
+        if (start.why) json_.key("why").boolean(true);
         if (!start.hunt.empty()) json_.key("hunt").string(start.hunt);
         if (options_.summary_only || options_.last_hits)
             json_.key("keeps").string(options_.summary_only ? "summary" : "last");
@@ -145,11 +146,34 @@ private:
     static void put(const Suspended& /*unrecorded*/) {}
     static void put(const Progress& /*unrecorded*/) {}
 
+    /// A whole line.
+    void put_cause(const Cause& cause) {
+        begin("cause").key("kind").string(to_string(cause.kind));
+        if (cause.blamed) json_.key("blamed").boolean(true);
+        json_.key("reason").string_or_null(cause.reason);
+        put_hit_keys(cause.hit);
+        output_.write(line_ += "}\n");
+        line_.clear();
+    }
+
+    void put_explanation(const Explanation& explanation) {
+        json_.key("runs").number(explanation.runs).key("verdict").string(to_string(explanation.verdict));
+        json_.key("symptom")
+            .string_or_null(explanation.symptom)
+            .key("advice")
+            .string_or_null(explanation.advice);
+        put_strings("watch_arguments", explanation.watch_arguments);
+        put_stack("symptom_stack", explanation.stack);
+    }
+
     void put(const Summary& summary) {
+        if (summary.explanation)
+            for (const Cause& cause : summary.explanation->causes) put_cause(cause);
         begin("summary").key("hits").number(summary.hits).key("lost").number(summary.lost);
         json_.key("exact").boolean(summary.exact()).key("exit");
         summary.exit ? json_.number(summary.exit->shell_status()) : json_.null();
         if (summary.exit && summary.exit->signal != 0) json_.key("exit_signal").number(summary.exit->signal);
+        if (summary.explanation) put_explanation(*summary.explanation);
         put_strings("gaps", summary.gaps);
         put_strings("gap_codes", gap_codes_of(summary));
         if (summary.watched_share) json_.key("watched_share").value(*summary.watched_share);

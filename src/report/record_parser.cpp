@@ -284,6 +284,8 @@ private:
                            registers_from(object["registers"])};
         else if (type == "finding")
             return read_finding(object, record.emplace<Finding>());
+        else if (type == "cause")
+            return keep_cause(object);
         else if (type == "notice")
             record = Notice{object["warning"].truth(), object["text"].text(),
                             object["code"].is_given() ? object["code"].text() : Code("unknown").name()};
@@ -323,7 +325,8 @@ private:
                 .host = object["host"].text(),
                 .time_ns = object["time_ns"].count(),
                 .wall_time_ns = object["wall_time_ns"].count(),
-                .hunt = object["hunt"].text()};
+                .hunt = object["hunt"].text(),
+                .why = object["why"].truth()};
     }
 
     void read_hit(const Field& object, Hit& hit) {
@@ -419,6 +422,29 @@ private:
                 .last_text = object["last_text"].text()};
     }
 
+    /// The causes are delivered with the summary that follows them, so this returns false.
+    bool keep_cause(const Field& object) {
+        constexpr std::size_t most_causes = 1000;
+        if (causes_.size() == most_causes) throw Malformed("there are more than 1,000 causes");
+        Cause& cause = causes_.emplace_back(
+            Cause{.blamed = object["blamed"].truth(), .reason = object["reason"].text()});
+        for (auto kind = static_cast<int>(Cause::Kind::input); kind > 0; --kind)
+            if (object["kind"].word() == to_string(static_cast<Cause::Kind>(kind)))
+                cause.kind = static_cast<Cause::Kind>(kind);
+        read_hit(object, cause.hit);
+        return false;
+    }
+
+    Explanation explanation_from(const Field& object) {
+        return {.verdict = object["verdict"].choice<Explanation::Verdict>(to_string),
+                .runs = object["runs"].count(),
+                .symptom = object["symptom"].text(),
+                .stack = stack_from(object["symptom_stack"]),
+                .causes = std::exchange(causes_, {}),
+                .advice = object["advice"].text(),
+                .watch_arguments = object["watch_arguments"].texts()};
+    }
+
     Summary summary_from(const Field& object) {
         Summary summary{.hits = object["hits"].count(),
                         .lost = object["lost"].count(),
@@ -428,6 +454,7 @@ private:
                         .sites = object["sites"].list([this](const Field& site) { return site_from(site); })};
         if (object["samples"].is_given()) summary.samples = object["samples"].count();
         summary.call_paths = object["call_paths"].list([this](const Field& site) { return site_from(site); });
+        if (object["verdict"].is_given()) summary.explanation = explanation_from(object);
         summary.weighted_by = object["weighted_by"].text();
         if (summary.exact() && object["exact"].is_given() && !object["exact"].truth())
             summary.gaps.emplace_back("the recording does not say why");
@@ -448,6 +475,7 @@ private:
         return summary;
     }
 
+    std::vector<Cause> causes_;
     dom::parser parser_;
     std::string padded_;
     dom::element root_;

@@ -140,6 +140,7 @@ private:
             for (const WatchInfo& watch : start->watches)
                 if (watch_indices_.try_emplace(watch.watch, watch_indices_.size()).second)
                     merged.watches.push_back(watch);
+            merged.why |= start->why;
             merged.sees_kernel &= start->sees_kernel;
             if (merged.command.empty()) merged.command = start->command;
             merged.pids.insert(merged.pids.end(), start->pids.begin(), start->pids.end());
@@ -221,6 +222,7 @@ private:
             return select::merge(total_, counted);
         }
 
+        if (!total_.explanation) total_.explanation = std::move(recorded->explanation);
         total_.lost += recorded->lost;
         for (std::size_t i = 0; i < recorded->gaps.size(); ++i)
             add_gap(total_, recorded->gap_codes[i], recorded->gaps[i]);

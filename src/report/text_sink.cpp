@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "report/finding_text.hpp"
 #include "report/sinks.hpp"
+#include "report/story.hpp"
 #include "report/text_summary.hpp"
 #include "report/thinning.hpp"
 
@@ -88,6 +89,8 @@ private:
     }
 
     void put(const Crash& crash) {
+        // The story begins with it.
+        if (start_.why) return;
         const std::string fault = crash.address ? fmt::format(" at address {:#x}", *crash.address) : "";
         print_paragraph(
             paint_(Ink::alarm, "crash: " + printable(crash.signal) + fault) + "  in " +
@@ -136,6 +139,11 @@ private:
     }
 
     void put(const Summary& summary) {
+        if (summary.explanation) {
+            print_paragraph(tell_story(start_, *summary.explanation, paint_, options_.every_stack) +
+                            describe_ending(summary, paint_));
+            return output_.close();
+        }
         for (const Hit& hit : summary.final_writes) {
             // In a short report, the stack is still in sight.
             constexpr std::uint64_t short_report = 20;

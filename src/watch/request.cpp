@@ -13,15 +13,7 @@ void require(bool holds, const std::string& what, const std::string& remedy) {
     if (!holds) throw Error(Error::Kind::usage, what, remedy);
 }
 
-std::optional<CodePlace> parse_trigger(std::string_view text) {
-    constexpr std::string_view suffix = ":return";
-    if (text.empty()) return {};
-    const bool on_return = text.ends_with(suffix) && !text.ends_with("::return");
-    if (on_return) text.remove_suffix(suffix.size());
-    return CodePlace{std::string(text), on_return};
-}
-
-bool is_in_library(const std::optional<CodePlace>& trigger) {
+bool is_in_library(const std::optional<expr::CodePlace>& trigger) {
     return trigger && trigger->where.find("::") != std::string::npos &&
            trigger->where.find(".so") < trigger->where.find("::");
 }
@@ -77,8 +69,8 @@ void check_limits(const WatchOptions& options) {
 Request::Request(Target target_given, const std::vector<std::string>& spec_texts, WatchOptions options_given)
     : target(std::move(target_given)),
       options(std::move(options_given)),
-      at(parse_trigger(options.at)),
-      until(parse_trigger(options.until)),
+      at(expr::parse_code_place(options.at)),
+      until(expr::parse_code_place(options.until)),
       pools(heap::parse_pools(options.allocators)) {
     require(!spec_texts.empty(), "there is nothing to watch", "name a variable or an address");
     for (const std::string& text : spec_texts) specs.push_back(expr::parse_spec(text));

@@ -13,12 +13,6 @@
 
 namespace trapline::watch {
 
-/// `FUNC`, `FUNC:return` or `FILE:LINE`.
-struct CodePlace {
-    std::string where;
-    bool on_return = false;
-};
-
 struct Request {
     /// Throws `Error`: of kind `usage`, or `not_found` for a target that does not exist.
     Request(Target target_given, const std::vector<std::string>& spec_texts, WatchOptions options_given);
@@ -37,9 +31,9 @@ struct Request {
     std::vector<expr::Spec> specs;
     std::optional<expr::Expression> condition;
     std::vector<expr::Expression> show;
-    std::optional<CodePlace> at;
+    std::optional<expr::CodePlace> at;
     std::optional<expr::Expression> at_condition;
-    std::optional<CodePlace> until;
+    std::optional<expr::CodePlace> until;
     std::vector<heap::Pool> pools;
     /// Does it wait for libraries and programs that come later?
     bool pending = false;

@@ -17,7 +17,7 @@ struct AtReturn {
     bool releases = false;  ///< For `--until FUNC:return`.
 };
 
-Address breakpoint_for(const expr::CodePoint& point, const CodePlace& place) {
+Address breakpoint_for(const expr::CodePoint& point, const expr::CodePlace& place) {
     return place.on_return ? point.entry : point.address;
 }
 

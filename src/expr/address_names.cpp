@@ -1,4 +1,4 @@
-#include "hunt/address_names.hpp"
+#include "expr/address_names.hpp"
 
 #include <cctype>
 
@@ -6,14 +6,9 @@
 #include "debuginfo/names/demangle.hpp"
 #include "debuginfo/variables/global.hpp"
 #include "debuginfo/variables/local.hpp"
-#include "hunt/exemptions.hpp"
-#include "stacks/saved_memory.hpp"
 
-namespace trapline::hunt {
+namespace trapline::expr {
 namespace {
-
-/// Only the variables of the innermost frames are likely to say what an access meant.
-constexpr std::size_t frames_searched = 3;
 
 /// Does `name` stand in `source` as a word, with a subscript after it?
 bool is_subscripted(std::string_view source, const std::string& name) {
@@ -26,20 +21,14 @@ bool is_subscripted(std::string_view source, const std::string& name) {
 
 }  // namespace
 
-AddressNames::AddressNames(const Example& example, std::string source)
-    : space_(example.first.program->space), types_(space_), source_(std::move(source)) {
-    if (space_.module_at(example.first.range.begin)) return;
-    add_locals(example.first);
-    if (example.second.program == example.first.program) add_locals(example.second);
-    for (const auto& [address, target] : example.pointers) {
-        const auto global = global_at(address);
-        if (!global) continue;
-        const expr::Place word = expr::part_of(*global, {address, address + sizeof target});
-        if (word.type && word.type->is_pointer()) add_pointer(word.path, *word.type, target);
-    }
+void AddressNames::add_global_pointer(Address address, Address target) {
+    const auto global = global_at(address);
+    if (!global) return;
+    const Place word = part_of(*global, {address, address + sizeof target});
+    if (word.type && word.type->is_pointer()) add_pointer(word.path, *word.type, target);
 }
 
-std::optional<expr::Place> AddressNames::global_at(Address address) {
+std::optional<Place> AddressNames::global_at(Address address) {
     const auto loaded = space_.module_at(address);
     if (!loaded) return {};
     const Address in_file = address - loaded->bias;
@@ -51,7 +40,7 @@ std::optional<expr::Place> AddressNames::global_at(Address address) {
         const debuginfo::Definition definition{*loaded, *symbol, debuginfo::source_path_of(symbol->name)};
         debuginfo::NamePath path = definition.path;
         std::erase(path, "");
-        return expr::Place{
+        return Place{
             {definition.address(), definition.address() + symbol->size},
             path.empty() ? debuginfo::demangle(symbol->name) : join(path, "::"),
             path.empty() ? nullptr : types_.completed(type_of_global(space_, types_, definition, false))};
@@ -59,26 +48,28 @@ std::optional<expr::Place> AddressNames::global_at(Address address) {
     return {};
 }
 
-void AddressNames::add_locals(const SampledAccess& sampled) {
-    const stacks::SavedBytes kept{sampled.stack_address, sampled.stack};
-    stacks::SavedMemory memory({&kept, 1});
-    for (std::size_t frame = 0; frame < std::min(sampled.unwound.frames.size(), frames_searched); ++frame) {
-        const debuginfo::RawFrame& step = sampled.unwound.frames[frame];
-        const auto loaded = space_.module_at(step.pc);
-        if (!loaded || is_in_runtime(space_, step.pc)) continue;
-        const auto scopes = loaded->module->scopes_at(step.lookup_pc() - loaded->bias);
-        for (const Dwarf_Die& scope : scopes) {
-            for (const Dwarf_Die& variable : debuginfo::entry_children(scope)) {
-                const int tag = debuginfo::entry_tag(variable);
-                const std::string name(debuginfo::entry_name(variable));
-                if ((tag != DW_TAG_variable && tag != DW_TAG_formal_parameter) || name.empty() ||
-                    name.starts_with("__"))
-                    continue;
-                const debuginfo::Local local(*loaded, scopes.back(), variable);
-                if (local.exists())
-                    add_variable(name, types_.type_of(*loaded->module, variable),
-                                 local.locate(sampled.unwound, frame, memory), memory);
-            }
+void AddressNames::add_frame(const debuginfo::RawStack& walk, std::size_t frame, Memory& memory) {
+    const debuginfo::RawFrame& step = walk.frames[frame];
+    const auto loaded = space_.module_at(step.pc);
+    if (!loaded) return;
+    const auto scopes = loaded->module->scopes_at(step.lookup_pc() - loaded->bias);
+    for (const Dwarf_Die& scope : scopes) {
+        for (const Dwarf_Die& variable : debuginfo::entry_children(scope)) {
+            const int tag = debuginfo::entry_tag(variable);
+            const std::string name(debuginfo::entry_name(variable));
+            if ((tag != DW_TAG_variable && tag != DW_TAG_formal_parameter) || name.empty() ||
+                name.starts_with("__"))
+                continue;
+            const debuginfo::Local local(*loaded, scopes.back(), variable);
+            if (!local.exists()) continue;
+            const debuginfo::TypePtr type = types_.type_of(*loaded->module, variable);
+            const debuginfo::Storage storage = local.locate(walk, frame, memory);
+            add_variable(name, type, storage, memory);
+            if (!storage.address) continue;
+            const Range range{*storage.address, *storage.address + type->size};
+            if (local.is_parameter()) parameters_.push_back(range);
+            // A location that moves may be only a place where the value has been put for now.
+            if (local.slot()) locals_.push_back({range, name, type});
         }
     }
 }
@@ -100,7 +91,7 @@ void AddressNames::add_pointer(const std::string& name, const debuginfo::Type& t
     if (pointee->size != 0 && is_subscripted(source_, name)) pointers_.push_back({name, target, pointee});
 }
 
-std::optional<expr::Place> AddressNames::element_at(Range range) const {
+std::optional<Place> AddressNames::element_at(Range range) const {
     const Pointer* nearest = nullptr;
     for (const Pointer& lead : pointers_)
         if (lead.target <= range.begin && (nearest == nullptr || lead.target > nearest->target))
@@ -108,23 +99,38 @@ std::optional<expr::Place> AddressNames::element_at(Range range) const {
     if (nearest == nullptr) return {};
     const std::uint64_t size = nearest->type->size;
     const std::uint64_t count = (range.end - 1 - nearest->target) / size + 2;
-    return expr::Place{{nearest->target, nearest->target + count * size},
-                       nearest->name,
-                       debuginfo::array_of(nearest->type, count)};
+    return Place{{nearest->target, nearest->target + count * size},
+                 nearest->name,
+                 debuginfo::array_of(nearest->type, count)};
 }
 
-std::optional<expr::Place> AddressNames::at(Range range) {
-    std::optional<expr::Place> whole = global_at(range.begin);
+std::optional<Place> AddressNames::variable_at(Address address) {
+    const auto local =
+        std::ranges::find_if(locals_, [&](const Place& each) { return each.range.contains(address); });
+    return local != locals_.end() ? *local : global_at(address);
+}
+
+bool AddressNames::is_parameter(Address address) const {
+    return std::ranges::any_of(parameters_, [&](Range each) { return each.contains(address); });
+}
+
+std::optional<Place> AddressNames::object_at(Range range) {
+    std::optional<Place> whole = global_at(range.begin);
     if (!whole) {
         // The largest object says most. Among equals, the outermost frame's name is the programmer's own.
-        for (const expr::Place& object : objects_)
+        for (const Place& object : objects_)
             if (object.range.contains(range) && (!whole || object.range.size() >= whole->range.size()))
                 whole = object;
         if (auto element = element_at(range);
             element && (!whole || whole->range.size() <= element->type->element->size))
             whole = std::move(element);
     }
-    return whole ? std::optional(expr::part_of(*whole, range)) : std::nullopt;
+    return whole;
 }
 
-}  // namespace trapline::hunt
+std::optional<Place> AddressNames::at(Range range) {
+    const std::optional<Place> whole = object_at(range);
+    return whole ? std::optional(part_of(*whole, range)) : std::nullopt;
+}
+
+}  // namespace trapline::expr

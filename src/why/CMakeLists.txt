@@ -1,0 +1,23 @@
+trapline_part(why
+    blocks.cpp
+    chain.cpp
+    evidence.cpp
+    execution.cpp
+    explainer.cpp
+    inputs.cpp
+    journal.cpp
+    ladder.cpp
+    layout.cpp
+    pointers.cpp
+    program.cpp
+    rerun.cpp
+    scene.cpp
+    search.cpp
+    seed.cpp
+    session.cpp
+    slicer.cpp
+    surroundings.cpp
+    symptom.cpp
+    timeline.cpp
+    window.cpp
+)

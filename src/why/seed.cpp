@@ -1,0 +1,283 @@
+#include "why/seed.hpp"
+
+#include <fmt/format.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "report/wording.hpp"
+
+namespace trapline::why {
+namespace {
+
+/// Addresses below this are a null pointer's, plus the offset of a member.
+constexpr Address null_region = 1 << 16;
+
+bool mentions(std::string_view text, std::initializer_list<std::string_view> words) {
+    return std::ranges::any_of(words, [&](std::string_view word) { return text.find(word) != text.npos; });
+}
+
+/// Does the routine read its third argument before it overwrites that register?
+bool takes_length(Program& program, Address pc) {
+    const arch::Location length = argument_location(2);
+    const auto is_it = [&](const arch::Location& each) { return each.overlaps(length); };
+    for (const arch::Operation& each : program.listing(pc)) {
+        if (std::ranges::any_of(each.sources, is_it) || std::ranges::any_of(each.offsets, is_it)) return true;
+        if (std::ranges::any_of(each.results, is_it)) break;
+    }
+    return false;
+}
+
+std::string describe_pointer(Address value) {
+    return value == 0 ? "a null pointer" : fmt::format("the pointer {:#x}", value);
+}
+
+}  // namespace
+
+std::string describe_symptom(const Symptom& symptom) {
+    if (!symptom.crash) return symptom.wrong_value;
+    if (!symptom.message.empty()) return symptom.message;
+    return symptom.crash->signal +
+           (symptom.crash->address ? fmt::format(" at address {:#x}", *symptom.crash->address) : "");
+}
+
+bool Seeder::never_returns(Address pc) {
+    using enum arch::Operation::Flow;
+    const auto& listing = program_.listing(pc);
+    return !listing.empty() && std::ranges::none_of(listing, [&](const arch::Operation& each) {
+        const bool leaves = each.target && program_.entry_of(*each.target) != program_.entry_of(pc);
+        return each.flow == ret ||
+               (each.flow == jump && leaves && program_.entry_of(*each.target) == each.target &&
+                !program_.is_cold_part(*each.target));
+    });
+}
+
+/// `free` and `realloc` fail most often because of the pointer that they are given.
+void Seeder::check_freed_pointer(const Position& inside) {
+    const auto allocator = allocator_call(program_, inside.step());
+    if (!allocator || !program_.releases(allocator->pc) ||
+        program_.allocator_function(allocator->pc)->block_argument != 0)
+        return;
+    const auto call = slicer_.arguments(inside, *allocator->call, allocator->pc);
+    if (!call) return;
+    Judgement judgement =
+        evidence_.of_free(*call, mentions(symptom_.message, {"double free detected", "(fasttop)"}));
+    const Address given = *(*call)->value_of(argument_location(0));
+    if (judgement.is_sure()) {
+        seed_.judgement = std::move(judgement);
+        seed_.bytes = {given, given};
+    } else if (!judgement.is_within_bounds) {
+        const Derivation::Root root = judgement.pointer.root;
+        seed_.leads.push_back(
+            {argument_location(0), *call, root == Derivation::Root::heap ? Use::number : Use::pointer});
+        seed_.text +=
+            fmt::format("; {} was given {:#x}", describe_code(program_, allocator->pc, false), given);
+        if (root != Derivation::Root::unknown)
+            seed_.text += ", which is " + (judgement.allocation
+                                               ? describe_in_block(given, judgement.allocation->address,
+                                                                   judgement.allocation->size)
+                                               : "not from the heap");
+    }
+}
+
+void Seeder::seed_branch(const Position& before, Use use) {
+    seed_.at = before;
+    if (const auto branch = slicer_.last_branch(before))
+        seed_.leads.push_back({arch::Location::of_flags(), *branch, use});
+}
+
+/// The check that has failed is in the caller of the outermost function that only reports and ends.
+void Seeder::seed_abort(const Position& end) {
+    constexpr int deepest_report = 16;
+    const Call* reporter = nullptr;
+    std::string names;
+    Address pc = end->ip();
+    const Call* call = end->call.get();
+    for (int depth = 0; call != nullptr && depth < deepest_report;
+         ++depth, pc = call->returns_to - 1, call = call->caller.get()) {
+        const std::string name = program_.symbol_at(pc);
+        const bool is_library = program_.is_library(pc);
+        if (!is_library &&
+            !mentions(name, {"abort", "assert", "Assert", "fail", "Fail", "fatal", "Fatal", "panic", "die"}))
+            break;
+        if (never_returns(pc) && !program_.is_cold_part(pc))
+            reporter = call;
+        else if (!is_library)
+            break;
+        else if (reporter == nullptr && !program_.is_library(call->returns_to))
+            reporter = call;
+        names += name + ' ';
+    }
+    const auto site = reporter != nullptr ? slicer_.call_site(end, *reporter) : std::nullopt;
+    if (!site) return;
+    seed_.at = site;
+    if (mentions(names, {"__chk_fail"}) && !mentions(names, {"stack_chk_fail"})) {
+        seed_.judgement = {Cause::Kind::overflow,
+                           "the call would have written past the end of its destination, and _FORTIFY_SOURCE "
+                           "has stopped it"};
+        return;
+    }
+    const bool is_allocator = allocator_call(program_, site->step()).has_value();
+    if (is_allocator) check_freed_pointer(*site);
+    if (!seed_.judgement)
+        seed_branch(*site, is_allocator                          ? Use::bookkeeping
+                           : mentions(names, {"stack_chk_fail"}) ? Use::canary
+                                                                 : Use::number);
+}
+
+/// The thread stands where there is no code.
+void Seeder::seed_jump(const Position& end) {
+    const Address target = end->ip();
+    const Range slot{end->registers.sp() - sizeof(Address), end->registers.sp()};
+    Memory& memory = timeline_.visit(end.moment()).process().memory;
+    const bool may_have_returned = memory.try_read<Address>(slot.begin) == target;
+    const Address return_address = memory.try_read<Address>(slot.end).value_or(0);
+    const arch::Operation* site = program_.instruction_before(return_address);
+    const bool was_called = site != nullptr && site->flow == arch::Operation::Flow::call;
+
+    const auto caller = std::make_shared<Call>(Call{slot.end + sizeof(Address), return_address});
+    const auto jumped = was_called ? windows_.ending_at(end.moment(), caller) : std::nullopt;
+    if (const auto jump =
+            jumped && jumped->index > 0 ? std::optional(jumped->at(jumped->index - 1)) : std::nullopt;
+        jump && (*jump)->operation.operand) {
+        seed_.at = jump;
+        seed_.text = fmt::format("{} jumped to {:#x}, where there is no code",
+                                 describe_code(program_, (*jump)->ip(), false), target);
+        seed_.leads.push_back({*(*jump)->operation.operand, *jump});
+    } else if (may_have_returned) {
+        seed_.text = fmt::format("a function returned to {:#x}, where there is no code", target);
+        seed_.leads.push_back({arch::Location::of_memory(slot), end});
+    }
+}
+
+/// Returns false if none of the routine's arguments is wrong in itself.
+bool Seeder::seed_routine(const Position& end, Address fault, bool is_write) {
+    const auto call = slicer_.arguments(end, *end->call, end->ip());
+    if (!call) return false;
+    const auto argument = [&](std::size_t index) { return *(*call)->value_of(argument_location(index)); };
+    const std::string routine = describe_code(program_, end->ip(), false);
+    constexpr std::uint64_t absurd_length = std::uint64_t{1} << 30;
+    const std::uint64_t length = takes_length(program_, end->ip()) ? argument(2) : 0;
+    const auto blame_length = [&] {
+        seed_.text = fmt::format("{} was given a length of {}", routine, report::grouped(length));
+        seed_.leads.push_back({argument_location(2), *call, Use::number});
+        return true;
+    };
+    for (const std::size_t index : {0, 1}) {
+        const os::Mapping* mapping = program_.mapping_at(argument(index));
+        const bool is_refused =
+            mapping == nullptr || (mapping->protection & (is_write ? PROT_WRITE : PROT_READ)) == 0;
+        if (!is_refused ||
+            fault + os::page_size() - argument(index) >
+                2 * os::page_size() + std::min(length, absurd_length) ||
+            (is_write && index != 0))
+            continue;
+        seed_.text = fmt::format("{} was given {}", routine, describe_pointer(argument(index)));
+        seed_.leads.push_back({argument_location(index), *call});
+        return true;
+    }
+    return (length >= absurd_length || (length != 0 && !is_write)) && blame_length();
+}
+
+void Seeder::seed_access(const Position& end) {
+    const arch::Operation& operation = end->operation;
+    const std::optional<Address> given = symptom_.crash->address;
+    const auto has_faulted = [&](const std::optional<arch::MemoryUse>& use) {
+        return use && ((given && use->range.contains(*given)) || is_wild(use->range.begin));
+    };
+    const bool is_write = has_faulted(operation.store) &&
+                          (!has_faulted(operation.load) || operation.store->range == operation.load->range);
+    if (!is_write && !has_faulted(operation.load) && operation.operand) {
+        seed_.text = fmt::format(
+            "{} was to {} to {:#x}, where there is no code", describe_code(program_, end->ip(), false),
+            operation.pops ? "return" : "jump", end->value_of(*operation.operand).value_or(0));
+        seed_.leads.push_back({*operation.operand, end});
+        return;
+    }
+    if (!operation.load && !operation.store) return;
+    const arch::MemoryUse& use = is_write || !operation.load ? *operation.store : *operation.load;
+    const Address fault = given && use.range.contains(*given) ? *given : use.range.begin;
+    const bool is_allocator = allocator_call(program_, end.step()).has_value();
+    const char* verb = is_write ? "wrote" : "read";
+    seed_.bytes = {fault, fault + std::min<std::uint64_t>(use.range.size(), sizeof(Address))};
+    seed_.text = fmt::format("{} {} at {:#x}", describe_code(program_, end->ip(), false), verb, fault);
+
+    if (is_allocator) check_freed_pointer(end);
+    if (seed_.judgement) return;
+    const std::size_t leads_before = seed_.leads.size();
+    const bool has_wrong_argument =
+        !is_allocator && is_in_routine(program_, end.step()) && seed_routine(end, fault, is_write);
+    const bool is_by_length = has_wrong_argument && seed_.leads.back().use == Use::number;
+    if (!is_allocator && !(is_by_length && is_write) && fault >= null_region &&
+        arch::is_user_range(seed_.bytes)) {
+        Judgement judgement =
+            is_write ? evidence_.of_faulting_write(end, fault) : evidence_.of_read({end, seed_.bytes});
+        if (judgement.is_sure() && judgement.kind != Cause::Kind::origin)
+            seed_.judgement = std::move(judgement);
+    }
+    if (seed_.judgement || seed_.leads.size() > leads_before) return;
+
+    const auto value_of = [&](int number) { return end->registers.general[number]; };
+    const bool is_index_wild =
+        use.index &&
+        (!use.base || (use.scale > 1 ? !is_wild(value_of(*use.base))
+                                     : !is_wild(value_of(*use.base)) || is_wild(value_of(*use.index)))) &&
+        !(use.base && is_wild(value_of(*use.base)));
+    for (const auto& number :
+         is_index_wild ? std::array{use.index, use.base} : std::array{use.base, use.index}) {
+        if (!number || (points_into_frame(end.step(), *number) && use.index)) continue;
+        const bool is_offset =
+            use.index && (number == use.index ? use.scale > 1 || (use.base && !is_wild(value_of(*use.base)))
+                                              : use.scale == 1 && !is_wild(value_of(*use.index)));
+        if (seed_.leads.empty())
+            seed_.text +=
+                is_offset ? fmt::format(", with an index of {}", static_cast<std::int64_t>(value_of(*number)))
+                          : ", through " + describe_pointer(value_of(*number));
+        seed_.leads.push_back({arch::Location::of_register(*number), end,
+                               is_allocator ? Use::bookkeeping
+                               : is_offset  ? Use::number
+                                            : Use::pointer});
+    }
+    seed_.why_no_leads = "the address is a constant, or the compiler knew that the pointer is null";
+}
+
+Seed Seeder::seed() && {
+    seed_.text = describe_symptom(symptom_);
+    const Position end = windows_.only(timeline_.near(symptom_.moment));
+    const os::Mapping* code = program_.mapping_at(end->ip());
+    const Address sp = end->registers.sp();
+    const os::Mapping* stack = program_.mapping_at(sp - sizeof(Address));
+    const os::Mapping* above = program_.mapping_at(sp + (1 << 20));
+    seed_.at = end;
+    seed_.why_no_leads = "no value leads here";
+    if (!symptom_.crash) {
+        if (symptom_.location)
+            seed_.leads.push_back({*symptom_.location, end, Use::number});
+        else
+            seed_.at.reset();
+    } else if (symptom_.signal == SIGABRT) {
+        seed_abort(end);
+    } else if (code == nullptr || (code->protection & PROT_EXEC) == 0) {
+        seed_.at.reset();
+        seed_jump(end);
+    } else if (symptom_.signal == SIGFPE && end->operation.operand) {
+        const std::uint64_t divisor = end->value_of(*end->operation.operand).value_or(0);
+        seed_.text = describe_code(program_, end->ip(), false) +
+                     (divisor == 0 ? " divided by zero" : " made a division whose result does not fit");
+        seed_.leads.push_back({*end->operation.operand, end, Use::number});
+    } else if (symptom_.signal == SIGILL || symptom_.signal == SIGFPE) {
+        seed_branch(end, Use::number);
+    } else if ((stack == nullptr || stack->protection == PROT_NONE ||
+                (symptom_.crash->address &&
+                 stack->range.begin - *symptom_.crash->address <= os::page_size() &&
+                 sp - stack->range.begin < os::page_size())) &&
+               above != nullptr) {
+        seed_.text = "the stack is full";
+        seed_.why_no_leads = "its calls, or its locals, take more stack than the thread has";
+    } else {
+        seed_access(end);
+    }
+    return std::move(seed_);
+}
+
+}  // namespace trapline::why
