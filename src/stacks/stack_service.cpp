@@ -37,9 +37,8 @@ private:
 }  // namespace
 
 debuginfo::StackCopy copy_stack(Memory& memory, const arch::Registers& registers,
-                                std::vector<std::byte>& buffer) {
-    constexpr std::size_t longest_copy = 64 << 10;
-    buffer.resize(longest_copy);
+                                std::vector<std::byte>& buffer, std::size_t longest_copy) {
+    buffer.resize(std::max(buffer.size(), longest_copy));
     const Address sp = registers.sp();
     // Thread libraries put a thread's own data just above its stack.
     const std::size_t wanted = std::min<std::size_t>(registers.thread_pointer - sp, longest_copy);
@@ -88,8 +87,10 @@ void StackService::unwind(debuginfo::AddressSpace& space, const arch::Registers&
 
 debuginfo::RawStack StackService::unwind_stopped(debuginfo::AddressSpace& space, Memory& memory,
                                                  const arch::Registers& registers) {
+    // One system call gets that much, and the unwinder reads on if it must.
+    constexpr std::size_t first_copy = 2048;
     debuginfo::RawStack walk;
-    unwind(space, registers, copy_stack(memory, registers, buffer_), &memory, walk, true);
+    unwind(space, registers, copy_stack(memory, registers, buffer_, first_copy), &memory, walk, true);
     return walk;
 }
 

@@ -12,9 +12,9 @@
 
 namespace trapline::stacks {
 
-/// Copies the stack of a stopped thread into `buffer`: from the red zone upwards, and 64 KiB at most.
+/// Copies the stack of a stopped thread into `buffer`: from the red zone upwards.
 debuginfo::StackCopy copy_stack(Memory& memory, const arch::Registers& registers,
-                                std::vector<std::byte>& buffer);
+                                std::vector<std::byte>& buffer, std::size_t longest_copy = 64 << 10);
 
 /// The same for up to 8 MiB, for a command that takes few stacks. `mappings` tell where the stack ends.
 debuginfo::StackCopy copy_whole_stack(Memory& memory, Address sp, std::span<const os::Mapping> mappings,
