@@ -41,9 +41,9 @@ Change Paused::record(Undo undo) const {
 Change Paused::add_breakpoint(Address address, bool* failed, const trace::BreakpointOptions& options) const {
     ChangeLog& log = *process_.changes_;
     trace::Tracer& tracer = controller_.tracer();
-    Change change = record([&controller = controller_, &log, address, thread = options.thread](Pid user) {
+    Change change = record([&controller = controller_, &log, address, options](Pid user) {
         trace::EventBreakpoints& events = controller.tracer().event_breakpoints();
-        if (!log.instructions.contains(address)) events.remove(user, address, thread);
+        if (!log.instructions.contains(address)) events.remove(user, address, options);
         if (--log.breakpoints[address] != 0) return;
         log.breakpoints.erase(address);
         if (log.instructions.erase(address) != 0) controller.tracer().remove_breakpoint(user, address);

@@ -91,32 +91,35 @@ EventBreakpoints::Displaced EventBreakpoints::add(Pid pid, Address address,
     EventSite& site = sites[address];
     ++site.owners[options.thread];
     site.recurs |= options.recurs;
-    site.precondition =
-        is_first || site.precondition == options.precondition ? options.precondition : arch::Precondition();
+    if (is_first) site.precondition = options.precondition;
+    site.other_owners += site.precondition != options.precondition ? 1 : 0;
     if (!site.precondition.empty() && !site.probe && probes_) {
         // Few arrivals will stop, so what counts is the price of the trap.
         const bool has_uprobe =
             uprobe_fit(*space, address) == arch::UprobeFit::emulated && try_uprobe(pid, *space, address);
         if (!has_uprobe && !site.probe) site.probe = probes_->open(pid, address);
     }
-    if (site.probe) site.probe->turn_on(site.precondition);
+    site.update_probe();
     return site.has_uprobe() ? Displaced() : fit_into_registers(pid, *space, options.thread, address);
 }
 
-void EventBreakpoints::remove(Pid pid, Address address, Tid thread) {
+void EventBreakpoints::remove(Pid pid, Address address, const BreakpointOptions& options) {
+    const Tid thread = options.thread;
     Space* space = space_of(pid);
     if (space == nullptr || !space->events.sites.contains(address)) return;
     EventSite& site = space->events.sites.at(address);
-    if (--site.owners[thread] != 0) return;
-    site.owners.erase(thread);
+    site.other_owners -= site.precondition != options.precondition ? 1 : 0;
+    if (--site.owners[thread] == 0) site.owners.erase(thread);
+    site.update_probe();
+    if (site.stops(thread)) return;
     const bool has_uprobe = site.has_uprobe();
-    if (site.owners.empty() && site.probe) site.probe->turn_off();
     // Placing a uprobe is slow.
     if (site.owners.empty() && !(has_uprobe && site.recurs)) space->events.sites.erase(address);
     for (Thread* each : space->threads) {
         if (thread != Tid() && each->tid() != thread) continue;
         if (!has_uprobe) update_code_slots(*each);
-        if (auto& repeated = each->step.repeated_arrival; repeated && repeated->ip() == address) repeated.reset();
+        if (auto& repeated = each->step.repeated_arrival; repeated && repeated->ip() == address)
+            repeated.reset();
     }
 }
 
@@ -130,13 +133,15 @@ void EventBreakpoints::release_unused(Pid pid) {
 bool EventBreakpoints::has_become_hot(Pid pid, Address address) {
     constexpr unsigned hot_arrivals = 200;
     Space* space = space_of(pid);
-    if (space == nullptr || !space->events.sites.contains(address) || space->events.has_uprobe_at(address)) return false;
+    if (space == nullptr || !space->events.sites.contains(address) || space->events.has_uprobe_at(address))
+        return false;
     return ++space->events.arrivals[address] == hot_arrivals;
 }
 
 void EventBreakpoints::prefer_uprobe(Pid pid, Address address) {
     Space* space = space_of(pid);
-    if (space == nullptr || !space->events.sites.contains(address) || !try_uprobe(pid, *space, address)) return;
+    if (space == nullptr || !space->events.sites.contains(address) || !try_uprobe(pid, *space, address))
+        return;
     note_threads_at(*space, address);
     for (Thread* thread : space->threads) update_code_slots(*thread);
 }
@@ -203,6 +208,7 @@ bool EventBreakpoints::try_uprobe(Pid pid, Space& space, Address address) {
     if (uprobe_fit(space, address) == arch::UprobeFit::none) return false;
     EventSite& site = space.events.sites.at(address);
     if (!site.probe) site.probe = probes_->open(pid, address);
+    site.recurs |= space.events.replaced.contains(address);
     const auto original = first_bytes_at(space, address);
     if (site.probe && original && original != arch::breakpoint_instruction)
         space.events.replaced[address] = *original;
@@ -213,7 +219,7 @@ bool EventBreakpoints::try_uprobe(Pid pid, Space& space, Address address) {
         return false;
     }
     site.anchor = anchor;
-    site.probe->turn_on(site.precondition);
+    site.update_probe();
     return true;
 }
 
@@ -251,7 +257,8 @@ void EventBreakpoints::report_uprobe(Thread& thread) {
     thread.slots.events().expect_signal();
     // The instruction has faulted.
     if (now.ip() == arrival->ip() && now.sp() == arrival->sp()) thread.step.at_breakpoint = now.ip();
-    if (const auto earlier = std::exchange(repeated, {}); earlier && earlier->general == arrival->general) return;
+    if (const auto earlier = std::exchange(repeated, {}); earlier && earlier->general == arrival->general)
+        return;
     arrival->thread_pointer = now.thread_pointer;
     report(thread, *arrival);
 }

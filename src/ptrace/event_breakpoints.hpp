@@ -26,14 +26,15 @@ public:
 
     /// For a held process. This may displace another breakpoint, or the new one.
     Displaced add(Pid pid, Address address, const BreakpointOptions& options);
-    /// Removes one owner, who gave that `thread`.
-    void remove(Pid pid, Address address, Tid thread);
+    /// Removes one owner, who gave those `options`.
+    void remove(Pid pid, Address address, const BreakpointOptions& options);
     /// Closes the uprobes that were kept for later, and frees the debug registers that are not in use.
     void release_unused(Pid pid);
 
     /// Counts an arrival. Returns true, once, when a uprobe would repay what it costs to place and to close.
     bool has_become_hot(Pid pid, Address address);
-    /// For a held process. A stop at a uprobe takes a third to two thirds of the time of one at a debug register.
+    /// For a held process. A stop at a uprobe takes a third to two thirds of the time of one at a debug
+    /// register.
     void prefer_uprobe(Pid pid, Address address);
 
     std::size_t reserved_slots(Pid pid) const;

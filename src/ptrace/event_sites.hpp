@@ -22,19 +22,26 @@ struct EventSite {
     /// How many owners there are, by `BreakpointOptions::thread`. Only a uprobe that `recurs` can have none.
     std::map<Tid, unsigned> owners;
     bool recurs = false;
-    arch::Precondition precondition;
-    std::shared_ptr<Probe> probe;  ///< For a uprobe, or for the precondition.
-    Tid anchor;                    ///< See `Probe::place_uprobe`. `Tid()` if the site is in debug registers.
+    arch::Precondition precondition;  ///< That of the first owner.
+    unsigned other_owners = 0;        ///< Those that have another.
+    std::shared_ptr<Probe> probe;     ///< For a uprobe, or for the precondition.
+    Tid anchor;  ///< See `Probe::place_uprobe`. `Tid()` if the site is in debug registers.
 
     bool has_uprobe() const noexcept { return anchor != Tid(); }
     bool stops(Tid thread) const { return owners.contains(Tid()) || owners.contains(thread); }
+
+    void update_probe() const {
+        if (probe)
+            owners.empty() ? probe->turn_off()
+                           : probe->turn_on(other_owners == 0 ? precondition : arch::Precondition());
+    }
 };
 
 struct EventSites {
     std::map<Address, EventSite> sites;
-    std::size_t reserved_slots = 0;  ///< So many debug registers of each thread are for others.
+    std::size_t reserved_slots = 0;        ///< So many debug registers of each thread are for others.
     std::map<Address, unsigned> arrivals;  ///< How many there have been at each site in the registers.
-    std::set<Address> refused;       ///< The kernel would put no uprobe there.
+    std::set<Address> refused;             ///< The kernel would put no uprobe there.
     /// What each uprobe has replaced. The kernel takes a while to put that back, and a fork copies uprobes.
     std::map<Address, Breakpoints::Instruction> replaced;
 
@@ -44,7 +51,9 @@ struct EventSites {
         const auto site = sites.find(address);
         return site != sites.end() && site->second.has_uprobe();
     }
-    bool uprobe_stops(Tid thread, Address address) const { return has_uprobe_at(address) && sites.at(address).stops(thread); }
+    bool uprobe_stops(Tid thread, Address address) const {
+        return has_uprobe_at(address) && sites.at(address).stops(thread);
+    }
 };
 
 }  // namespace trapline::trace

@@ -59,7 +59,8 @@ TEST_P(Arrivals, ComeOnceThoughTheirInstructionFaultsOnAProtectedStack) {
 
 TEST(Uprobes, TakeOverFromBusyRegistersWithNoArrivalLostOrRepeated) {
     NEEDS_ENGINE("bpf");
-    expect_stores(watch_launched({"open_request::errors"}, {arrivals_program(), "many"}), numbers_below(1000));
+    expect_stores(watch_launched({"open_request::errors"}, {arrivals_program(), "many"}),
+                  numbers_below(1000));
 }
 
 TEST(Uprobes, ServeAProcessInAnotherPidNamespace) {
@@ -78,6 +79,12 @@ TEST(Preconditions, DeclineArrivalsWithoutAStop) {
         {arrivals_program(), "many"});
     expect_stores(watched, "[997, 998, 999]"_json);
     EXPECT_LT(std::stoi(watched.out), 50) << "times that the program had to wait";
+}
+
+TEST(Preconditions, LetADeclinedArrivalEndTheLocalOfAnAbandonedCall) {
+    expect_stores(watch_launched({"mark", "--at", "leave_by_jump", "--at-every", "--at-if", "turn == 1"},
+                                 {arrivals_program(), "jump"}),
+                  "[1]"_json);
 }
 
 TEST(Preconditions, KeepTheHitsOfCodeThatPass) {

@@ -2,10 +2,12 @@
 //
 //     once       ten requests, and prints how often it had to wait
 //     many       the same for a thousand
-//     family     ten in a thread with every signal blocked, ten in a child, and ten after the main thread has ended
-//     nested     a recursion with more locals than there are debug registers, with every signal blocked
+//     family     ten in a thread with every signal blocked, ten in a child, and ten after the main thread has
+//     ended nested     a recursion with more locals than there are debug registers, with every signal blocked
+//     jump       three calls from one place, each left by longjmp
 //     serve      requests for ever in a thread, and answers each line once some more are done
 #include <dlfcn.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -79,6 +81,14 @@ OUTLINED long descend(long depth) {
     return below + depth;
 }
 
+static jmp_buf back;
+
+OUTLINED void leave_by_jump(long turn) {
+    long mark;
+    put(&mark, turn);
+    longjmp(back, 1);
+}
+
 int main(int argc, char** argv) {
     pthread_t thread;
     if (strcmp(argv[1], "family") == 0) {
@@ -95,6 +105,9 @@ int main(int argc, char** argv) {
     } else if (strcmp(argv[1], "nested") == 0) {
         block_signals();
         printf("%ld\n", descend(8));
+    } else if (strcmp(argv[1], "jump") == 0) {
+        for (volatile long turn = 0; turn < 3; ++turn)
+            if (setjmp(back) == 0) leave_by_jump(turn);
     } else if (strcmp(argv[1], "serve") == 0) {
         pthread_create(&thread, NULL, serve, NULL);
         for (char line[8]; fgets(line, sizeof line, stdin) != NULL; fflush(stdout)) {

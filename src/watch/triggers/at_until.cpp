@@ -28,6 +28,7 @@ struct AtUntil::State final : control::ProcessData {
     std::map<Made, WatchedRange::Id> made;
     std::set<std::pair<Address, Made>> made_through;  ///< By the pointer that `--until` will be given.
     BreakpointSet entries;
+    BreakpointSet unconditional;  ///< See `suspend_preconditions`.
     OpenCalls<AtReturn> calls;
     OpenCalls<Made> frames;  ///< Those that hold a watched local.
 
@@ -95,6 +96,15 @@ arch::Precondition AtUntil::precondition_at(control::Process& process, Address a
     return precondition_for(request_, *arrival->condition, process.space, address);
 }
 
+/// While a local is watched, any arrival may show that its call has ended without a return.
+void AtUntil::suspend_preconditions(control::Process& process) {
+    State& state = process.state<State>();
+    if (!request_.at_condition) return;
+    const auto wanted = state.frames.empty() ? std::set<Address>() : wanted_breakpoints(process);
+    if (!state.unconditional.is_at(wanted))
+        state.unconditional.keep_at(controller_.pause(process), wanted, log_);
+}
+
 control::Needs AtUntil::needs(control::Process& process) {
     return {.lifecycle = !wanted_breakpoints(process).empty()};
 }
@@ -106,6 +116,7 @@ void AtUntil::on_names(const control::Paused& paused) {
     });
     process.state<State>().calls.set_breakpoints(paused, log_);
     process.state<State>().frames.set_breakpoints(paused, log_);
+    suspend_preconditions(process);
     if (!process.borrows_memory) sweep(process);
 
     const Names& names = WatchSet::of(process).names();
@@ -154,6 +165,7 @@ void AtUntil::on_breakpoint(control::Process& process, const trace::Stop& stop) 
     if (state.entries.contains(*stop.address)) on_entry(process, stop);
     if (!request_.options.at_every && progress() != before)
         state.entries.keep_at(controller_.pause(process), wanted_breakpoints(process), log_);
+    suspend_preconditions(process);
 }
 
 void AtUntil::on_entry(control::Process& process, const trace::Stop& stop) {
@@ -237,6 +249,10 @@ void AtUntil::make_watch(const Visit& visit, std::size_t watch, const expr::Loca
     const expr::Needs& needs = visit.arrival.specs[watch].needs();
     const bool may_be_local = needs.frames && (!needs.pointers || found.through == 0);
     auto frame = may_be_local ? call_holding(visit, bytes.begin) : std::nullopt;
+    // A call passes its function's point once, so the next arrival with this frame is another call's.
+    const expr::CodePoint& point = visit.arrival.point;
+    if (frame && point.end == 0 && frame->call.frame == visit.stack.frames.front().cfa)
+        frame->breakpoint = point.address;
     if (const auto known = state.made.find(key); frame && known != state.made.end()) {
         // Inlined calls share slots, and a call may have ended without a return.
         const WatchedRange& range = *watches.plan().find(known->second);

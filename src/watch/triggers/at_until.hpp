@@ -35,6 +35,7 @@ private:
     std::optional<Address> early_stop_for(const expr::CodePoint& point) const;
     std::set<Address> wanted_breakpoints(control::Process& process) const;
     arch::Precondition precondition_at(control::Process& process, Address address) const;
+    void suspend_preconditions(control::Process& process);
     void on_breakpoint(control::Process& process, const trace::Stop& stop);
     void on_entry(control::Process& process, const trace::Stop& stop);
     void arrive(const Visit& visit);

@@ -45,6 +45,9 @@ public:
             for (Entry& each : entries) each.set_breakpoint(paused, thread, log);
     }
 
+    bool empty() const {
+        return std::ranges::all_of(by_thread_, [](const auto& each) { return each.second.empty(); });
+    }
     std::size_t depth(Tid thread) { return by_thread_[thread].size(); }
 
     void open(const control::Paused& paused, Tid thread, CallFrame frame, Payload payload, run::RunLog& log) {
