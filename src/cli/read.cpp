@@ -34,17 +34,35 @@ std::string hex_dump(Address address, std::string_view bytes, std::size_t indent
     return text;
 }
 
-/// "price" for a member, "[2]" for an element.
+/// The same, with a line for each of `holes` in the place of its bytes.
+std::string hex_dump(Address address, std::string_view bytes, std::span<const Range> holes,
+                     std::size_t indent) {
+    std::string text;
+    Address at = address;
+    for (const Range hole : holes) {
+        text += hex_dump(at, bytes.substr(at - address, hole.begin - at), indent);
+        text += fmt::format("{:{}}{:012x}  {} cannot be read\n", "", indent, hole.begin,
+                            report::counted(hole.size(), "byte"));
+        at = hole.end;
+    }
+    return text + hex_dump(at, bytes.substr(at - address), indent);
+}
+
+bool is_element(const Variable& member) {
+    return member.path.ends_with(']') || member.path.ends_with(')');
+}
+
+/// "price" for a member; "[2]" or "(2,1)" for an element.
 std::string_view member_name(const Variable& member) {
     const std::string_view path = member.path;
-    return path.ends_with(']') ? path.substr(std::min(path.rfind('['), path.size()))
-                               : path.substr(path.find_last_of(".>") + 1);
+    return is_element(member) ? path.substr(std::min(path.find_last_of("[("), path.size()))
+                              : path.substr(path.find_last_of(".>%") + 1);
 }
 
 /// How many elements from the first on have its value.
 std::size_t length_of_run(std::span<const Variable> members) {
     const Variable& first = members.front();
-    if (!first.path.ends_with(']') || !is_known(first.value)) return 1;
+    if (!is_element(first) || !is_known(first.value) || !first.text.empty()) return 1;
     return std::ranges::find_if(members, [&](const Variable& each) { return each.value != first.value; }) -
            members.begin();
 }
@@ -67,11 +85,13 @@ std::string variable_text(const Variable& variable, Memory& memory, std::size_t 
                           const std::string& note = {}) {
     constexpr std::size_t shortest_run = 4;
     const Address address = variable.address.value_or(0);
+    if (!variable.text.empty() && !variable.type.empty())
+        return fmt::format(" = {}{}\n", printable(variable.text), note);
     if (const auto* bytes = std::get_if<Bytes>(&variable.value))
-        return fmt::format("{}\n{}", note, hex_dump(address, bytes->data, indent + 2));
+        return fmt::format("{}\n{}", note, hex_dump(address, bytes->data, variable.holes, indent + 2));
     if (variable.members.empty() && !variable.truncated) {
-        std::string text =
-            fmt::format(" = {}{}{}\n", to_string(variable.value), pointed_text(variable, memory), note);
+        std::string text = fmt::format(" = {}{}{}\n", report::describe_value(variable.value, variable.text),
+                                       pointed_text(variable, memory), note);
         const auto* number = std::get_if<std::uint64_t>(&variable.value);
         if (number != nullptr && variable.type.empty() && variable.size <= sizeof *number)
             text += hex_dump(address, {reinterpret_cast<const char*>(number), variable.size}, indent + 2);
@@ -99,7 +119,7 @@ void write_value(report::JsonWriter& json, const Variable& variable) {
         json.value(variable.value);
         return;
     }
-    const bool is_array = variable.members.front().path.ends_with(']');
+    const bool is_array = is_element(variable.members.front());
     json.open(is_array ? '[' : '{');
     for (const Variable& member : variable.members)
         write_value(is_array ? json : json.quoted_key(member_name(member)), member);
@@ -119,6 +139,13 @@ void print_variable(Printer& printer, const Variable& variable, Memory& memory) 
         json.key("path").string(variable.path).key("address").address(variable.address);
         json.key("size").number(variable.size).key("type_name").string_or_null(variable.type);
         write_value(json.key("value"), variable);
+        if (!variable.text.empty()) json.key("text").string(variable.text);
+        if (!variable.holes.empty()) {
+            json.key("holes").open('[');
+            for (const Range hole : variable.holes)
+                json.open('{').key("address").address(hole.begin).key("size").number(hole.size()).close('}');
+            json.close(']');
+        }
         if (is_truncated(variable)) json.key("truncated").boolean(true);
     });
 }

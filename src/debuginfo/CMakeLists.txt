@@ -55,5 +55,6 @@ trapline_part(debuginfo
     variables/local_scope.cpp
     variables/location.cpp
     variables/thread_local.cpp
+    variables/virtual_bases.cpp
 )
 target_include_directories(trapline_debuginfo SYSTEM PRIVATE ${IBERTY_INCLUDE_DIR})

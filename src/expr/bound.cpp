@@ -113,6 +113,13 @@ std::string Bound::text(const Moment& moment) const {
                    moment.memory, state_->shown.containers.get());
 }
 
+std::string Bound::contents(const Place& part, Memory& memory) const {
+    const Containers* containers = state_->shown.containers.get();
+    const Container* container = containers != nullptr ? containers->known(part.type) : nullptr;
+    if (container == nullptr || (!container->entries && part.type->variants.empty())) return {};
+    return text_of(part, {.address = part.range.begin}, memory, containers);
+}
+
 Value Bound::value(const Moment& moment) const {
     return Evaluator(moment).value(state_->root).value;
 }

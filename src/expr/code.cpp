@@ -60,6 +60,7 @@ debuginfo::Name function_name_in(std::string_view where) {
     if (const std::size_t close = in.rest().rfind(')');
         name && in.rest().starts_with('(') && close != std::string_view::npos) {
         name->parameters = in.rest().substr(1, close - 1);
+        name->function_part = name->path.size() - 1;
         in.take(in.rest().substr(0, close + 1));
         in.take_word("const");
     }

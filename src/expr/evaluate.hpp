@@ -34,10 +34,15 @@ struct Place {
     unsigned bit_size = 0;                        ///< 0 unless it is a bit-field.
     /// For a number that is not stored as such, like a vector's size: how it follows from these bytes.
     std::shared_ptr<const Formula> formula = nullptr;
+    std::shared_ptr<const debuginfo::Type> container = nullptr;  ///< For an element or a size: what it is of.
 };
 
 /// The type as the source spells it; empty if unknown.
 std::string type_name(const Place& place);
+
+/// Was an access with that stack made by the `container` of `place`, as it frees that memory or is destroyed?
+/// The place has then gone, though the container may not say so yet.
+bool is_freed_by(const Place& place, const Stack& stack);
 
 /// Is `place` a single value, which `part_of` never divides?
 bool is_scalar(const Place& place);
@@ -174,6 +179,10 @@ public:
 
     /// With `Scope::with_text`: the value as the source would write it. Empty if `value` says as much.
     std::string text(const Moment& moment) const;
+
+    /// With `Scope::with_text`: what `part` of a SPEC holds, if it is a container or has variants. Else
+    /// empty.
+    std::string contents(const Place& part, Memory& memory) const;
 
     /// As a condition; nothing if it is unknown.
     std::optional<bool> holds(const Moment& moment) const;

@@ -157,6 +157,10 @@ std::string type_name(const Place& place) {
     return place.bit_size == 0 ? place.type->name : fmt::format("{} : {}", place.type->name, place.bit_size);
 }
 
+bool is_freed_by(const Place& place, const Stack& stack) {
+    return place.container && Language::of(place.container.get()).frees(*place.container, stack);
+}
+
 bool is_scalar(const Place& place) {
     return place.formula || (!has_parts(place) && place.range.size() <= small_untyped_size);
 }

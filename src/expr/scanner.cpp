@@ -242,7 +242,8 @@ std::optional<std::string> Scanner::name_part() {
     return std::string(since(begin));
 }
 
-/// Those in `get(int) const::live`. Without the `::` they would be the arguments of a call.
+/// Those in `get(int) const::live` or `add(int):x`. Before anything else they would be the arguments of a
+/// call.
 void Scanner::take_parameters(debuginfo::Name& name) {
     const std::string_view text = rest();
     int depth = 0;
@@ -252,8 +253,9 @@ void Scanner::take_parameters(debuginfo::Name& name) {
         Scanner ahead = *this;
         ahead.at_ += at + 1;
         ahead.take_word("const");
-        if (!ahead.rest().starts_with("::")) return;
+        if (!ahead.rest().starts_with("::") && ahead.rest() != ":x") return;
         name.parameters = text.substr(1, at - 1);
+        name.function_part = name.path.size() - 1;
         *this = ahead;
         return;
     }

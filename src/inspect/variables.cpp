@@ -21,12 +21,17 @@ constexpr int deepest_member = 64;
 struct VariableBuilder {
     Address start;
     std::span<const std::byte> bytes;
-    bool in_memory;
+    const expr::Bound* bound = nullptr;  ///< Null if the bytes are not in memory.
+    Memory* memory = nullptr;
+    std::vector<Range> holes = {};
     std::size_t members_left = most_members;
 
     Variable build(const expr::Place& place, int depth) {
         Variable variable{.path = place.path, .type = expr::type_name(place), .size = place.range.size()};
-        if (in_memory) variable.address = place.range.begin;
+        if (bound != nullptr) {
+            variable.address = place.range.begin;
+            variable.text = bound->contents(place, *memory);
+        }
         const Range all{start, start + bytes.size()};
         // A length may cut a struct or an array short.
         auto members = expr::children_of(place, members_left + 1);
@@ -34,6 +39,11 @@ struct VariableBuilder {
         if (members.empty() || depth == deepest_member) {
             variable.value =
                 expr::value_of(place, bytes.subspan(place.range.begin - start, place.range.size()));
+            for (const Range hole : holes)
+                if (hole.overlaps(place.range)) variable.holes.push_back(hole & place.range);
+            // Of a number or a text, a part is no value.
+            if (!variable.holes.empty() && !std::holds_alternative<Bytes>(variable.value))
+                variable.value = {};
             return variable;
         }
         for (const expr::Place& member : members) {
@@ -57,15 +67,20 @@ std::vector<std::byte> buffer_for(const expr::Place& place) {
 
 /// Nothing if it is nowhere at that moment.
 std::optional<Variable> read_at(const expr::Bound& bound, const expr::Moment& moment) {
-    auto bytes = buffer_for(bound.shape());
     if (const debuginfo::Storage storage = bound.storage(moment); storage.bytes) {
+        auto bytes = buffer_for(bound.shape());
         if (!storage.read(moment.memory, bytes)) return {};
-        return VariableBuilder{bound.shape().range.begin, bytes, false}.build(bound.shape(), 0);
+        return VariableBuilder{bound.shape().range.begin, bytes}.build(bound.shape(), 0);
     }
     const auto place = bound.locate(moment).place;
     if (!place) return {};
-    moment.memory.read_all(place->range.begin, bytes);
-    return VariableBuilder{place->range.begin, bytes, true}.build(*place, 0);
+    auto bytes = buffer_for(*place);
+    auto holes = moment.memory.read_with_holes(place->range.begin, bytes);
+    // With nothing to show, this throws the reason.
+    if (!holes.empty() && (holes.front() == place->range || expr::is_scalar(*place)))
+        moment.memory.read_all(place->range.begin, bytes);
+    return VariableBuilder{place->range.begin, bytes, &bound, &moment.memory, std::move(holes)}.build(*place,
+                                                                                                      0);
 }
 
 }  // namespace
@@ -110,16 +125,23 @@ Variable VariableReader::read(std::string_view what) {
     process.refresh();
     // Of a process that has gone, say that rather than that the name is unknown.
     process.memory().try_read<char>(0);
-    const expr::Bound bound(spec, process.space(), {.on_stack = true});
+    const expr::Bound bound(spec, process.space(), {.on_stack = true, .with_text = true});
     const expr::Needs& needs = bound.needs();
     auto variable = needs.frames || needs.thread_pointer ? state_->read_in_a_thread(bound)
                                                          : read_at(bound, {.memory = process.memory()});
-    if (variable) return std::move(*variable);
+    if (variable) {
+        const auto* word = variable->type.empty() ? std::get_if<std::uint64_t>(&variable->value) : nullptr;
+        const auto holds_word = [&](const os::Mapping& mapping) { return mapping.range.contains(*word); };
+        if (word != nullptr && variable->size == arch::word_size(process.space().abi()) &&
+            std::ranges::any_of(os::mappings_of(process.pid()), holds_word))
+            variable->text = fmt::format("{:#x}", *word);
+        return std::move(*variable);
+    }
     throw Error(Error::Kind::not_found,
                 fmt::format("'{}' is nowhere now: {}", printable(what),
                             needs.frames
                                 ? "no thread is in that function, or it is optimised out there"
-                                : "a pointer on the way is null or unreadable, or an index is past the end"));
+                                : "a pointer on the way is null or unreadable, or there is no such element"));
 }
 
 }  // namespace trapline

@@ -145,7 +145,7 @@ JsonWriter& JsonWriter::value(const Value& value) {
                    [&](std::int64_t integer) { number(integer); },
                    [&](std::uint64_t integer) { number(integer); },
                    [&](double real) {
-                       std::string text = fmt::format("{}", real);
+                       std::string text = std::isnan(real) ? "nan" : fmt::format("{}", real);
                        if (text.find_first_of(".en") == std::string::npos) text += ".0";
                        std::isfinite(real) ? raw(text) : string(text);
                    },

@@ -6,6 +6,7 @@ trapline_part(watch
     engine_choice.cpp
     engine_run.cpp
     event_reader.cpp
+    mapped_words.cpp
     names.cpp
     plan.cpp
     reporter.cpp

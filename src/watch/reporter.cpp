@@ -12,6 +12,7 @@ Reporter::Reporter(const Request& request, run::RunLog& log)
       log_(log),
       selector_(request.options.selection),
       digest_(request.options.selection),
+      covered_(request.specs.size()),
       unplaced_reasons_(request.specs.size(),
                         request.at ? fmt::format("no arrival at {} made it", printable(request.options.at))
                                    : "no library or program had that name") {}
@@ -19,6 +20,11 @@ Reporter::Reporter(const Request& request, run::RunLog& log)
 void Reporter::start(Start start) {
     roots_ = start.pids;
     log_.start(std::move(start));
+}
+
+void Reporter::placed(std::size_t watch, const expr::Place& place, std::uint64_t word_size) {
+    unplaced_reasons_[watch].reset();
+    covered_[watch] = {place, word_size};
 }
 
 void Reporter::set_unplaced_reason(std::size_t watch, std::string_view why) {
@@ -33,6 +39,19 @@ void Reporter::execed(Pid pid, const std::string& comm) {
 }
 
 void Reporter::hit(const Hit& hit, select::Verdict verdict, bool keep) {
+    Covered& covered = covered_[hit.watch_index];
+    // With --at it is the memory that is watched, whoever has it.
+    if (!request_.at && expr::is_freed_by(covered.place, hit.stack)) {
+        moved(hit.watch_index, hit.pid, {});
+        covered.freed_in = hit.pid;
+        return;
+    }
+    if (covered.place.type || hit.size != covered.word_size) return report_if_selected(hit, verdict, keep);
+    Hit in_hex;
+    report_if_selected(mapped_words_.show_in_hex(hit, in_hex) ? in_hex : hit, verdict, keep);
+}
+
+void Reporter::report_if_selected(const Hit& hit, select::Verdict verdict, bool keep) {
     if (has_enough() || !selector_.accepts(hit, verdict)) return;
     const bool delivered = !request_.options.summary_only && !request_.options.selection.last;
     if (delivered && !keep && log_.is_backlogged()) return lost(1);
@@ -56,6 +75,7 @@ bool Reporter::has_enough() const noexcept {
 }
 
 void Reporter::moved(std::size_t watch, Pid pid, std::optional<Address> address) {
+    if (!address && covered_[watch].freed_in == pid) return;
     if (log_.has_started() && !request_.options.summary_only && !request_.options.selection.last)
         log_.offer(Moved{request_.specs[watch].text, address, os::now_ns(), pid});
 }

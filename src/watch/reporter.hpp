@@ -10,6 +10,7 @@
 #include "resolve/settings.hpp"
 #include "run/run_log.hpp"
 #include "select/digest.hpp"
+#include "watch/mapped_words.hpp"
 #include "watch/request.hpp"
 
 namespace trapline::watch {
@@ -35,7 +36,7 @@ public:
     std::optional<Pid> stopper() const noexcept { return stopper_; }
 
     /// The watch has had memory to cover. One that never has is a gap, for the latest reason given.
-    void placed(std::size_t watch) { unplaced_reasons_[watch].reset(); }
+    void placed(std::size_t watch, const expr::Place& place, std::uint64_t word_size);
     void missed_calls(const std::string& why) { log_.warn_of_gap("inlined-calls", why); }
     void set_unplaced_reason(std::size_t watch, std::string_view why);
     /// `--until` has ended a watch. If it never does, the hits may be to memory that has been reused.
@@ -61,6 +62,14 @@ public:
     void finish(Summary summary);
 
 private:
+    /// What is known of the memory that a watch last covered.
+    struct Covered {
+        expr::Place place;
+        std::uint64_t word_size = 0;
+        std::optional<Pid> freed_in;  ///< It has been said to be gone there, before its container said so.
+    };
+
+    void report_if_selected(const Hit& hit, select::Verdict verdict, bool keep);
     void take(const Hit& hit, bool is_delivered);
 
     const Request& request_;
@@ -70,6 +79,8 @@ private:
     std::function<std::optional<HeapBlock>(const Hit&)> find_block_;
     bool released_ = false;
     std::vector<Pid> roots_;
+    std::vector<Covered> covered_;
+    MappedWords mapped_words_;
     std::vector<std::optional<std::string>> unplaced_reasons_;
     std::map<std::string, std::uint64_t> next_unseen_ns_;  ///< By watch.
     std::optional<Pid> stopper_;

@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "control/targets.hpp"
+#include "debuginfo/lookup/symbol.hpp"
 #include "os/descriptor.hpp"
 #include "os/permissions.hpp"
 #include "os/proc.hpp"
@@ -28,10 +29,28 @@ void refuse_large_in_32_bit_program(const Request& request, const control::Proce
                         "watch a part of it, or sample with --budget");
 }
 
+/// A script, or a program such as `env` or `make`, may only start the program that has the name.
+Error with_hint_of_pending(const Error& error, const Request& request, control::Process& process) {
+    const auto modules = process.space.modules();
+    if (!request.launches() || error.kind() != Error::Kind::not_found || modules.empty()) return error;
+    const std::string& command = request.target.command.front();
+    // The kernel puts a script's interpreter in the place of the first argument.
+    const std::string arguments = os::read_file(os::proc_path(process.pid, "cmdline")).value_or(command);
+    if (arguments.substr(0, arguments.find('\0')) != command)
+        return {error.kind(), error.what(),
+                fmt::format("{} is a script; add --pending to wait for the program that it starts",
+                            printable(command))};
+    if (!debuginfo::lacks_debug_information(*modules.front().module)) return error;
+    return {error.kind(), error.what(),
+            fmt::format("{}{}if the name is in a program that {} starts, add --pending", error.remedy(),
+                        error.remedy().empty() ? "" : "; ", printable(base_name(command)))};
+}
+
 void add_watch_set(control::Process& process, Names names, Reporter& reporter, run::RunLog& log) {
     const Request& request = reporter.request();
     for (const Error& error : names.look_up(request, process.space))
-        if (!request.pending || error.kind() != Error::Kind::not_found) throw Error(error);
+        if (!request.pending || error.kind() != Error::Kind::not_found)
+            throw with_hint_of_pending(error, request, process);
     if (!request.pending)
         for (const heap::Pool& pool : request.pools)
             heap::find_pool(process.space, pool, heap::first_pool_layer);

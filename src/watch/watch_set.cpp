@@ -27,7 +27,7 @@ std::shared_ptr<control::ProcessData> WatchSet::forked(control::Process& child, 
 }
 
 WatchedRange WatchSet::data_range(std::size_t watch, const expr::Place& place) {
-    reporter_->placed(watch);
+    reporter_->placed(watch, place, arch::word_size(process_->space.abi()));
     return {.watch = watch, .place = place, .access = reporter_->request().specs[watch].access};
 }
 

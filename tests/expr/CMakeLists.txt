@@ -2,6 +2,7 @@ trapline_test(expr
     condition_test.cpp
     debuggee.cpp
     frame_test.cpp
+    language_test.cpp
     name_test.cpp
     parser_test.cpp
     place_test.cpp

@@ -79,6 +79,19 @@ TEST_F(Read, SaysWhatCannotBeRead) {
     expect_refusal({"read", "-p", no_process(), "steps"}, 125, "there is no process");
 }
 
+TEST(Holes, AreLeftOutOfWhatIsRead) {
+    Process target({build("readable.c")});
+    const Address area = std::stoull(target.answer());
+    const Address page = getpagesize();
+    const std::string what = fmt::format("{:#x}/{}", area + page, 5 * page);
+    EXPECT_THAT(VariableReader(target.pid()).read(what).holes,
+                ::testing::Contains(::testing::Field(&Range::end, area + 5 * page)));
+    const std::string text = tool({"read", "-p", std::to_string(target.pid().value), what}).out;
+    EXPECT_THAT(text, AllOf(HasSubstr("bytes cannot be read"),
+                            Not(HasSubstr(fmt::format("{:012x}  00", area + 4 * page))),
+                            HasSubstr(fmt::format("{:012x}  {:02x}", area + 5 * page, 5 * page % 251))));
+}
+
 TEST_F(Read, SaysWhenTheProcessHasVanished) {
     VariableReader reader(target.pid());
     Backtracer backtracer(target.pid());

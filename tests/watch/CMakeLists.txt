@@ -13,6 +13,7 @@ trapline_test(watch
     conduct_test.cpp
     confinement_test.cpp
     heap_test.cpp
+    language_test.cpp
     narrow_test.cpp
     option_test.cpp
     refusal_test.cpp

@@ -121,8 +121,7 @@ void keep_overload(const Name& name, std::vector<Definition>& found) {
     }
     if (kept.empty() && !others.empty() && !wanted.empty())
         throw Error(
-            Error::Kind::usage,
-            printable(fmt::format("no function in '{}' has the parameters ({})", name.text(), wanted)),
+            Error::Kind::usage, printable(fmt::format("'{}': no overload has those parameters", name.text())),
             printable("leave them out, or write one of: " + join({others.begin(), others.end()}, "  ")));
     if (!kept.empty()) found = std::move(kept);
 }
@@ -155,6 +154,7 @@ std::string distinct_spelling(AddressSpace& space, const Name& asked, const Defi
             {.module = asked.module, .file = file.substr(start + 1), .path = definition.path});
     }
     if (asked.module.empty()) spellings.push_back({.path = definition.path, .rooted = true});
+    spellings.push_back(with_parameters(full, definition));
     spellings.push_back({.module = asked.module, .path = {std::string(definition.symbol.name)}});
     for (Name& spelling : spellings) {
         const auto found = find_symbols(space, spelling, Wanted::either, Reach::debug_files);
@@ -170,6 +170,16 @@ std::string distinct_spelling(AddressSpace& space, const Name& asked, const Defi
 }
 
 }  // namespace
+
+Name with_parameters(Name name, const Definition& definition) {
+    const std::size_t parts_from_end = definition.is_function() ? 1 : 2;
+    if (name.path.size() < parts_from_end ||
+        (!definition.is_function() && !definition.symbol.name.starts_with("_ZZ")))
+        return name;
+    name.parameters = parameters_of(definition.symbol.name);
+    name.function_part = name.path.size() - parts_from_end;
+    return name;
+}
 
 std::vector<LoadedModule> modules_named(AddressSpace& space, std::string_view name) {
     auto modules = space.modules();

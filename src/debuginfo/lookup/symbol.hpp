@@ -29,6 +29,9 @@ enum class Wanted : std::uint8_t { variable, function, either };
 /// Which symbol tables to search. Each value includes those before it, and costs more.
 enum class Reach : std::uint8_t { program, mapped_files, debug_files };
 
+/// `name`, which is that of `definition`, with the parameters of the C++ function that it is, or is in.
+Name with_parameters(Name name, const Definition& definition);
+
 /// The modules that `name` can mean, by path, soname or name without its version; all if it is empty.
 /// Throws `Error` of kind `not_found` if there is none.
 std::vector<LoadedModule> modules_named(AddressSpace& space, std::string_view name);

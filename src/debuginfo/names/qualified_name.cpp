@@ -63,6 +63,7 @@ Name Name::outer() const {
 
 std::string Name::text() const {
     NamePath parts = path;
+    if (parameters && function_part < parts.size()) parts[function_part] += "(" + *parameters + ")";
     if (!file.empty()) parts.insert(parts.begin(), file);
     if (!module.empty()) parts.insert(parts.begin(), module);
     return (rooted ? "::" : "") + join(parts, "::");

@@ -20,6 +20,7 @@ struct Name {
     bool rooted = false;  ///< Written `::name`: the whole name, and visible to other source files.
     /// As in `add(int)` and `get()::live`: those of the function that it names, or that it is in.
     std::optional<std::string> parameters = {};
+    std::size_t function_part = 0;  ///< The index in `path` of that function.
 
     /// The last part, without template arguments.
     std::string_view identifier() const;

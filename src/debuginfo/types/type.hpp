@@ -32,6 +32,7 @@ struct Member {
     bool is_embedded = false;  ///< It has a name, yet its members count as the record's own, as in Go.
     /// For a virtual base, in place of `offset`: the expression that finds it from the object's address.
     std::optional<Dwarf_Attribute> virtual_location;
+    bool is_placed_base = false;  ///< A virtual base once more, at the `offset` that it has in this object.
 };
 
 /// One alternative of a Rust enum.

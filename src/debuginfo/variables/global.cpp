@@ -5,6 +5,7 @@
 
 #include "debuginfo/lookup/definition.hpp"
 #include "debuginfo/lookup/unit_search.hpp"
+#include "debuginfo/variables/virtual_bases.hpp"
 
 namespace trapline::debuginfo {
 namespace {
@@ -160,7 +161,7 @@ TypePtr type_of_global(AddressSpace& space, TypeReader& types, const Definition&
     TypePtr type = described_type(space, types, definition, search_debug_files);
     if (type && type->kind == Type::Kind::array && !type->count && type->element->size > 0)
         return array_of(type->element, definition.symbol.size / type->element->size);
-    return type;
+    return type ? with_virtual_bases_placed(*definition.loaded.module, type) : type;
 }
 
 std::vector<Constant> find_constants(AddressSpace& space, TypeReader& types, const Name& name) {

@@ -96,6 +96,7 @@ private:
     /// Refuses a container whose layout is unknown.
     void check_layout(const Term& object);
     Term reach(Term container, const Accessor& accessor, std::string path, std::vector<Term> subscripts = {});
+    Term searched_for(Term container, const Accessor& accessor, std::vector<Term> subscripts);
     /// What the bare name of `object` means: for a Fortran array, its elements and not its descriptor.
     Term contents(Term object);
     /// Goes on to what a Rust reference or the like stands for. Returns false if `object` is no such thing.

@@ -24,32 +24,41 @@ void Binder::check_layout(const Term& object) {
 
 Term Binder::reach(Term container, const Accessor& accessor, std::string path, std::vector<Term> subscripts) {
     const Field& field = accessor.field;
-    Term term = accessor.search ? object_term(Term::Kind::held, field.type, std::move(path))
-                                : part_term(std::move(container), field.offset, field.type, std::move(path));
+    const auto owner = container.shape.type;
+    const auto outer = container.shape.container;
+    const Container* kind = container_in(container);
+    Term term = accessor.search ? searched_for(std::move(container), accessor, std::move(subscripts))
+                                : part_term(std::move(container), field.offset, field.type, {});
+    term.shape.path = std::move(path);
     term.shape.range.end = accessor.formula ? accessor.formula->size() : field.size();
     term.shape.bit_offset = field.bit_offset;
     term.shape.bit_size = field.bit_size;
     term.shape.formula = accessor.formula;
-    if (!accessor.search) return term;
-
-    // NOLINTBEGIN(bugprone-use-after-move): it was moved only if there is no search.
-    const bool is_descriptor = container.has_type(debuginfo::Type::Kind::dynamic_array);
-    if (!container.no_value.empty())
-        refuse(container.no_value, "name a place where it has a value, with --at FILE:LINE");
-    if (is_descriptor && !container.no_address.empty())
-        refuse(container.no_address, "name a line with --at FILE:LINE, or build that file with -O0");
-    if (accessor.home == Accessor::Home::inside) term.no_address = container.no_address;
+    // What a shared pointer points to, and its count, may outlive it.
+    if (kind != nullptr && kind->entries && (kind->element || kind->kind != Container::Kind::holder))
+        term.shape.container = owner;
+    else if (!accessor.search || accessor.home == Accessor::Home::inside)
+        term.shape.container = outer;
     if (accessor.home == Accessor::Home::nowhere)
         term.no_address = fmt::format("{} is worked out, and is in no memory", quote(term.shape.path));
+    return term;
+}
+
+Term Binder::searched_for(Term container, const Accessor& accessor, std::vector<Term> subscripts) {
+    if (!container.no_value.empty())
+        refuse(container.no_value, "name a place where it has a value, with --at FILE:LINE");
+    if (container.has_type(debuginfo::Type::Kind::dynamic_array) && !container.no_address.empty())
+        refuse(container.no_address, "name a line with --at FILE:LINE, or build that file with -O0");
     needs_.pointers = true;
     if (container.kind == Term::Kind::fixed)
         need_global({container.number, container.number + std::max<std::uint64_t>(container.size(), 1)});
-    term.number = field.offset;
+    Term term = object_term(Term::Kind::held, accessor.field.type, {});
+    if (accessor.home == Accessor::Home::inside) term.no_address = container.no_address;
+    term.number = accessor.field.offset;
     term.search = accessor.search;
-    term.varies = term.has_type(debuginfo::Type::Kind::array) && !field.type->count;
+    term.varies = term.has_type(debuginfo::Type::Kind::array) && !accessor.field.type->count;
     term.operands = std::move(subscripts);
     term.operands.insert(term.operands.begin(), std::move(container));
-    // NOLINTEND(bugprone-use-after-move)
     return term;
 }
 

@@ -150,7 +150,9 @@ Term Binder::global(const debuginfo::Name& name, const debuginfo::Definition& de
     const debuginfo::Definition used = definition_in_use(*space_, called_function(*space_, definition));
     Term term = in_module(used.loaded, used.symbol.address,
                           used.symbol.kind == debuginfo::Symbol::Kind::thread_local_object);
-    term.shape.path = typable_name({name.module, name.file, definition.path}, definition.symbol.name);
+    const debuginfo::Name full{name.module, name.file, definition.path};
+    term.shape.path =
+        typable_name(name.parameters ? with_parameters(full, definition) : full, definition.symbol.name);
     if (definition.is_function())
         term.shape.type = std::make_shared<const debuginfo::Type>(
             debuginfo::Type{.kind = debuginfo::Type::Kind::function, .name = "function"});

@@ -35,6 +35,7 @@ struct MemberSearch {
         if (qualified && own != record.members.end()) return add(*own);
         for (const Member& member : record.members) {
             nearest.consider(member.name);
+            if (member.is_placed_base) continue;
             if ((!member.name.empty() && !member.is_embedded) || searched > max_members_searched) continue;
             route.push_back(&member);
             look_in(*member.type, qualified);
@@ -57,6 +58,7 @@ struct MemberSearch {
 Term derived_object(Term::Kind kind, Term object, debuginfo::TypePtr type, std::string path) {
     Term derived = object_term(kind, std::move(type), std::move(path));
     derived.home = object.home;
+    derived.shape.container = object.shape.container;
     derived.no_address = object.no_address;
     derived.no_value = object.no_value;
     derived.operands.push_back(std::move(object));

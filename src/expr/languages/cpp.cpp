@@ -320,15 +320,33 @@ public:
         if (is("optional")) return cpp_optional(self);
         if (is("variant")) return cpp_variant(self, types);
         if (is("list")) return cpp_list(self, others);
-        if (is("map", "multimap")) return cpp_tree(self, others, true);
-        if (is("set", "multiset")) return cpp_tree(self, others, false);
-        if (is("unordered_map", "unordered_multimap")) return cpp_hash_table(self, others, true);
-        if (is("unordered_set", "unordered_multiset")) return cpp_hash_table(self, others, false);
+        const bool is_tree = is("map", "multimap", "set", "multiset");
+        if (is_tree || is("unordered_map", "unordered_multimap", "unordered_set", "unordered_multiset")) {
+            const bool is_map = is("map", "multimap", "unordered_map", "unordered_multimap");
+            Container nodes = is_tree ? cpp_tree(self, others, is_map) : cpp_hash_table(self, others, is_map);
+            if (!is("map", "unordered_map")) nodes.element = {};
+            return nodes;
+        }
         // An adaptor keeps its container in the member `c`.
         if (!is("queue", "stack", "priority_queue") || !self.member({"c"})) return {};
         Container adaptor = holder_of({.field = self.member({"c"}), .home = Accessor::Home::inside}, "?");
         adaptor.lends_members = true;
         return adaptor;
+    }
+
+    bool frees(const Type& container, const Stack& stack) const override {
+        bool is_all_library = true;
+        for (const Frame& frame : stack) {
+            const std::string& function = frame.function;
+            const bool is_library = function.starts_with("std::") || function.starts_with("__gnu_cxx::");
+            if (is_library && function.ends_with("::deallocate")) return true;
+            // What an element's own destructor does is worth seeing. `memset` may stand for a library's loop.
+            is_all_library = is_all_library && (is_library || function.find("memset") != std::string::npos);
+            const std::size_t tilde = is_all_library ? function.rfind("::~") : std::string::npos;
+            if (tilde != std::string::npos && is_instance(container, "std::" + function.substr(tilde + 3)))
+                return true;
+        }
+        return false;
     }
 };
 

@@ -162,6 +162,14 @@ public:
         return polymorphic;
     }
 
+    /// `deallocate` and an assignment call the C library themselves, and then update the descriptor.
+    bool frees(const Type& /*container*/, const Stack& stack) const override {
+        const auto is_allocator = [](const std::string& name) { return name == "free" || name == "realloc"; };
+        return std::ranges::any_of(stack, [&](const Frame& frame) {
+            return is_allocator(frame.function) || std::ranges::any_of(frame.aliases, is_allocator);
+        });
+    }
+
     bool subscripts_in_parentheses() const override { return true; }
 
     std::string member_name(std::string_view typed) const override { return debuginfo::lower_case(typed); }

@@ -9,6 +9,7 @@
 
 #include "debuginfo/types/type_reader.hpp"
 #include "expr/languages/container.hpp"
+#include "trapline/stack.hpp"
 
 namespace trapline::expr {
 
@@ -34,6 +35,9 @@ public:
 
     /// Nothing if its members are all that there is to `type`.
     virtual std::optional<Container> container(const debuginfo::TypePtr& type, Containers& others) const = 0;
+
+    /// Is `stack` that of a `container` which frees its elements' memory, or is being destroyed?
+    virtual bool frees(const debuginfo::Type& /*container*/, const Stack& /*stack*/) const { return false; }
 
     /// Does `pointer[1]` mean an element of `target`, rather than the next one after it?
     virtual bool indexes_through(const debuginfo::Type& /*pointer*/,

@@ -144,6 +144,13 @@ public:
         return collection;
     }
 
+    bool frees(const Type& /*container*/, const Stack& stack) const override {
+        return std::ranges::any_of(stack, [](const Frame& frame) {
+            return frame.function.starts_with("alloc::alloc::dealloc") ||
+                   frame.function.starts_with("alloc::alloc::realloc");
+        });
+    }
+
     bool indexes_through(const Type& pointer, const Type& /*target*/) const override {
         return pointer.name.starts_with('&') || pointer.name.starts_with("alloc::boxed::Box<");
     }
