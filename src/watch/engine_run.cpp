@@ -121,6 +121,9 @@ void EngineRun::run() {
     controller_.run(*this);
     if (budget_) budget_->end();
     if (!reporter_.has_enough() && compares_values()) compare_values_at_end();
+    // A pointer may have changed without a trap since the last sweep.
+    controller_.dispatch_waiting();
+    if (!reporter_.has_enough() && !reporter_.stopper()) triggers_.sweep();
     controller_.stop_all();
     if (const auto stopper = reporter_.stopper()) controller_.leave(*stopper, true);
     controller_.leave_all();

@@ -91,6 +91,17 @@ TEST_P(Stops, ThatASigkillWouldLeaveBehindAreAnnounced) {
     EXPECT_EQ(server.ask("m"), "done");
 }
 
+TEST_P(Stops, FollowAPointerThatTheKernelSetsAmongManyThreads) {
+    NEEDS_ATTACH();
+    Process server({build("stops.c"), "serve"});
+    server.answer();
+    server.ask("t");
+    RunningWatch watch(Words{"own->limit"} + attaching_to(server), {}, command());
+    watch.await("start");
+    server.ask("o");
+    EXPECT_EQ(watch.finish(SIGINT).column("new"), "[1]"_json);
+}
+
 class StopEvents : public ::testing::Test {
 protected:
     void SetUp() override {
@@ -136,6 +147,23 @@ TEST_F(StopEvents, LeaveASuspendedProgramSuspendedAtASigkill) {
     wait_for([&] { return is_stopped(); }, "the stop");
     server.signal(SIGCONT);
     EXPECT_EQ(server.ask("m"), "done");
+}
+
+TEST_F(StopEvents, LeaveAGapForAPointerThatTheKernelSetsLast) {
+    const WatchRun run = watch_attached({"config->limit"}, server.pid(), [&] { server.ask("k"); });
+    EXPECT_EQ(run.summary()["gap_codes"], Json{"pointer-followed-late"});
+}
+
+TEST_F(StopEvents, DoNotWakeIdleThreadsAtEachMove) {
+    server.ask("t");
+    const Tid idle = os::threads_of(server.pid()).back();
+    const auto switches = [&] { return std::stol(*os::status_field(idle, "voluntary_ctxt_switches")); };
+    const WatchRun run = watch_attached({"config->limit"}, server.pid(), [&] {
+        const long before = switches();
+        for (int move = 0; move < 50; ++move) server.ask("m");
+        EXPECT_LT(switches() - before, 20);
+    });
+    EXPECT_EQ(run.hits.size(), 50);
 }
 
 TEST_F(StopEvents, GiveTheirRegistersBack) {

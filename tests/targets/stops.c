@@ -119,7 +119,17 @@ static void* sleep_for_ever(void* unused) {
     return unused;
 }
 
-// Requests: 'm' moves once, 'M' for ever; 't' starts 100 idle threads; 'w' writes `words`.
+__thread struct Config* volatile own;
+
+static void have_the_kernel_set(struct Config* volatile* pointer, struct Config* value) {
+    int ends[2];
+    if (pipe(ends) != 0 || write(ends[1], &value, sizeof(void*)) < 0 ||
+        read(ends[0], (void*)pointer, sizeof(void*)) < 0)
+        abort();
+}
+
+// Requests: 'm' moves once, 'M' for ever; 't' starts 100 idle threads; 'w' writes `words`; 'k' has the kernel
+// set `config`, and 'o' `own`, which it then stores through.
 static void serve(void) {
     for (int request = 0; request != EOF; request = getchar()) {
         pthread_t thread;
@@ -127,6 +137,8 @@ static void serve(void) {
         if (request == 'M') pthread_create(&thread, NULL, move_for_ever, NULL);
         for (int i = 0; request == 't' && i < 100; ++i) pthread_create(&thread, NULL, sleep_for_ever, NULL);
         for (int i = 0; request == 'w' && i < 4; ++i) ++words[i];
+        if (request == 'k') have_the_kernel_set(&config, configs + 1);
+        if (request == 'o') have_the_kernel_set(&own, configs), handle(own);
         puts("done");
         fflush(stdout);
     }

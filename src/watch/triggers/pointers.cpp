@@ -58,7 +58,7 @@ void Pointers::on_names(const control::Paused& paused) {
 void Pointers::after_stop(control::Process& process, const trace::Stop& stop) {
     if (stop.kind == trace::Stop::Kind::born) choose_what_traps(process);
     if (stop.kind == trace::Stop::Kind::syscall_exit) on_syscall_exit(process, stop);
-    if (stop.kind == trace::Stop::Kind::exiting) sweep(process);
+    if (stop.kind == trace::Stop::Kind::exiting || stop.kind == trace::Stop::Kind::crash) sweep(process);
 }
 
 void Pointers::sweep(control::Process& process) {
