@@ -1,5 +1,7 @@
 #include "capture/engine_harness.hpp"
 
+#include <sys/mman.h>
+
 #include <cstring>
 
 #include "os/clock.hpp"
@@ -105,6 +107,8 @@ Harvest EngineHarness::harvest() {
         } else if (const auto* dropped = std::get_if<capture::Dropped>(&event.what)) {
             harvest.dropped.traps += dropped->traps;
             harvest.dropped.others += dropped->others;
+        } else if (const auto* mapped = std::get_if<capture::Mapped>(&event.what)) {
+            if ((mapped->mapping.protection & PROT_EXEC) != 0) harvest.others.push_back(event);
         } else if (!std::holds_alternative<capture::Tick>(event.what) &&
                    !std::holds_alternative<capture::PageFault>(event.what)) {
             harvest.others.push_back(event);

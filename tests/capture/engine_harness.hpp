@@ -33,7 +33,7 @@ struct KeptTrap {
 
 struct Harvest {
     std::vector<KeptTrap> traps;
-    std::vector<capture::Event> others;  ///< But for ticks and loss.
+    std::vector<capture::Event> others;  ///< But for ticks, loss, page faults and mappings of data.
     capture::Dropped dropped;
 
     std::vector<std::uint64_t> stored() const;

@@ -1,4 +1,7 @@
 // Real runs: each source, and a replay, must follow the same rules.
+#include <filesystem>
+
+#include "os/helpers.hpp"
 #include "support/commands.hpp"
 #include "trapline/watcher.hpp"
 
@@ -38,6 +41,87 @@ TEST_P(Resolving, AConditionThatCannotBeWorkedOutIsTheSameGapLiveAndInAReplay) {
     tool(on_engine({"watch", "restock:x", "-o", scratch / "all.jsonl"}) + Words{"--"} + program);
     const Json replayed = tool_json("report", Words{scratch / "all.jsonl"} + condition).back();
     EXPECT_EQ(replayed["gaps"], live.summary()["gaps"]);
+}
+
+class LiveValues : public OnEachEngine {
+protected:
+    static WatchRun play(const std::string& scene, const Words& options = {}) {
+        return launch(Words{"words[0]"} + options, {build("resolve_values.c"), scene});
+    }
+
+    /// The perf engine may admit that it does not know a value.
+    static void expect_changes(const std::string& scene, const Json& truth) {
+        const WatchRun run = play(scene);
+        ASSERT_EQ(run.hits.size(), truth.size()) << scene;
+        for (std::size_t i = 1; i < truth.size(); ++i) {
+            const Json& hit = run.hits[i];
+            const bool may_doubt = engine() == "perf";
+            EXPECT_TRUE(hit["old"] == truth[i][0] || (may_doubt && hit["old"].is_null())) << scene << hit;
+            EXPECT_TRUE(may_doubt ? may_have_stored(hit, truth[i][1]) : hit["new"] == truth[i][1])
+                << scene << hit;
+        }
+    }
+};
+ON_EACH_ENGINE(LiveValues);
+
+TEST_P(LiveValues, AreCopiedByAFork) {
+    NEEDS_X86("atomic additions that are one instruction");
+    EXPECT_EQ(play("fork").changes(), "[[0, 6], [6, 9], [6, 9]]"_json);
+}
+
+TEST_P(LiveValues, HaveOneHistoryWhereMemoryIsShared) {
+    NEEDS_X86("atomic additions that are one instruction");
+    expect_changes("shared", "[[0, 6], [6, 9], [9, 12]]"_json);
+    expect_changes("vfork", "[[0, 6], [6, 9], [9, 12]]"_json);
+}
+
+TEST_P(LiveValues, AreDiscardedWithTheirPage) {
+    NEEDS_X86("atomic additions that are one instruction");
+    expect_changes("remap", "[[0, 6], [0, 3]]"_json);
+    expect_changes("discard", "[[0, 6], [0, 3]]"_json);
+    expect_changes("wipe", "[[0, 6], [0, 3], [6, 9]]"_json);
+}
+
+/// `trapline watch` as the user nobody, from copies that this user can reach.
+class OrdinaryUser : public ::testing::Test {
+protected:
+    void SetUp() override {
+        NEEDS_X86("atomic additions that are one instruction");
+        NEEDS(os::kernel_setting("perf_event_paranoid") == 2, "perf events for user code alone");
+        std::filesystem::copy(trapline_command(), scratch_ / "trapline");
+        std::filesystem::copy(build("resolve_values.c"), scratch_ / "values");
+    }
+
+    RunningWatch watch(const Words& arguments, const std::string& scene) const {
+        return RunningWatch(arguments + Words{"--", scratch_ / "values", scene}, become_nobody,
+                            {scratch_ / "trapline"});
+    }
+
+private:
+    Scratch scratch_;
+};
+
+TEST_F(OrdinaryUser, GetsTheTrueChangesAfterASystemCallOrAGap) {
+    const WatchRun run = watch({"words[0]", "--changes"}, "receive").finish();
+    EXPECT_EQ(run.changes(), "[[0, 6], [9, 6], [5, 8]]"_json);
+    EXPECT_EQ(run.all("unseen").size(), 2U);
+    EXPECT_EQ(run.summary()["exact"], true);
+    EXPECT_EQ(watch({"words[0]", "--changes", "--engine", "perf"}, "receive").finish().summary()["gap_codes"],
+              R"(["condition-unknown"])"_json);
+}
+
+TEST_F(OrdinaryUser, GoesOverToPerfInAFloodAndCountsEachHitOnce) {
+    for (const char* spec : {"words[0]", "*cursor"}) {
+        RunningWatch running = watch({spec, "--summary-only"}, "flood");
+        const auto is_change = [](const Json& record) {
+            return record.value("code", "") == "engine-changed";
+        };
+        wait_for([&] { return std::ranges::any_of(running.records(), is_change); }, "the change of engine");
+        const WatchRun run = running.finish();
+        EXPECT_EQ(run.start()["engine"], "ptrace");
+        EXPECT_EQ(run.summary()["hits"].get<long>() + run.summary()["lost"].get<long>(), std::stol(run.out))
+            << spec;
+    }
 }
 
 TEST(PageProtection, LeavesOutUserOrKernelCodeIfAsked) {

@@ -74,10 +74,10 @@ public:
     WatchRun finish(int signal = 0);
 
     Process& process() { return process_; }
-
-private:
+    /// Those in the file so far.
     std::vector<Json> records() const;
 
+private:
     Scratch scratch_;
     Process process_;
 };
