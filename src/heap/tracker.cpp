@@ -368,10 +368,10 @@ BlockPointer Tracker::older_block(control::Process& process, const OpenCall& cal
     if (!known.has_older_blocks || pointer == 0 || known.table.at(pointer, function.layer)) return {};
     std::optional<std::uint64_t> size = function.kind == FunctionKind::release ? call.size() : std::nullopt;
     if (function.has_chunk_header) size = usable_size_of_chunk(process.memory, pointer, process.space.abi());
-    const auto block = std::make_shared<const Block>(Block{.number = ++blocks_seen_,
-                                                           .layer = function.layer,
-                                                           .bytes = {pointer, pointer + size.value_or(0)},
-                                                           .has_size = size.has_value()});
+    auto block = std::make_shared<const Block>(Block{.number = ++blocks_seen_,
+                                                     .layer = function.layer,
+                                                     .bytes = {pointer, pointer + size.value_or(0)},
+                                                     .has_size = size.has_value()});
     listener_.before_change(process, at_least_one_byte(block->bytes));
     known.table.add(block, at_least_one_byte(block->bytes));
     return block;
