@@ -263,6 +263,13 @@ void Scanner::take_parameters(debuginfo::Name& name) {
 
 std::optional<debuginfo::Name> Scanner::name_with_import_path() {
     const std::string_view path = rest().substr(0, file_name_length(rest()));
+    if (const std::size_t close = rest().find(").", path.size());
+        path.ends_with('.') && rest().substr(path.size()).starts_with("(*") &&
+        close != std::string_view::npos) {
+        const std::string_view method = rest().substr(0, close + 2 + word_length(rest().substr(close + 2)));
+        at_ += method.size();
+        return debuginfo::Name{.path = {std::string(method)}};
+    }
     const std::size_t first_slash = path.find('/');
     if (first_slash == std::string_view::npos || !is_name_character(path.front()) || is_digit(path.front()) ||
         rest().substr(path.size()).starts_with("::"))

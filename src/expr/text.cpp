@@ -114,6 +114,9 @@ private:
         }
         const Notation notation = Language::of(record.type.get()).record_notation(*record.type);
         auto members = children_of({{0, record.range.size()}, {}, record.type}, longest_text);
+        if (const Field only =
+                notation.only_member.empty() ? Field() : Field{record.type}.member({notation.only_member}))
+            members = {{{only.offset, only.end()}, fmt::format(".{}", notation.only_member), only.type}};
         // The pointer to a class's virtual table is not in its source.
         std::erase_if(members, [](const Place& member) { return member.path.starts_with("._vptr"); });
         write_list(notation, members.size(), [&](std::uint64_t index) {
@@ -263,7 +266,9 @@ void describe_values(Hit& hit, const Place& place, ByteSpan before, ByteSpan aft
     const std::size_t length = has_members       ? std::max(hit.old_text.size(), hit.new_text.size())
                                : text != nullptr ? text->size()
                                                  : after.size() * 3;
-    if (length > longest_text && before.size() == after.size() && after.size() == place.range.size())
+    const bool has_variants = place.type && !place.type->variants.empty();
+    if (length > longest_text && !has_variants && before.size() == after.size() &&
+        after.size() == place.range.size())
         set_differences(hit, place, before, after);
 }
 

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include "base/text.hpp"
+#include "debuginfo/dwarf/language.hpp"
 #include "debuginfo/names/qualified_name.hpp"
 #include "trapline/error.hpp"
 
@@ -58,7 +59,15 @@ bool fits_name(const std::string& glob, const std::string& name) {
     return false;
 }
 
+/// Its functions are recorded in lower case, and may be typed in any.
+bool is_in_fortran(const Frame& frame) {
+    const std::string ending = debuginfo::lower_case(frame.file.substr(frame.file.rfind('.') + 1));
+    return ending == "f" || ending == "for" ||
+           (ending.size() == 3 && ending[0] == 'f' && parse_unsigned(ending.substr(1)));
+}
+
 bool fits_function(const std::string& glob, const Frame& frame) {
+    if (is_in_fortran(frame) && fits_name(debuginfo::lower_case(glob), frame.function)) return true;
     return fits_name(glob, frame.function) ||
            std::ranges::any_of(frame.aliases,
                                [&](const std::string& alias) { return fits_name(glob, alias); });

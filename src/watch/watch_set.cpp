@@ -168,6 +168,25 @@ bool WatchSet::has_moved(Instance::Id id) const {
     return found.pointers != instance->second.pointers || !covers(instance->second, found.place);
 }
 
+std::vector<std::byte> WatchSet::read_pointers(const Instance& instance) const {
+    std::vector<std::byte> bytes;
+    for (const Range pointer : instance.pointers) {
+        bytes.resize(bytes.size() + pointer.size());
+        process_->memory.read_some(pointer.begin, std::span(bytes).last(pointer.size()));
+    }
+    return bytes;
+}
+
+void WatchSet::note_pointers(Instance::Id id) {
+    if (const auto instance = instances_.find(id); instance != instances_.end())
+        instance->second.pointer_bytes = read_pointers(instance->second);
+}
+
+bool WatchSet::has_unnoted_write(Instance::Id id) const {
+    const auto instance = instances_.find(id);
+    return instance != instances_.end() && instance->second.pointer_bytes != read_pointers(instance->second);
+}
+
 void WatchSet::relocate(Instance::Id id) {
     if (!instances_.contains(id)) return;
     Instance& instance = instances_.at(id);
@@ -181,6 +200,7 @@ void WatchSet::relocate(Instance::Id id) {
         add_pointers(id, instance);
     }
     if (!stays) set_data(instance, found.place);
+    note_pointers(id);
     if (WatchedRange* range = plan_.find(instance.data)) range->through = found.through;
 }
 

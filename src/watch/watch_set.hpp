@@ -26,7 +26,8 @@ struct Instance {
     std::size_t copy = 0;                              ///< Which of the local's `lives_in`.
 
     WatchedRange::Id data = 0;
-    std::vector<Range> pointers;  ///< The way to the data.
+    std::vector<Range> pointers;           ///< The way to the data.
+    std::vector<std::byte> pointer_bytes;  ///< What they held after the last write that trapped.
     std::vector<WatchedRange::Id> pointer_ranges;
 };
 
@@ -72,6 +73,10 @@ public:
     void mark_pointers_in(Range bytes, Tid thread) { marked_.merge(reached_through(bytes, thread)); }
     std::set<Instance::Id> reached_through(Range bytes, Tid thread) const;
     void mark_all_pointers();
+    /// Call after a write to the instance's pointers has trapped. `has_unnoted_write` is then false until
+    /// they change.
+    void note_pointers(Instance::Id id);
+    bool has_unnoted_write(Instance::Id id) const;
     std::set<Instance::Id> take_marked() noexcept { return std::exchange(marked_, {}); }
 
     bool watches_pointers() const noexcept { return !pointers_.empty(); }
@@ -90,6 +95,7 @@ private:
     void set_data(Instance& instance, const std::optional<expr::Place>& place);
     void add_pointers(Instance::Id id, Instance& instance);
     void remove_pointers(Instance& instance);
+    std::vector<std::byte> read_pointers(const Instance& instance) const;
     void remove_if(const std::function<bool(const Instance&)>& test);
 
     control::Process* process_;

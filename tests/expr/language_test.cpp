@@ -206,6 +206,8 @@ TEST(Languages, Go) {
     expect_nowhere(program, {"main.prices[3]"});
     expect_refused(program, {{"main.ages[1]", "cannot find an element"}, {"main.grid[3]", "past the end"}});
     EXPECT_EQ(program.code("main").function, "main.main");
+    EXPECT_EQ(program.place("os.(*File).Write:x").range.begin, program.code("os.(*File).Write").entry);
+    EXPECT_EQ(program.place("syscall.Errno.Error:x").range.begin, program.code("syscall.Errno.Error").entry);
 }
 
 TEST(Languages, Fortran) {
@@ -229,7 +231,8 @@ TEST(Languages, Fortran) {
                              {"table(3,1)", "dimension(2,3)"},
                              {"table(1)", "2 subscripts"},
                              {"table(1,:)", "side by side"},
-                             {"deep%dept", "'depth'"}});
+                             {"deep%dept", "'depth'"},
+                             {"scratch", "ocean::step::scratch"}});
     expect_refused(program, {{"step::scratch(1)", "not known when the call starts"}}, {});
     EXPECT_EQ(program.code("OUTSIDE").function, "outside");
 
@@ -238,7 +241,7 @@ TEST(Languages, Fortran) {
     ASSERT_TRUE(program.run_to(step.entry));
     EXPECT_EQ(program.show("step::n"), "2");
     ASSERT_TRUE(program.run_to(step.address));
-    EXPECT_EQ(program.place("sized(1,2)", {.at = step}).range, program.place("sim::square(1,2)").range);
+    EXPECT_EQ(program.place("sized(1,2)", {.at = step}).range, program.place("Square(1,2)").range);
     program.run_to_stop();
     expect_claims_and_their_paths(program, 4);
     expect_shown(program, {{"step::label", R"("tide")"}, {"step::scratch", "[2, 2]"}});

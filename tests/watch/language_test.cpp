@@ -35,6 +35,7 @@ TEST_P(Containers, AreFollowedToTheirElementsUntilThoseAreFreed) {
         const WatchRun run = churn({element, "--changes"});
         EXPECT_EQ(run.column("new"), "[1, 10, 2, 20]"_json) << element << run.err;
         EXPECT_EQ(run.all("moved").back()["address"], nullptr);
+        EXPECT_EQ(run.summary()["gaps"], "[]"_json);
     }
     EXPECT_EQ(churn({"queue[0]", "--changes", "--from", "churn", "--not-from", "std::*"}).column("new"),
               "[1, 31, 61]"_json);

@@ -88,6 +88,17 @@ bool has_go_package(Module& module, std::string_view name) {
            });
 }
 
+std::optional<std::string> fortran_program_with(Module& module, std::string_view variable) {
+    const auto symbols = module.symbols();
+    const auto symbol = std::ranges::find(symbols, fortran_main, &Symbol::name);
+    const auto program = symbol != symbols.end() ? entry_of(module, *symbol) : std::nullopt;
+    const auto is_wanted = [&](Dwarf_Die each) {
+        return entry_tag(each) == DW_TAG_variable && is_named(each, variable);
+    };
+    if (!program || std::ranges::none_of(entry_children(*program), is_wanted)) return {};
+    return std::string(entry_name(*program));
+}
+
 std::optional<Definition> programmers_main(const LoadedModule& loaded) {
     for (const Symbol& symbol : loaded.module->symbols()) {
         if (symbol.name == "main.main" && is_go_program(*loaded.module))

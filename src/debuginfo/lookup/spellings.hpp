@@ -28,6 +28,9 @@ Match match_other_spelling(const Name& name, Definition& definition);
 /// Has the Go program a package that its source would call `name`?
 bool has_go_package(Module& module, std::string_view name);
 
+/// The name of the module's Fortran main program, if it has one with a variable called `variable`.
+std::optional<std::string> fortran_program_with(Module& module, std::string_view variable);
+
 /// In Rust and Go, `main` is the runtime's. This is the program's own, if `module` has one.
 std::optional<Definition> programmers_main(const LoadedModule& loaded);
 

@@ -231,7 +231,7 @@ std::vector<Dwarf_Die> variables_of(Dwarf_Die function, std::string_view name, N
 NamePath function_with_variable(Module& module, const std::string& name) {
     NamePath found;
     const auto visit = [&](Dwarf_Die& entry, const NamePath&) {
-        if (entry_tag(entry) == DW_TAG_namespace) return Visit::enter;
+        if (entry_tag(entry) == DW_TAG_namespace || entry_tag(entry) == DW_TAG_module) return Visit::enter;
         if (entry_tag(entry) != DW_TAG_subprogram || variables_of(entry, name).empty()) return Visit::skip;
         found = Ancestry().qualified_name(entry);
         return Visit::stop;

@@ -62,7 +62,8 @@ LocalCopy place_copy(const VariableCopy& copy, const debuginfo::Name& name, Term
         const auto from = local.is_ever_in_memory() ? local.placed_from() : placed.address - bias;
         if (from) placed.address = bias + *from;
         const Address pc = placed.address - bias;
-        const bool is_sized_later = term.has_type(debuginfo::Type::Kind::array) && !term.shape.type->count;
+        const bool is_sized_later =
+            term.has_type(debuginfo::Type::Kind::array) && !term.shape.type->count && !local.is_parameter();
         const bool is_placed = from && !is_sized_later && local.is_in_memory_at(pc) &&
                                (copy.call || local.awaits_frame_at(entry - bias));
         if (!is_placed && local.is_ever_in_memory())

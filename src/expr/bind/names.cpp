@@ -52,6 +52,26 @@ bool is_piece(const debuginfo::Definition& definition) {
            parse_unsigned(symbol.substr(symbol.rfind('.') + 1));
 }
 
+/// If a function of the program has a variable of that name, the error gives its spelling.
+[[noreturn]] void refuse_unknown(debuginfo::AddressSpace& space, const debuginfo::Name& name,
+                                 NearestNames nearest) {
+    try {
+        throw_unknown_name(space, name, "variable", debuginfo::Wanted::either, std::move(nearest));
+    } catch (const Error& error) {
+        const auto modules = space.modules();
+        const auto owner = is_plain_word(name) && !modules.empty()
+                               ? debuginfo::function_with_variable(*modules.front().module, name.text())
+                               : debuginfo::NamePath();
+        if (owner.empty()) throw;
+        debuginfo::Name local{.path = owner};
+        local.path.push_back(name.text());
+        const std::string suggestion =
+            error.remedy().starts_with("did you mean") ? error.remedy() + " Or " : "";
+        throw Error(error.kind(), error.what(),
+                    suggestion + "write a local as FUNC::NAME, as in " + printable(typable_name(local, {})));
+    }
+}
+
 Term kernel_variable(const debuginfo::Name& name) {
     const Range range = debuginfo::KernelSymbols().variable(name.path.back());
     Term variable = object_term(Term::Kind::fixed, nullptr, name.text());
@@ -94,13 +114,15 @@ std::optional<Term> Binder::builtin_name(const debuginfo::Name& name) {
 /// In Go, `main.counter` is one name.
 std::optional<debuginfo::Name> Binder::go_name(const Node& member) {
     const auto modules = space_->modules();
-    const Node& package = member.operands[0];
+    const Node* outermost = member.operands.data();
+    // For its code, `main.Store.sell` is one name too.
+    while (wants_code_ && outermost->kind == Node::Kind::member) outermost = outermost->operands.data();
+    const Node& package = *outermost;
     if (package.kind != Node::Kind::name || !is_plain_word(package.name) || modules.empty() ||
         !debuginfo::is_go_program(*modules.front().module))
         return {};
     debuginfo::Name name = member.name;
-    const std::string prefix = package.name.path.front() + ".";
-    name.path.front().insert(0, prefix);
+    name.path.front().insert(0, member.operands[0].text + ".");
     Misses unwanted{NearestNames("")};
     const std::string& word = package.name.path.front();
     const bool is_package = debuginfo::has_go_package(*modules.front().module, word) &&
@@ -243,6 +265,12 @@ Term Binder::bind_name(const debuginfo::Name& name) {
     std::optional<Term> term;
     if (is_plain_word(name)) term = local_here(name.path.front(), misses);
     if (!term && is_plain_word(name)) term = local_beside(name.path.front(), misses);
+    // The variables of a Fortran program last as long as globals do.
+    const auto modules = space_->modules();
+    if (const auto program = !term && is_plain_word(name) && !modules.empty()
+                                 ? fortran_program_with(*modules.front().module, name.path.front())
+                                 : std::nullopt)
+        term = look_up({.path = {*program, name.path.front()}}, debuginfo::Reach::program, misses);
     // libm has a function `nan`.
     const auto real = is_spec_ ? std::nullopt : real_constant(name);
     if (!term && (name.path.size() > 1 || real)) term = look_up(name, debuginfo::Reach::program, misses);
@@ -270,9 +298,8 @@ Term Binder::bind_name(const debuginfo::Name& name) {
     if (wants_code_ && !wants_types_) functions_named(*space_, name);
     if (scope_.at_hit)
         for (const auto& [word, field] : hit_fields) misses.nearest.consider(word);
-    if (const auto modules = space_->modules(); wants_types_ && !modules.empty())
-        consider_enumerators(*modules.front().module, misses.nearest);
-    throw_unknown_name(*space_, name, "variable", debuginfo::Wanted::either, std::move(misses.nearest));
+    if (wants_types_ && !modules.empty()) consider_enumerators(*modules.front().module, misses.nearest);
+    refuse_unknown(*space_, name, std::move(misses.nearest));
 }
 
 }  // namespace trapline::expr

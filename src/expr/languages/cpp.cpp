@@ -180,6 +180,7 @@ struct LibstdcxxDeque {
     /// Nothing while an end is on its way to another block.
     std::optional<std::int64_t> size_from(WordBytes bytes) const {
         const auto word = [&](const Field& field) { return field.number_in(bytes, words().begin); };
+        if (word(start.at) == 0 && word(finish.at) == 0) return 0;  // It has yet to be constructed.
         const std::uint64_t block = word(start.last) - word(start.first);
         for (const DequeEnd* end : {&start, &finish})
             if (word(end->last) - word(end->first) != block || word(end->at) - word(end->first) >= block)
@@ -300,6 +301,17 @@ Container cpp_variant(const Field& self, TypeReader& types) {
     return variant;
 }
 
+/// An optimised destructor ends with a jump to `operator delete`, so for a global it is not on the stack.
+bool is_free_at_exit(const Stack& stack) {
+    const auto call =
+        std::ranges::find_if(stack, [](const Frame& frame) { return is_function(frame, "free"); });
+    const auto exit =
+        std::find_if(call, stack.end(), [](const Frame& frame) { return is_function(frame, "exit"); });
+    return exit != stack.end() && std::all_of(call, exit, [&](const Frame& frame) {
+               return frame.module == exit->module || frame.function.starts_with("operator delete");
+           });
+}
+
 class Cpp final : public Language {
 public:
     std::optional<Container> container(const TypePtr& type, Containers& others) const override {
@@ -335,6 +347,8 @@ public:
     }
 
     bool frees(const Type& container, const Stack& stack) const override {
+        const auto path = debuginfo::split_name(container.own_name);
+        const std::string_view name = path.empty() ? "" : debuginfo::without_arguments(path.back());
         bool is_all_library = true;
         for (const Frame& frame : stack) {
             const std::string& function = frame.function;
@@ -342,11 +356,10 @@ public:
             if (is_library && function.ends_with("::deallocate")) return true;
             // What an element's own destructor does is worth seeing. `memset` may stand for a library's loop.
             is_all_library = is_all_library && (is_library || function.find("memset") != std::string::npos);
-            const std::size_t tilde = is_all_library ? function.rfind("::~") : std::string::npos;
-            if (tilde != std::string::npos && is_instance(container, "std::" + function.substr(tilde + 3)))
+            if (is_all_library && function.find(name, function.rfind("::~")) != std::string::npos)
                 return true;
         }
-        return false;
+        return is_free_at_exit(stack);
     }
 };
 

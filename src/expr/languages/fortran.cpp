@@ -164,9 +164,8 @@ public:
 
     /// `deallocate` and an assignment call the C library themselves, and then update the descriptor.
     bool frees(const Type& /*container*/, const Stack& stack) const override {
-        const auto is_allocator = [](const std::string& name) { return name == "free" || name == "realloc"; };
-        return std::ranges::any_of(stack, [&](const Frame& frame) {
-            return is_allocator(frame.function) || std::ranges::any_of(frame.aliases, is_allocator);
+        return std::ranges::any_of(stack, [](const Frame& frame) {
+            return is_function(frame, "free") || is_function(frame, "realloc");
         });
     }
 

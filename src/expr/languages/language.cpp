@@ -75,6 +75,10 @@ bool is_instance(const debuginfo::Type& type, std::string_view name) {
                                  debuginfo::split_name(type.own_name)) == debuginfo::Match::whole;
 }
 
+bool is_function(const Frame& frame, std::string_view name) {
+    return frame.function == name || std::ranges::find(frame.aliases, name) != frame.aliases.end();
+}
+
 const debuginfo::Variant* variant_with(const debuginfo::Type& record, std::uint64_t tag) {
     const std::uint64_t size = record.tag ? record.tag->size : 0;
     const std::uint64_t mask = size >= sizeof tag ? ~std::uint64_t{0} : (std::uint64_t{1} << size * 8) - 1;

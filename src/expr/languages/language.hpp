@@ -18,6 +18,9 @@ struct Notation {
     std::string open = "{";
     std::string_view close = "}";
     std::string_view after_name = " = ";  ///< Empty if members are written without their names.
+    /// If not empty, the one member worth showing, at any depth, of a record whose others are a library's
+    /// affair.
+    std::string_view only_member = {};
 };
 
 class Containers;
@@ -100,6 +103,9 @@ private:
 
 /// Is `type` an instance of that template or generic type, as "std::vector" is of "std::__1::vector<int>"?
 bool is_instance(const debuginfo::Type& type, std::string_view name);
+
+/// Is that one of the names of the frame's function?
+bool is_function(const Frame& frame, std::string_view name);
 
 /// Which of the `variants` of `record` has that tag; null if none has.
 const debuginfo::Variant* variant_with(const debuginfo::Type& record, std::uint64_t tag);

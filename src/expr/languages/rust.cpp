@@ -168,6 +168,7 @@ public:
         const std::string name(is_tuple || path.empty() ? "" : debuginfo::without_arguments(path.back()));
         if (record.members.empty() && !is_tuple) return {name, "", ""};
         if (is_tuple || record.members.front().name == "__0") return {name + "(", ")", ""};
+        if (is_from_std(record, {"Vec", "String", "VecDeque"})) return {name + " { ", ", .. }", ": ", "len"};
         return {name + " { ", " }", ": "};
     }
 

@@ -119,6 +119,7 @@ void Pointers::relocate_moved(control::Process& process) {
     if (marked.empty() && suspected.empty()) return;
     const auto has_moved = [&](Instance::Id id) { return watches.has_moved(id); };
     if (std::ranges::none_of(marked, has_moved) && std::ranges::none_of(suspected, has_moved)) {
+        for (const Instance::Id id : marked) watches.note_pointers(id);
         ++state.idle_traps;
         if (!process.borrows_memory) choose_what_traps(process);
         return;
@@ -135,7 +136,8 @@ void Pointers::relocate_moved(control::Process& process) {
     marked.merge(watches.take_marked());
     suspected.merge(std::exchange(state.suspected, {}));
     std::erase_if(suspected, [&](Instance::Id id) { return marked.contains(id) || !has_moved(id); });
-    if (!suspected.empty())
+    // An element of a map also moves while its links change, and the words that are followed change last.
+    if (std::ranges::any_of(suspected, [&](Instance::Id id) { return watches.has_unnoted_write(id); }))
         log_.gap("pointer-followed-late",
                  "a system call or another process changed a pointer, and the watch moved only later");
     marked.merge(suspected);
