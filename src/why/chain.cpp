@@ -1,3 +1,6 @@
+#include <fstream> //DBG
+#include <fmt/format.h> //DBG
+#include "os/clock.hpp" //DBG
 #include "why/chain.hpp"
 
 #include <fmt/format.h>
@@ -10,7 +13,9 @@ namespace trapline::why {
 namespace {
 
 constexpr std::size_t most_links = 80;
-constexpr std::size_t most_side_trails = 24;
+/// How many reruns may go to the ways other than the likeliest, once that has led to an origin, and otherwise.
+constexpr std::uint64_t side_runs_with_origin = 40;
+constexpr std::uint64_t side_runs_without_origin = 400;
 /// How many writes, other than spills, are looked at beyond the origin or off the likeliest way.
 constexpr int deepest_side = 3;
 
@@ -207,6 +212,7 @@ std::optional<Position> Chain::last_write(const Trail& trail, const Read& read, 
 }
 
 void Chain::follow_memory(const Trail& trail) {
+if (getenv("WD")) std::ofstream("/tmp/s-why/log", std::ios::app) << fmt::format("{:.3f} ", (double)(os::now_ns()%1000000000000)/1e9) << fmt::format("MEMORY {:x} main={} depth={} in {}\n", trail.lead.location.bytes.begin,trail.is_main,trail.depth,program_.symbol_at(trail.lead.position->ip())); //DBG
     const Read read{trail.lead.position, trail.lead.location.bytes, trail.lead.use};
     const bool is_update = trail.link && links_[*trail.link].bytes == read.bytes;
     const Judgement of_read = is_update ? Judgement{.is_within_bounds = true} : evidence_.of_read(read);
@@ -240,6 +246,7 @@ void Chain::follow_memory(const Trail& trail) {
 
 void Chain::follow_write(const Trail& trail, const Read& read, const Position& write,
                          const Judgement& of_read) {
+if (getenv("WD")) std::ofstream("/tmp/s-why/log", std::ios::app) << fmt::format("{:.3f} ", (double)(os::now_ns()%1000000000000)/1e9) << fmt::format("WRITE in {}\n", describe_code(program_,write->ip(),true)); //DBG
     const arch::Operation& operation = write->operation;
     const arch::Location written = *written_part(write.step(), arch::Location::of_memory(read.bytes));
     const bool is_allocators =
@@ -325,10 +332,12 @@ void Chain::follow(const Seed& seed) {
         return blame(add_step(*seed.at, {}, {}, {Cause::Kind::origin}), Cause::Kind::origin,
                      seed.why_no_leads);
     for (const Lead& lead : seed.leads) open_.push_back({lead, {}, &lead == &seed.leads.front()});
-    for (std::size_t side_trails = 0; !open_.empty() && !culprit_ && links_.size() < most_links;) {
+    for (std::uint64_t side_runs = 0; !open_.empty() && !culprit_ && links_.size() < most_links;) {
         const Trail trail = std::move(open_.front());
         open_.pop_front();
-        if (!trail.is_main && ++side_trails > most_side_trails) continue;
+        const bool has_origin = main_has_ended_ && trail.lead.use != Use::bookkeeping;
+        if (!trail.is_main && side_runs > (has_origin ? side_runs_with_origin : side_runs_without_origin)) continue;
+        const std::uint64_t runs_before = timeline_.runs();
         const Position& position = trail.lead.position;
         if (!seen_.emplace(position.window.get(), position.index, trail.lead.location).second &&
             !trail.is_main)
@@ -339,6 +348,7 @@ void Chain::follow(const Seed& seed) {
         } catch (const TooFrequent&) {
             // This way ends here.
         }
+        if (!trail.is_main) side_runs += timeline_.runs() - runs_before;
     }
 }
 

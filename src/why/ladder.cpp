@@ -1,3 +1,6 @@
+#include <fstream> //DBG
+#include <fmt/format.h> //DBG
+#include "os/clock.hpp" //DBG
 #include "why/ladder.hpp"
 
 #include <sys/mman.h>
@@ -65,18 +68,20 @@ public:
 
     /// The forks from which a copy can reach the target, with counts and times since `target.from`.
     std::vector<Checkpoint> run() {
+        find_thread();
         while (!rerun_.has_passed(target_)) {
             const auto stop = rerun_.advance(std::chrono::nanoseconds(period_ns_ * (ticks_ ? 4 : 1)));
             if (const auto thread = find_thread(); thread && judge(stop, *thread) && is_due()) fork(*thread);
         }
         ticks_.reset();
-        length_ns = rerun_.time_ns();
+        length_ns_ = rerun_.time_ns() - forking_ns_;
         // A copy must also get through the steps.
         rerun_.reach(target_);
         return std::move(made_);
     }
 
-    std::uint64_t length_ns = 0;
+    /// After `run`: the processor time to the target.
+    std::uint64_t length_ns() const noexcept { return length_ns_; }
 
 private:
     std::optional<Tid> find_thread() {
@@ -107,6 +112,8 @@ private:
             tracer_.signals().suppress(stop->tid);
             return stop->tid == thread;
         }
+        // The end of a count.
+        if (signal_at(*stop) == SIGSTOP) return false;
         const bool can_pass =
             stop->tid == thread &&
             (stop->kind == debug_trap || stop->kind == syscall_exit || rerun_.has_passed(target_) ||
@@ -170,8 +177,8 @@ private:
     std::uint64_t count_ = 0;
     std::vector<Checkpoint> made_;
 
-public:
-    std::uint64_t forking_ns_ = 0;
+std::uint64_t forking_ns_ = 0;
+    std::uint64_t length_ns_ = 0;
 };
 
 }  // namespace
@@ -195,12 +202,13 @@ Ladders::~Ladders() {
 }
 
 bool Ladders::add_rungs(Ladder& ladder, const Checkpoint* from, std::uint64_t span_ns) {
+if (getenv("WD")) std::ofstream("/tmp/s-why/log", std::ios::app) << fmt::format("{:.3f} ", (double)(os::now_ns()%1000000000000)/1e9) << fmt::format("  climb from={} n={} dist={}us span={}\n", (const void*)from,ladder.target.count,ladder.target.distance_ns/1000,(long)span_ns); //DBG
     if (!is_allowed_ || checkpoints_.size() >= most_checkpoints) return false;
     std::vector<Checkpoint> made;
     {
         Climb climb(command_, subject_, ladder.target_from(from), span_ns, forks_);
         made = climb.run();
-        if (ladder.rungs.empty()) ladder.target.distance_ns = climb.length_ns - climb.forking_ns_;
+        if (ladder.rungs.empty()) ladder.target.distance_ns = climb.length_ns();
     }
     // Each rung that is kept costs a rerun whenever an event is sought before it.
     for (const std::size_t from_end : {1, 4, 9}) {
@@ -220,7 +228,7 @@ bool Ladders::add_rungs(Ladder& ladder, const Checkpoint* from, std::uint64_t sp
 
 std::optional<Moment> Ladders::approach(const Moment& moment) {
     auto ladder = std::ranges::find_if(ladders_, [&](const Ladder& each) {
-        return each.target.has_same_event(moment) && each.target.steps == moment.steps;
+        return each.target.is_same(moment);
     });
     if (ladder == ladders_.end()) {
         ladders_.push_back({moment});

@@ -46,6 +46,8 @@ struct Moment {
     bool has_same_event(const Moment& other) const noexcept {
         return from == other.from && thread == other.thread && event == other.event && count == other.count;
     }
+    bool is_same(const Moment& other) const noexcept { return has_same_event(other) && steps == other.steps; }
+    Moment at_event() const { return {from, thread, event, count, 0, registers, distance_ns}; }
     Moment after(std::size_t more_steps) const {
         Moment later = *this;
         later.steps += more_steps;

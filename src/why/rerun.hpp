@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "arch/dataflow.hpp"
+#include "os/perf_event.hpp"
 #include "why/execution.hpp"
 
 namespace trapline::why {
@@ -23,11 +24,15 @@ bool is_crash_signal(int signal) noexcept;
 /// The signal that is about to be delivered at `stop`, or 0.
 int signal_at(const trace::Stop& stop) noexcept;
 
+/// For each of some arrivals: how many need not stop the target's thread. Where perf events are allowed the
+/// kernel counts those, several times as fast, and they are not logged.
+using Unlogged = std::map<Event, std::uint64_t>;
+
 class Rerun {
 public:
     /// Stands at `target.from`. The `logged` events are watched in every thread of the subject. They and the
     /// target's may need as many slots as there are.
-    Rerun(Command& command, const Subject& subject, Moment target, std::vector<Event> logged = {});
+    Rerun(Command& command, const Subject& subject, Moment target, std::vector<Event> logged = {}, Unlogged unlogged = {});
 
     /// Runs until something has happened, or for `limit`. Returns the stop, if there was one. Throws
     /// `Diverged` if the command ends first.
@@ -63,6 +68,8 @@ private:
     void take_waiting();
     void on_trap(const trace::Stop& stop, const ThreadKey& key);
     void note(const Event& event, const ThreadKey& key, const arch::Registers& registers);
+    void open_counters(Tid thread);
+    void close_counters(bool all);
     void arm_all();
     void arm(Tid thread);
     void finish_string_instruction(const trace::Stop& stop, const ThreadKey& key);
@@ -72,7 +79,10 @@ private:
     trace::Tracer& tracer_;
     Moment target_;
     std::vector<Event> logged_;
+    Unlogged unlogged_;
     std::unique_ptr<Execution> execution_;
+    std::map<Event, os::PerfEvent> counters_;  ///< In place of slots, in `counted_`.
+    Tid counted_;
     std::map<std::pair<Event, ThreadKey>, std::uint64_t> counts_;
     std::vector<Sighting> sightings_;
 

@@ -1,3 +1,6 @@
+#include <fstream> //DBG
+#include <fmt/format.h> //DBG
+#include "os/clock.hpp" //DBG
 #include "why/slicer.hpp"
 
 #include <algorithm>
@@ -107,6 +110,7 @@ arch::Location argument_location(std::size_t index) {
 }
 
 Definition Slicer::definition(const Location& location, const Position& before, const Skipped& skipped) {
+if (getenv("WD")) std::ofstream("/tmp/s-why/log", std::ios::app) << fmt::format("{:.3f} ", (double)(os::now_ns()%1000000000000)/1e9) << fmt::format(" def {}/{} {:x}+{} in {}\n", (int)location.kind,location.number,location.bytes.begin,location.bytes.size(),program_.symbol_at(before->ip())); //DBG
     try {
         return location.is_memory() ? memory_definition(location.bytes, before, skipped)
                                     : register_definition(location, before, skipped);
@@ -160,8 +164,8 @@ std::optional<Position> Slicer::skip_back(const Location& location, const Positi
     if (steps == 0 && skipped.empty() &&
         Step{arrival->moment.registers}.value_of(location) != from->value_of(location))
         return {};
-    auto found = windows_.ending_at(arrival->moment.after(steps), from->call);
-    if (found && skipped.empty() && (*found)->value_of(location) != from->value_of(location)) return {};
+    auto found = windows_.only(arrival->moment.after(steps));
+    if (skipped.empty() && found->value_of(location) != from->value_of(location)) return {};
     return found;
 }
 

@@ -1,3 +1,6 @@
+#include <fstream> //DBG
+#include <fmt/format.h> //DBG
+#include "os/clock.hpp" //DBG
 #include "why/timeline.hpp"
 
 #include <algorithm>
@@ -14,6 +17,7 @@ constexpr std::uint64_t cost_of_a_stop_ns = 30'000;
 constexpr std::size_t most_optional_stops = 20'000;
 /// Sightings take memory.
 constexpr std::size_t most_stops = 250'000;
+constexpr std::uint64_t most_counted = 4'000'000;
 
 /// With more stops than this, making a nearer checkpoint costs less than going on.
 std::size_t affordable_stops(const Moment& moment) {
@@ -21,8 +25,7 @@ std::size_t affordable_stops(const Moment& moment) {
 }
 
 bool is_target_of_its_ladder(const Moment& moment) {
-    const Moment target = moment.from->ladder->target_from(moment.from);
-    return target.has_same_event(moment) && target.steps == moment.steps;
+    return moment.from->ladder->target_from(moment.from).is_same(moment);
 }
 
 }  // namespace
@@ -34,14 +37,14 @@ Timeline::Timeline(Command& command, Subject subject, Moment end, bool with_chec
 
 /// Threads take their stacks and heaps in an order that can vary, so a second try may match where one did
 /// not.
-bool Timeline::start(const Moment& target, std::vector<Event> logged, const Moment& moment,
-                     std::size_t most) {
+bool Timeline::start(const Moment& target, std::vector<Event> logged, const Moment& moment, std::size_t most, const Unlogged& unlogged) {
+if (getenv("WD")) std::ofstream("/tmp/s-why/log", std::ios::app) << fmt::format("{:.3f} ", (double)(os::now_ns()%1000000000000)/1e9) << fmt::format("  run from={} ev={}@{:x} n={} steps={} dist={}us logged={} most={}\n", (const void*)moment.from,(int)moment.event.kind,moment.event.range.begin,moment.count,moment.steps,moment.distance_ns/1000,logged.empty()?std::string():fmt::format("{}x{}@{:x}",logged.size(),(int)logged[0].kind,logged[0].range.begin),(long)most); //DBG
     constexpr int most_tries = 3;
     for (int tries = 1;; ++tries) {
         rerun_.reset();
         visited_.reset();
         try {
-            rerun_ = std::make_unique<Rerun>(command_, subject_, target, logged);
+            rerun_ = std::make_unique<Rerun>(command_, subject_, target, logged, unlogged);
             if (!rerun_->reach(moment, most)) return false;
             visited_ = moment;
             return true;
@@ -62,7 +65,9 @@ Rerun& Timeline::visit(const Moment& moment) {
 }
 
 Rerun& Timeline::visit_before(const Moment& moment, const Moment& later) {
-    start(later, {moment.event}, moment, SIZE_MAX);
+    Unlogged unlogged;
+    if (moment.event.kind == Event::Kind::arrival) unlogged[moment.event] = moment.count - 1;
+    start(later, {moment.event}, moment, SIZE_MAX, unlogged);
     return *rerun_;
 }
 
@@ -83,7 +88,8 @@ Rerun& Timeline::visit_from_start(Moment moment) {
 }
 
 Moment Timeline::near(Moment moment) {
-    while (moment.distance_ns > near_enough_ns || moment.count > affordable_stops(moment)) {
+    const bool is_counted = moment.event.kind == Event::Kind::arrival && command_.controller.tracer().has_stop_events();
+    while (moment.distance_ns > near_enough_ns || moment.count > affordable_stops(moment) * (is_counted ? 4 : 1)) {
         rerun_.reset();
         visited_.reset();
         const auto nearer = ladders_.approach(moment);
@@ -93,9 +99,10 @@ Moment Timeline::near(Moment moment) {
     return moment;
 }
 
-std::optional<std::vector<Sighting>> Timeline::collect(const std::vector<Event>& events, const Moment& moment,
-                                                       std::size_t most) {
-    if (!start(moment, events, moment, most)) {
+std::optional<std::vector<Sighting>> Timeline::collect(const std::vector<Event>& events, const Moment& moment, std::size_t most, const Unlogged& unlogged) {
+    for (const Collected& each : collected_)
+        if (each.events == events && each.moment.is_same(moment)) return each.sightings;
+    if (!start(moment, events, moment, most, unlogged)) {
         rerun_.reset();
         return {};
     }
@@ -106,8 +113,9 @@ std::optional<std::vector<Sighting>> Timeline::collect(const std::vector<Event>&
     if (moment.steps != 0 || moment.event == here)
         std::erase_if(sightings, [&](const Sighting& each) {
             return each.moment.event == here && each.moment.thread == moment.thread &&
-                   each.moment.count == count;
-        });
+                   each.moment.count == count; });
+    constexpr std::size_t most_kept = 200;
+    if (sightings.size() <= most_kept && unlogged.empty()) collected_.push_back({events, moment, sightings});
     return sightings;
 }
 
@@ -127,6 +135,34 @@ std::vector<Sighting> Timeline::sightings_before(const std::vector<Event>& event
     }
 }
 
+std::vector<Sighting> Timeline::last_arrivals(const std::vector<Event>& events, Moment& moment, bool may_approach) {
+    constexpr std::uint64_t few = 32;
+    if (!command_.controller.tracer().has_stop_events())
+        return may_approach ? sightings_before(events, moment) : collect_all(events, moment, most_stops);
+    if (may_approach) moment = near(moment);
+    if (auto sightings = collect(events, moment, few)) return std::move(*sightings);
+
+    // Count them, and then run again and log only the last few.
+    Unlogged unlogged;
+    for (;;) {
+        for (const Event& event : events) unlogged[event] = may_approach ? 8 * affordable_stops(moment) : most_counted;
+        if (start(moment, events, moment, may_approach ? few : most_stops, unlogged)) break;
+        if (!may_approach) throw TooFrequent();
+        rerun_.reset();
+        const auto nearer = ladders_.approach(moment);
+        moment = nearer.value_or(moment);
+        may_approach = nearer.has_value();
+    }
+    for (auto& [event, count] : unlogged) count = std::max(rerun_->count(event, moment.thread), few / 2) - few / 2;
+    auto sightings = collect(events, moment, most_stops, unlogged);
+    if (!sightings) throw TooFrequent();
+    // Before the first that was logged of a frequent one, there are gaps.
+    for (const auto& [event, count] : unlogged)
+        if (const auto first = std::ranges::find(*sightings, event, [](const Sighting& each) { return each.moment.event; }); count != 0 && first != sightings->end() && first->moment.count <= count + 1)
+            sightings->erase(sightings->begin(), first);
+    return std::move(*sightings);
+}
+
 /// `earlier` is on the ladder of the moment's checkpoint, or is that ladder's start.
 Moment Timeline::counted_from(const Moment& moment, const Checkpoint* earlier) {
     const Ladder& ladder = *moment.from->ladder;
@@ -135,7 +171,9 @@ Moment Timeline::counted_from(const Moment& moment, const Checkpoint* earlier) {
     const auto count_until = [&](const Moment& target) {
         if (target.event == moment.event && target.thread == moment.thread && target.steps == 0)
             return target.count;
-        collect_all({moment.event}, target, most_stops);
+        Unlogged unlogged;
+        if (moment.event.kind == Event::Kind::arrival) unlogged[moment.event] = most_counted;
+        if (!start(target, {moment.event}, target, most_stops, unlogged)) throw TooFrequent();
         return rerun_->count(moment.event, moment.thread);
     };
     Moment counted = moment;
@@ -153,6 +191,10 @@ std::optional<Moment> Timeline::from_earlier(const Moment& moment) {
 std::optional<Sighting> Timeline::last_before(const std::vector<Event>& events, const Moment& moment,
                                               const Filter& is_wanted, std::size_t most) {
     Moment until = moment;
+    if (events.front().kind == Event::Kind::arrival) {
+        const std::vector<Sighting> latest = last_arrivals(events, until);
+        if (const auto found = std::find_if(latest.rbegin(), latest.rend(), is_wanted); found != latest.rend()) return *found;
+    }
     std::vector<Sighting> sightings = sightings_before(events, until);
     // How many of the events that end at `until` have been looked at, or come after `moment`.
     for (std::size_t seen = 0;;) {
@@ -180,7 +222,7 @@ std::vector<Sighting> Timeline::until_end(const std::vector<Event>& events, Mome
     for (bool is_last = false; !is_last;) {
         is_last = moment.from == nullptr;
         const Moment next = is_last ? end_ : moment.from->ladder->target_from(moment.from);
-        if (!next.has_same_event(moment) || next.steps != moment.steps) {
+        if (!next.is_same(moment)) {
             const std::size_t before = collect_all(events, moment, most_optional_stops).size();
             const std::vector<Sighting> all = collect_all(events, next, most_optional_stops);
             std::ranges::copy_if(std::span(all).subspan(std::min(before, all.size())),

@@ -18,18 +18,14 @@ public:
     /// `end` is the moment of the symptom.
     Timeline(Command& command, Subject subject, Moment end, bool with_checkpoints);
 
-    const Moment& end() const noexcept { return end_; }
+    std::uint64_t runs() const noexcept { return command_.runs; }
 
     /// The same moment, from a checkpoint that is near enough for a rerun to cost little.
     Moment near(Moment moment);
 
-    /// The events, in order, between `moment` and its checkpoint. If they are many, `moment` is first given a
-    /// nearer one. Three events at most.
-    std::vector<Sighting> sightings_before(const std::vector<Event>& events, Moment& moment);
-    /// The same, however many they are. Throws `TooFrequent`.
-    std::vector<Sighting> all_sightings_before(const std::vector<Event>& events, const Moment& moment) {
-        return collect_all(events, moment, SIZE_MAX);
-    }
+    /// The latest of these arrivals, in order, between `moment` and its checkpoint. Three events at most. If they
+    /// are very many and `may_approach`, `moment` is first given a nearer checkpoint. Throws `TooFrequent`.
+    std::vector<Sighting> last_arrivals(const std::vector<Event>& events, Moment& moment, bool may_approach = true);
 
     /// The same moment, from the checkpoint before its own; nothing if it has none.
     std::optional<Moment> from_earlier(const Moment& moment);
@@ -57,18 +53,25 @@ public:
     Rerun& visit_from_start(Moment moment);
 
 private:
-    std::optional<std::vector<Sighting>> collect(const std::vector<Event>& events, const Moment& moment,
-                                                 std::size_t most);
+    struct Collected {
+        std::vector<Event> events;
+        Moment moment;
+        std::vector<Sighting> sightings;
+    };
+
+    std::optional<std::vector<Sighting>> collect(const std::vector<Event>& events, const Moment& moment, std::size_t most, const Unlogged& unlogged = {});
     std::vector<Sighting> collect_all(const std::vector<Event>& events, const Moment& moment,
                                       std::size_t most);
+    std::vector<Sighting> sightings_before(const std::vector<Event>& events, Moment& moment);
     std::vector<Sighting> until_end(const std::vector<Event>& events, Moment moment, const Filter& is_wanted);
     Moment counted_from(const Moment& moment, const Checkpoint* earlier);
-    bool start(const Moment& target, std::vector<Event> logged, const Moment& moment, std::size_t most);
+    bool start(const Moment& target, std::vector<Event> logged, const Moment& moment, std::size_t most, const Unlogged& unlogged = {});
 
     Command& command_;
     Subject subject_;
     Moment end_;
     Ladders ladders_;
+    std::vector<Collected> collected_;
     std::unique_ptr<Rerun> rerun_;
     std::optional<Moment> visited_;  ///< Where `rerun_` stands.
 };

@@ -44,19 +44,18 @@ void add_anchor(std::vector<Event>& anchors, std::optional<Address> address, Add
         anchors.push_back(Event::arrival_at(*address));
 }
 
-/// For a trace that has not got to its end in time: it is in a long call, or in a loop.
-std::vector<Event> anchors_after(const Window& window, Address end) {
-    std::vector<Address> returns;
-    const Address outer_cfa =
-        std::ranges::max(window.steps, {}, [](const Step& step) { return step.call->cfa; }).call->cfa;
-    for (const Call* call = window.steps.back().call.get(); call != nullptr && call->cfa < outer_cfa;
-         call = call->caller.get())
-        returns.insert(returns.begin(), call->returns_to);
-    std::vector<Event> anchors;
-    add_anchor(anchors, window.steps[window.steps.size() - (window.steps.back().ip() == end ? 2 : 1)].ip(),
-               end);
-    for (const Address address : returns) add_anchor(anchors, address, end);
-    return anchors;
+/// For a trace that has not got to its end in time: it is in a long call, or in a loop. `at_end` is the call
+/// that is open at the end, which it must not wait for.
+std::vector<Event> anchors_after(const Window& window, Address end, const Call* at_end) {
+    const auto is_open_at_end = [&](const Call& call) {
+        for (const Call* each = at_end; each != nullptr; each = each->caller.get())
+            if (each->cfa == call.cfa && each->returns_to == call.returns_to) return true;
+        return false;
+    };
+    Address anchor = window.steps[window.steps.size() - (window.steps.back().ip() == end ? 2 : 1)].ip();
+    for (const Call* call = window.steps.back().call.get(); call != nullptr && !is_open_at_end(*call); call = call->caller.get())
+        if (call->returns_to != end && call->returns_to != 0 && call != window.steps.front().call->caller.get()) anchor = call->returns_to;
+    return {Event::arrival_at(anchor)};
 }
 
 }  // namespace
@@ -127,11 +126,10 @@ Windows::Trace Windows::trace(const Moment& begin, const Moment& end, std::size_
 }
 
 Position Windows::only(const Moment& moment) {
-    Moment event = moment;
-    event.steps = 0;
-    auto window = trace(event, moment, 0).window;
-    const std::size_t last = window->steps.size() - 1;
-    return {std::move(window), last};
+    const auto known = std::ranges::find_if(bare_, [&](const auto& each) { return each.first.is_same(moment); });
+    if (known != bare_.end()) return known->second;
+    const auto window = trace(moment.at_event(), moment, 0).window;
+    return bare_.emplace_back(moment, Position{window, window->steps.size() - 1}).second;
 }
 
 std::vector<Event> Windows::anchors_before(Address ip, const Call* call) {
@@ -155,22 +153,23 @@ std::vector<Event> Windows::anchors_before(Address ip, const Call* call) {
     return anchors;
 }
 
-std::optional<Position> Windows::search(Moment moment, std::vector<Event> anchors) {
+std::optional<Position> Windows::search(Moment moment, std::vector<Event> anchors, std::shared_ptr<const Call> call) {
     constexpr int most_rounds = 12;
-    constexpr std::size_t hopeful_steps = 250;
-    constexpr std::size_t most_steps = 600;
+    constexpr std::size_t hopeful_steps = 150;
+    constexpr std::size_t most_steps = 300;
     /// An anchor is not tried if the others have been reached more often since, or if it is this long ago.
     constexpr std::size_t most_later_sightings = 12;
     constexpr std::uint64_t long_ago_ns = 1'000'000;
 
+    Moment previous;
     for (int round = 0; round < most_rounds && !anchors.empty(); ++round) {
-        std::vector<Sighting> sightings = timeline_.sightings_before(anchors, moment);
+        std::vector<Sighting> sightings = timeline_.last_arrivals(anchors, moment);
         const auto is_elsewhere = [&](const Sighting& each) { return each.moment.thread != moment.thread; };
         std::erase_if(sightings, is_elsewhere);
         while (sightings.empty()) {
             const auto earlier = timeline_.from_earlier(moment);
             if (!earlier) return {};
-            sightings = timeline_.all_sightings_before(anchors, moment = *earlier);
+            sightings = timeline_.last_arrivals(anchors, moment = *earlier, false);
             std::erase_if(sightings, is_elsewhere);
         }
         // The last arrival at each anchor, earliest first.
@@ -182,19 +181,26 @@ std::optional<Position> Windows::search(Moment moment, std::vector<Event> anchor
                 starts.insert(starts.begin(), each);
         }
         Trace found;
+        // The anchor of the round before is known to be too far.
+        if (starts.size() > 1 && starts.front().has_same_event(previous)) starts.erase(starts.begin());
         for (const Moment& start : starts)
             if (found = trace(start, moment, &start == &starts.back() ? most_steps : hopeful_steps);
                 found.is_complete)
                 return Position{found.window, found.window->steps.size() - 1};
         if (found.window->steps.size() < 2) break;
-        anchors = anchors_after(*found.window, moment.registers.ip());
+        if (!call) call = only(moment.at_event())->call;
+        anchors = anchors_after(*found.window, moment.registers.ip(), call.get());
+        // That call may never have returned. The last instruction is sure to have run.
+        if (starts.back().has_same_event(previous)) anchors = anchors_after(*found.window, moment.registers.ip(), found.window->steps.back().call.get());
+        add_anchor(anchors, starts.back().event.range.begin, moment.registers.ip());
+        previous = starts.back();
     }
     return {};
 }
 
 std::optional<Position> Windows::ending_at(Moment moment, std::shared_ptr<const Call> call) {
     for (const auto& [end, position] : known_)
-        if (end.has_same_event(moment) && end.steps == moment.steps) return position;
+        if (end.is_same(moment)) return position;
     const Address ip = moment.registers.ip();
     // A write is seen after its instruction, so the way there is known.
     const arch::Operation* writer =
@@ -206,11 +212,10 @@ std::optional<Position> Windows::ending_at(Moment moment, std::shared_ptr<const 
         std::erase(anchors, Event::arrival_at(ip));
         add_anchor(anchors, writer->instruction.begin, ip);
     }
-    auto found = search(moment, anchors);
+    auto found = search(moment, anchors, call);
     if (!found && !call) {
-        Moment event = moment;
-        event.steps = 0;
-        found = search(moment, anchors_before(ip, only(timeline_.near(event))->call.get()));
+        call = only(moment.at_event())->call;
+        found = search(moment, anchors_before(ip, call.get()), call);
     }
     if (found) known_.emplace_back(moment, *found);
     return found;

@@ -59,7 +59,7 @@ public:
     /// The same state as the window's first, as the end of the window before it.
     std::optional<Position> before(const Window& window);
 
-    /// A window of only `moment`.
+    /// The end of a window that has only the event of `moment`, and its steps.
     Position only(const Moment& moment);
 
 private:
@@ -69,7 +69,7 @@ private:
     };
 
     std::vector<Event> anchors_before(Address ip, const Call* call);
-    std::optional<Position> search(Moment moment, std::vector<Event> anchors);
+    std::optional<Position> search(Moment moment, std::vector<Event> anchors, std::shared_ptr<const Call> call);
     Trace trace(const Moment& begin, const Moment& end, std::size_t most_steps);
     Step record(Rerun& rerun, const ThreadKey& thread, const Step* previous,
                 std::optional<arch::Operation>& operation);
@@ -77,6 +77,7 @@ private:
     Timeline& timeline_;
     Program& program_;
     std::vector<std::pair<Moment, Position>> known_;
+    std::vector<std::pair<Moment, Position>> bare_;  ///< Those of `only`.
 };
 
 }  // namespace trapline::why
