@@ -14,6 +14,7 @@ trapline_part(capture
     pages/buffers.cpp
     pages/contents.cpp
     pages/faults.cpp
+    pages/kernel_writes.cpp
     pages/keys.cpp
     pages/memory.cpp
     pages/plan.cpp
@@ -23,6 +24,8 @@ trapline_part(capture
     pages/syscalls.cpp
     pages/threads.cpp
     pages/touches.cpp
+    pages/userfault_handler.cpp
+    pages/write_protection.cpp
     perf/perf_engine.cpp
     ptrace/ptrace_engine.cpp
     rings/backlog.cpp

@@ -12,4 +12,5 @@ trapline_core_part(os
     ring.cpp
     signals.cpp
     target.cpp
+    userfaultfd.cpp
 )

@@ -5,6 +5,7 @@ trapline_part(ptrace
     debug_registers.cpp
     detacher.cpp
     event_breakpoints.cpp
+    doorbell.cpp
     injector.cpp
     protection_keys.cpp
     resumer.cpp
@@ -33,6 +34,7 @@ trapline_core_part(ptrace_core
     syscall_restart.cpp
     tracee.cpp
     transfer.cpp
+    userfaults.cpp
     wait_timeout.cpp
     while_stopped.cpp
 )

@@ -75,9 +75,12 @@ void Resumer::resume(Thread& thread) {
         tracee.listen();
         return;
     }
-    // A handler runs with another mask and other key rights, so we need a stop at its first instruction.
+    // A handler runs with another mask and other key rights, and its frame may need protected pages opened.
+    // So we need a stop at its first instruction.
+    if (thread.signal != 0 && !thread.space().userfaults.expired())
+        thread.userfault.before_signal = tracee.registers();
     if (thread.restart.take_needs_signal_check() || thread.group_stopped ||
-        (tracks_masks && thread.signal != 0)) {
+        (tracks_masks && thread.signal != 0) || thread.userfault.before_signal) {
         tracee.interrupt();
         thread.interrupted = true;
     }

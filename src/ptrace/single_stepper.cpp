@@ -8,10 +8,6 @@
 namespace trapline::trace {
 namespace {
 
-/// If one of these were blocked when an instruction raised it, the kernel would reset its handler.
-constexpr SignalMask synchronous_signals = mask_of(SIGTRAP) | mask_of(SIGSEGV) | mask_of(SIGBUS) |
-                                           mask_of(SIGILL) | mask_of(SIGFPE) | mask_of(SIGSYS);
-
 constexpr std::chrono::milliseconds longest_spin{2};
 
 /// Resumes the thread, and returns the wait status that ends its run. The program's SIGSTOP, which cannot be
@@ -36,7 +32,8 @@ std::optional<WaitStatus> resume_and_await(Waiter& waiter, Thread& thread, Singl
             continue;
         }
         if (signal == SIGSTOP) continue;
-        if (timed_out || !status->is_event_stop()) return status;
+        if (timed_out || !status->is_event_stop() || thread.userfault.phase != UserfaultState::Phase::none)
+            return status;
         thread.group_stopped = status->is_group_stop();
     }
 }

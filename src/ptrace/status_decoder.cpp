@@ -257,7 +257,7 @@ void StatusDecoder::on_exit(Thread& thread) {
         // While other threads are left, one of them may be waiting for this one to end.
         if (thread.space().threads.size() == 1)
             stops_.push(Stop::Kind::exiting, thread);
-        else
+        else if (!thread.userfault.delays_exit)
             resumer_.resume(thread);
         return;
     }

@@ -32,6 +32,26 @@ struct SystemCall {
     bool disturbed = false;   ///< Our PTRACE_INTERRUPT was pending at its entry, and may interrupt it.
 };
 
+/// What has happened on memory that a userfaultfd protects. ptrace/userfaults.hpp says more.
+struct Userfault {
+    enum class Kind {
+        instruction,   ///< The thread stands before an instruction that writes `range`.
+        kernel_waits,  ///< The kernel is about to write `range` for the thread, which is not stopped.
+        /// That thread has stopped, on its way out of `Stop::syscall` if the number is not negative.
+        kernel_done,
+        signal_frame,  ///< The same, where the kernel has begun a handler. The registers are from before.
+        thread_exit,   ///< The thread is about to end, and others go on.
+        let_through,   ///< `range` has lost its protection, for a writer that we could not make wait.
+        unmapped,      ///< `range` has been unmapped, or is about to be. It may have been mapped again.
+        discarded,     ///< `madvise` discards `range`.
+        moved,         ///< `range` has been moved to `target`.
+    };
+
+    Kind kind = Kind::instruction;
+    Range range;
+    Address target = 0;
+};
+
 struct Stop {
     enum class Kind {
         debug_trap,  ///< The debug registers in `fired` have trapped.
@@ -42,6 +62,7 @@ struct Stop {
         /// calls of a new process, and for one that our stop has interrupted and that the thread makes again.
         syscall_entry,
         syscall_exit,
+        userfault,    ///< See `userfault`.
         born,         ///< A new thread or process, before its first instruction.
         exec,         ///< A new program, before its first instruction. It has no slots and no breakpoints.
         crash,        ///< The process is dying of `signal`, which this thread took, at `address` if a fault.
@@ -69,6 +90,7 @@ struct Stop {
     Tid creator;                 ///< For `born`.
     bool shares_memory = false;  ///< For `born`: a thread, or a child of vfork.
     ExitStatus exit;
+    Userfault userfault;
 };
 
 }  // namespace trapline::trace

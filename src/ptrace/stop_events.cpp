@@ -136,6 +136,23 @@ void StopEvents::close_spare() {
     std::erase_if(events_, [](const Event& each) { return !each.is_on; });
 }
 
+bool StopEvents::open_temporary(Tid tid, const arch::Slot& slot) {
+    for (int attempt = 0; attempt < 2; ++attempt) {
+        try {
+            temporary_ = open_stop_event(tid, slot);
+            return true;
+        } catch (const Error&) {
+            close_spare();
+        }
+    }
+    return false;
+}
+
+void StopEvents::close_temporary() noexcept {
+    if (temporary_ && temporary_->try_count() != 0) owes_signal_ = true;
+    temporary_.reset();
+}
+
 StopEvents::Fired StopEvents::take_fired() {
     Fired fired;
     for (Event& each : events_) {

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -41,6 +42,12 @@ public:
     int assign(Tid tid, std::span<const arch::Slot> given, const CodeSlots& code);
     void close_spare();
 
+    /// One more event, in a spare register, whose trap only stops the thread. The thread need not be stopped.
+    /// Returns false if the kernel refuses.
+    bool open_temporary(Tid tid, const arch::Slot& slot);
+    /// Before the thread's stop is decoded.
+    void close_temporary() noexcept;
+
     /// The traps since the last call.
     Fired take_fired();
 
@@ -64,6 +71,7 @@ private:
     };
 
     std::vector<Event> events_;
+    std::optional<os::PerfEvent> temporary_;
     bool owes_signal_ = false;
 };
 

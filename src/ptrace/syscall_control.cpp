@@ -54,7 +54,8 @@ std::vector<std::pair<Tid, SystemCall>> SyscallControl::in_progress(Pid pid) con
     std::vector<std::pair<Tid, SystemCall>> syscalls;
     if (const auto process = table_.find(pid))
         for (const Thread* thread : process->space->threads)
-            if (thread->state == Thread::State::in_kernel && thread->syscall)
+            if (thread->state == Thread::State::in_kernel && thread->syscall &&
+                thread->userfault.phase == UserfaultState::Phase::none)
                 syscalls.emplace_back(thread->tid(), *thread->syscall);
     return syscalls;
 }

@@ -28,6 +28,26 @@ namespace trapline::trace {
 constexpr unsigned trace_options = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK |
                                    PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEEXIT;
 
+struct UserfaultChannel;
+
+/// What `Userfaults` keeps for one thread.
+struct UserfaultState {
+    enum class Phase {
+        none,
+        faulted,  ///< We have interrupted it, and expect it to stop before the instruction.
+        waiting,  ///< It has faulted in the kernel, and cannot stop until the page is opened.
+        woken,    ///< The page has been opened since.
+    };
+
+    Phase phase = Phase::none;
+    Address address = 0;
+    std::optional<SystemCall> syscall;
+    std::optional<arch::Registers> before_signal;  ///< While it is taking a signal.
+    bool delays_exit = false;
+    int runs_in_vain = 0;        ///< How often in a row a signal has come before its instruction.
+    std::uint64_t inner_id = 0;  ///< In its own pid namespace; 0 until it is needed.
+};
+
 /// An address space. After vfork, more than one process uses it.
 struct Space {
     Breakpoints breakpoints;
@@ -35,6 +55,7 @@ struct Space {
     Address scratch = 0;              ///< See `Injector::set_scratch_memory`.
     bool has_keys = false;            ///< See `ProtectionKeys::set_allocated`.
     std::vector<Thread*> threads;
+    std::weak_ptr<UserfaultChannel> userfaults;
     EventSites events;
 };
 
@@ -106,6 +127,7 @@ struct Thread {
     SignalState signals;
     StepState step;
     SequenceState sequence;
+    UserfaultState userfault;
     SyscallRestarter restart;
     ShortWriteResumer short_write;
 

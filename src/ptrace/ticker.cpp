@@ -31,7 +31,8 @@ bool is_usually_sent(int code) noexcept {
 }
 
 void on_tick(int number, siginfo_t* info, void* context) {
-    if (info->si_code == SI_TIMER && info->si_value.sival_ptr == &tick_handler) return;
+    if ((info->si_code == SI_TIMER || info->si_code == SI_QUEUE) && info->si_value.sival_ptr == &tick_handler)
+        return;
     const struct sigaction& previous = tick_handler.previous;
     if (previous.sa_handler == SIG_DFL || previous.sa_handler == SIG_IGN) return;
     if ((previous.sa_flags & SA_SIGINFO) != 0)
@@ -75,6 +76,10 @@ Ticker::~Ticker() {
     if (sigismember(&mask_before_, tick_signal) != 0) pthread_sigmask(SIG_BLOCK, &only_tick_, nullptr);
     const std::lock_guard lock(tick_handler.mutex);
     if (--tick_handler.users == 0) sigaction(tick_signal, &tick_handler.previous, nullptr);
+}
+
+void Ticker::end_wait_of(pthread_t thread) noexcept {
+    pthread_sigqueue(thread, tick_signal, {.sival_ptr = &tick_handler});
 }
 
 void Ticker::set_period(std::chrono::nanoseconds period) noexcept {

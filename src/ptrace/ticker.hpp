@@ -35,6 +35,9 @@ public:
     void peek_at_signals() noexcept { peeks_ = true; }
     static void consume(WaitStatus peeked) noexcept;
 
+    /// From another thread: gives the thread of a started ticker a tick now.
+    static void end_wait_of(pthread_t thread) noexcept;
+
     /// Called when a tick has ended a `wait`. It must not throw.
     std::function<void()> on_idle;
 

@@ -24,6 +24,10 @@ constexpr SignalMask mask_of(int signal) noexcept {
     return SignalMask{1} << (signal - 1);
 }
 
+/// If one of these were blocked when an instruction raised it, the kernel would reset its handler.
+constexpr SignalMask synchronous_signals = mask_of(SIGTRAP) | mask_of(SIGSEGV) | mask_of(SIGBUS) |
+                                           mask_of(SIGILL) | mask_of(SIGFPE) | mask_of(SIGSYS);
+
 /// A set that /proc/TID/status lists, such as "SigCgt".
 SignalMask status_mask(Tid tid, std::string_view key);
 

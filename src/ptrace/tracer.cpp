@@ -16,7 +16,9 @@ namespace trapline::trace {
 
 Tracer::Tracer()
     : waiter_(table_, stops_, [this](WaitStatus status) {
-          if (!detacher_.take_status(status)) decoder_.decode(status);
+          if (detacher_.take_status(status)) return;
+          userfaults_.before_decoding(status);
+          decoder_.decode(status);
       }) {}
 
 Tracer::~Tracer() {

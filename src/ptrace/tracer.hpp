@@ -19,6 +19,7 @@
 #include "ptrace/stop_queue.hpp"
 #include "ptrace/syscall_control.hpp"
 #include "ptrace/thread_table.hpp"
+#include "ptrace/userfaults.hpp"
 #include "ptrace/waiter.hpp"
 
 namespace trapline::trace {
@@ -175,12 +176,13 @@ public:
     SignalRepair& signals() noexcept { return signals_; }
     Stepper& stepper() noexcept { return stepper_; }
     SequenceStepper& sequences() noexcept { return sequences_; }
+    Userfaults& userfaults() noexcept { return userfaults_; }
     ProtectionKeys& keys() noexcept { return keys_; }
     SyscallControl& syscalls() noexcept { return syscalls_; }
     const SyscallControl& syscalls() const noexcept { return syscalls_; }
 
 private:
-    // Each part uses only those before it, except that the waiter hands wait statuses to the last two.
+    // Each part uses only those before it, except that the waiter hands wait statuses to the last three.
     ThreadTable table_;
     StopQueue stops_;
     Waiter waiter_;
@@ -192,6 +194,7 @@ private:
     SequenceStepper sequences_{table_, stops_, waiter_, injector_, stepper_};
     Resumer resumer_{table_, stops_, waiter_, signals_, stepper_, sequences_};
     SyscallControl syscalls_{table_, stops_, waiter_, resumer_};
+    Userfaults userfaults_{table_, stops_, waiter_, stepper_, resumer_};
     Detacher detacher_{table_, stops_, waiter_, injector_, signals_};
     StatusDecoder decoder_{table_,   stops_,   waiter_,  injector_,
                            signals_, stepper_, resumer_, event_breakpoints_};

@@ -31,11 +31,12 @@ bool spins_in_kernel(Tid tid, std::map<Tid, std::uint64_t>& first_seen) {
 
 bool Waiter::collect(bool block) {
     const auto& threads = table_.all_threads();
+    if (serve_userfaults(nullptr)) return true;
     auto found = block ? ticker_.wait(-1) : ticker_.poll();
     if (!found) {
         // With ECHILD, other code in this program has reaped our threads.
         while (block && errno == ECHILD && !threads.empty()) lose(*threads.begin()->second);
-        return false;
+        return serve_userfaults(nullptr);
     }
     // `waitpid` offers the same thread first each time: take all, so that none starves.
     // A thread whose signal is passed on at once may be back at once, so those are counted.
@@ -55,6 +56,7 @@ void Waiter::take(WaitStatus status) {
 
 std::optional<WaitStatus> Waiter::await(Thread& thread) {
     while (true) {
+        serve_userfaults(&thread);
         if (const auto found = ticker_.wait(thread.tid().value)) {
             if (found->event() != PTRACE_EVENT_EXEC) return found;
             // Another thread's exec has ended this one, and that thread has taken its id.
@@ -132,7 +134,8 @@ bool Waiter::stop_threads(const Process& process, bool in_kernel_too) {
 
 bool Waiter::stop(Thread& thread, std::chrono::nanoseconds limit) {
     const auto began = std::chrono::steady_clock::now();
-    while (!thread.is_stopped() && thread.state != Thread::State::gone) {
+    while (!thread.is_stopped() && thread.state != Thread::State::gone &&
+           thread.userfault.phase != UserfaultState::Phase::waiting) {
         if (std::chrono::steady_clock::now() - began > limit) return false;
         request_stop(thread);
         collect(true);

@@ -26,6 +26,10 @@ public:
     /// `idle` is called whenever a tick ends a wait, however deep that is. It must not use the tracer.
     void on_idle_tick(std::function<void()> idle) { ticker_.on_idle = std::move(idle); }
 
+    /// Is called around each wait, with the one thread that is awaited or null, and returns whether it had
+    /// anything to do. A thread that waits for us on a userfaultfd gives no wait status.
+    std::function<bool(const Thread*)> serve_userfaults = [](const Thread* /*awaited*/) { return false; };
+
     /// Decodes the wait statuses that are ready. With `block`, first waits for one, until the next tick at
     /// most. Returns whether there was any.
     bool collect(bool block);

@@ -16,7 +16,11 @@ struct StepsSequences final : control::ProcessData {};
 
 Sources::Sources(const Request& request, control::Controller& controller, EventReader& reader,
                  run::RunLog& log)
-    : request_(request), controller_(controller), reader_(reader), log_(log), pages_(controller, reader) {}
+    : request_(request),
+      controller_(controller),
+      reader_(reader),
+      log_(log),
+      pages_(controller, reader, std::bind_front(&Sources::announce_syscall_stops, this)) {}
 
 Sources::~Sources() {
     trace::Tracer& tracer = controller_.tracer();
@@ -36,8 +40,8 @@ control::Needs Sources::needs(control::Process& process) {
     const bool pages = watches != nullptr && watches->plan().ranges().uses_pages();
     const bool slots = watches != nullptr && engine_stops();
     return {.lifecycle = pages || slots,
-            .traps = pages || process.data<StepsSequences>() != nullptr,
-            .syscalls = pages || (slots && reader_.compares_after_syscalls()),
+            .traps = process.data<StepsSequences>() != nullptr,
+            .syscalls = slots && reader_.compares_after_syscalls(),
             .slots = slots};
 }
 
@@ -72,17 +76,33 @@ void Sources::protect(control::Process& process, const std::vector<Plan::Changes
         throw Error(Error::Kind::unsupported,
                     "this watch needs page protection, which cannot be limited to some CPUs",
                     "leave out -C, watch no more than the debug registers hold, or sample with --budget");
-    if (!std::exchange(uses_pages_, true) && !request_.launches())
-        log_.notice(
-            "pages-protected",
-            fmt::format("the program's pages stay protected until trapline leaves. Any other signal puts "
-                        "them back, but after a SIGKILL of process {} the program would crash at its next "
-                        "access to them",
-                        getpid()));
+    uses_pages_ = true;
+    reserve_slots(process);
     const control::Paused paused = controller_.pause(process);
     for (const auto& [range, access, added] : protections)
         added ? pages_.cover(paused, range, access)
               : capture::PageProtection::uncover(process, range, access);
+}
+
+void Sources::announce_syscall_stops(const std::string& cause, const std::string& remedy) {
+    if (std::exchange(has_announced_stops_, true)) return;
+    log_.notice(
+        "pages-protected",
+        fmt::format(
+            "page protection stops the program twice at each system call, which can make a server 5 to 10 "
+            "times slower, and the program would not survive a SIGKILL of process {}. That is because {}: {}",
+            getpid(), cause, remedy));
+}
+
+/// Keeps breakpoints out of the debug registers that the plan needs.
+void Sources::reserve_slots(control::Process& process) {
+    const Plan& plan = WatchSet::of(process).plan();
+    std::size_t taken = plan.slots_taken();
+    if ((uses_pages_ || plan.ranges().uses_pages()) && pages_.reserve_register(process, taken)) ++taken;
+    if (taken > controller_.tracer().event_breakpoints().reserved_slots(process.pid) &&
+        !controller_.pause(process).reserve_slots(taken))
+        log_.gap("breakpoint-refused",
+                 "a breakpoint gave up its debug register, and could not be set otherwise");
 }
 
 void Sources::cover(control::Process& process, Tid thread) {
@@ -90,11 +110,7 @@ void Sources::cover(control::Process& process, Tid thread) {
     if (found == process.threads.end()) return;
     WatchSet& watches = WatchSet::of(process);
     const bool selected = found->second.selected;
-    const std::size_t taken = watches.plan().slots_taken();
-    if (taken > controller_.tracer().event_breakpoints().reserved_slots(process.pid) &&
-        !controller_.pause(process).reserve_slots(taken))
-        log_.gap("breakpoint-refused",
-                 "a breakpoint gave up its debug register, and could not be set otherwise");
+    reserve_slots(process);
     if (selected)
         engine().cover(thread, watches.plan().slots(thread, WatchedRange::Role::data),
                        capture::Reach::thread);

@@ -48,6 +48,8 @@ private:
     bool engine_stops() const noexcept { return engine().abilities().stops; }
     void take_over(control::Process& process, capture::Engine& previous);
     void protect(control::Process& process, const std::vector<Plan::Changes::Protection>& protections);
+    void announce_syscall_stops(const std::string& cause, const std::string& remedy);
+    void reserve_slots(control::Process& process);
     void pass_critical_section(const trace::Stop& trap);
     void forget_threads(const control::Process& process);
 
@@ -57,6 +59,7 @@ private:
     run::RunLog& log_;
     capture::PageProtection pages_;
     bool uses_pages_ = false;
+    bool has_announced_stops_ = false;
     control::Controller::Subscription subscription_ = controller_.subscribe(*this);
 };
 

@@ -4,5 +4,6 @@ trapline_test(pages
     keys_test.cpp
     plan_test.cpp
     protection_test.cpp
+    userfaultfd_test.cpp
 )
 target_link_libraries(pages_tests PRIVATE watch_fixture)

@@ -89,7 +89,7 @@ protected:
         EXPECT_EQ(program.finish().status, 0);
     }
 };
-IN_THESE_WAYS(Failures, "keys", "mprotect");
+IN_THESE_WAYS(Failures, "keys", "mprotect", "userfaultfd");
 
 TEST_P(Failures, OfTheSinkDoNoHarm) {
     expect_no_harm(ShortRun::End::sink_throws);

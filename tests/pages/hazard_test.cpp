@@ -9,18 +9,19 @@
 namespace trapline::testing {
 namespace {
 
-std::string hazards() {
-    return build("pages_hazards.c");
+/// A program that could register a userfaultfd gets none of ours, so only that scenario has the code for it.
+std::string hazards(const std::string& scenario = {}) {
+    return build("pages_hazards.c", scenario == "own_userfaults" ? Words{"-DUSERFAULTS"} : Words{});
 }
 
 bool works_alone(const std::string& scenario) {
-    return Process({hazards(), scenario}).finish().status == 0;
+    return Process({hazards(scenario), scenario}).finish().status == 0;
 }
 
 #define NEEDS_FEATURE(scenario, what) NEEDS_HARDWARE(works_alone(scenario), "a kernel that has " what)
 
 WatchRun unharmed(const Words& arguments, const std::string& scenario) {
-    WatchRun run = watch_launched(arguments, {hazards(), scenario});
+    WatchRun run = watch_launched(arguments, {hazards(scenario), scenario});
     EXPECT_EQ(run.status, 0) << scenario << ": " << run.err;
     return run;
 }
@@ -44,7 +45,7 @@ Json count_to(int last) {
 }
 
 class Hazards : public EachWay {};
-IN_THESE_WAYS(Hazards, "keys", "mprotect");
+IN_THESE_WAYS(Hazards, "keys", "mprotect", "userfaultfd");
 
 TEST_P(Hazards, TheDeathOfARobustLocksOwnerReachesOtherProcesses) {
     for (const char* scenario : {"robust_exec", "robust_kill"}) {
@@ -109,8 +110,12 @@ TEST_P(Hazards, OurSystemCallsAreNotDispatchedToTheProgram) {
 
 TEST_P(Hazards, AdviceThatZeroesIsAWrite) {
     NEEDS_FEATURE("advice", "MADV_DONTNEED_LOCKED");
-    EXPECT_EQ(exactly(unharmed({"cells"}, "advice")).changes(),
-              "[[0,42], [42,0], [0,43], [43,0], [0,44]]"_json);
+    const WatchRun run = exactly(unharmed({"cells"}, "advice"));
+    if (by_userfaultfd()) {
+        EXPECT_EQ(unseen_changes(run), R"([["cells[5]", 42, 0], ["cells[5]", 43, 0]])"_json);
+    }
+    EXPECT_EQ(run.changes(), by_userfaultfd() ? "[[0,42], [0,43], [0,44]]"_json
+                                              : "[[0,42], [42,0], [0,43], [43,0], [0,44]]"_json);
 }
 
 TEST_P(Hazards, EachMappingThatOneCallMovesKeepsItsProtection) {

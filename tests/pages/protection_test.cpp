@@ -22,7 +22,7 @@ std::vector<os::Mapping> layout_of(Pid pid) {
 }
 
 class Pages : public EachWay {};
-IN_THESE_WAYS(Pages, "keys", "mprotect");
+IN_THESE_WAYS(Pages, "keys", "mprotect", "userfaultfd");
 
 class PagesOnEachEngine : public EachWay {
 protected:
@@ -36,7 +36,7 @@ protected:
     }
 };
 IN_THESE_WAYS(PagesOnEachEngine, "keys_bpf", "keys_perf", "keys_ptrace", "mprotect_bpf", "mprotect_perf",
-              "mprotect_ptrace");
+              "mprotect_ptrace", "userfaultfd_bpf", "userfaultfd_ptrace");
 
 TEST_P(PagesOnEachEngine, EveryKindOfInstructionIsOneHitWithItsValues) {
     const WatchRun run = exactly(launch({"cells"}, {ledger(), "instructions"}));
@@ -100,7 +100,8 @@ TEST_P(Pages, SystemCallsWorkAndTheirWritesAreReported) {
 TEST_P(Pages, AnUnknownCallThatFaultsMayBeOurDoing) {
     const WatchRun run = watch_launched({"cells"}, {ledger(), "refused_call"});
     EXPECT_EQ(run.status, 0) << run.err;
-    EXPECT_THAT(run.summary()["gaps"].dump(), HasSubstr("EFAULT"));
+    // Under a userfaultfd it would have waited instead.
+    EXPECT_THAT(run.summary()["gaps"].dump(), HasSubstr(by_userfaultfd() ? "[]" : "EFAULT"));
 }
 
 TEST_P(Pages, APageStaysGuardedWhileACallSleepsOnIt) {

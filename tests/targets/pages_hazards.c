@@ -164,6 +164,7 @@ static void dispatch_by_cell(void) {
 
 // Memory of other kinds
 
+#ifdef USERFAULTS
 static int faults;
 
 static void* serve_faults(void* unused) {
@@ -186,6 +187,7 @@ static void own_userfaults(void) {
     put(&cells[1], 7);
     CHECK(get(cells) == 100 && get(&cells[1]) == 7);
 }
+#endif
 
 static void secret(void) {
     const int file = syscall(SYS_memfd_secret, 0);
@@ -268,7 +270,9 @@ int main(int argc, char** argv) {
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     SCENARIO(robust_exec);
     SCENARIO(robust_kill);
+#ifdef USERFAULTS
     SCENARIO(own_userfaults);
+#endif
     SCENARIO(secret);
     SCENARIO(filter);
     SCENARIO(wide_select);

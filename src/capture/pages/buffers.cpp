@@ -11,8 +11,12 @@ std::uint64_t alignment_to_keep(Range range) {
     return range.begin % sector == 0 && range.size() >= sector ? os::page_size() : alignof(std::max_align_t);
 }
 
-/// The bytes that a syscall has transferred; nothing if only a comparison tells. `length_at` is where the
-/// kernel has left a `measured` length.
+Access access_to(const arch::SyscallBuffer& buffer) {
+    return !buffer.written ? Access::read : buffer.read ? Access::read_write : Access::write;
+}
+
+}  // namespace
+
 std::optional<Range> transferred(const arch::SyscallBuffer& buffer, std::optional<std::int64_t> result,
                                  Memory& memory, Address length_at) {
     const auto first = [&](std::uint64_t total) {
@@ -27,11 +31,16 @@ std::optional<Range> transferred(const arch::SyscallBuffer& buffer, std::optiona
     return first(memory.try_read<std::uint32_t>(length_at).value_or(0));
 }
 
-Access access_to(const arch::SyscallBuffer& buffer) {
-    return !buffer.written ? Access::read : buffer.read ? Access::read_write : Access::write;
+bool take_in(const TouchedRange& touch, PageMemory& memory, Address address, std::span<std::byte> copy) {
+    const Range common = touch.range & Range{address, address + copy.size()};
+    if (common.empty() || !writes(touch.access)) return true;
+    const auto ours = copy.subspan(common.begin - address, common.size());
+    const bool agrees =
+        !touch.before.empty() &&
+        std::ranges::equal(ours, touch.before.subspan(common.begin - touch.range.begin, common.size()));
+    memory.read_some(common.begin, ours);
+    return agrees;
 }
-
-}  // namespace
 
 bool is_obstructed(const PagePlan& plan, const arch::SyscallBuffer& buffer) {
     return plan.obstructs(buffer.range, buffer.pinned ? Access::read_write : access_to(buffer));
@@ -164,13 +173,9 @@ bool OpenedBuffers::discount(PageMemory& memory, const TouchedRanges& other) {
     bool is_clear = true;
     for (Part& part : parts_) {
         for (const TouchedRange& touch : other.ranges) {
-            const Range common = touch.range & part.range;
-            if (common.empty() || part.before.empty() || !writes(touch.access)) continue;
-            const auto ours = std::span(part.before).subspan(common.begin - part.range.begin, common.size());
-            is_clear = is_clear && !is_in_place && !touch.before.empty() &&
-                       std::ranges::equal(
-                           ours, touch.before.subspan(common.begin - touch.range.begin, common.size()));
-            memory.read_some(common.begin, ours);
+            const bool is_mixed = is_in_place && writes(touch.access) && !part.before.empty() &&
+                                  touch.range.overlaps(part.range);
+            is_clear = take_in(touch, memory, part.range.begin, part.before) && !is_mixed && is_clear;
         }
     }
     return is_clear;
@@ -189,8 +194,7 @@ void OpenedBuffers::close(ProtectedSpace& space, Tid tid, std::optional<std::int
         else if (!before.empty())
             touches.add_changes(range.begin, before, space.memory.copy(range));
         else
-            space.gap("pages-syscall",
-                      "a system call may have changed protected memory that cannot be compared");
+            space.gap("pages-syscall", not_comparable);
     }
     space.tracer.keys().grant(tid, false);
     if (way_ == Way::pages) space.close(tid, opened_);

@@ -10,6 +10,18 @@ namespace trapline::capture {
 /// Could our protection make the syscall fail, now or once every opening has ended?
 bool is_obstructed(const PagePlan& plan, const arch::SyscallBuffer& buffer);
 
+/// The bytes that a syscall has transferred; nothing if only a comparison tells. `length_at` is where the
+/// kernel has left a `measured` length.
+std::optional<Range> transferred(const arch::SyscallBuffer& buffer, std::optional<std::int64_t> result,
+                                 Memory& memory, Address length_at);
+
+/// Puts what `touch` has written into `copy`, an earlier copy of the memory at `address`. Returns false
+/// unless `touch` is known to have found there what the copy had.
+bool take_in(const TouchedRange& touch, PageMemory& memory, Address address, std::span<std::byte> copy);
+
+constexpr const char* not_comparable =
+    "a system call may have changed protected memory that cannot be compared";
+
 /// The kernel gets copies, in a bounce buffer. The pages stay protected, so the syscall may sleep while other
 /// threads run.
 class CopiedBuffers {

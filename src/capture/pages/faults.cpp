@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "arch/calls.hpp"
 #include "arch/displace.hpp"
 #include "arch/saved_state.hpp"
 #include "capture/pages/touches.hpp"
@@ -14,6 +15,7 @@ using PreviewKind = arch::Preview::Kind;
 /// One instruction that has faulted. There are four ways to get it done, the cheapest first: we emulate
 /// it; it is stepped with the rights to our keys; it is stepped on a copy of its operand; it is stepped with
 /// its pages open. All but the second need the other threads held, which costs more than that one does.
+/// Under a userfaultfd it is always the last, since no other leaves the program whole if we die midway.
 class FaultStepper {
 public:
     FaultStepper(ProtectedSpace& space, arch::Decoder& decoder, const trace::Stop& fault)
@@ -39,6 +41,7 @@ public:
     /// Returns false if it has run into a fault of the program's own.
     bool go() {
         trace::Tracer& tracer = space_.tracer;
+        if (space_.has_userfaultfd()) return run_in_place();
         if (tracer.is_running(fault_.pid)) {
             if (!space_.sink.needs_threads_held(fault_.pid) && run_with_keys()) return true;
             tracer.hold(fault_.pid);
@@ -232,6 +235,27 @@ private:
         return true;
     }
 
+    /// The same with no single step, whose SIGTRAP would kill the program if we died. A debug register stops
+    /// the thread at the next instruction or, since a call has none, once the return address is written.
+    bool run_without_step(std::vector<Range>& opened) {
+        const Address ip = fault_.registers.ip();
+        const Address next = ip + preview_.length;
+        const bool is_call = !arch::outline(code(), ip, arch::abi_of(fault_.registers)).transfers.empty();
+        const arch::Slot end = is_call ? arch::Slot{range_of_byte(*fault_.address), Access::write}
+                                       : arch::Slot{range_of_byte(next), Access::execute};
+        trace::Userfaults& userfaults = space_.tracer.userfaults();
+        while (true) {
+            if (!userfaults.run_until(fault_.tid, end)) space_.note_obstacle(no_spare_register());
+            const auto again = userfaults.take(fault_.pid, {trace::Userfault::Kind::instruction}, fault_.tid);
+            if (!again || !space_.plan.layout().at(*again->address).is_restricted()) break;
+            open(again->userfault.range, opened);
+        }
+        if (const auto after = registers_now(); after && !is_call && after->ip() != ip && after->ip() != next)
+            space_.gap("pages-instruction",
+                       "a thread stopped late after a write, and ran on with protected pages open");
+        return true;
+    }
+
     void open(Range range, std::vector<Range>& opened) {
         const Range pages = opened.emplace_back(pages_of(range));
         if (!known_ || !preview_.complete) unlocated_.emplace_back(pages, space_.memory.copy(pages));
@@ -260,13 +284,19 @@ private:
                 before.at(i) = space_.memory.copy(operand.range);
             ++i;
         }
+        const bool is_plain_store = known_ && preview_.kind == PreviewKind::store;
+        TouchList touches = is_plain_store ? look_ahead() : TouchList();
         open(range_of_byte(*fault_.address), opened);
-        const bool passed = space_.memory.is_gone() || step(opened);
+        const bool passed =
+            space_.memory.is_gone() || (space_.has_userfaultfd() ? run_without_step(opened) : step(opened));
         const auto after = registers_now();
         space_.close(fault_.tid, opened);
         if (!after) return true;
+        if (is_plain_store) {
+            if (*after != fault_.registers) report(touches, false);
+            return passed;
+        }
 
-        TouchList touches;
         for (std::size_t i = 0; const auto& operand : operands()) {
             const Range part = finished_part(operand.range, *after);
             std::vector<std::byte>& old = before.at(i++);
@@ -328,6 +358,10 @@ bool pass_fault(ProtectedSpace& space, arch::Decoder& decoder, const trace::Stop
     if (space.plan.layout().at(address).applied != applied) return false;
 
     return !stepper.go();
+}
+
+void pass_userfault(ProtectedSpace& space, arch::Decoder& decoder, const trace::Stop& fault) {
+    FaultStepper(space, decoder, fault).go();
 }
 
 }  // namespace trapline::capture

@@ -9,4 +9,7 @@ namespace trapline::capture {
 /// Handles a `fault` stop. Returns true if the program is to get a SIGSEGV, as it would have without us.
 bool pass_fault(ProtectedSpace& space, arch::Decoder& decoder, const trace::Stop& fault);
 
+/// The same for the `userfault` stop of an instruction, with the other threads held.
+void pass_userfault(ProtectedSpace& space, arch::Decoder& decoder, const trace::Stop& fault);
+
 }  // namespace trapline::capture

@@ -96,6 +96,15 @@ void PagePlan::failed(const Change& change) {
     review(change.range);
 }
 
+void PagePlan::doubt(Range range) {
+    layout_.update(pages_of(range), [](PageState& state) {
+        if (!state.mapped) return;
+        state.applied = PageState::unknown;
+        state.keyed = true;
+    });
+    review(range);
+}
+
 void PagePlan::replace(Range range, const PageState& state) {
     layout_.update(pages_of(range), [&](PageState& old) { old = state; });
     if (state.mapped && covers(range)) review(range);
@@ -140,9 +149,7 @@ void PagePlan::reconcile(std::span<const os::Mapping> mappings) {
         done = mapping.range.end;
     }
     layout_.update({done, all_memory.end}, [](PageState& state) { state = {}; });
-    demands_.each(all_memory, [&](Range run, const PageDemand& demand) {
-        if (demand.is_covered()) review(run);
-    });
+    for (const Range run : covered_ranges()) review(run);
 }
 
 PagePlan PagePlan::forked(Layout layout) const {
@@ -180,6 +187,14 @@ bool PagePlan::is_shared(Range range) const {
 
 bool PagePlan::covers(Range range) const {
     return demands_.any(pages_of(range), [](const PageDemand& demand) { return demand.is_covered(); });
+}
+
+std::vector<Range> PagePlan::covered_ranges() const {
+    std::vector<Range> ranges;
+    demands_.each(all_memory, [&](Range run, const PageDemand& demand) {
+        if (demand.is_covered()) ranges.push_back(run);
+    });
+    return ranges;
 }
 
 bool PagePlan::covers_reads(Range range) const {

@@ -29,7 +29,7 @@ struct PageState {
     bool shared = false;
     int own = PROT_NONE;      ///< The protection that the program gave it.
     int applied = PROT_NONE;  ///< The protection that is in effect, or `unknown`.
-    bool keyed = false;       ///< `applied` comes from a key of ours; the page tables have `own`.
+    bool keyed = false;       ///< `applied` comes from a key or a userfaultfd; the mapping has `own`.
     bool split = false;       ///< We have changed its protection before, and so split its mapping.
 
     bool is_restricted() const noexcept { return applied != own; }
@@ -69,7 +69,7 @@ public:
     void leave_out(Range range);
     void review(Range range) { to_review_.push_back(pages_of(range)); }
     bool needs_review() const noexcept { return !to_review_.empty(); }
-    /// Whether to restrict pages by keys from now on. Every page comes under review.
+    /// Whether to restrict pages by keys or a userfaultfd from now on. Every page comes under review.
     void use_keys(bool in_use);
     /// From now on every page should have its own protection, whatever covers it.
     void give_up();
@@ -80,6 +80,9 @@ public:
     void applied(const Change& change);
     /// The `mprotect` may have changed some pages, so all of them come under review again.
     void failed(const Change& change);
+
+    /// A userfaultfd may have begun or ceased to protect those pages, so they come under review.
+    void doubt(Range range);
 
     /// The program has mapped or unmapped `range`.
     void replace(Range range, const PageState& state);
@@ -101,6 +104,7 @@ public:
     /// Is some of it shared memory?
     bool is_shared(Range range) const;
     bool covers(Range range) const;
+    std::vector<Range> covered_ranges() const;
     bool covers_reads(Range range) const;
     /// Is there nothing left to do for a cover of that access?
     bool enforces(Range range, Access access) const;

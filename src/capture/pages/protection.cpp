@@ -9,8 +9,6 @@
 namespace trapline::capture {
 namespace {
 
-constexpr control::Needs needs_of_protection{.traps = true, .syscalls = true};
-
 Error cannot_protect(Pid pid, std::string_view reason) {
     return {Error::Kind::unsupported,
             fmt::format("cannot protect pages of process {}: {}", pid.value, reason),
@@ -19,9 +17,8 @@ Error cannot_protect(Pid pid, std::string_view reason) {
 
 /// Throws if to protect pages, or to inject the system calls for it, could harm the process.
 void check_protectable(trace::Tracer& tracer, Pid pid, std::span<const os::Mapping> mappings) {
-    for (const os::Mapping& mapping : mappings)
-        if (mapping.path == "anon_inode:[io_uring]" || mapping.path == "/[aio]")
-            throw cannot_protect(pid, "it uses io_uring or asynchronous I/O, which would fail on them");
+    if (uses_asynchronous_io(mappings))
+        throw cannot_protect(pid, "it uses io_uring or asynchronous I/O, which would fail on them");
     const auto tid = tracer.injector().usable_thread(pid);
     const auto state = tid ? tracer.stopped(*tid)->state() : std::nullopt;
     if (!state) return;
@@ -38,18 +35,16 @@ void check_protectable(trace::Tracer& tracer, Pid pid, std::span<const os::Mappi
 
 /// For a process that gets its first cover.
 SpaceState& start_protecting(control::Controller& controller, const control::Paused& paused,
-                             const std::shared_ptr<SpaceContext>& context, EventSink& sink) {
+                             const std::shared_ptr<SpaceContext>& context, EventSink& sink, Access access) {
     trace::Tracer& tracer = controller.tracer();
     const Pid pid = paused.process().pid;
-    controller.require(pid, needs_of_protection);
     tracer.stop_all(pid);
-    const auto mappings = os::mappings_of(pid);
-    check_protectable(tracer, pid, mappings);
+    check_protectable(tracer, pid, os::mappings_of(pid));
     const auto state = std::make_shared<SpaceState>(context, &sink, pid);
     state->record_change(paused);
-    state->learn(mappings);
     for (const Pid sharer : tracer.sharers(pid))
         if (control::Process* process = controller.processes().find(sharer)) process->attach(state);
+    state->start(access);
     return *state;
 }
 
@@ -67,10 +62,11 @@ void unprotect_newborns(control::Controller& controller, const std::shared_ptr<S
 
 }  // namespace
 
-PageProtection::PageProtection(control::Controller& controller, EventSink& sink)
+PageProtection::PageProtection(control::Controller& controller, EventSink& sink,
+                               std::function<void(const std::string&, const std::string&)> on_syscall_stops)
     : Source(sink),
       controller_(controller),
-      context_(std::make_shared<SpaceContext>(SpaceContext{controller.tracer()})),
+      context_(std::make_shared<SpaceContext>(SpaceContext{controller, std::move(on_syscall_stops)})),
       subscription_(controller.subscribe(*this)) {}
 
 PageProtection::~PageProtection() {
@@ -95,12 +91,19 @@ void PageProtection::cover(const control::Paused& paused, Range range, Access ac
                              fmt::format("only up to {} GiB of its own data can be", largest_range >> 30));
     if (!controller_.tracer().traces(pid)) return;
     SpaceState* state = SpaceState::of(&paused.process());
-    (state != nullptr ? *state : start_protecting(controller_, paused, context_, sink()))
+    (state != nullptr ? *state : start_protecting(controller_, paused, context_, sink(), access))
         .cover(range, access);
 }
 
 void PageProtection::uncover(control::Process& process, Range range, Access access) {
     if (SpaceState* state = SpaceState::of(&process)) state->uncover(range, access);
+}
+
+bool PageProtection::reserve_register(control::Process& process, std::size_t taken) {
+    SpaceState* state = SpaceState::of(&process);
+    context_->has_spare_register = taken < arch::usable_slots();
+    if (state != nullptr && !context_->has_spare_register) state->forgo_userfaultfd(no_spare_register());
+    return state != nullptr ? state->has_userfaultfd() : context_->has_spare_register;
 }
 
 void PageProtection::look_for_unseen() {
@@ -126,7 +129,8 @@ void PageProtection::admit_peer(const trace::Stop& entry) {
 }
 
 control::Needs PageProtection::needs(control::Process& process) {
-    return process.data<SpaceState>() != nullptr ? needs_of_protection : control::Needs{};
+    const auto* state = process.data<SpaceState>();
+    return state != nullptr ? state->needs() : control::Needs{};
 }
 
 void PageProtection::on_stop(const trace::Stop& stop) {
@@ -155,7 +159,7 @@ void PageProtection::after_stop(const trace::Stop& stop) {
     control::Process* child = controller_.processes().find(stop.pid);
     if (parent == nullptr || child == nullptr) return;
     if (stop.pid == stop.parent) {
-        parent->add_thread(stop.tid);
+        parent->add_thread(stop);
     } else if (stop.shares_memory) {
         child->attach(parent->shared_from_this());
     } else {

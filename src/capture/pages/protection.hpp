@@ -21,8 +21,11 @@ public:
     static constexpr std::uint64_t largest_range = std::uint64_t{4} << 30;
 
     /// Subscribes to `controller`. Make it before any observer that calls `cover`, so that it sees each stop
-    /// first.
-    PageProtection(control::Controller& controller, EventSink& sink);
+    /// first. `on_syscall_stops` is told why a process must stop at each system call, and what would avoid
+    /// that.
+    PageProtection(
+        control::Controller& controller, EventSink& sink,
+        std::function<void(const std::string& cause, const std::string& remedy)> on_syscall_stops = {});
     ~PageProtection() override;
 
     /// Captures that access to `range` from now on, or from when it is mapped. Ranges may overlap and repeat.
@@ -32,6 +35,10 @@ public:
     /// Undoes one `cover` with the same arguments. The pages may stay protected until they are next touched,
     /// so the process stays traced even when nothing is covered.
     static void uncover(control::Process& process, Range range, Access access);
+
+    /// A userfaultfd needs one debug register in each thread. Returns whether it may need one in `process`,
+    /// which it never does once others have `taken` them all.
+    bool reserve_register(control::Process& process, std::size_t taken);
 
     /// Reports the changes to covered pages that no access explains, as far as `KnownContents` keeps copies.
     void look_for_unseen();

@@ -66,6 +66,10 @@ void ProtectedSpace::keep_mergeable(Tid tid, Range range) {
 }
 
 std::int64_t ProtectedSpace::apply(Tid tid, const PagePlan::Change& change) {
+    if (has_userfaultfd()) {
+        write_protect(tid, change);
+        return 0;
+    }
     if (change.first_split) keep_mergeable(tid, change.range);
     const auto protection = static_cast<std::uint64_t>(change.keyed_over.value_or(change.protection));
     const std::uint64_t key = !change.keyed_over               ? 0
@@ -115,7 +119,10 @@ void ProtectedSpace::close(Tid tid, std::span<const Range> ranges) {
 
 void ProtectedSpace::reconcile() {
     keep_to_users();
-    plan.reconcile(os::mappings_of(pid));
+    auto mappings = os::mappings_of(pid);
+    if (has_userfaultfd())
+        for (os::Mapping& mapping : mappings) mapping.protection = PROT_READ | PROT_WRITE;
+    plan.reconcile(mappings);
 }
 
 void ProtectedSpace::replace(Range range, const PageState& state) {
@@ -123,6 +130,8 @@ void ProtectedSpace::replace(Range range, const PageState& state) {
     if (plan.covers(range)) replaced_.push_back(range);
     std::erase_if(scratch_.bounce_buffers,
                   [&](Range bounce_buffer) { return bounce_buffer.overlaps(range); });
+    for (auto& [place, kept] : scratch_.set_aside)
+        if (place.overlaps(range)) place = {};
     if (!scratch_.step_area.overlaps(range)) return;
     scratch_.step_area = {};
     tracer.injector().set_scratch_memory(pid, 0);
@@ -292,6 +301,7 @@ void ProtectedSpace::inherit(const ScratchMappings& scratch) {
 
 void ProtectedSpace::remove_scratch() {
     drop_keys({});
+    for (const auto& [place, kept] : scratch_.set_aside) put_back(place, kept);
     tracer.injector().set_scratch_memory(pid, 0);
     if (!scratch_.step_area.empty()) scratch_.bounce_buffers.push_back(scratch_.step_area);
     for (const Range range : scratch_.bounce_buffers) inject({}, SYS_munmap, {range.begin, range.size()});

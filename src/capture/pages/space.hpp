@@ -16,10 +16,23 @@ namespace trapline::capture {
 struct ScratchMappings {
     Range step_area;                    ///< A page of code and a page of data, for displaced stepping.
     std::vector<Range> bounce_buffers;  ///< For copies of system calls' buffers.
+    /// The pages of files that anonymous copies stand in for: where they belong, and where they are kept. The
+    /// first is empty once the program has unmapped the copy.
+    std::vector<std::pair<Range, Range>> set_aside;
     Address next_hint = 0;
     bool has_keys = false;
     bool out_of_reach = false;  ///< A seccomp filter might kill the program for any further injected syscall.
 };
+
+/// Why a userfaultfd will not do, so that the program must stop at its system calls.
+struct Obstacle {
+    std::string cause;
+    std::string remedy = "sample with --budget";
+};
+
+inline Obstacle no_spare_register() {
+    return {"no debug register is left to stop a thread with", "watch fewer places"};
+}
 
 /// A method that takes a `tid` injects its system calls into that stopped thread if it can, and else into
 /// another thread of this memory. To "open" pages is to give them the program's own protection for a while.
@@ -78,6 +91,26 @@ public:
     void drop_keys(Tid tid);
     bool has_keys() const noexcept { return scratch_.has_keys; }
 
+    // Write protection by a userfaultfd (write_protection.cpp). The mappings keep the program's protections,
+    // which we do not follow: the plan takes every page for writable.
+
+    /// Protects by a userfaultfd from now on, or notes an obstacle. Every thread must be stopped, and no page
+    /// protected yet.
+    void take_userfaultfd();
+    /// The same for a child that `parent` has just forked.
+    void inherit_userfaultfd(const ProtectedSpace& parent);
+    /// Leaves every page unprotected, and under review.
+    void drop_userfaultfd();
+    bool has_userfaultfd() const noexcept { return userfaults_ != nullptr; }
+    /// Lets the threads that wait for those pages try again.
+    void wake(Range range) const;
+    /// Only the first counts, until it is taken.
+    void note_obstacle(Obstacle obstacle);
+    std::optional<Obstacle> take_obstacle() noexcept { return std::exchange(obstacle_, {}); }
+
+    /// The program has mapped or unmapped `range`.
+    void replace(Range range, const PageState& state);
+
     /// Maps the area at first use. Nothing if that fails.
     std::optional<StepArea> step_area(Tid tid);
     /// Memory of at least `size` bytes, until it is freed; empty if it cannot be mapped.
@@ -95,12 +128,20 @@ private:
     std::optional<std::int64_t> inject(Tid tid, long number, const arch::SyscallArguments& arguments);
     std::int64_t apply(Tid tid, const PagePlan::Change& change);
     void keep_mergeable(Tid tid, Range range);
-    void replace(Range range, const PageState& state);
+    void write_protect(Tid tid, const PagePlan::Change& change);
+    bool register_mappings(Tid tid, Range range);
+    bool set_aside(Tid tid, Range range);
+    void put_back(Range place, Range kept);
+    bool move_pages(Tid tid, Range from, Address to);
+    bool copy_bytes(Range from, Address to);
+    std::optional<std::int64_t> create_through_device(const os::Descriptor& process);
     void follow_break(Address end);
     void follow_remap(const trace::SystemCall& syscall);
     Range map(Tid tid, std::uint64_t size);
 
     std::shared_ptr<const trace::Space> traced_;
+    std::shared_ptr<trace::UserfaultChannel> userfaults_;
+    std::optional<Obstacle> obstacle_;
     ScratchMappings scratch_;
     std::set<Range> in_use_;
     bool step_area_refused_ = false;

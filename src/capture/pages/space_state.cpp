@@ -16,7 +16,17 @@ bool has_userfaults(Pid pid) {
     });
 }
 
+Obstacle watches_reads() {
+    return {"the watch is for reads", "watch only writes, as root, or sample with --budget"};
+}
+
 }  // namespace
+
+bool uses_asynchronous_io(std::span<const os::Mapping> mappings) {
+    return std::ranges::any_of(mappings, [](const os::Mapping& mapping) {
+        return mapping.path == "anon_inode:[io_uring]" || mapping.path == "/[aio]";
+    });
+}
 
 SpaceState* SpaceState::of(const control::Process* process) {
     auto* state = process != nullptr ? process->data<SpaceState>() : nullptr;
@@ -28,23 +38,43 @@ void SpaceState::record_change(const control::Paused& paused) {
     change_ = paused.record([this](Pid user) { undo(user); });
 }
 
-void SpaceState::learn(std::span<const os::Mapping> mappings) {
-    space_.plan.reconcile(mappings);
+void SpaceState::start(Access access) {
+    space_.reconcile();
     areas_.learn();
-    if (has_userfaults(space_.pid))
-        space_.give_up({}, serves_own_faults);
+    if (has_userfaults(space_.pid)) return space_.give_up({}, serves_own_faults);
+    if (reads(access))
+        space_.note_obstacle(watches_reads());
+    else if (!context_->has_spare_register)
+        space_.note_obstacle(no_spare_register());
     else
-        space_.take_keys();
+        space_.take_userfaultfd();
+    heed_obstacle();
 }
 
 void SpaceState::inherit(SpaceState& parent, const trace::Stop& birth) {
-    SyscallInterposer::ForkSnapshot snapshot = parent.interposer_.take_fork_snapshot(birth.creator);
+    const bool by_userfaultfd = parent.has_userfaultfd();
+    SyscallInterposer::ForkSnapshot snapshot =
+        by_userfaultfd ? SyscallInterposer::ForkSnapshot{{}, parent.space_.scratch()}
+                       : parent.interposer_.take_fork_snapshot(birth.creator);
     space_.plan = parent.space_.plan.forked(std::move(snapshot.layout));
     space_.inherit(snapshot.scratch);
-    space_.reconcile();
     areas_.inherit(parent.areas_, birth.creator, birth.tid);
+    stops_at_syscalls_ = parent.stops_at_syscalls_;
+    if (by_userfaultfd) {
+        userfaults_.inherit(parent.userfaults_);
+        space_.inherit_userfaultfd(parent.space_);
+        if (has_userfaultfd()) enforce(all_memory);
+        return heed_obstacle();
+    }
+    space_.reconcile();
     areas_.withdraw_sequences();
     space_.settle(birth.tid);
+}
+
+void SpaceState::add_thread(const trace::Stop& birth) {
+    areas_.add(birth.tid, birth.registers.thread_pointer);
+    if (has_userfaultfd() && areas_.covers_a_sequence_area()) enforce(all_memory);
+    heed_obstacle();
 }
 
 void SpaceState::hand_over(Pid pid, Pid heir) {
@@ -52,37 +82,104 @@ void SpaceState::hand_over(Pid pid, Pid heir) {
     interposer_.on_end(pid);
 }
 
+void SpaceState::forgo_userfaultfd(Obstacle obstacle) {
+    if (has_userfaultfd()) space_.note_obstacle(std::move(obstacle));
+    heed_obstacle();
+}
+
+/// Leaves every thread stopped, and no page protected.
+void SpaceState::close_userfaultfd() {
+    trace::Tracer& tracer = space_.tracer;
+    userfaults_.kernel_writes().forget_all();
+    space_.drop_userfaultfd();
+    for (const Pid sharer : tracer.sharers(space_.pid))
+        for (const Tid tid : tracer.threads(sharer)) tracer.userfaults().note_woken(tid);
+    tracer.stop_all(space_.pid);
+}
+
+/// Goes over to keys or `mprotect`, if there is an obstacle to the userfaultfd.
+void SpaceState::heed_obstacle() {
+    const auto obstacle = space_.take_obstacle();
+    trace::Tracer& tracer = space_.tracer;
+    if (!obstacle || stops_at_syscalls_ || !tracer.traces(space_.pid)) return;
+    if (context_->on_syscall_stops) context_->on_syscall_stops(obstacle->cause, obstacle->remedy);
+    const bool had_userfaultfd = has_userfaultfd();
+    do tracer.stop_all(space_.pid);
+    while (userfaults_.kernel_writes().finish());
+    close_userfaultfd();
+    stops_at_syscalls_ = true;
+    context_->controller.require(space_.pid, needs());
+    tracer.stop_all(space_.pid);
+    areas_.learn();
+    // The program may have begun either while we saw no system calls.
+    if (had_userfaultfd && has_userfaults(space_.pid)) return space_.give_up({}, serves_own_faults);
+    if (uses_asynchronous_io(os::mappings_of(space_.pid))) return space_.give_up({}, works_asynchronously);
+    space_.take_keys();
+    if (space_.plan.covers(all_memory)) enforce(all_memory);
+}
+
+/// Protects the covered pages of `range`, but for those that the kernel must be able to use.
+void SpaceState::enforce(Range range) {
+    if (space_.plan.is_shared(range))
+        for (const Tid tid : space_.tracer.threads(space_.pid)) areas_.leave_out_shared_locks(tid);
+    if (has_userfaultfd()) return userfaults_.enforce(range);
+    interposer_.restart_syscalls_on(range);
+    areas_.withdraw_sequences();
+    areas_.leave_out_selectors();
+    space_.plan.review(range);
+    space_.settle();
+    space_.tracer.repeat_stops(space_.pid);
+}
+
 void SpaceState::cover(Range range, Access access) {
-    const bool is_enforced = space_.plan.enforces(range, access);
+    if (reads(access)) forgo_userfaultfd(watches_reads());
+    const bool is_enforced = !has_userfaultfd() && space_.plan.enforces(range, access);
     space_.plan.cover(range, access, 1);
+    userfaults_.count_cover(range, 1);
     if (space_.plan.has_given_up()) return space_.gap("pages-given-up", space_.why_given_up());
     if (!space_.plan.is_mapped(range)) {
         // If it lies below a stack, this makes the stack grow now, rather than unnoticed.
         space_.memory.try_read<char>(range.begin);
         space_.reconcile();
+    } else if (has_userfaultfd() && !space_.plan.layout().at(range.begin).split) {
+        // Other memory may have been mapped there, since only registered memory gives events.
+        space_.reconcile();
     }
-    if (!is_enforced) {
-        const auto is_code = [](const PageState& state) { return (state.own & PROT_EXEC) != 0; };
-        if (reads(access) && space_.plan.layout().any(range, is_code))
-            space_.gap("pages-left-out", "reads of executable pages are not seen beyond the debug registers");
-        interposer_.restart_syscalls_on(range);
-        areas_.withdraw_sequences();
-        areas_.leave_out_selectors();
-        if (space_.plan.is_shared(range))
-            for (const Tid tid : space_.tracer.threads(space_.pid)) areas_.leave_out_shared_locks(tid);
-        space_.plan.review(range);
-        space_.settle();
-        space_.tracer.repeat_stops(space_.pid);
-    }
+    const auto is_code = [](const PageState& state) { return (state.own & PROT_EXEC) != 0; };
+    if (reads(access) && space_.plan.layout().any(range, is_code))
+        space_.gap("pages-left-out", "reads of executable pages are not seen beyond the debug registers");
+    if (!is_enforced) enforce(range);
+    heed_obstacle();
     contents_.remember(range);
 }
 
 void SpaceState::uncover(Range range, Access access) {
     space_.plan.cover(range, access, -1);
+    userfaults_.count_cover(range, -1);
     contents_.prune(range);
+    // A userfaultfd is quicker to protect a page again than to serve one fault.
+    if (!has_userfaultfd()) return;
+    space_.plan.review(range);
+    space_.settle();
 }
 
 void SpaceState::on_stop(arch::Decoder& decoder, const trace::Stop& stop) {
+    using enum trace::Stop::Kind;
+    if (stop.kind == exiting || stop.kind == crash) {
+        look_for_unseen();
+    } else if (stop.kind == ended) {
+        interposer_.on_end(stop.tid);
+        userfaults_.kernel_writes().forget(stop.tid);
+    } else if (has_userfaultfd() && stop.kind == userfault) {
+        userfaults_.on_stop(decoder, stop);
+    } else if (stops_at_syscalls_) {
+        on_signal_or_syscall(decoder, stop);
+    }
+    heed_obstacle();
+    space_.settle(stop.tid);
+}
+
+void SpaceState::on_signal_or_syscall(arch::Decoder& decoder, const trace::Stop& stop) {
     using enum trace::Stop::Kind;
     // A robust lock is announced before the instruction that takes it.
     if (stop.kind == fault && stop.address && space_.plan.is_shared(range_of_byte(*stop.address)))
@@ -98,17 +195,13 @@ void SpaceState::on_stop(arch::Decoder& decoder, const trace::Stop& stop) {
     } else if (stop.kind == syscall_exit) {
         interposer_.on_exit(stop);
         for (const Range range : space_.take_replaced()) contents_.renew(range);
-    } else if (stop.kind == exiting || stop.kind == crash) {
-        look_for_unseen();
-    } else if (stop.kind == ended) {
-        interposer_.on_end(stop.tid);
     }
-    space_.settle(stop.tid);
 }
 
 void SpaceState::recover(const trace::Stop& stop) {
     stop_reporting();
     space_.plan.give_up();
+    if (has_userfaultfd()) return close_userfaultfd();
     // If the fault was the program's own, the instruction raises it again.
     if (stop.kind == trace::Stop::Kind::fault) space_.tracer.signals().suppress(stop.tid);
     space_.settle(stop.tid);
@@ -116,6 +209,8 @@ void SpaceState::recover(const trace::Stop& stop) {
 }
 
 void SpaceState::admit(Tid caller, std::span<const arch::SyscallBuffer> buffers) {
+    // Under a userfaultfd the caller only waits.
+    if (has_userfaultfd()) return;
     std::vector<Range> ranges;
     for (const arch::SyscallBuffer& buffer : buffers) {
         if (!is_obstructed(space_.plan, buffer)) continue;
@@ -133,7 +228,9 @@ void SpaceState::admit(Tid caller, std::span<const arch::SyscallBuffer> buffers)
 
 void SpaceState::look_for_unseen(Range range) {
     if (space_.plan.has_given_up()) return;
-    contents_.compare(range, [this](Range page) { return interposer_.has_opened(page); });
+    contents_.compare(range, [this](Range page) {
+        return interposer_.has_opened(page) || userfaults_.kernel_writes().has_opened(page);
+    });
 }
 
 void SpaceState::undo(Pid user) {
@@ -141,6 +238,7 @@ void SpaceState::undo(Pid user) {
     if (!tracer.traces(user) || space_.memory.is_gone()) return;
     space_.pid = user;
     tracer.stop_all(user);
+    if (has_userfaultfd()) close_userfaultfd();
     for (const Tid tid : tracer.threads(user)) interposer_.check_rights(tid);
     space_.plan.give_up();
     for (const Pid sharer : tracer.sharers(user))
@@ -154,6 +252,7 @@ void SpaceState::undo(Pid user) {
 /// There are none when the controller leaves, but there may be when `PageProtection` is destroyed first.
 void SpaceState::take_waiting_stops(Tid tid) {
     trace::Tracer& tracer = space_.tracer;
+    if (!stops_at_syscalls_) return;
     if (tracer.next_waiting(trace::Stop::Kind::fault, tid)) tracer.signals().suppress(tid);
     if (const auto exit = tracer.next_waiting(trace::Stop::Kind::syscall_exit, tid))
         interposer_.on_exit(*exit);
@@ -162,6 +261,7 @@ void SpaceState::take_waiting_stops(Tid tid) {
 void SpaceState::on_event(const Event& event) {
     const auto& touched = std::get<TouchedRanges>(std::get<MemoryAccess>(event.what).where);
     interposer_.discount(touched);
+    userfaults_.kernel_writes().discount(touched);
     if (sink_ == nullptr) return;
     if (!space_.plan.has_given_up()) contents_.follow(touched);
     sink_->on_event(event);

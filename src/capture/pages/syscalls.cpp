@@ -57,21 +57,18 @@ std::string slept_with_pages_open(long number) {
     return fmt::format("other threads ran while system call {} slept with protected pages open", number);
 }
 
-/// The kernel writes a thread's last words after its tracer has let it go.
+}  // namespace
+
 void await_death(Tid tid) {
     const auto deadline = std::chrono::steady_clock::now() + longest_wait;
     while (os::is_alive(tid) && std::chrono::steady_clock::now() < deadline)
         std::this_thread::sleep_for(std::chrono::microseconds(50));
 }
 
-}  // namespace
-
 bool SyscallInterposer::forbids_protection(Tid tid, const trace::SystemCall& syscall, FootprintKind kind) {
     const Range sealed{syscall.arguments[0], syscall.arguments[0] + syscall.arguments[1]};
     if (kind == FootprintKind::asynchronous)
-        space_.give_up(tid,
-                       "the program uses io_uring or asynchronous I/O, which would fail on protected pages, "
-                       "so they are protected no longer");
+        space_.give_up(tid, works_asynchronously);
     else if (kind == FootprintKind::paging)
         space_.give_up(tid, serves_own_faults);
     else if (kind == FootprintKind::sealing && space_.plan.obstructs(sealed, Access::read_write))
@@ -331,8 +328,11 @@ void SyscallInterposer::restart_syscalls_on(Range range) {
         const bool is_brief = footprint.kind == FootprintKind::fork || syscall.number == SYS_rt_sigreturn;
         if (!is_brief && std::ranges::none_of(footprint.buffers, is_in_the_way)) continue;
         if (space_.tracer.interrupt(tid, longest_wait)) continue;
-        space_.leave_out(
-            range, "some pages cannot be protected, because a system call that uses them cannot be stopped");
+        for (const arch::SyscallBuffer& buffer : footprint.buffers)
+            if (is_in_the_way(buffer))
+                space_.leave_out(
+                    buffer.range,
+                    "some pages cannot be protected, because a system call that uses them cannot be stopped");
     }
 }
 

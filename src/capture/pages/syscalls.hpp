@@ -7,9 +7,15 @@
 
 namespace trapline::capture {
 
+constexpr const char* works_asynchronously =
+    "the program uses io_uring or asynchronous I/O, which would fail on protected pages, so they are "
+    "protected no longer";
 /// Such a thread may be held while the instruction that we step waits for it.
 constexpr const char* serves_own_faults =
     "the program serves page faults itself, by userfaultfd, so its pages are not protected";
+
+/// The kernel writes a thread's last words after its tracer has let it go.
+void await_death(Tid tid);
 
 class SyscallInterposer {
 public:

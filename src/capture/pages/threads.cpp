@@ -54,12 +54,30 @@ std::vector<Range> robust_locks_of(Memory& memory, Tid tid) {
 }  // namespace
 
 void ThreadAreas::learn() {
-    for (const Pid pid : space_.tracer.sharers(space_.pid))
-        for (const Tid tid : space_.tracer.threads(pid))
-            if (const trace::Tracee* tracee = space_.tracer.stopped(tid))
-                threads_[tid] = {
-                    .sequence = tracee->sequence_area(),
-                    .selector = tracee->syscall_dispatch().value_or(trace::SyscallDispatch{}).selector};
+    for (const Pid pid : space_.tracer.sharers(space_.pid)) {
+        for (const Tid tid : space_.tracer.threads(pid)) {
+            const trace::Tracee* tracee = space_.tracer.stopped(tid);
+            if (tracee == nullptr) continue;
+            const trace::SequenceArea sequence = tracee->sequence_area();
+            threads_[tid] = {
+                .sequence = sequence,
+                .selector = tracee->syscall_dispatch().value_or(trace::SyscallDispatch{}).selector};
+            if (!sequence.range.empty())
+                sequence_offset_ = sequence.range.begin - tracee->registers().thread_pointer;
+        }
+    }
+}
+
+void ThreadAreas::add(Tid tid, Address thread_pointer) {
+    threads_[tid] = {.signal_stack = Range{},
+                     .expected_sequence = range_of_byte(thread_pointer + sequence_offset_)};
+}
+
+bool ThreadAreas::covers_a_sequence_area() const {
+    return std::ranges::any_of(threads_, [&](const auto& entry) {
+        return space_.plan.covers(entry.second.sequence.range) ||
+               space_.plan.covers(entry.second.expected_sequence);
+    });
 }
 
 void ThreadAreas::track_syscall(Tid tid, const trace::SystemCall& syscall) {
@@ -85,6 +103,7 @@ void ThreadAreas::inherit(const ThreadAreas& parent, Tid creator, Tid tid) {
     if (const auto found = parent.threads_.find(creator); found != parent.threads_.end())
         threads_[tid] = found->second;
     threads_[tid].selector = 0;
+    sequence_offset_ = parent.sequence_offset_;
     // The parent may have lost its registration only since.
     const trace::Tracee* tracee = space_.tracer.stopped(tid);
     if (tracee != nullptr && !tracee->sequence_area().range.empty()) threads_[tid].withdrawn = false;

@@ -19,13 +19,16 @@ public:
     void track_syscall(Tid tid, const trace::SystemCall& syscall);
     /// For the first thread of a process that `creator` of `parent` has forked.
     void inherit(const ThreadAreas& parent, Tid creator, Tid tid);
-    void add(Tid tid) { threads_[tid].signal_stack.emplace(); }
+    void add(Tid tid, Address thread_pointer);
     void forget(Tid tid) { threads_.erase(tid); }
 
     /// The kernel kills a thread whose area for restartable sequences it cannot write. So this unregisters
     /// each area that is about to be protected, until `restore`.
     void withdraw_sequences();
     void restore();
+
+    /// For when system calls are not seen: has a thread got such an area on a covered page, or will it?
+    bool covers_a_sequence_area() const;
 
     /// A process that is killed cannot be made to open any page, and the kernel must then mark its robust
     /// locks for the other processes. So this leaves out the pages of a thread's locks, if it holds or is
@@ -44,6 +47,7 @@ private:
     struct Areas {
         std::optional<Range> signal_stack;  ///< Nothing until it is known.
         trace::SequenceArea sequence;
+        Range expected_sequence;  ///< Where a new thread's C library will put it.
         bool withdrawn = false;
         Address selector = 0;  ///< For syscall user dispatch.
     };
@@ -52,6 +56,7 @@ private:
 
     ProtectedSpace& space_;
     std::map<Tid, Areas> threads_;
+    Address sequence_offset_ = 0;  ///< From the thread pointer.
 };
 
 }  // namespace trapline::capture
