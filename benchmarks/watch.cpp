@@ -81,16 +81,22 @@ public:
             return run.number(function + "_ns=");
         };
         const auto declined_ns = [&](const std::string& function) {
-            return rejected_ns(function, {"*to", "--at", function, "--at-if", fmt::format("number == {}", count)});
+            return rejected_ns(function,
+                               {"*to", "--at", function, "--at-if", fmt::format("number == {}", count)});
         };
-        const auto ns = medians(rounds(5), {[&] { return floor(count).number(each_ns); }, [&] { return declined_ns("branch"); },
-                                            [&] { return declined_ns("leaf"); },
-                                            [&] { return rejected_ns("branch", {"branch:x", "--if", fmt::format("branch::number == {}", count)}); }});
+        const auto ns = medians(
+            rounds(5), {[&] { return floor(count).number(each_ns); }, [&] { return declined_ns("branch"); },
+                        [&] { return declined_ns("leaf"); },
+                        [&] {
+                            return rejected_ns(
+                                "branch", {"branch:x", "--if", fmt::format("branch::number == {}", count)});
+                        }});
         const Target target{.must = 1.5, .aim = 0.5};
         print_cost("An arrival that `--at-if` declines, at a `push`", ns[1], ns[0], target);
         print_cost("The same at a store", ns[2], ns[0], target);
         print_cost("A hit of `FUNC:x` that `--if` on an argument rejects", ns[3], ns[0], target);
-        print_row("Stops of the target meanwhile", waits, "stops", fmt::format("{} calls", count), {.must = 0});
+        print_row("Stops of the target meanwhile", waits, "stops", fmt::format("{} calls", count),
+                  {.must = 0});
     }
 
     void runs() const {
@@ -245,7 +251,7 @@ int main(int argc, char** argv) {
     return trapline::benchmarks::run_named<Benchmarks>({{"cost", &Benchmarks::cost},
                                                         {"filter", &Benchmarks::filter},
                                                         {"arguments", &Benchmarks::arguments},
-{"runs", &Benchmarks::runs},
+                                                        {"runs", &Benchmarks::runs},
                                                         {"flood", &Benchmarks::flood},
                                                         {"loss", &Benchmarks::loss},
                                                         {"memory", &Benchmarks::memory},

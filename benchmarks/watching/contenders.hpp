@@ -1,4 +1,5 @@
-// The tools that are compared, each set to watch tests/targets/timed_stores.c, timed_objects.c or timed_calls.c.
+// The tools that are compared, each set to watch tests/targets/timed_stores.c, timed_objects.c or
+// timed_calls.c.
 #pragma once
 
 #include "support/build.hpp"

@@ -141,7 +141,8 @@ void add_tests(const OperandFinder& finder, const Term& condition, const Term& t
 
 arch::Precondition precondition_of(const Term& condition, debuginfo::AddressSpace& space, Address code) {
     arch::Precondition tests;
-    if (arch::word_size(space.abi()) == sizeof(Address)) add_tests(OperandFinder(space, code), condition, condition, tests);
+    if (arch::word_size(space.abi()) == sizeof(Address))
+        add_tests(OperandFinder(space, code), condition, condition, tests);
     return tests;
 }
 

@@ -30,6 +30,7 @@ void Confirmer::await(PendingHit& pending, KnownBytes::Mask assumed, Memory& mem
 bool Confirmer::try_to_confirm(const Chain& chain) {
     if (!agree_on(chain.expected, chain.found, chain.assumed)) return false;
     queue_.confirm(chain.id);
+    ValueTracker::confirm(*chain.watched, chain.assumed);
     return true;
 }
 

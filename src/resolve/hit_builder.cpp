@@ -28,7 +28,10 @@ bool set_transition_values(PendingHit& pending, bool is_contested) {
         pending.reported = after.mask(part.range);
         // Elsewhere in contested memory, a change is more likely a rival's whose trap is on its way.
         const bool doubts = (transition.changed_unseen() & (is_contested ? pending.reported : ~0ULL)) != 0;
-        const KnownBytes old = doubts ? verified_before(transition) : before;
+        KnownBytes old = doubts ? verified_before(transition) : before;
+        // After a reversible update, the old value is confirmed or marked together with the new one.
+        if (!transition.is_reversible())
+            old.known &= ~(pending.unconfirmed_before & transition.assumed_before());
         set_values(pending.hit, part, old.view(part.range), after.view(part.range));
         return doubts;
     };
@@ -119,6 +122,7 @@ PendingHit& HitBuilder::begin_hit(const DecodedTrap& trap, const std::shared_ptr
     }
     PendingHit& pending = queue_.push(watched, accessor.stopped);
     values_.start(*watched, pending.transition, trap.fired, trap.access.record.timing, accessor.time_ns);
+    pending.unconfirmed_before = watched->value.unconfirmed();
     return pending;
 }
 
@@ -143,7 +147,7 @@ void HitBuilder::on_trap(const DecodedTrap& trap, const std::shared_ptr<WatchedR
     const bool awaits_bytes = repeats_on || (pending.open && access.record.reads_memory);
     if (transition.missing() != 0 && !awaits_bytes)
         values_.read_late(*watched, transition, access.process.memory);
-    ValueTracker::commit(*watched, transition, access.process);
+    values_.commit(*watched, transition, access.process);
     if (!pending.open && ValueTracker::accept_found_change(*watched, transition, accessor, access.process))
         report_change(pending, transition.last_seen(), verified_before(transition),
                       transition.changed_unseen(), access.process);
@@ -200,6 +204,18 @@ bool HitBuilder::settle_direction(const AccessInProcess& access, PendingHit& pen
     return false;
 }
 
+/// For a run that picks hits by their old value: makes a gap if that is only the last one seen, and may be
+/// stale.
+void HitBuilder::check_old_value(const PendingHit& pending, const ProcessView& process) {
+    if (process.is_compared_after_syscalls || ValueTracker::sees_syscalls(*pending.watched, process) ||
+        (pending.transition.assumed_before() & pending.reported) == 0 ||
+        std::exchange(has_judged_unverified_old_, true))
+        return;
+    output_.gap("condition-unknown",
+                "hits were picked by their old value, which a system call may have changed "
+                "unseen; the ptrace engine checks that, but not under --budget");
+}
+
 /// Brings the hit up to date with its latest trap, and decides how long it must wait.
 void HitBuilder::complete(const DecodedTrap& trap, PendingHit& pending) {
     const AccessInProcess& access = trap.access;
@@ -214,13 +230,7 @@ void HitBuilder::complete(const DecodedTrap& trap, PendingHit& pending) {
     const bool is_contested = ValueTracker::is_contested(watched, process);
     const bool doubts_history = set_transition_values(pending, is_contested);
     evaluate(access, pending);
-    // For an engine that stops, memory is compared after each system call.
-    if (settings_.judges_old && !access.record.stopped && !ValueTracker::sees_syscalls(watched, process) &&
-        (transition.assumed_before() & pending.reported) != 0 &&
-        !std::exchange(has_judged_unverified_old_, true))
-        output_.gap("condition-unknown",
-                    "hits were picked by their old value, which a system call may have "
-                    "changed unseen; --engine ptrace checks that");
+    if (settings_.judges_old) check_old_value(pending, process);
 
     // The trap has made a store-exclusive fail, unless a tracer has stepped the thread over it.
     const arch::Effect* effect = trap.evidence.effect;

@@ -46,6 +46,7 @@ private:
     void report_change(PendingHit& pending, const KnownBytes& before, const KnownBytes& after,
                        KnownBytes::Mask changed, const ProcessView& process);
     bool settle_direction(const AccessInProcess& access, PendingHit& pending);
+    void check_old_value(const PendingHit& pending, const ProcessView& process);
     void complete(const DecodedTrap& trap, PendingHit& pending);
     void on_touched(const ProcessView& process, const capture::Event& event,
                     const capture::TouchedRanges& touched);

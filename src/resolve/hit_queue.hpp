@@ -22,6 +22,7 @@ struct PendingHit {
     KnownBytes::Mask reported = 0;  ///< The bytes that its values are of.
     std::optional<Unseen> unseen;   ///< A change before it, which its trap has shown.
     KnownBytes::Mask unseen_bytes = 0;
+    KnownBytes::Mask unconfirmed_before = 0;  ///< `TrackedValue::unconfirmed`, when the instruction began.
     std::uint64_t unconfirmed = 0;  ///< What `Confirmer` must pass to `confirm`, or else it is approximate.
     bool keep = false;              ///< As in `Output::hit`.
     std::uint64_t due_ns = 0;       ///< It waits at least until every trap up to this time has been seen.

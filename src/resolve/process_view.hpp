@@ -32,9 +32,10 @@ struct ProcessView {
     std::string_view thread_name;
     bool thread_is_watched = true;
     bool has_other_threads = false;
-    bool has_unwatched_threads = false;  ///< `-t` leaves some out, and their writes go unseen.
-    bool sees_kernel = true;             ///< As in `capture::Abilities`.
-    bool knows_of_vfork = true;          ///< Would we know if it had its parent's memory?
+    bool has_unwatched_threads = false;       ///< `-t` leaves some out, and their writes go unseen.
+    bool sees_kernel = true;                  ///< As in `capture::Abilities`.
+    bool is_compared_after_syscalls = false;  ///< Each system call's changes are noticed at its exit.
+    bool knows_of_vfork = true;               ///< Would we know if it had its parent's memory?
 };
 
 }  // namespace trapline::resolve

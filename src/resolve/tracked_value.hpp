@@ -32,6 +32,10 @@ public:
     /// How many writes have been seen.
     std::uint64_t writes() const noexcept { return history_->writes; }
 
+    /// The bytes that were computed from a value that an unseen write may have replaced. Memory may never
+    /// have held them.
+    KnownBytes::Mask unconfirmed() const noexcept { return history_->unconfirmed; }
+
     /// Has `ValueTracker` been told of the mapping that holds the range?
     bool knows_mapping() const noexcept { return knows_mapping_; }
     bool is_in_shared_mapping() const noexcept { return place_.has_value(); }
@@ -53,6 +57,7 @@ private:
         KnownBytes bytes;
         bool is_stale = false;     ///< The memory may have been replaced since `bytes` were seen.
         bool is_borrowed = false;  ///< A child of vfork has had the memory too.
+        KnownBytes::Mask unconfirmed = 0;
         std::uint64_t writes = 0;
         Tid writer;                          ///< Of the latest write.
         std::uint64_t write_ns = 0;          ///< Of the latest write.

@@ -68,6 +68,7 @@ void ValueTracker::inherit(WatchedRange& copy) {
     const History& parent = history_of(copy);
     const auto own = std::make_shared<History>(History{.bytes = parent.bytes,
                                                        .is_stale = parent.is_stale,
+                                                       .unconfirmed = parent.unconfirmed,
                                                        .read_late = parent.read_late,
                                                        .read_late_ns = parent.read_late_ns});
     if (copy.filtered) own->bytes.known = 0;
@@ -230,16 +231,26 @@ void ValueTracker::read_late(WatchedRange& watched, Transition& transition, Memo
     history.read_late_ns = clock_();
 }
 
-void ValueTracker::commit(WatchedRange& watched, const Transition& transition, const ProcessView& process) {
-    KnownBytes& seen = history_of(watched).bytes;
+void ValueTracker::commit(WatchedRange& watched, const Transition& transition,
+                          const ProcessView& process) const {
+    History& history = history_of(watched);
+    KnownBytes& seen = history.bytes;
     // A reader's trap can arrive after that of a later write.
     const bool is_contested_read = transition.access() == Access::read && is_contested(watched, process);
     const KnownBytes::Mask new_to_us = transition.after().known & ~seen.known;
     seen.take(transition.after(), (is_contested_read ? 0 : transition.touched()) | new_to_us);
     seen.known &= ~transition.guessed();
-    if (transition.access() == Access::read || process.knows_of_vfork) return;
+    if (transition.access() == Access::read) return;
+    history.unconfirmed &= ~transition.touched();
+    if (may_miss_writes(watched, process))
+        history.unconfirmed |= transition.assumed_after() & transition.touched();
+    if (process.knows_of_vfork) return;
     if (const auto parent = watched.value.inherited_from_.lock())
         parent->bytes.known &= ~transition.touched();
+}
+
+void ValueTracker::confirm(WatchedRange& watched, KnownBytes::Mask bytes) noexcept {
+    history_of(watched).unconfirmed &= ~bytes;
 }
 
 bool ValueTracker::has_recent_rival(const History& history, const Accessor& accessor) noexcept {
@@ -251,13 +262,15 @@ bool ValueTracker::accept_found_change(WatchedRange& watched, const Transition& 
                                        const Accessor& finder, const ProcessView& process) {
     History& history = history_of(watched);
     const KnownBytes::Mask changed = transition.changed_unseen();
-    if (changed == 0 || has_recent_rival(history, finder)) return false;
+    const bool has_rival = has_recent_rival(history, finder);
+    // A thread that runs on may have read the word before the write of a rival whose trap is earlier.
+    if (changed == 0 || (has_rival && !finder.stopped)) return false;
     const bool only_reads = transition.access() == Access::read;
     history.bytes.take(transition.after(), changed & ~transition.guessed());
     // What wrote those bytes may have written the others too.
     if (!is_contested(watched, process)) history.bytes.known &= ~transition.assumed_after();
     expect_rival(history, transition.last_seen(), only_reads ? changed : transition.changed_beside(), finder);
-    return true;
+    return !has_rival;
 }
 
 void ValueTracker::expect_rival(History& history, const KnownBytes& before, KnownBytes::Mask changed,
@@ -326,7 +339,7 @@ void ValueTracker::read_again(WatchedRange& watched, Memory& memory) {
     History& history = history_of(watched);
     history.bytes = KnownBytes::read(memory, watched.value.range());
     history.is_stale = false;
-    history.read_late = 0;
+    history.read_late = history.unconfirmed = 0;
     history.ahead = {};
 }
 
@@ -344,7 +357,7 @@ std::optional<KnownBytes> ValueTracker::reconcile(WatchedRange& watched, const K
         (history.rival_write_ns == 0 || history.write_ns > history.rival_write_ns + 2 * rival_wait_ns);
     history.bytes.take(found, history.is_stale ? ~KnownBytes::Mask{0} : found.known);
     history.is_stale = false;
-    history.read_late = 0;
+    history.read_late = history.unconfirmed = 0;
     history.rival_write_ns = 0;
     return was_reliable && found.differences(before) != 0 ? std::optional(before) : std::nullopt;
 }

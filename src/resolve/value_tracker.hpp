@@ -88,9 +88,11 @@ public:
     /// Takes the bytes that `transition` lacks from memory as it is now.
     void read_late(WatchedRange& watched, Transition& transition, Memory& memory) const;
     /// Makes what the instruction left the last value seen.
-    static void commit(WatchedRange& watched, const Transition& transition, const ProcessView& process);
+    void commit(WatchedRange& watched, const Transition& transition, const ProcessView& process) const;
+    /// A reading of memory has agreed with those bytes of the last value seen.
+    static void confirm(WatchedRange& watched, KnownBytes::Mask bytes) noexcept;
     /// After the instruction's last trap: if that has shown a change that no write so far explains, takes it
-    /// into the last value seen, and returns true.
+    /// into the last value seen. Returns whether it is to be reported, as it is unless rivals are at work.
     static bool accept_found_change(WatchedRange& watched, const Transition& transition,
                                     const Accessor& finder, const ProcessView& process);
 

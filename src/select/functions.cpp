@@ -16,8 +16,10 @@ namespace {
 /// Adds up groups under keys. Each total keeps the frame and the stack that it began with.
 class Totals {
 public:
-    void add(const std::string& key, const Site& group, const Frame& frame, const Stack& stack, bool freed = false) {
-        const auto [place, is_new] = places_.try_emplace({group.watch, freed ? "freed\n" + key : key}, sites_.size());
+    void add(const std::string& key, const Site& group, const Frame& frame, const Stack& stack,
+             bool freed = false) {
+        const auto [place, is_new] =
+            places_.try_emplace({group.watch, freed ? "freed\n" + key : key}, sites_.size());
         if (is_new) {
             sites_.push_back({.watch = group.watch, .frame = frame, .stack = stack, .freed = freed});
             nets_.emplace_back();

@@ -31,7 +31,10 @@ bool Selector::accepts(const Hit& hit, Verdict verdict) {
     }
     if (changes_only_ && (!writes(hit.access) || is_silent_write(hit))) return false;
     undecided_ += verdict == Verdict::undecided ? 1 : 0;
-    return verdict == Verdict::holds;
+    if (verdict != Verdict::holds) return false;
+    const bool knows_change = is_known(hit.old_value) && is_known(hit.new_value) && !hit.approximate;
+    possible_changes_ += changes_only_ && !knows_change ? 1 : 0;
+    return true;
 }
 
 bool Selector::passes_filters(const Stack& stack) {
@@ -48,7 +51,11 @@ bool Selector::passes_filters(const Stack& stack) {
 }
 
 std::optional<std::string> Selector::gap() const {
-    if (undecided_ == 0) return {};
+    if (undecided_ == 0 && possible_changes_ == 0) return {};
+    if (undecided_ == 0)
+        return fmt::format(
+            "--changes kept {} write{} that may have changed nothing: a value was unknown or approximate",
+            possible_changes_, possible_changes_ == 1 ? "" : "s");
     return fmt::format(
         "--if could not be worked out for {} hit{}, left out: something in it was unknown, "
         "approximate, optimised out, unreadable, not on the stack or too wide for a number",

@@ -32,10 +32,11 @@ public:
     /// unknown passes `--changes`.
     bool accepts(const Hit& hit, Verdict verdict);
 
-    /// If hits were left out only because they were undecided: the gap that this makes in the run.
+    /// If hits were left out because they were undecided, or passed `--changes` for want of a value: the gap
+    /// that this makes in the run.
     std::optional<std::string> gap() const;
 
-    /// The same for those that `--from` left out, though the function may be among their missing frames.
+    /// The same for the hits that `--from` left out, though the function may be among their missing frames.
     std::optional<std::string> truncation_gap() const;
 
     /// A warning for each pattern that never matched.
@@ -56,6 +57,7 @@ private:
     StackCache<bool> passed_;
     StackTable stacks_;  ///< A pattern that never matches is compared with the names on these.
     std::uint64_t undecided_ = 0;
+    std::uint64_t possible_changes_ = 0;
     std::uint64_t truncated_ = 0;
 };
 

@@ -95,6 +95,7 @@ resolve::ProcessView EventReader::view_of(control::Process& process, Tid thread)
             .has_other_threads = process.threads.size() > 1,
             .has_unwatched_threads = !request_.target.threads.empty() && !process.selects_every_thread(),
             .sees_kernel = engine_->abilities().sees_kernel,
+            .is_compared_after_syscalls = compares_after_syscalls(),
             .knows_of_vfork = engine_->abilities().reads_memory};
 }
 

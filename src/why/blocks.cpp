@@ -1,7 +1,7 @@
-#include <fstream> //DBG
-#include <fmt/format.h> //DBG
-#include "os/clock.hpp" //DBG
 #include "why/blocks.hpp"
+#include <fmt/format.h>  //DBG
+#include <fstream>       //DBG
+#include "os/clock.hpp"  //DBG
 
 #include <algorithm>
 
@@ -24,7 +24,10 @@ std::vector<debuginfo::RawFrame> frames_from_allocator(Program& program, const S
 }
 
 Allocation Blocks::allocation_of(const Derivation& pointer) {
-if (getenv("WD")) std::ofstream("/tmp/s-why/log", std::ios::app) << fmt::format("{:.3f} ", (double)(os::now_ns()%1000000000000)/1e9) << fmt::format("ALLOC {:x}\n", pointer.base); //DBG
+    if (getenv("WD"))
+        std::ofstream("/tmp/s-why/log", std::ios::app)
+            << fmt::format("{:.3f} ", (double)(os::now_ns() % 1000000000000) / 1e9)
+            << fmt::format("ALLOC {:x}\n", pointer.base);  // DBG
     const Position& at = *pointer.made_at;
     Allocation block{pointer.base, {}, at, frames_from_allocator(program_, at.step())};
     const auto inside = allocator_call(program_, at.step());
@@ -68,7 +71,10 @@ bool Blocks::shows_free(const Sighting& sighting, Address address) {
 }
 
 std::optional<Position> Blocks::free_of(const Allocation& block, const Position& end) {
-if (getenv("WD")) std::ofstream("/tmp/s-why/log", std::ios::app) << fmt::format("{:.3f} ", (double)(os::now_ns()%1000000000000)/1e9) << fmt::format("FREE_OF {:x}\n", block.address); //DBG
+    if (getenv("WD"))
+        std::ofstream("/tmp/s-why/log", std::ios::app)
+            << fmt::format("{:.3f} ", (double)(os::now_ns() % 1000000000000) / 1e9)
+            << fmt::format("FREE_OF {:x}\n", block.address);  // DBG
     constexpr std::size_t most_reallocations = 40;
     try {
         const std::vector<Event> events = signs_of_free(block);

@@ -1,7 +1,7 @@
-#include <fstream> //DBG
-#include <fmt/format.h> //DBG
-#include "os/clock.hpp" //DBG
 #include "why/chain.hpp"
+#include <fmt/format.h>  //DBG
+#include <fstream>       //DBG
+#include "os/clock.hpp"  //DBG
 
 #include <fmt/format.h>
 
@@ -13,7 +13,8 @@ namespace trapline::why {
 namespace {
 
 constexpr std::size_t most_links = 80;
-/// How many reruns may go to the ways other than the likeliest, once that has led to an origin, and otherwise.
+/// How many reruns may go to the ways other than the likeliest, once that has led to an origin, and
+/// otherwise.
 constexpr std::uint64_t side_runs_with_origin = 40;
 constexpr std::uint64_t side_runs_without_origin = 400;
 /// How many writes, other than spills, are looked at beyond the origin or off the likeliest way.
@@ -212,7 +213,11 @@ std::optional<Position> Chain::last_write(const Trail& trail, const Read& read, 
 }
 
 void Chain::follow_memory(const Trail& trail) {
-if (getenv("WD")) std::ofstream("/tmp/s-why/log", std::ios::app) << fmt::format("{:.3f} ", (double)(os::now_ns()%1000000000000)/1e9) << fmt::format("MEMORY {:x} main={} depth={} in {}\n", trail.lead.location.bytes.begin,trail.is_main,trail.depth,program_.symbol_at(trail.lead.position->ip())); //DBG
+    if (getenv("WD"))
+        std::ofstream("/tmp/s-why/log", std::ios::app)
+            << fmt::format("{:.3f} ", (double)(os::now_ns() % 1000000000000) / 1e9)
+            << fmt::format("MEMORY {:x} main={} depth={} in {}\n", trail.lead.location.bytes.begin,
+                           trail.is_main, trail.depth, program_.symbol_at(trail.lead.position->ip()));  // DBG
     const Read read{trail.lead.position, trail.lead.location.bytes, trail.lead.use};
     const bool is_update = trail.link && links_[*trail.link].bytes == read.bytes;
     const Judgement of_read = is_update ? Judgement{.is_within_bounds = true} : evidence_.of_read(read);
@@ -246,7 +251,10 @@ if (getenv("WD")) std::ofstream("/tmp/s-why/log", std::ios::app) << fmt::format(
 
 void Chain::follow_write(const Trail& trail, const Read& read, const Position& write,
                          const Judgement& of_read) {
-if (getenv("WD")) std::ofstream("/tmp/s-why/log", std::ios::app) << fmt::format("{:.3f} ", (double)(os::now_ns()%1000000000000)/1e9) << fmt::format("WRITE in {}\n", describe_code(program_,write->ip(),true)); //DBG
+    if (getenv("WD"))
+        std::ofstream("/tmp/s-why/log", std::ios::app)
+            << fmt::format("{:.3f} ", (double)(os::now_ns() % 1000000000000) / 1e9)
+            << fmt::format("WRITE in {}\n", describe_code(program_, write->ip(), true));  // DBG
     const arch::Operation& operation = write->operation;
     const arch::Location written = *written_part(write.step(), arch::Location::of_memory(read.bytes));
     const bool is_allocators =
@@ -336,7 +344,8 @@ void Chain::follow(const Seed& seed) {
         const Trail trail = std::move(open_.front());
         open_.pop_front();
         const bool has_origin = main_has_ended_ && trail.lead.use != Use::bookkeeping;
-        if (!trail.is_main && side_runs > (has_origin ? side_runs_with_origin : side_runs_without_origin)) continue;
+        if (!trail.is_main && side_runs > (has_origin ? side_runs_with_origin : side_runs_without_origin))
+            continue;
         const std::uint64_t runs_before = timeline_.runs();
         const Position& position = trail.lead.position;
         if (!seen_.emplace(position.window.get(), position.index, trail.lead.location).second &&

@@ -1,7 +1,7 @@
-#include <fstream> //DBG
-#include <fmt/format.h> //DBG
-#include "os/clock.hpp" //DBG
 #include "why/ladder.hpp"
+#include <fmt/format.h>  //DBG
+#include <fstream>       //DBG
+#include "os/clock.hpp"  //DBG
 
 #include <sys/mman.h>
 
@@ -177,7 +177,7 @@ private:
     std::uint64_t count_ = 0;
     std::vector<Checkpoint> made_;
 
-std::uint64_t forking_ns_ = 0;
+    std::uint64_t forking_ns_ = 0;
     std::uint64_t length_ns_ = 0;
 };
 
@@ -202,7 +202,11 @@ Ladders::~Ladders() {
 }
 
 bool Ladders::add_rungs(Ladder& ladder, const Checkpoint* from, std::uint64_t span_ns) {
-if (getenv("WD")) std::ofstream("/tmp/s-why/log", std::ios::app) << fmt::format("{:.3f} ", (double)(os::now_ns()%1000000000000)/1e9) << fmt::format("  climb from={} n={} dist={}us span={}\n", (const void*)from,ladder.target.count,ladder.target.distance_ns/1000,(long)span_ns); //DBG
+    if (getenv("WD"))
+        std::ofstream("/tmp/s-why/log", std::ios::app)
+            << fmt::format("{:.3f} ", (double)(os::now_ns() % 1000000000000) / 1e9)
+            << fmt::format("  climb from={} n={} dist={}us span={}\n", (const void*)from, ladder.target.count,
+                           ladder.target.distance_ns / 1000, (long)span_ns);  // DBG
     if (!is_allowed_ || checkpoints_.size() >= most_checkpoints) return false;
     std::vector<Checkpoint> made;
     {
@@ -227,9 +231,8 @@ if (getenv("WD")) std::ofstream("/tmp/s-why/log", std::ios::app) << fmt::format(
 }
 
 std::optional<Moment> Ladders::approach(const Moment& moment) {
-    auto ladder = std::ranges::find_if(ladders_, [&](const Ladder& each) {
-        return each.target.is_same(moment);
-    });
+    auto ladder =
+        std::ranges::find_if(ladders_, [&](const Ladder& each) { return each.target.is_same(moment); });
     if (ladder == ladders_.end()) {
         ladders_.push_back({moment});
         ladder = std::prev(ladders_.end());

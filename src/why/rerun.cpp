@@ -31,16 +31,21 @@ int signal_at(const trace::Stop& stop) noexcept {
     return stop.kind == trace::Stop::Kind::signal ? stop.signal : 0;
 }
 
-Rerun::Rerun(Command& command, const Subject& subject, Moment target, std::vector<Event> logged, Unlogged unlogged) : command_(command),
+Rerun::Rerun(Command& command, const Subject& subject, Moment target, std::vector<Event> logged,
+             Unlogged unlogged)
+    : command_(command),
       tracer_(command.controller.tracer()),
       target_(std::move(target)),
-      logged_(std::move(logged)), unlogged_(std::move(unlogged)),
+      logged_(std::move(logged)),
+      unlogged_(std::move(unlogged)),
       execution_(target_.from != nullptr
                      ? std::make_unique<Execution>(command, *target_.from)
                      : std::make_unique<Execution>(command, Inputs::Role::rerun, subject)) {
-    if (target_.event.kind == Event::Kind::arrival && std::ranges::count(logged_, target_.event) == 0) unlogged_[target_.event] = target_.count - 1;
+    if (target_.event.kind == Event::Kind::arrival && std::ranges::count(logged_, target_.event) == 0)
+        unlogged_[target_.event] = target_.count - 1;
     // The target must stop the thread.
-    if (const auto own = unlogged_.find(target_.event); own != unlogged_.end()) own->second = std::min(own->second, target_.count - 1);
+    if (const auto own = unlogged_.find(target_.event); own != unlogged_.end())
+        own->second = std::min(own->second, target_.count - 1);
     if (!tracer_.has_stop_events()) unlogged_.clear();
     arm_all();
 }
@@ -65,7 +70,8 @@ std::uint64_t Rerun::time_ns() const {
 std::uint64_t Rerun::count(const Event& event, const ThreadKey& thread) const {
     const auto found = counts_.find({event, thread});
     const auto counter = thread == target_.thread ? counters_.find(event) : counters_.end();
-    return (found != counts_.end() ? found->second : 0) + (counter != counters_.end() ? counter->second.try_count() : 0);
+    return (found != counts_.end() ? found->second : 0) +
+           (counter != counters_.end() ? counter->second.try_count() : 0);
 }
 
 void Rerun::open_counters(Tid thread) {
@@ -78,7 +84,8 @@ void Rerun::open_counters(Tid thread) {
         perf_event_attr attributes = os::breakpoint_attributes(event.range, Access::execute);
         attributes.sample_period = unlogged - so_far;
         attributes.exclude_kernel = attributes.exclude_hv = 1;
-        counters_.try_emplace(event, attributes, os::PerfEvent::Scope{thread, {}}).first->second.signal_at_overflow(thread, SIGSTOP);
+        counters_.try_emplace(event, attributes, os::PerfEvent::Scope{thread, {}})
+            .first->second.signal_at_overflow(thread, SIGSTOP);
     }
 }
 
@@ -100,7 +107,8 @@ void Rerun::arm(Tid thread) {
     std::vector<Event> events = logged_;
     if (member->key == target_.thread && std::ranges::count(events, target_.event) == 0)
         events.push_back(target_.event);
-    if (thread == counted_) std::erase_if(events, [&](const Event& each) { return counters_.contains(each); });
+    if (thread == counted_)
+        std::erase_if(events, [&](const Event& each) { return counters_.contains(each); });
     std::vector<arch::Slot> slots;
     for (const Event& event : events)
         if (const auto slot = slot_of(event);
@@ -169,7 +177,8 @@ void Rerun::take(const trace::Stop& stop) {
     const Execution::Member* member = execution_->member(stop.tid);
     if (member == nullptr || stop.pid != armed_) return;
     const ThreadKey key = member->key;
-    if (signal_at(stop) == SIGSTOP && trace::Tracee(stop.tid).signal_info().si_code == POLL_IN) tracer_.signals().suppress(stop.tid);
+    if (signal_at(stop) == SIGSTOP && trace::Tracee(stop.tid).signal_info().si_code == POLL_IN)
+        tracer_.signals().suppress(stop.tid);
     if (stop.tid == counted_) close_counters(false);
     if (stop.kind == debug_trap) on_trap(stop, key);
     if (is_crash_signal(signal_at(stop))) note({}, key, registers(key));

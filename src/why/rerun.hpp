@@ -32,7 +32,8 @@ class Rerun {
 public:
     /// Stands at `target.from`. The `logged` events are watched in every thread of the subject. They and the
     /// target's may need as many slots as there are.
-    Rerun(Command& command, const Subject& subject, Moment target, std::vector<Event> logged = {}, Unlogged unlogged = {});
+    Rerun(Command& command, const Subject& subject, Moment target, std::vector<Event> logged = {},
+          Unlogged unlogged = {});
 
     /// Runs until something has happened, or for `limit`. Returns the stop, if there was one. Throws
     /// `Diverged` if the command ends first.

@@ -1,7 +1,7 @@
-#include <fstream> //DBG
-#include <fmt/format.h> //DBG
-#include "os/clock.hpp" //DBG
 #include "why/session.hpp"
+#include <fmt/format.h>  //DBG
+#include <fstream>       //DBG
+#include "os/clock.hpp"  //DBG
 
 #include <fmt/format.h>
 #include <sys/prctl.h>
@@ -58,7 +58,10 @@ std::optional<Symptom> Session::run_first() {
 }
 
 std::optional<Symptom> Session::run_baseline(const Symptom& first) {
-if (getenv("WD")) std::ofstream("/tmp/s-why/log", std::ios::app) << fmt::format("{:.3f} ", (double)(os::now_ns()%1000000000000)/1e9) << fmt::format("BASELINE {}\n", other_ending_); //DBG
+    if (getenv("WD"))
+        std::ofstream("/tmp/s-why/log", std::ios::app)
+            << fmt::format("{:.3f} ", (double)(os::now_ns() % 1000000000000) / 1e9)
+            << fmt::format("BASELINE {}\n", other_ending_);  // DBG
     log_.slow_work(fmt::format("repeating the symptom, after {}", report::counted(command_.runs, "run")));
     try {
         Execution run(command_, Inputs::Role::baseline);

@@ -1,7 +1,7 @@
-#include <fstream> //DBG
-#include <fmt/format.h> //DBG
-#include "os/clock.hpp" //DBG
 #include "why/slicer.hpp"
+#include <fmt/format.h>  //DBG
+#include <fstream>       //DBG
+#include "os/clock.hpp"  //DBG
 
 #include <algorithm>
 
@@ -110,7 +110,12 @@ arch::Location argument_location(std::size_t index) {
 }
 
 Definition Slicer::definition(const Location& location, const Position& before, const Skipped& skipped) {
-if (getenv("WD")) std::ofstream("/tmp/s-why/log", std::ios::app) << fmt::format("{:.3f} ", (double)(os::now_ns()%1000000000000)/1e9) << fmt::format(" def {}/{} {:x}+{} in {}\n", (int)location.kind,location.number,location.bytes.begin,location.bytes.size(),program_.symbol_at(before->ip())); //DBG
+    if (getenv("WD"))
+        std::ofstream("/tmp/s-why/log", std::ios::app)
+            << fmt::format("{:.3f} ", (double)(os::now_ns() % 1000000000000) / 1e9)
+            << fmt::format(" def {}/{} {:x}+{} in {}\n", (int)location.kind, location.number,
+                           location.bytes.begin, location.bytes.size(),
+                           program_.symbol_at(before->ip()));  // DBG
     try {
         return location.is_memory() ? memory_definition(location.bytes, before, skipped)
                                     : register_definition(location, before, skipped);

@@ -1,7 +1,7 @@
-#include <fstream> //DBG
-#include <fmt/format.h> //DBG
-#include "os/clock.hpp" //DBG
 #include "why/timeline.hpp"
+#include <fmt/format.h>  //DBG
+#include <fstream>       //DBG
+#include "os/clock.hpp"  //DBG
 
 #include <algorithm>
 
@@ -37,8 +37,18 @@ Timeline::Timeline(Command& command, Subject subject, Moment end, bool with_chec
 
 /// Threads take their stacks and heaps in an order that can vary, so a second try may match where one did
 /// not.
-bool Timeline::start(const Moment& target, std::vector<Event> logged, const Moment& moment, std::size_t most, const Unlogged& unlogged) {
-if (getenv("WD")) std::ofstream("/tmp/s-why/log", std::ios::app) << fmt::format("{:.3f} ", (double)(os::now_ns()%1000000000000)/1e9) << fmt::format("  run from={} ev={}@{:x} n={} steps={} dist={}us logged={} most={}\n", (const void*)moment.from,(int)moment.event.kind,moment.event.range.begin,moment.count,moment.steps,moment.distance_ns/1000,logged.empty()?std::string():fmt::format("{}x{}@{:x}",logged.size(),(int)logged[0].kind,logged[0].range.begin),(long)most); //DBG
+bool Timeline::start(const Moment& target, std::vector<Event> logged, const Moment& moment, std::size_t most,
+                     const Unlogged& unlogged) {
+    if (getenv("WD"))
+        std::ofstream("/tmp/s-why/log", std::ios::app)
+            << fmt::format("{:.3f} ", (double)(os::now_ns() % 1000000000000) / 1e9)
+            << fmt::format("  run from={} ev={}@{:x} n={} steps={} dist={}us logged={} most={}\n",
+                           (const void*)moment.from, (int)moment.event.kind, moment.event.range.begin,
+                           moment.count, moment.steps, moment.distance_ns / 1000,
+                           logged.empty() ? std::string()
+                                          : fmt::format("{}x{}@{:x}", logged.size(), (int)logged[0].kind,
+                                                        logged[0].range.begin),
+                           (long)most);  // DBG
     constexpr int most_tries = 3;
     for (int tries = 1;; ++tries) {
         rerun_.reset();
@@ -88,8 +98,10 @@ Rerun& Timeline::visit_from_start(Moment moment) {
 }
 
 Moment Timeline::near(Moment moment) {
-    const bool is_counted = moment.event.kind == Event::Kind::arrival && command_.controller.tracer().has_stop_events();
-    while (moment.distance_ns > near_enough_ns || moment.count > affordable_stops(moment) * (is_counted ? 4 : 1)) {
+    const bool is_counted =
+        moment.event.kind == Event::Kind::arrival && command_.controller.tracer().has_stop_events();
+    while (moment.distance_ns > near_enough_ns ||
+           moment.count > affordable_stops(moment) * (is_counted ? 4 : 1)) {
         rerun_.reset();
         visited_.reset();
         const auto nearer = ladders_.approach(moment);
@@ -99,7 +111,8 @@ Moment Timeline::near(Moment moment) {
     return moment;
 }
 
-std::optional<std::vector<Sighting>> Timeline::collect(const std::vector<Event>& events, const Moment& moment, std::size_t most, const Unlogged& unlogged) {
+std::optional<std::vector<Sighting>> Timeline::collect(const std::vector<Event>& events, const Moment& moment,
+                                                       std::size_t most, const Unlogged& unlogged) {
     for (const Collected& each : collected_)
         if (each.events == events && each.moment.is_same(moment)) return each.sightings;
     if (!start(moment, events, moment, most, unlogged)) {
@@ -113,7 +126,8 @@ std::optional<std::vector<Sighting>> Timeline::collect(const std::vector<Event>&
     if (moment.steps != 0 || moment.event == here)
         std::erase_if(sightings, [&](const Sighting& each) {
             return each.moment.event == here && each.moment.thread == moment.thread &&
-                   each.moment.count == count; });
+                   each.moment.count == count;
+        });
     constexpr std::size_t most_kept = 200;
     if (sightings.size() <= most_kept && unlogged.empty()) collected_.push_back({events, moment, sightings});
     return sightings;
@@ -135,7 +149,8 @@ std::vector<Sighting> Timeline::sightings_before(const std::vector<Event>& event
     }
 }
 
-std::vector<Sighting> Timeline::last_arrivals(const std::vector<Event>& events, Moment& moment, bool may_approach) {
+std::vector<Sighting> Timeline::last_arrivals(const std::vector<Event>& events, Moment& moment,
+                                              bool may_approach) {
     constexpr std::uint64_t few = 32;
     if (!command_.controller.tracer().has_stop_events())
         return may_approach ? sightings_before(events, moment) : collect_all(events, moment, most_stops);
@@ -145,7 +160,8 @@ std::vector<Sighting> Timeline::last_arrivals(const std::vector<Event>& events, 
     // Count them, and then run again and log only the last few.
     Unlogged unlogged;
     for (;;) {
-        for (const Event& event : events) unlogged[event] = may_approach ? 8 * affordable_stops(moment) : most_counted;
+        for (const Event& event : events)
+            unlogged[event] = may_approach ? 8 * affordable_stops(moment) : most_counted;
         if (start(moment, events, moment, may_approach ? few : most_stops, unlogged)) break;
         if (!may_approach) throw TooFrequent();
         rerun_.reset();
@@ -153,12 +169,15 @@ std::vector<Sighting> Timeline::last_arrivals(const std::vector<Event>& events, 
         moment = nearer.value_or(moment);
         may_approach = nearer.has_value();
     }
-    for (auto& [event, count] : unlogged) count = std::max(rerun_->count(event, moment.thread), few / 2) - few / 2;
+    for (auto& [event, count] : unlogged)
+        count = std::max(rerun_->count(event, moment.thread), few / 2) - few / 2;
     auto sightings = collect(events, moment, most_stops, unlogged);
     if (!sightings) throw TooFrequent();
     // Before the first that was logged of a frequent one, there are gaps.
     for (const auto& [event, count] : unlogged)
-        if (const auto first = std::ranges::find(*sightings, event, [](const Sighting& each) { return each.moment.event; }); count != 0 && first != sightings->end() && first->moment.count <= count + 1)
+        if (const auto first =
+                std::ranges::find(*sightings, event, [](const Sighting& each) { return each.moment.event; });
+            count != 0 && first != sightings->end() && first->moment.count <= count + 1)
             sightings->erase(sightings->begin(), first);
     return std::move(*sightings);
 }
@@ -193,7 +212,9 @@ std::optional<Sighting> Timeline::last_before(const std::vector<Event>& events, 
     Moment until = moment;
     if (events.front().kind == Event::Kind::arrival) {
         const std::vector<Sighting> latest = last_arrivals(events, until);
-        if (const auto found = std::find_if(latest.rbegin(), latest.rend(), is_wanted); found != latest.rend()) return *found;
+        if (const auto found = std::find_if(latest.rbegin(), latest.rend(), is_wanted);
+            found != latest.rend())
+            return *found;
     }
     std::vector<Sighting> sightings = sightings_before(events, until);
     // How many of the events that end at `until` have been looked at, or come after `moment`.

@@ -23,9 +23,11 @@ public:
     /// The same moment, from a checkpoint that is near enough for a rerun to cost little.
     Moment near(Moment moment);
 
-    /// The latest of these arrivals, in order, between `moment` and its checkpoint. Three events at most. If they
-    /// are very many and `may_approach`, `moment` is first given a nearer checkpoint. Throws `TooFrequent`.
-    std::vector<Sighting> last_arrivals(const std::vector<Event>& events, Moment& moment, bool may_approach = true);
+    /// The latest of these arrivals, in order, between `moment` and its checkpoint. Three events at most. If
+    /// they are very many and `may_approach`, `moment` is first given a nearer checkpoint. Throws
+    /// `TooFrequent`.
+    std::vector<Sighting> last_arrivals(const std::vector<Event>& events, Moment& moment,
+                                        bool may_approach = true);
 
     /// The same moment, from the checkpoint before its own; nothing if it has none.
     std::optional<Moment> from_earlier(const Moment& moment);
@@ -59,13 +61,15 @@ private:
         std::vector<Sighting> sightings;
     };
 
-    std::optional<std::vector<Sighting>> collect(const std::vector<Event>& events, const Moment& moment, std::size_t most, const Unlogged& unlogged = {});
+    std::optional<std::vector<Sighting>> collect(const std::vector<Event>& events, const Moment& moment,
+                                                 std::size_t most, const Unlogged& unlogged = {});
     std::vector<Sighting> collect_all(const std::vector<Event>& events, const Moment& moment,
                                       std::size_t most);
     std::vector<Sighting> sightings_before(const std::vector<Event>& events, Moment& moment);
     std::vector<Sighting> until_end(const std::vector<Event>& events, Moment moment, const Filter& is_wanted);
     Moment counted_from(const Moment& moment, const Checkpoint* earlier);
-    bool start(const Moment& target, std::vector<Event> logged, const Moment& moment, std::size_t most, const Unlogged& unlogged = {});
+    bool start(const Moment& target, std::vector<Event> logged, const Moment& moment, std::size_t most,
+               const Unlogged& unlogged = {});
 
     Command& command_;
     Subject subject_;

@@ -53,8 +53,11 @@ std::vector<Event> anchors_after(const Window& window, Address end, const Call* 
         return false;
     };
     Address anchor = window.steps[window.steps.size() - (window.steps.back().ip() == end ? 2 : 1)].ip();
-    for (const Call* call = window.steps.back().call.get(); call != nullptr && !is_open_at_end(*call); call = call->caller.get())
-        if (call->returns_to != end && call->returns_to != 0 && call != window.steps.front().call->caller.get()) anchor = call->returns_to;
+    for (const Call* call = window.steps.back().call.get(); call != nullptr && !is_open_at_end(*call);
+         call = call->caller.get())
+        if (call->returns_to != end && call->returns_to != 0 &&
+            call != window.steps.front().call->caller.get())
+            anchor = call->returns_to;
     return {Event::arrival_at(anchor)};
 }
 
@@ -126,7 +129,8 @@ Windows::Trace Windows::trace(const Moment& begin, const Moment& end, std::size_
 }
 
 Position Windows::only(const Moment& moment) {
-    const auto known = std::ranges::find_if(bare_, [&](const auto& each) { return each.first.is_same(moment); });
+    const auto known =
+        std::ranges::find_if(bare_, [&](const auto& each) { return each.first.is_same(moment); });
     if (known != bare_.end()) return known->second;
     const auto window = trace(moment.at_event(), moment, 0).window;
     return bare_.emplace_back(moment, Position{window, window->steps.size() - 1}).second;
@@ -153,7 +157,8 @@ std::vector<Event> Windows::anchors_before(Address ip, const Call* call) {
     return anchors;
 }
 
-std::optional<Position> Windows::search(Moment moment, std::vector<Event> anchors, std::shared_ptr<const Call> call) {
+std::optional<Position> Windows::search(Moment moment, std::vector<Event> anchors,
+                                        std::shared_ptr<const Call> call) {
     constexpr int most_rounds = 12;
     constexpr std::size_t hopeful_steps = 150;
     constexpr std::size_t most_steps = 300;
@@ -191,7 +196,9 @@ std::optional<Position> Windows::search(Moment moment, std::vector<Event> anchor
         if (!call) call = only(moment.at_event())->call;
         anchors = anchors_after(*found.window, moment.registers.ip(), call.get());
         // That call may never have returned. The last instruction is sure to have run.
-        if (starts.back().has_same_event(previous)) anchors = anchors_after(*found.window, moment.registers.ip(), found.window->steps.back().call.get());
+        if (starts.back().has_same_event(previous))
+            anchors =
+                anchors_after(*found.window, moment.registers.ip(), found.window->steps.back().call.get());
         add_anchor(anchors, starts.back().event.range.begin, moment.registers.ip());
         previous = starts.back();
     }

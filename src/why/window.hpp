@@ -69,7 +69,8 @@ private:
     };
 
     std::vector<Event> anchors_before(Address ip, const Call* call);
-    std::optional<Position> search(Moment moment, std::vector<Event> anchors, std::shared_ptr<const Call> call);
+    std::optional<Position> search(Moment moment, std::vector<Event> anchors,
+                                   std::shared_ptr<const Call> call);
     Trace trace(const Moment& begin, const Moment& end, std::size_t most_steps);
     Step record(Rerun& rerun, const ThreadKey& thread, const Step* previous,
                 std::optional<arch::Operation>& operation);

@@ -189,7 +189,7 @@ private:
             if (!got || *got == part_of(truth, touched) ||
                 (!is_fixed && is_mixed(*got, step, statement, touched)))
                 return;
-            if (key == "old" && was_last_seen(*got, step, touched)) {
+            if (key == "old" && was_last_seen(*got, step, touched, is_fixed)) {
                 ++tally_.last_seen;
                 return;
             }
@@ -209,8 +209,10 @@ private:
         return is_made_of(got, touched, {&step.before, &step.after});
     }
 
-    bool was_last_seen(const RecordBytes& got, const Step& step, Extent touched) const {
+    /// Unless `is_fixed`, an earlier instruction of the step may have written some of the bytes.
+    bool was_last_seen(const RecordBytes& got, const Step& step, Extent touched, bool is_fixed) const {
         std::vector<const RecordBytes*> values{&step.before};
+        if (!is_fixed) values.push_back(&step.after);
         for (const Superseded& each : superseded_) values.push_back(&each.bytes);
         return !superseded_.empty() && is_made_of(got, touched, values);
     }

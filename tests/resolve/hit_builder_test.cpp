@@ -343,7 +343,7 @@ TEST_F(Hits, ThatRestOnTheLastValueSeenAreNotConfirmedPastAStore) {
     give_increment(first_thread);
     give(store_rax, {.rax = 1});
     pass(ms);
-    EXPECT_THAT(changes(), ElementsAre("0>1~", "1>1"));
+    EXPECT_THAT(changes(), ElementsAre("0>1~", "?>1"));
 }
 
 TEST_F(Hits, OfAStringInstructionThatHasEndedWaitNoLongerThanOthers) {

@@ -106,8 +106,8 @@ TEST_F(OrdinaryUser, GetsTheTrueChangesAfterASystemCallOrAGap) {
     EXPECT_EQ(run.changes(), "[[0, 6], [9, 6], [5, 8]]"_json);
     EXPECT_EQ(run.all("unseen").size(), 2U);
     EXPECT_EQ(run.summary()["exact"], true);
-    EXPECT_EQ(watch({"words[0]", "--changes", "--engine", "perf"}, "receive").finish().summary()["gap_codes"],
-              R"(["condition-unknown"])"_json);
+    const WatchRun blind = watch({"words[0]", "--changes", "--engine", "perf"}, "receive").finish();
+    EXPECT_THAT(blind.summary()["gaps"].dump(), HasSubstr("picked by their old value"));
 }
 
 TEST_F(OrdinaryUser, GoesOverToPerfInAFloodAndCountsEachHitOnce) {

@@ -47,7 +47,7 @@ protected:
         values.start(watched, transition, {data}, capture::Timing::after, now_ns);
         transition.add({{whole_word}, nullptr, value});
         ValueTracker::note_write(watched, transition, {tid, now_ns}, false);
-        ValueTracker::commit(watched, transition, process);
+        values.commit(watched, transition, process);
     }
 
     std::vector<std::string> look_and_confirm(const std::function<void()>& meanwhile = [] {}) {

@@ -111,6 +111,7 @@ TEST(Selector, ChangesOnlyKeepsWhatMayBeAChange) {
     EXPECT_TRUE(selector.accepts(hit, Verdict::holds));
     hit.access = Access::read;
     EXPECT_FALSE(selector.accepts(hit, Verdict::holds));
+    EXPECT_THAT(selector.gap().value_or(""), HasSubstr("kept 2 writes"));
 }
 
 TEST(Selector, AnUndecidedHitIsLeftOutAndMakesAGapUnlessAFilterBarsItAnyway) {

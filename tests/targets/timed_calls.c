@@ -1,7 +1,7 @@
 // timed_calls COUNT
 //
-// Calls `leaf` COUNT times and then `branch` as often, with the numbers from 1 up, and prints what one call of each
-// took, and how often it had to wait. `leaf` begins with a store, and `branch` with a push.
+// Calls `leaf` COUNT times and then `branch` as often, with the numbers from 1 up, and prints what one call
+// of each took, and how often it had to wait. `leaf` begins with a store, and `branch` with a push.
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>

@@ -26,8 +26,12 @@ struct account {
 static long cash = 7;
 static const char* argument;
 
-APART size_t opaque(size_t number) { return number; }
-APART long balance_of(const struct account* account) { return *account->balance; }
+APART size_t opaque(size_t number) {
+    return number;
+}
+APART long balance_of(const struct account* account) {
+    return *account->balance;
+}
 
 APART struct account* open_account(void) {
     struct account* account = calloc(1, sizeof *account);
@@ -71,8 +75,12 @@ APART void into_member(void) {
     balance_of(account);
 }
 
-APART void log_in(struct account* account) { ++account->logins; }
-APART void visit(struct account* account, size_t day) { account->visits[day] = 70000; }  // @into_counter
+APART void log_in(struct account* account) {
+    ++account->logins;
+}
+APART void visit(struct account* account, size_t day) {
+    account->visits[day] = 70000;
+}  // @into_counter
 
 APART void into_counter(void) {
     struct account* account = open_account();
@@ -134,7 +142,9 @@ APART void* pool_take(void) {
     return slab;
 }
 
-APART void pool_give(void* slab) { spare = memset(slab, 0, sizeof slabs[0]); }
+APART void pool_give(void* slab) {
+    spare = memset(slab, 0, sizeof slabs[0]);
+}
 
 APART void pooled(void) {
     struct account* account = pool_take();
@@ -145,7 +155,9 @@ APART void pooled(void) {
 
 // Writes that break no rule, though they may look as if they did
 
-APART void forget(struct account* account) { account->balance = NULL; }  // @cleared
+APART void forget(struct account* account) {
+    account->balance = NULL;
+}  // @cleared
 
 APART void cleared(void) {
     struct account *account = open_account(), copy;
@@ -217,7 +229,8 @@ APART void spoil_one(unsigned choice) {
 
 APART void by_chance(void) {
     unsigned chosen = 0, more = 0;
-    if (getrandom(&chosen, sizeof chosen, 0) < 0 || read(open("/dev/urandom", O_RDONLY), &more, 4) < 0) return;
+    if (getrandom(&chosen, sizeof chosen, 0) < 0 || read(open("/dev/urandom", O_RDONLY), &more, 4) < 0)
+        return;
     spoil_one(chosen + more);
 }
 
@@ -239,13 +252,17 @@ APART void by_layout(void) {
     if ((uintptr_t)malloc(1) >> 12 != strtoul(argument, NULL, 0) >> 12) cleared();
 }
 
-APART void first_block(void) { printf("%p", malloc(1)); }
+APART void first_block(void) {
+    printf("%p", malloc(1));
+}
 
 APART void by_file(void) {
     if (open(argument, O_CREAT | O_EXCL, 0600) >= 0) cleared();
 }
 
-APART void* forget_in_thread(void* account) { return forget(account), NULL; }
+APART void* forget_in_thread(void* account) {
+    return forget(account), NULL;
+}
 
 APART void in_thread(void) {
     struct account* account = open_account();
@@ -262,7 +279,9 @@ APART void in_child(void) {
     wait(NULL);
 }
 
-APART void on_fault(int signal) { _exit(signal); }
+APART void on_fault(int signal) {
+    _exit(signal);
+}
 
 APART void handled(void) {
     signal(SIGSEGV, on_fault);
@@ -284,7 +303,9 @@ APART void slow(void) {
     cleared();
 }
 
-APART void bill(int amount) { printf("%d\n", amount); }
+APART void bill(int amount) {
+    printf("%d\n", amount);
+}
 
 APART void wrong_bill(void) {
     struct account* account = open_account();
@@ -294,7 +315,8 @@ APART void wrong_bill(void) {
     }
 }
 
-#define SHAPE(name) if (strcmp(argv[1], #name) == 0) name();
+#define SHAPE(name) \
+    if (strcmp(argv[1], #name) == 0) name();
 
 int main(int argc, char** argv) {
     argument = argv[argc - 1];
@@ -304,6 +326,6 @@ int main(int argc, char** argv) {
     SHAPE(cleared) SHAPE(wiped) SHAPE(recycled) SHAPE(rebased) SHAPE(confused) SHAPE(never_set) SHAPE(divided)
     SHAPE(bad_call) SHAPE(by_chance) SHAPE(by_clock) SHAPE(by_input) SHAPE(by_layout) SHAPE(first_block)
     SHAPE(by_file) SHAPE(in_thread) SHAPE(in_child) SHAPE(handled) SHAPE(hot) SHAPE(slow) SHAPE(wrong_bill)
-    // clang-format on
-    return 0;
+        // clang-format on
+        return 0;
 }

@@ -25,7 +25,8 @@ struct Answer {
         if (std::ranges::count_if(causes, is_blamed) == 1) {
             const Json& blamed = *std::ranges::find_if(causes, is_blamed);
             for (const Json& frame : blamed["stack"])
-                if (frame["line"] == line_of(shapes_source, mark) && frame["module"].dump().find("why_shapes") != std::string::npos)
+                if (frame["line"] == line_of(shapes_source, mark) &&
+                    frame["module"].dump().find("why_shapes") != std::string::npos)
                     return blamed["kind"];
         }
         return summary.dump() + Json(causes).dump();
@@ -34,7 +35,8 @@ struct Answer {
 
 Answer ask_why(const Words& arguments, const std::string& input = {}, const Words& prefix = {}) {
     const Scratch scratch;
-    Answer answer{run(prefix + Words{trapline_command(), "why", "-o", scratch / "out.jsonl"} + arguments, input)};
+    Answer answer{
+        run(prefix + Words{trapline_command(), "why", "-o", scratch / "out.jsonl"} + arguments, input)};
     answer.recording = os::read_file(scratch / "out.jsonl").value_or("");
     for (const Json& record : json_lines(answer.recording))
         if (record["type"] == "cause")
@@ -70,14 +72,15 @@ std::string name_of_shape(const ::testing::TestParamInfo<Shape>& info) {
     return info.param.name + std::string("_") + (info.param.level + 1);
 }
 
-INSTANTIATE_TEST_SUITE_P(BrokenRules, WhyBlames,
-                         ::testing::Values(Shape{"into_header", "overflow", "-O0"}, Shape{"into_neighbour", "overflow"},
-                                           Shape{"before_block", "overflow"}, Shape{"into_member", "overflow", "-O0"},
-                                           Shape{"into_counter", "overflow"}, Shape{"into_stack", "overflow"},
-                                           Shape{"off_the_end", "overflow"}, Shape{"after_free", "write-after-free"},
-                                           Shape{"reused", "use-after-free"}, Shape{"moved", "use-after-free", "-O0"},
-                                           Shape{"twice", "double-free"}),
-                         name_of_shape);
+INSTANTIATE_TEST_SUITE_P(
+    BrokenRules, WhyBlames,
+    ::testing::Values(Shape{"into_header", "overflow", "-O0"}, Shape{"into_neighbour", "overflow"},
+                      Shape{"before_block", "overflow"}, Shape{"into_member", "overflow", "-O0"},
+                      Shape{"into_counter", "overflow"}, Shape{"into_stack", "overflow"},
+                      Shape{"off_the_end", "overflow"}, Shape{"after_free", "write-after-free"},
+                      Shape{"reused", "use-after-free"}, Shape{"moved", "use-after-free", "-O0"},
+                      Shape{"twice", "double-free"}),
+    name_of_shape);
 
 INSTANTIATE_TEST_SUITE_P(InnocentWrites, WhyBlames,
                          ::testing::Values(Shape{"cleared", "origin"}, Shape{"wiped", "origin"},
@@ -103,17 +106,20 @@ TEST_F(Why, RepeatsInputAndHidesOutput) {
 }
 
 TEST_F(Why, WorksWithPtraceAloneAndBehindAScript) {
-    const Answer answer = ask_why({"--", "sh", "-c", "\"$0\" twice; exit 3", shapes()}, "", {"env", "TRAPLINE_PERF_STOPS=0"});
+    const Answer answer =
+        ask_why({"--", "sh", "-c", "\"$0\" twice; exit 3", shapes()}, "", {"env", "TRAPLINE_PERF_STOPS=0"});
     EXPECT_EQ(answer.kind_at("twice"), "double-free");
     EXPECT_EQ(answer.outcome.status, 3);
 }
 
 TEST_F(Why, KnowsAPoolThatItIsToldOf) {
-    EXPECT_EQ(ask_why({"--allocator", "pool_take,pool_give", "--", shapes(), "pooled"}).kind_at("pooled"), "use-after-free");
+    EXPECT_EQ(ask_why({"--allocator", "pool_take,pool_give", "--", shapes(), "pooled"}).kind_at("pooled"),
+              "use-after-free");
 }
 
 TEST_F(Why, FollowsAWrongValue) {
-    const Answer answer = ask_why({"amount", "--at", "bill", "--at-if", "amount > 0", "--", shapes(), "wrong_bill"});
+    const Answer answer =
+        ask_why({"amount", "--at", "bill", "--at-if", "amount > 0", "--", shapes(), "wrong_bill"});
     EXPECT_EQ(answer.kind_at("into_counter"), "overflow");
     EXPECT_EQ(answer.summary["symptom"], "amount is 70000");
     EXPECT_EQ(answer.outcome.out, "0\n0\n70000\n");
@@ -130,7 +136,10 @@ TEST_F(Why, BlamesNobodyIfRerunsDifferUnlessFilesArePutBack) {
     EXPECT_EQ(answer.summary["verdict"], "not-repeatable");
     EXPECT_THAT(answer.summary.value("advice", ""), HasSubstr("--before-each"));
     EXPECT_TRUE(answer.causes.empty());
-    EXPECT_EQ(ask_why({"--before-each", "rm -f " + scratch / "second", "--", shapes(), "by_file", scratch / "second"}).kind_at("cleared"), "origin");
+    EXPECT_EQ(ask_why({"--before-each", "rm -f " + scratch / "second", "--", shapes(), "by_file",
+                       scratch / "second"})
+                  .kind_at("cleared"),
+              "origin");
 }
 
 TEST_F(Why, RunsAHealthyProgramOnce) {
@@ -169,8 +178,9 @@ TEST_F(Why, TellsTheSameStoryFromARecording) {
     const Scratch scratch;
     const Answer answer = ask_why({"-o", scratch / "story.txt", "--", shapes(), "into_member"});
     const std::string story = os::read_file(scratch / "story.txt").value_or("");
-    EXPECT_THAT(story, AllOf(HasSubstr("overflow: it leaves account->name (16 bytes)"), HasSubstr("// @into_member"),
-                             HasSubstr("the block was allocated at"), HasSubstr("trapline watch 0x")));
+    EXPECT_THAT(story,
+                AllOf(HasSubstr("overflow: it leaves account->name (16 bytes)"), HasSubstr("// @into_member"),
+                      HasSubstr("the block was allocated at"), HasSubstr("trapline watch 0x")));
     EXPECT_LE(std::ranges::count(story, '\n'), 30);
     EXPECT_EQ(tool({"report", "-"}, answer.recording).out, story);
 }
@@ -178,7 +188,8 @@ TEST_F(Why, TellsTheSameStoryFromARecording) {
 TEST_F(Why, RefusesBadRequestsBeforeTheProgramRuns) {
     expect_refusal({"why"}, 2, "no command");
     expect_refusal({"why", "amount", "--", "echo", "ran"}, 2, "both EXPR and --at");
-    expect_refusal({"why", "amount", "--at", "bil", "--", shapes(), "wrong_bill"}, 125, "did you mean 'bill'");
+    expect_refusal({"why", "amount", "--at", "bil", "--", shapes(), "wrong_bill"}, 125,
+                   "did you mean 'bill'");
     expect_refusal({"why", "--allocator", "take,give", "--", shapes(), "wrong_bill"}, 125, "take");
     expect_refusal({"why", "--", "/no/such/program"}, 127, "cannot run");
 }
