@@ -22,6 +22,7 @@ trapline_part(ptrace
     thread_table.cpp
     ticker.cpp
     tracer.cpp
+    userfaults.cpp
     waiter.cpp
 )
 
@@ -34,7 +35,6 @@ trapline_core_part(ptrace_core
     syscall_restart.cpp
     tracee.cpp
     transfer.cpp
-    userfaults.cpp
     wait_timeout.cpp
     while_stopped.cpp
 )
