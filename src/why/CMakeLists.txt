@@ -1,22 +1,22 @@
 trapline_part(why
     blocks.cpp
     chain.cpp
+    checkpoints.cpp
     evidence.cpp
     execution.cpp
     explainer.cpp
     inputs.cpp
     journal.cpp
-    ladder.cpp
+    launcher.cpp
     layout.cpp
+    named_bytes.cpp
     pointers.cpp
     program.cpp
     rerun.cpp
-    scene.cpp
     search.cpp
-    seed.cpp
     session.cpp
     slicer.cpp
-    surroundings.cpp
+    starting_point.cpp
     symptom.cpp
     timeline.cpp
     window.cpp

@@ -1,7 +1,4 @@
 #include "why/blocks.hpp"
-#include <fmt/format.h>  //DBG
-#include <fstream>       //DBG
-#include "os/clock.hpp"  //DBG
 
 #include <algorithm>
 
@@ -24,10 +21,6 @@ std::vector<debuginfo::RawFrame> frames_from_allocator(Program& program, const S
 }
 
 Allocation Blocks::allocation_of(const Derivation& pointer) {
-    if (getenv("WD"))
-        std::ofstream("/tmp/s-why/log", std::ios::app)
-            << fmt::format("{:.3f} ", (double)(os::now_ns() % 1000000000000) / 1e9)
-            << fmt::format("ALLOC {:x}\n", pointer.base);  // DBG
     const Position& at = *pointer.made_at;
     Allocation block{pointer.base, {}, at, frames_from_allocator(program_, at.step())};
     const auto inside = allocator_call(program_, at.step());
@@ -58,9 +51,9 @@ std::vector<Event> Blocks::signs_of_free(const Allocation& block) {
     return events;
 }
 
-bool Blocks::shows_free(const Sighting& sighting, Address address) {
-    const arch::Registers& registers = sighting.moment.registers;
-    if (sighting.moment.event.kind == Event::Kind::arrival) {
+bool Blocks::shows_free(const Occurrence& occurrence, Address address) {
+    const arch::Registers& registers = occurrence.moment.registers;
+    if (occurrence.moment.event.kind == Event::Kind::arrival) {
         const auto is_given = [&](std::size_t index) {
             return Step{registers}.value_of(argument_location(index)) == address;
         };
@@ -71,18 +64,14 @@ bool Blocks::shows_free(const Sighting& sighting, Address address) {
 }
 
 std::optional<Position> Blocks::free_of(const Allocation& block, const Position& end) {
-    if (getenv("WD"))
-        std::ofstream("/tmp/s-why/log", std::ios::app)
-            << fmt::format("{:.3f} ", (double)(os::now_ns() % 1000000000000) / 1e9)
-            << fmt::format("FREE_OF {:x}\n", block.address);  // DBG
     constexpr std::size_t most_reallocations = 40;
     try {
         const std::vector<Event> events = signs_of_free(block);
         if (events.empty()) return {};
         const auto calls =
             timeline_.between(events, block.at.moment(), end.moment(),
-                              [&](const Sighting& each) { return shows_free(each, block.address); });
-        for (const Sighting& each : std::span(calls).first(std::min(calls.size(), most_reallocations))) {
+                              [&](const Occurrence& each) { return shows_free(each, block.address); });
+        for (const Occurrence& each : std::span(calls).first(std::min(calls.size(), most_reallocations))) {
             const Position inside = windows_.only(each.moment);
             if (program_.allocator_function(inside->ip())->kind == heap::Function::Kind::release)
                 return inside;
@@ -101,7 +90,7 @@ std::optional<Position> Blocks::last_free(Address address, const Position& end) 
     try {
         const auto found =
             timeline_.last_before({header_of(address)}, end.moment(),
-                                  [&](const Sighting& each) { return shows_free(each, address); });
+                                  [&](const Occurrence& each) { return shows_free(each, address); });
         if (found) return windows_.only(found->moment);
     } catch (const TooFrequent&) {
         // As above.
@@ -115,8 +104,9 @@ bool Blocks::is_unwritten(const Allocation& block, Range bytes, const Position& 
         return false;
     try {
         return timeline_
-            .between(writes_to(bytes), block.at.moment(), end.moment(),
-                     [&](const Sighting& each) { return !program_.is_allocator(each.moment.registers.ip()); })
+            .between(
+                writes_to(bytes), block.at.moment(), end.moment(),
+                [&](const Occurrence& each) { return !program_.is_allocator(each.moment.registers.ip()); })
             .empty();
     } catch (const TooFrequent&) {
         return false;

@@ -34,7 +34,7 @@ public:
 
 private:
     std::vector<Event> signs_of_free(const Allocation& block);
-    bool shows_free(const Sighting& sighting, Address address);
+    bool shows_free(const Occurrence& occurrence, Address address);
 
     Timeline& timeline_;
     Windows& windows_;

@@ -1,7 +1,4 @@
 #include "why/chain.hpp"
-#include <fmt/format.h>  //DBG
-#include <fstream>       //DBG
-#include "os/clock.hpp"  //DBG
 
 #include <fmt/format.h>
 
@@ -17,7 +14,7 @@ constexpr std::size_t most_links = 80;
 /// otherwise.
 constexpr std::uint64_t side_runs_with_origin = 40;
 constexpr std::uint64_t side_runs_without_origin = 400;
-/// How many writes, other than spills, are looked at beyond the origin or off the likeliest way.
+/// How many writes, other than spills, are looked at beyond the origin or off the likeliest path.
 constexpr int deepest_side = 3;
 
 std::uint64_t difference(std::uint64_t one, std::uint64_t other, std::size_t size) {
@@ -50,10 +47,10 @@ std::size_t Chain::add_step(const Position& at, Range bytes, std::optional<std::
                   : at,
         .newer = newer,
         .bytes = bytes};
-    Hit& hit = link.cause.hit = Scene(timeline_, program_, at, bytes, false).hit;
+    Hit& hit = link.cause.hit = NamedBytes(timeline_, program_, at, bytes, false).hit;
     if (link.at.window != at.window) {
         const std::string path = hit.path;
-        hit = Scene(timeline_, program_, link.at, {}, false).hit;
+        hit = NamedBytes(timeline_, program_, link.at, {}, false).hit;
         hit.path = path;
         hit.instruction.clear();
     }
@@ -74,11 +71,11 @@ void Chain::blame(std::size_t link, Cause::Kind kind, std::string reason) {
 }
 
 /// The likeliest first.
-std::vector<Lead> Chain::inputs_of(const Position& at, const arch::Location& written, Use use,
-                                   bool& is_computed) {
+std::vector<Operand> Chain::inputs_of(const Position& at, const arch::Location& written, Use use,
+                                      bool& is_computed) {
     if (const auto source = copied_from(at.step(), written)) return {{*source, at, use}};
     const arch::Operation& operation = at->operation;
-    std::vector<Lead> inputs;
+    std::vector<Operand> inputs;
     for (const auto* list : {&operation.sources, &operation.offsets})
         for (arch::Location each : *list) {
             each.bytes.end = std::min(each.bytes.end, each.bytes.begin + sizeof(Address));
@@ -95,8 +92,8 @@ std::vector<Lead> Chain::inputs_of(const Position& at, const arch::Location& wri
         return inputs;
     }
     // A good pointer and a wild offset make a wild pointer too. Of two wild terms, the larger counts.
-    const auto value_of = [&](const Lead& each) { return at->value_of(each.location).value_or(0); };
-    const auto is_good = [&](const Lead& each) {
+    const auto value_of = [&](const Operand& each) { return at->value_of(each.location).value_or(0); };
+    const auto is_good = [&](const Operand& each) {
         return each.use == Use::pointer && program_.mapping_at(value_of(each)) != nullptr;
     };
     const auto good = std::ranges::find_if(inputs, is_good);
@@ -110,59 +107,60 @@ std::vector<Lead> Chain::inputs_of(const Position& at, const arch::Location& wri
     return inputs;
 }
 
-void Chain::end_main_way(const Trail& trail, const std::optional<Position>& maker) {
-    if (!trail.is_main) return;
+void Chain::end_main_path(const Pending& pending, const std::optional<Position>& maker) {
+    if (!pending.is_main) return;
     main_has_ended_ = true;
-    std::optional<Position>& known = trail.link ? links_[*trail.link].maker : first_maker_;
+    std::optional<Position>& known = pending.link ? links_[*pending.link].maker : first_maker_;
     if (!known) known = maker;
 }
 
 /// Goes from a register to the read of memory that gave it its value.
-void Chain::follow_registers(Trail trail) {
+void Chain::follow_registers(Pending pending) {
     constexpr int most_hops = 64;
     Skipped skipped;
     std::set<Address> updates;
-    Lead& lead = trail.lead;
-    for (int hops = 0; !lead.location.is_memory(); ++hops) {
-        const auto defined =
-            hops < most_hops ? slicer_.definition(lead.location, lead.position, skipped).at : std::nullopt;
+    Operand& operand = pending.operand;
+    for (int hops = 0; !operand.location.is_memory(); ++hops) {
+        const auto defined = hops < most_hops
+                                 ? slicer_.definition(operand.location, operand.position, skipped).at
+                                 : std::nullopt;
         if (!defined) {
             // What has been found is the origin only if it has made the value.
             main_has_ended_ |=
-                trail.is_main && (trail.depth > 0 || (trail.link && links_[*trail.link].is_computed));
+                pending.is_main && (pending.depth > 0 || (pending.link && links_[*pending.link].is_computed));
             return;
         }
         const Position& at = *defined;
         bool is_computed = false;
-        std::vector<Lead> inputs =
-            inputs_of(at, *written_part(at.step(), lead.location), lead.use, is_computed);
-        if (lead.use != Use::bookkeeping && allocator_call(program_, at.step()) &&
-            lead.location.is_register(arch::result_register())) {
-            // Only a spoilt free list makes the allocator return a wild pointer.
+        std::vector<Operand> inputs =
+            inputs_of(at, *written_part(at.step(), operand.location), operand.use, is_computed);
+        if (operand.use != Use::bookkeeping && allocator_call(program_, at.step()) &&
+            operand.location.is_register(arch::result_register())) {
+            // Only a corrupted free list makes the allocator return a wild pointer.
             const Address result = at.at(at.index + 1)->registers.general[arch::result_register()];
             if (result == 0 || program_.mapping_at(result) != nullptr) inputs.clear();
-            for (Lead& each : inputs) each.use = Use::bookkeeping;
+            for (Operand& each : inputs) each.use = Use::bookkeeping;
         }
-        if (inputs.empty()) return end_main_way(trail, at);
-        if (is_computed && trail.is_main) {
-            std::optional<Position>& maker = trail.link ? links_[*trail.link].maker : first_maker_;
+        if (inputs.empty()) return end_main_path(pending, at);
+        if (is_computed && pending.is_main) {
+            std::optional<Position>& maker = pending.link ? links_[*pending.link].maker : first_maker_;
             if (!maker) maker = at;
-            if (trail.link) links_[*trail.link].is_computed = true;
+            if (pending.link) links_[*pending.link].is_computed = true;
         }
-        for (const Lead& other : std::span(inputs).subspan(1))
-            open_.push_back({other, trail.link, false, trail.depth});
+        for (const Operand& other : std::span(inputs).subspan(1))
+            open_.push_back({other, pending.link, false, pending.depth});
         const Address instruction = at->operation.instruction.end;
-        if (!inputs.front().location.overlaps(lead.location))
+        if (!inputs.front().location.overlaps(operand.location))
             skipped.clear();
         else if (!updates.insert(instruction).second)
             skipped.insert(instruction);
-        lead = inputs.front();
+        operand = inputs.front();
     }
-    follow_memory(trail);
+    follow_memory(pending);
 }
 
 /// The value may be wrong because it was read from the wrong place.
-void Chain::follow_address(const Trail& trail, const Read& read) {
+void Chain::follow_address(const Pending& pending, const Read& read) {
     if (!read.is_by_step() || read.at->operation.pops) return;
     const arch::MemoryUse& use = *read.at->operation.load;
     for (const auto& number : {use.base, use.index})
@@ -171,16 +169,16 @@ void Chain::follow_address(const Trail& trail, const Read& read) {
                               read.use == Use::bookkeeping ? read.use
                               : number == use.base         ? Use::pointer
                                                            : Use::number},
-                             trail.link,
+                             pending.link,
                              false,
-                             trail.depth});
+                             pending.depth});
 }
 
-/// A word that is worked out from itself, as a counter is, may have been spoilt long before its last write.
-/// So the writes that are known to be such updates are passed over, but for one that has moved it far.
-std::optional<Position> Chain::last_write(const Trail& trail, const Read& read, bool& is_lost) {
+/// A word that is worked out from itself, as a counter is, may have been corrupted long before its last
+/// write. So the writes that are known to be such updates are passed over, but for one that has moved it far.
+std::optional<Position> Chain::last_write(const Pending& pending, const Read& read, bool& is_lost) {
     Skipped updates;
-    for (auto index = trail.link; index; index = links_[*index].newer) {
+    for (auto index = pending.link; index; index = links_[*index].newer) {
         if (links_[*index].bytes == read.bytes)
             updates.insert(links_[*index].at->operation.instruction.end);
         else if (!links_[*index].is_spill)
@@ -194,10 +192,10 @@ std::optional<Position> Chain::last_write(const Trail& trail, const Read& read, 
         return found.at;
 
     constexpr std::uint64_t outlier_factor = 64;
-    std::optional<Sighting> later;
+    std::optional<Occurrence> later;
     std::optional<Moment> largest;
-    std::array<std::uint64_t, 2> changes{0, links_[*trail.link].change};
-    timeline_.last_before(events, read.at.window->begin, [&](const Sighting& each) {
+    std::array<std::uint64_t, 2> changes{0, links_[*pending.link].change};
+    timeline_.last_before(events, read.at.window->begin, [&](const Occurrence& each) {
         const std::uint64_t change = later ? difference(later->value, each.value, read.bytes.size()) : 0;
         if (change > changes[0]) largest = later->moment;
         changes = {std::max(changes[0], change), std::max(changes[1], std::min(changes[0], change))};
@@ -212,27 +210,22 @@ std::optional<Position> Chain::last_write(const Trail& trail, const Read& read, 
                : found.at;
 }
 
-void Chain::follow_memory(const Trail& trail) {
-    if (getenv("WD"))
-        std::ofstream("/tmp/s-why/log", std::ios::app)
-            << fmt::format("{:.3f} ", (double)(os::now_ns() % 1000000000000) / 1e9)
-            << fmt::format("MEMORY {:x} main={} depth={} in {}\n", trail.lead.location.bytes.begin,
-                           trail.is_main, trail.depth, program_.symbol_at(trail.lead.position->ip()));  // DBG
-    const Read read{trail.lead.position, trail.lead.location.bytes, trail.lead.use};
-    const bool is_update = trail.link && links_[*trail.link].bytes == read.bytes;
+void Chain::follow_memory(const Pending& pending) {
+    const Read read{pending.operand.position, pending.operand.location.bytes, pending.operand.use};
+    const bool is_update = pending.link && links_[*pending.link].bytes == read.bytes;
     const Judgement of_read = is_update ? Judgement{.is_within_bounds = true} : evidence_.of_read(read);
     if (of_read.kind == Cause::Kind::use_after_free)
-        return blame(add_step(read.at, read.bytes, trail.link, of_read), of_read.kind, of_read.reason);
-    if (!of_read.is_within_bounds) follow_address(trail, read);
+        return blame(add_step(read.at, read.bytes, pending.link, of_read), of_read.kind, of_read.reason);
+    if (!of_read.is_within_bounds) follow_address(pending, read);
     if (of_read.is_sure()) {
-        if (!wrong_read_) wrong_read_ = add_step(read.at, read.bytes, trail.link, of_read);
-        return end_main_way(trail, {});
+        if (!wrong_read_) wrong_read_ = add_step(read.at, read.bytes, pending.link, of_read);
+        return end_main_path(pending, {});
     }
     bool is_lost = false;
-    if (const auto write = last_write(trail, read, is_lost))
-        return follow_write(trail, read, *write, of_read);
-    if (is_lost || !trail.is_main) {
-        main_has_ended_ |= trail.is_main && trail.depth > 0;
+    if (const auto write = last_write(pending, read, is_lost))
+        return follow_write(pending, read, *write, of_read);
+    if (is_lost || !pending.is_main) {
+        main_has_ended_ |= pending.is_main && pending.depth > 0;
         return;
     }
     // Constants, and what a file holds, are there from the start.
@@ -243,26 +236,22 @@ void Chain::follow_memory(const Trail& trail) {
         reason = mapping != nullptr && mapping->inode != 0
                      ? "it reads what the program was loaded with: nothing has written there since"
                      : "it reads memory that nothing has ever written";
-    if (!reason.empty() && !wrong_read_ && trail.depth == 0)
-        wrong_read_ = add_step(read.at, read.bytes, trail.link,
+    if (!reason.empty() && !wrong_read_ && pending.depth == 0)
+        wrong_read_ = add_step(read.at, read.bytes, pending.link,
                                {Cause::Kind::origin, reason, of_read.name, of_read.block});
-    end_main_way(trail, {});
+    end_main_path(pending, {});
 }
 
-void Chain::follow_write(const Trail& trail, const Read& read, const Position& write,
+void Chain::follow_write(const Pending& pending, const Read& read, const Position& write,
                          const Judgement& of_read) {
-    if (getenv("WD"))
-        std::ofstream("/tmp/s-why/log", std::ios::app)
-            << fmt::format("{:.3f} ", (double)(os::now_ns() % 1000000000000) / 1e9)
-            << fmt::format("WRITE in {}\n", describe_code(program_, write->ip(), true));  // DBG
     const arch::Operation& operation = write->operation;
     const arch::Location written = *written_part(write.step(), arch::Location::of_memory(read.bytes));
     const bool is_allocators =
         allocator_call(program_, write.step()) && !is_in_routine(program_, write.step());
-    Scene scene(timeline_, program_, write, read.bytes, true);
-    const Judgement judgement = operation.pushes ? Judgement() : evidence_.of_write(write, read, scene);
+    NamedBytes named(timeline_, program_, write, read.bytes, true);
+    const Judgement judgement = operation.pushes ? Judgement() : evidence_.of_write(write, read, named);
 
-    Link link{.at = write, .cause = {.hit = scene.hit}, .newer = trail.link, .bytes = read.bytes};
+    Link link{.at = write, .cause = {.hit = named.hit}, .newer = pending.link, .bytes = read.bytes};
     Hit& hit = link.cause.hit;
     if (hit.path.empty() ||
         (judgement.kind == Cause::Kind::overflow && !judgement.allocation && !judgement.name.empty()))
@@ -274,32 +263,32 @@ void Chain::follow_write(const Trail& trail, const Read& read, const Position& w
     link.is_spill =
         !judgement.is_sure() &&
         (operation.pushes || is_allocators ||
-         (is_to_frame && (scene.place.path.empty() || scene.names.is_parameter(read.bytes.begin))));
-    link.is_to_pointer = scene.place.type && scene.place.type->is_pointer();
+         (is_to_frame && (named.place.path.empty() || named.names.is_parameter(read.bytes.begin))));
+    link.is_to_pointer = named.place.type && named.place.type->is_pointer();
     link.is_data = hit.kernel || judgement.pointer.is_by_routine;
     link.is_within_bounds = judgement.is_within_bounds;
-    link.value = scene.value;
-    link.change = change_by(write, read.bytes, scene.value);
+    link.value = named.value;
+    link.change = change_by(write, read.bytes, named.value);
     link.use = read.use;
     if (hit.kernel) link.cause.kind = Cause::Kind::input;
     const std::size_t index = add(std::move(link));
     if (judgement.is_sure()) return blame(index, judgement.kind, judgement.reason);
 
-    if (trail.is_main && trail.depth == 0 && read.use != Use::bookkeeping) {
+    if (pending.is_main && pending.depth == 0 && read.use != Use::bookkeeping) {
         if (const std::string reason = evidence_.uninitialised(read, of_read, &write, &judgement);
             !reason.empty()) {
             if (!wrong_read_)
-                wrong_read_ = add_step(read.at, read.bytes, trail.link,
+                wrong_read_ = add_step(read.at, read.bytes, pending.link,
                                        {Cause::Kind::origin, reason, of_read.name, of_read.block});
-            return end_main_way(trail, {});
+            return end_main_path(pending, {});
         }
     }
-    if (trail.is_main) main_end_ = index;
+    if (pending.is_main) main_end_ = index;
 
-    std::vector<Lead> inputs;
+    std::vector<Operand> inputs;
     if (written.bytes == read.bytes) {
         inputs = inputs_of(write, written, read.use, links_[index].is_computed);
-    } else if (const auto whole = evidence_.copied_in_pieces(write, read, scene.value, timeline_)) {
+    } else if (const auto whole = evidence_.copied_in_pieces(write, read, named.value, timeline_)) {
         inputs = {{arch::Location::of_memory(whole->bytes), whole->at, read.use}};
     } else {
         links_[index].is_source = true;
@@ -307,8 +296,8 @@ void Chain::follow_write(const Trail& trail, const Read& read, const Position& w
         const bool cuts_pointer = read.use == Use::pointer && read.bytes.size() == sizeof(Address) &&
                                   written.bytes.end < read.bytes.end && judgement.pointer.start &&
                                   *judgement.pointer.start < read.bytes.begin && of_read.is_within_bounds &&
-                                  trail.is_main && trail.depth == 0 &&
-                                  evidence_.held_pointer(write, read, scene.value);
+                                  pending.is_main && pending.depth == 0 &&
+                                  evidence_.held_pointer(write, read, named.value);
         if (cuts_pointer)
             return blame(index, Cause::Kind::stray_write,
                          fmt::format("it begins {} before a pointer, and overwrites only a part of it",
@@ -318,90 +307,92 @@ void Chain::follow_write(const Trail& trail, const Read& read, const Position& w
              {Range{read.bytes.begin, written.bytes.begin}, Range{written.bytes.end, read.bytes.end}})
             if (!rest.empty())
                 open_.push_back(
-                    {{arch::Location::of_memory(rest), write, read.use}, index, false, trail.depth + 1});
+                    {{arch::Location::of_memory(rest), write, read.use}, index, false, pending.depth + 1});
     }
     if (links_[index].is_computed) links_[index].maker = write;
     const bool is_past_origin =
-        trail.depth > 0 || !trail.is_main ||
-        (trail.link && links_[*trail.link].is_computed && links_[*trail.link].bytes != read.bytes);
-    const int depth = trail.depth + (is_past_origin && !links_[index].is_spill ? 1 : 0);
-    if (inputs.empty() || depth >= deepest_side) return end_main_way({{}, index, trail.is_main}, {});
-    for (const Lead& other : std::span(inputs).subspan(1)) open_.push_back({other, index, false, depth});
+        pending.depth > 0 || !pending.is_main ||
+        (pending.link && links_[*pending.link].is_computed && links_[*pending.link].bytes != read.bytes);
+    const int depth = pending.depth + (is_past_origin && !links_[index].is_spill ? 1 : 0);
+    if (inputs.empty() || depth >= deepest_side) return end_main_path({{}, index, pending.is_main}, {});
+    for (const Operand& other : std::span(inputs).subspan(1)) open_.push_back({other, index, false, depth});
     // All that the allocator has compared is equally suspect.
-    const Trail next{inputs.front(), index, trail.is_main, depth};
-    trail.is_main&& read.use != Use::bookkeeping ? open_.push_front(next) : open_.push_back(next);
+    const Pending next{inputs.front(), index, pending.is_main, depth};
+    pending.is_main&& read.use != Use::bookkeeping ? open_.push_front(next) : open_.push_back(next);
 }
 
-void Chain::follow(const Seed& seed) {
-    if (seed.judgement)
-        return blame(add_step(*seed.at, seed.bytes, {}, *seed.judgement), seed.judgement->kind,
-                     seed.judgement->reason);
-    if (seed.leads.empty() && seed.at)
-        return blame(add_step(*seed.at, {}, {}, {Cause::Kind::origin}), Cause::Kind::origin,
-                     seed.why_no_leads);
-    for (const Lead& lead : seed.leads) open_.push_back({lead, {}, &lead == &seed.leads.front()});
+void Chain::follow(const StartingPoint& start) {
+    if (start.judgement)
+        return blame(add_step(*start.at, start.bytes, {}, *start.judgement), start.judgement->kind,
+                     start.judgement->reason);
+    if (start.operands.empty() && start.at)
+        return blame(add_step(*start.at, {}, {}, {Cause::Kind::origin}), Cause::Kind::origin,
+                     start.why_no_operands);
+    for (const Operand& operand : start.operands)
+        open_.push_back({operand, {}, &operand == &start.operands.front()});
     for (std::uint64_t side_runs = 0; !open_.empty() && !culprit_ && links_.size() < most_links;) {
-        const Trail trail = std::move(open_.front());
+        const Pending pending = std::move(open_.front());
         open_.pop_front();
-        const bool has_origin = main_has_ended_ && trail.lead.use != Use::bookkeeping;
-        if (!trail.is_main && side_runs > (has_origin ? side_runs_with_origin : side_runs_without_origin))
+        const bool has_origin = main_has_ended_ && pending.operand.use != Use::bookkeeping;
+        if (!pending.is_main && side_runs > (has_origin ? side_runs_with_origin : side_runs_without_origin))
             continue;
         const std::uint64_t runs_before = timeline_.runs();
-        const Position& position = trail.lead.position;
-        if (!seen_.emplace(position.window.get(), position.index, trail.lead.location).second &&
-            !trail.is_main)
+        const Position& position = pending.operand.position;
+        if (!seen_.emplace(position.window.get(), position.index, pending.operand.location).second &&
+            !pending.is_main)
             continue;
         kept_.push_back(position.window);
         try {
-            follow_registers(trail);
+            follow_registers(pending);
         } catch (const TooFrequent&) {
             // This way ends here.
         }
-        if (!trail.is_main) side_runs += timeline_.runs() - runs_before;
+        if (!pending.is_main) side_runs += timeline_.runs() - runs_before;
     }
 }
 
 /// `way` is the likeliest, newest first.
-std::optional<std::size_t> Chain::origin_on(const std::vector<std::size_t>& way) const {
+std::optional<std::size_t> Chain::origin_on(const std::vector<std::size_t>& main_path) const {
     // The allocator has read what the program wrote, and nothing shows that the write was in its place.
     const auto is_strange = [](const Link& each) {
         return each.use == Use::bookkeeping && !each.is_spill && !each.is_within_bounds;
     };
-    if (way.empty() || links_[way.front()].use == Use::bookkeeping) {
+    if (main_path.empty() || links_[main_path.front()].use == Use::bookkeeping) {
         const auto strange = std::ranges::find_if(links_, is_strange);
         return strange != links_.end() ? std::optional<std::size_t>(strange - links_.begin()) : std::nullopt;
     }
     auto origin = std::ranges::find_if(
-        way, [&](std::size_t each) { return links_[each].is_source || links_[each].is_computed; });
-    if (origin == way.end()) --origin;
+        main_path, [&](std::size_t each) { return links_[each].is_source || links_[each].is_computed; });
+    if (origin == main_path.end()) --origin;
     // Of the updates of one word, the largest.
     for (auto each = origin;
-         each != way.end() && (links_[*each].bytes == links_[*origin].bytes || links_[*each].is_spill);
+         each != main_path.end() && (links_[*each].bytes == links_[*origin].bytes || links_[*each].is_spill);
          ++each)
         if (!links_[*each].is_spill && links_[*each].change > links_[*origin].change) origin = each;
     // Text or other data is right as it is. It goes wrong where it is first taken for a pointer.
     if (links_[*origin].use == Use::pointer && links_[*origin].value != 0 && !links_[*origin].is_to_pointer &&
         (links_[*origin].is_data || links_[*origin].is_source))
-        for (auto each = origin; each != way.begin();)
+        for (auto each = origin; each != main_path.begin();)
             if (links_[*--each].is_to_pointer && !links_[*each].is_spill) return *each;
-    while (origin != way.begin() && links_[*origin].is_spill && !links_[*origin].is_computed) --origin;
+    while (origin != main_path.begin() && links_[*origin].is_spill && !links_[*origin].is_computed) --origin;
     return *origin;
 }
 
 void Chain::conclude() {
     if (culprit_) return;
     if (wrong_read_) return blame(*wrong_read_, Cause::Kind::origin, links_[*wrong_read_].cause.reason);
-    std::vector<std::size_t> way;
-    for (auto index = main_end_; index; index = links_[*index].newer) way.insert(way.begin(), *index);
-    const auto origin = origin_on(way);
+    std::vector<std::size_t> main_path;
+    for (auto index = main_end_; index; index = links_[*index].newer)
+        main_path.insert(main_path.begin(), *index);
+    const auto origin = origin_on(main_path);
     const bool is_bookkeeping = origin && links_[*origin].use == Use::bookkeeping;
     if (!main_has_ended_ && !is_bookkeeping) return;
     if (is_bookkeeping)
         return blame(*origin, Cause::Kind::origin, "the allocator has read this as its own data");
-    if (!way.empty() && links_[way.front()].use == Use::bookkeeping) return;
+    if (!main_path.empty() && links_[main_path.front()].use == Use::bookkeeping) return;
 
     std::optional<Position> maker = origin ? links_[*origin].maker : first_maker_;
-    if (origin && !maker) maker = links_[way.back()].maker;
+    if (origin && !maker) maker = links_[main_path.back()].maker;
     if (!origin || links_[*origin].is_spill) {
         if (maker)
             blame(add_step(*maker, {}, origin, {Cause::Kind::origin}), Cause::Kind::origin,

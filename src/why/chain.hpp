@@ -1,9 +1,9 @@
-// Following the values of a seed back, from write to write, until one is to blame.
+// Following the values of a symptom back, from write to write, until one is to blame.
 #pragma once
 
 #include <deque>
 
-#include "why/seed.hpp"
+#include "why/starting_point.hpp"
 
 namespace trapline::why {
 
@@ -40,32 +40,33 @@ public:
           on_link_(std::move(on_link)) {}
 
     /// Throws what `Timeline` throws; the links so far then stay.
-    void follow(const Seed& seed);
+    void follow(const StartingPoint& start);
 
-    /// Picks the culprit among the links so far, if the likeliest way has been followed to its end.
+    /// Picks the culprit among the links so far, if the likeliest path has been followed to its end.
     void conclude();
 
-    /// From the symptom to the culprit, or as far as the likeliest way has been followed.
+    /// From the symptom to the culprit, or as far as the likeliest path has been followed.
     std::vector<const Link*> path() const;
     const Link* culprit() const noexcept { return culprit_ ? &links_[*culprit_] : nullptr; }
 
 private:
-    /// A lead, and how it was come by.
-    struct Trail {
-        Lead lead;
+    /// An operand that is yet to be followed, and how the search came to it.
+    struct Pending {
+        Operand operand;
         std::optional<std::size_t> link;  ///< The write that the value went into.
-        bool is_main = false;             ///< On the likeliest way.
+        bool is_main = false;             ///< On the likeliest path.
         int depth = 0;  ///< How many writes since it left that way, or passed a source on it.
     };
 
-    void follow_registers(Trail trail);
-    std::vector<Lead> inputs_of(const Position& at, const arch::Location& written, Use use,
-                                bool& is_computed);
-    void follow_memory(const Trail& trail);
-    void follow_address(const Trail& trail, const Read& read);
-    std::optional<Position> last_write(const Trail& trail, const Read& read, bool& is_lost);
-    void follow_write(const Trail& trail, const Read& read, const Position& write, const Judgement& of_read);
-    void end_main_way(const Trail& trail, const std::optional<Position>& maker);
+    void follow_registers(Pending pending);
+    std::vector<Operand> inputs_of(const Position& at, const arch::Location& written, Use use,
+                                   bool& is_computed);
+    void follow_memory(const Pending& pending);
+    void follow_address(const Pending& pending, const Read& read);
+    std::optional<Position> last_write(const Pending& pending, const Read& read, bool& is_lost);
+    void follow_write(const Pending& pending, const Read& read, const Position& write,
+                      const Judgement& of_read);
+    void end_main_path(const Pending& pending, const std::optional<Position>& maker);
 
     std::size_t add(Link link);
     std::size_t add_step(const Position& at, Range bytes, std::optional<std::size_t> newer,
@@ -81,14 +82,14 @@ private:
     std::function<void(const Link&)> on_link_;
 
     std::deque<Link> links_;
-    std::deque<Trail> open_;
+    std::deque<Pending> open_;
     std::set<std::tuple<const Window*, std::size_t, arch::Location>> seen_;
     std::vector<std::shared_ptr<const Window>>
         kept_;                             ///< So that no other window has the address of one in `seen_`.
-    std::optional<std::size_t> main_end_;  ///< The oldest link on the likeliest way.
+    std::optional<std::size_t> main_end_;  ///< The oldest link on the likeliest path.
     std::optional<Position> first_maker_;  ///< As `Link::maker`, for the symptom's own value.
     bool main_has_ended_ = false;
-    /// A read on the likeliest way that is wrong in itself: it is the origin, unless a write breaks a rule.
+    /// A read on the likeliest path that is wrong in itself: it is the origin, unless a write breaks a rule.
     std::optional<std::size_t> wrong_read_;
     std::optional<std::size_t> culprit_;
 };

@@ -15,7 +15,7 @@ bool is_array(const expr::Place& place) {
     return place.type && place.type->kind == TypeKind::array;
 }
 
-bool accuse(Judgement& judgement, Cause::Kind kind, std::string reason) {
+bool classify(Judgement& judgement, Cause::Kind kind, std::string reason) {
     judgement.kind = kind;
     judgement.reason = std::move(reason);
     return true;
@@ -100,14 +100,14 @@ Judgement Evidence::of_read(const Read& read) {
     const Derivation& pointer = judgement.pointer;
     const std::string reader = describe_code(program_, step.ip(), true);
     if (judgement.free) {
-        accuse(judgement, Cause::Kind::use_after_free,
-               fmt::format(
-                   "the block is freed here, and {} later reads {}, through a pointer from before the free",
-                   reader, judgement.name));
+        classify(judgement, Cause::Kind::use_after_free,
+                 fmt::format(
+                     "the block is freed here, and {} later reads {}, through a pointer from before the free",
+                     reader, judgement.name));
     } else if (judgement.allocation && judgement.allocation->size && !judgement.is_within_bounds &&
                !pointer.may_be_rebased) {
-        accuse(judgement, Cause::Kind::origin,
-               "it reads " + judgement.name + ", which the pointer was made for");
+        classify(judgement, Cause::Kind::origin,
+                 "it reads " + judgement.name + ", which the pointer was made for");
     } else if (pointer.root == Derivation::Root::stack) {
         const auto then = owner_of(pointer.made_at->step(), pointer.base);
         const auto now = owner_of(step, pointer.base);
@@ -116,9 +116,9 @@ Judgement Evidence::of_read(const Read& read) {
         if (then && is_same_thread &&
             (now ? now->call->cfa != then->call->cfa
                  : pointer.base < step.registers.sp() && step.registers.sp() - pointer.base < (1U << 20)))
-            accuse(judgement, Cause::Kind::origin,
-                   fmt::format("it reads a local of {}, which has returned",
-                               describe_code(program_, then->pc, false)));
+            classify(judgement, Cause::Kind::origin,
+                     fmt::format("it reads a local of {}, which has returned",
+                                 describe_code(program_, then->pc, false)));
     }
     judgement.is_within_bounds |= pointer.root == Derivation::Root::global;
     return judgement;
@@ -141,7 +141,7 @@ bool Evidence::judge_control_data(const Position& write, const Read& read, Judge
         what = "the stack canary";
     if (what == nullptr) return false;
     judgement.name = fmt::format("{} of {}", what, describe_code(program_, owner->pc, false));
-    return accuse(judgement, Cause::Kind::overflow, "it overwrites " + judgement.name);
+    return classify(judgement, Cause::Kind::overflow, "it overwrites " + judgement.name);
 }
 
 /// Has the same instruction, in the same frame, also been the last to write that byte?
@@ -153,8 +153,8 @@ bool Evidence::is_continued_from(const Position& write, Address byte) {
 
 bool Evidence::judge_block(const Position& write, const Read& read, Range written, Judgement& judgement) {
     if (judgement.free)
-        return accuse(judgement, Cause::Kind::write_after_free,
-                      "it writes " + judgement.name + ", which has been freed");
+        return classify(judgement, Cause::Kind::write_after_free,
+                        "it writes " + judgement.name + ", which has been freed");
     if (!judgement.allocation || !judgement.allocation->size || judgement.is_within_bounds) return false;
     const Range block{judgement.allocation->address,
                       judgement.allocation->address + *judgement.allocation->size};
@@ -166,19 +166,19 @@ bool Evidence::judge_block(const Position& write, const Read& read, Range writte
         (written.begin < block.begin || !is_continued_from(write, usable_end)))
         return false;
     const Address outside = written.begin < block.begin ? written.begin : std::max(written.begin, block.end);
-    return accuse(
+    return classify(
         judgement, Cause::Kind::overflow,
         fmt::format("it writes {}{}", describe_in_block(outside, block.begin, block.size()),
                     read.use == Use::bookkeeping ? ", where the allocator keeps its own data" : ""));
 }
 
-bool Evidence::judge_variable(const Position& write, Range written, Scene& scene, Judgement& judgement) {
+bool Evidence::judge_variable(const Position& write, Range written, NamedBytes& named, Judgement& judgement) {
     const Derivation& pointer = judgement.pointer;
-    const auto victim = scene.names.variable_at(written.begin);
+    const auto victim = named.names.variable_at(written.begin);
     if (!victim) return false;
     const auto runs_from = [&](Address start) {
-        const auto source = scene.names.variable_at(start);
-        return accuse(
+        const auto source = named.names.variable_at(start);
+        return classify(
             judgement, Cause::Kind::overflow,
             source
                 ? fmt::format("it leaves {} and overwrites {}", with_size(*source), victim->path)
@@ -188,7 +188,7 @@ bool Evidence::judge_variable(const Position& write, Range written, Scene& scene
     };
     const bool is_static =
         pointer.root == Derivation::Root::stack || pointer.root == Derivation::Root::global;
-    const auto made_for = is_static ? scene.names.variable_at(pointer.base) : std::nullopt;
+    const auto made_for = is_static ? named.names.variable_at(pointer.base) : std::nullopt;
     const bool is_for_another_array =
         made_for && made_for->range != victim->range && made_for->range.begin == pointer.base &&
         (is_array(*made_for) || (!made_for->type && made_for->range.size() > 16));
@@ -207,23 +207,23 @@ bool Evidence::judge_variable(const Position& write, Range written, Scene& scene
     }
     if (!write->operation.store) return false;
     const Address start = start_of_line(program_, write);
-    const auto first = start < victim->range.begin ? scene.names.variable_at(start) : std::nullopt;
+    const auto first = start < victim->range.begin ? named.names.variable_at(start) : std::nullopt;
     // An optimiser merges the stores that clear neighbours, but does not leave a copy's end within another
     // variable.
-    return first && is_array(*first) && first->range.begin == start && scene.value != 0 && victim->type &&
+    return first && is_array(*first) && first->range.begin == start && named.value != 0 && victim->type &&
            victim->type->is_pointer() && runs_from(start);
 }
 
-bool Evidence::judge_member(const Position& write, const Read& read, Range written, Scene& scene,
+bool Evidence::judge_member(const Position& write, const Read& read, Range written, NamedBytes& named,
                             Judgement& judgement) {
     const Derivation& pointer = judgement.pointer;
     if (!pointer.start) return false;
     const bool ends_inside = written.end < read.bytes.end;
-    const auto object = scene.names.object_at(read.bytes);
+    const auto object = named.names.object_at(read.bytes);
     const auto array = object && object->range.contains(*pointer.start)
                            ? array_holding(*object, *pointer.start)
                            : std::nullopt;
-    const expr::Place& victim = scene.place;
+    const expr::Place& victim = named.place;
     if (!array || array->range.begin != *pointer.start || array->range.overlaps(read.bytes) ||
         array->range.size() <= array->type->element->size || !victim.type || !victim.type->is_scalar() ||
         victim.bit_size != 0)
@@ -240,22 +240,22 @@ bool Evidence::judge_member(const Position& write, const Read& read, Range writt
                                   routine.find("stp") != routine.npos || routine.find("wcs") != routine.npos);
     const bool stores_element = !pointer.is_by_routine && write->operation.store &&
                                 write->operation.store->range.size() == element &&
-                                (!is_whole_struct || (element > 1 && scene.value != 0));
+                                (!is_whole_struct || (element > 1 && named.value != 0));
     const bool cuts_scalar = ends_inside && victim.range == read.bytes;
     return (writes_text || stores_element || cuts_scalar) &&
-           accuse(judgement, Cause::Kind::overflow,
-                  fmt::format("it leaves {} and overwrites {}{}", with_size(*array),
-                              written.size() < victim.range.size() ? "a part of " : "", victim.path));
+           classify(judgement, Cause::Kind::overflow,
+                    fmt::format("it leaves {} and overwrites {}{}", with_size(*array),
+                                written.size() < victim.range.size() ? "a part of " : "", victim.path));
 }
 
-Judgement Evidence::of_write(const Position& write, const Read& read, Scene& scene) {
+Judgement Evidence::of_write(const Position& write, const Read& read, NamedBytes& named) {
     if (allocator_call(program_, write.step())) return {};
     const Range written = written_part(write.step(), arch::Location::of_memory(read.bytes))->bytes;
     if (Judgement control; judge_control_data(write, read, control)) return control;
     Judgement judgement = locate(write, written, true);
-    if (judge_block(write, read, written, judgement) || judge_variable(write, written, scene, judgement))
+    if (judge_block(write, read, written, judgement) || judge_variable(write, written, named, judgement))
         return judgement;
-    judge_member(write, read, written, scene, judgement);
+    judge_member(write, read, written, named, judgement);
     return judgement;
 }
 
@@ -263,8 +263,8 @@ Judgement Evidence::of_faulting_write(const Position& write, Address fault) {
     Judgement judgement = locate(write, {fault, fault + 1}, true);
     const Derivation& pointer = judgement.pointer;
     if (judgement.free) {
-        accuse(judgement, Cause::Kind::write_after_free,
-               "it writes " + judgement.name + ", which has been freed");
+        classify(judgement, Cause::Kind::write_after_free,
+                 "it writes " + judgement.name + ", which has been freed");
         return judgement;
     }
     // Only a run that has come all the way from its object stops at the first bytes that cannot be written.
@@ -276,10 +276,10 @@ Judgement Evidence::of_faulting_write(const Position& write, Address fault) {
         *pointer.start < last->range.end &&
         (program_.mapping_at(*pointer.start) == last || program_.space.module_at(*pointer.start)) &&
         !judgement.is_within_bounds)
-        accuse(judgement, Cause::Kind::overflow,
-               judgement.allocation ? "it runs on to the end of the memory, " + judgement.name
-                                    : fmt::format("it runs on from {:#x} for {}, to the end of the memory",
-                                                  *pointer.start, count_bytes(fault - *pointer.start)));
+        classify(judgement, Cause::Kind::overflow,
+                 judgement.allocation ? "it runs on to the end of the memory, " + judgement.name
+                                      : fmt::format("it runs on from {:#x} for {}, to the end of the memory",
+                                                    *pointer.start, count_bytes(fault - *pointer.start)));
     return judgement;
 }
 
@@ -324,7 +324,7 @@ Judgement Evidence::of_free(const Position& call, bool is_known_twice) {
     judgement.name = judgement.block && judgement.block->size
                          ? "a block of " + count_bytes(*judgement.block->size)
                          : "a block";
-    accuse(judgement, Cause::Kind::double_free, judgement.name + " is freed here, and later freed again");
+    classify(judgement, Cause::Kind::double_free, judgement.name + " is freed here, and later freed again");
     if (!judgement.block) judgement.block = {.number = 1, .address = given};
     judgement.block->freed_at = stack_of(frames_from_allocator(program_, judgement.free->step()));
     return judgement;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "why/blocks.hpp"
-#include "why/scene.hpp"
+#include "why/named_bytes.hpp"
 
 namespace trapline::why {
 
@@ -48,8 +48,8 @@ public:
     /// A read of a freed block is a `use_after_free`. One outside its object is an `origin`.
     Judgement of_read(const Read& read);
 
-    /// For the last write to the bytes before `read`. `scene` is from just after it.
-    Judgement of_write(const Position& write, const Read& read, Scene& scene);
+    /// For the last write to the bytes before `read`. `named` is from just after it.
+    Judgement of_write(const Position& write, const Read& read, NamedBytes& named);
 
     /// For a write that has faulted, and so left no value.
     Judgement of_faulting_write(const Position& write, Address fault);
@@ -74,8 +74,8 @@ private:
     Judgement locate(const Position& position, Range bytes, bool is_write);
     bool judge_control_data(const Position& write, const Read& read, Judgement& judgement);
     bool judge_block(const Position& write, const Read& read, Range written, Judgement& judgement);
-    bool judge_variable(const Position& write, Range written, Scene& scene, Judgement& judgement);
-    bool judge_member(const Position& write, const Read& read, Range written, Scene& scene,
+    bool judge_variable(const Position& write, Range written, NamedBytes& named, Judgement& judgement);
+    bool judge_member(const Position& write, const Read& read, Range written, NamedBytes& named,
                       Judgement& judgement);
     bool is_continued_from(const Position& write, Address byte);
     Stack stack_of(const std::vector<debuginfo::RawFrame>& frames);

@@ -32,7 +32,7 @@ private:
 
 /// Kills whatever the processes that are being killed still manage to start.
 struct Killer final : control::Observer {
-    explicit Killer(std::set<Pid>& doomed) : pids(doomed) {}
+    explicit Killer(std::set<Pid>& killed) : pids(killed) {}
 
     void on_stop(const trace::Stop& stop) override {
         if (stop.kind == StopKind::born && pids.contains(stop.parent) && pids.insert(stop.pid).second)
@@ -48,7 +48,7 @@ void end_with_tracer(Tid thread) noexcept {
 }
 
 void run_before_each(const Command& command) {
-    const Pid shell = command.surroundings.launch_shell(command.before_each).resume().pid();
+    const Pid shell = command.launcher.launch_shell(command.before_each).resume().pid();
     int status = 0;
     try {
         for (; waitpid(shell.value, &status, WNOHANG) == 0;
@@ -72,7 +72,7 @@ Command::Command(const std::vector<std::string>& words, SuspendedChild first, ru
                  run::Controls& controls)
     : log(run_log),
       first_pid(controller.launch(std::move(first)).pid()),
-      surroundings(words, first_pid),
+      launcher(words, first_pid),
       controls_(controls) {}
 
 Command::~Command() {
@@ -113,14 +113,14 @@ void Command::kill_all(std::set<Pid> pids) noexcept {
 
 Execution::Execution(Command& command, Inputs::Role role, std::optional<Subject> subject)
     : command_(command),
-      inputs_(command.controller.tracer(), command.surroundings, command.recorded, role),
+      inputs_(command.controller.tracer(), command.launcher, command.recorded, role),
       is_first_(role == Inputs::Role::first),
       subject_(std::move(subject)),
       subject_pid_(command.first_pid) {
     if (!is_first_) {
         command.check();
         if (!command.before_each.empty()) run_before_each(command);
-        group_ = subject_pid_ = command.controller.launch(command.surroundings.launch_again()).pid();
+        group_ = subject_pid_ = command.controller.launch(command.launcher.launch_again()).pid();
     }
     ++command.runs;
     const Tid thread = os::main_thread(subject_pid_);
@@ -135,7 +135,7 @@ Execution::Execution(Command& command, Inputs::Role role, std::optional<Subject>
 
 Execution::Execution(Command& command, const Checkpoint& from)
     : command_(command),
-      inputs_(command.controller.tracer(), command.surroundings, command.recorded, Inputs::Role::rerun) {
+      inputs_(command.controller.tracer(), command.launcher, command.recorded, Inputs::Role::rerun) {
     command.check();
     const auto copy = fork(os::main_thread(from.pid));
     if (!copy) throw Diverged();
@@ -206,7 +206,7 @@ std::optional<trace::Stop> Execution::next(std::optional<std::chrono::nanosecond
     const auto longest = limit.value_or(std::chrono::milliseconds(10));
     while (stops_.empty() && !has_ended()) {
         command_.check();
-        if (!is_first_ && os::now_ns() - began > command_.patience_ns) throw Diverged();
+        if (!is_first_ && os::now_ns() - began > command_.timeout_ns) throw Diverged();
         const auto until = waited() + longest;
         command_.run_until([&] { return !stops_.empty() || waited() >= until; }, limit);
         if (limit) break;

@@ -14,7 +14,7 @@
 
 namespace trapline::why {
 
-struct Ladder;
+struct CheckpointSeries;
 
 /// A stopped fork of the subject, of which copies can be run.
 struct Checkpoint {
@@ -23,8 +23,8 @@ struct Checkpoint {
     std::shared_ptr<Journal> journal;  ///< Answers its system calls.
     Journal::Cursor cursor;
 
-    Ladder* ladder = nullptr;
-    std::uint64_t count = 0;    ///< Of the events of the ladder's target, since the ladder's start.
+    CheckpointSeries* series = nullptr;
+    std::uint64_t count = 0;    ///< Of the events of the series' target, since the series' start.
     std::uint64_t time_ns = 0;  ///< Processor time, since then.
 };
 
@@ -49,14 +49,14 @@ public:
     run::RunLog& log;
     control::Controller controller;
     const Pid first_pid;
-    const Surroundings surroundings;
+    const Launcher launcher;
     Recorded recorded;
     std::string before_each;  ///< A shell command, or empty.
 
     std::uint64_t runs = 0;
     std::optional<std::uint64_t> deadline_ns;
     /// A rerun that makes no stop for so long has gone another way.
-    std::uint64_t patience_ns = 0;
+    std::uint64_t timeout_ns = 0;
 
 private:
     run::Controls& controls_;

@@ -52,9 +52,9 @@ bool Recorded::has_threads() const {
         ids, [](const auto& each) { return each.second.first.value != each.second.second.value; });
 }
 
-Inputs::Inputs(trace::Tracer& tracer, const Surroundings& surroundings, Recorded& recorded, Role role)
+Inputs::Inputs(trace::Tracer& tracer, const Launcher& launcher, Recorded& recorded, Role role)
     : tracer_(tracer),
-      surroundings_(surroundings),
+      launcher_(launcher),
       recorded_(recorded),
       role_(role),
       began_ns_(os::now_ns(CLOCK_REALTIME)) {
@@ -79,7 +79,7 @@ void Inputs::on_birth(const ThreadKey& key, Pid pid, Tid thread) {
 }
 
 void Inputs::on_exec(const ThreadKey& key, const trace::Stop& stop) {
-    if (arch::abi_of(stop.registers) != arch::Abi::native) return;
+    if (!arch::knows_dataflow(arch::abi_of(stop.registers))) return;
     InitialStack stack(tracer_, stop.tid);
     if (role_ == Role::first)
         return recorded_.inputs.add({key, SYS_execve}, {.buffers = {stack.random_bytes()}});
@@ -94,7 +94,7 @@ bool Inputs::is_input(const trace::Stop& stop, Memory& memory) const {
     return call.number == SYS_getrandom ||
            (is_among(call.number, {SYS_read, SYS_readv, SYS_pread64, SYS_recvfrom, SYS_recvmsg, SYS_fstat,
                                    SYS_newfstatat, SYS_statx, SYS_ioctl, SYS_lseek}) &&
-            surroundings_.is_stream(stop.tid, call.arguments[0]) && has_known_footprint(call, memory));
+            launcher_.is_stream(stop.tid, call.arguments[0]) && has_known_footprint(call, memory));
 }
 
 std::optional<Reply> Inputs::replayed(const ThreadKey& key, const trace::Stop& stop, Memory& memory) {
@@ -105,7 +105,7 @@ std::optional<Reply> Inputs::replayed(const ThreadKey& key, const trace::Stop& s
     }
     if (is_input(stop, memory)) return recorded_.inputs.take({key, call.number}, cursor_);
     // The program may have opened the terminal by its name.
-    if (call.number == SYS_write && surroundings_.is_stream(stop.tid, call.arguments[0]))
+    if (call.number == SYS_write && launcher_.is_stream(stop.tid, call.arguments[0]))
         return Reply{static_cast<std::int64_t>(call.arguments[2])};
     if (!recorded_.pins.time_and_pids) return {};
     if (call.number == SYS_getpid && first_pids_.contains(stop.pid))

@@ -6,7 +6,7 @@
 
 #include "ptrace/tracer.hpp"
 #include "why/journal.hpp"
-#include "why/surroundings.hpp"
+#include "why/launcher.hpp"
 
 namespace trapline::why {
 
@@ -38,7 +38,7 @@ public:
         rerun,     ///< Replays both.
     };
 
-    Inputs(trace::Tracer& tracer, const Surroundings& surroundings, Recorded& recorded, Role role);
+    Inputs(trace::Tracer& tracer, const Launcher& launcher, Recorded& recorded, Role role);
 
     /// From now on the replies of all the subject's system calls are added to `journal`, under the key {}.
     void record_all(Journal& journal) noexcept { recording_ = &journal; }
@@ -64,7 +64,7 @@ private:
     void record_clock(const ThreadKey& key, trace::Stop& stop, Memory& memory);
 
     trace::Tracer& tracer_;
-    const Surroundings& surroundings_;
+    const Launcher& launcher_;
     Recorded& recorded_;
     Role role_;
     std::uint64_t began_ns_;  ///< On the wall clock.

@@ -130,12 +130,12 @@ void Rerun::arm_all() {
 void Rerun::note(const Event& event, const ThreadKey& key, const arch::Registers& registers) {
     const std::uint64_t count = ++counts_[{event, key}];
     if (std::ranges::count(logged_, event) == 0) return;
-    Sighting& sighting =
-        sightings_.emplace_back(Sighting{{target_.from, key, event, count, 0, registers, time_ns()}});
+    Occurrence& occurrence =
+        occurrences_.emplace_back(Occurrence{{target_.from, key, event, count, 0, registers, time_ns()}});
     if (event.kind != Event::Kind::arrival)
         process().memory.read_some(
             event.range.begin,
-            std::as_writable_bytes(std::span(&sighting.value, 1)).first(event.range.size()));
+            std::as_writable_bytes(std::span(&occurrence.value, 1)).first(event.range.size()));
 }
 
 /// How often such an instruction traps depends on the interrupts that it meets. So it is run to its end
@@ -207,7 +207,7 @@ std::optional<trace::Stop> Rerun::advance(std::optional<std::chrono::nanoseconds
 
 bool Rerun::reach(const Moment& moment, std::size_t most) {
     while (!has_passed(moment)) {
-        if (sightings_.size() > most) return false;
+        if (occurrences_.size() > most) return false;
         advance();
     }
     command_.controller.hold(armed_);

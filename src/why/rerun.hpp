@@ -13,7 +13,7 @@
 namespace trapline::why {
 
 /// One occurrence of an event.
-struct Sighting {
+struct Occurrence {
     Moment moment;
     std::uint64_t value = 0;  ///< For a write or an access: what the event's range held afterwards.
 };
@@ -62,7 +62,7 @@ public:
     std::uint64_t time_ns() const;
 
     Execution& execution() noexcept { return *execution_; }
-    std::vector<Sighting>& sightings() noexcept { return sightings_; }
+    std::vector<Occurrence>& occurrences() noexcept { return occurrences_; }
 
 private:
     void take(const trace::Stop& stop);
@@ -85,7 +85,7 @@ private:
     std::map<Event, os::PerfEvent> counters_;  ///< In place of slots, in `counted_`.
     Tid counted_;
     std::map<std::pair<Event, ThreadKey>, std::uint64_t> counts_;
-    std::vector<Sighting> sightings_;
+    std::vector<Occurrence> occurrences_;
 
     Pid armed_;  ///< The process whose threads have the slots.
     /// The thread that is being stepped. It has no slots on code, and its arrivals are counted by its steps.

@@ -19,9 +19,9 @@ Search::Search(Command& command, const Symptom& symptom, bool with_checkpoints)
 
 void Search::run() {
     try {
-        const Seed seed = Seeder(symptom_, timeline_, windows_, slicer_, evidence_).seed();
-        text_ = seed.text;
-        chain_.follow(seed);
+        const StartingPoint start = StartFinder(symptom_, timeline_, windows_, slicer_, evidence_).find();
+        text_ = start.text;
+        chain_.follow(start);
         chain_.conclude();
     } catch (const TooFrequent&) {
         // Nothing is blamed.

@@ -1,7 +1,4 @@
 #include "why/session.hpp"
-#include <fmt/format.h>  //DBG
-#include <fstream>       //DBG
-#include "os/clock.hpp"  //DBG
 
 #include <fmt/format.h>
 #include <sys/prctl.h>
@@ -22,7 +19,7 @@ Request::Request(std::vector<std::string> words, ExplainOptions given)
         throw Error(Error::Kind::usage, "a duration of 0 would find nothing", "give one such as 30s");
     if (!arch::knows_dataflow(arch::Abi::native))
         throw Error(Error::Kind::unsupported, "`why` works only on x86-64",
-                    "give the address of the spoilt word to `trapline watch --last 20`");
+                    "give the address of the corrupted word to `trapline watch --last 20`");
 }
 
 Session::Session(const Request& request, run::RunLog& log, run::Controls& controls, SuspendedChild child)
@@ -44,8 +41,8 @@ std::optional<Symptom> Session::run_first() {
 
     const std::uint64_t began = os::now_ns();
     auto symptom = finder.find(run, true);
-    constexpr std::uint64_t least_patience_ns = 5000 * os::millisecond;
-    command_.patience_ns = least_patience_ns + 3 * (os::now_ns() - began);
+    constexpr std::uint64_t least_timeout_ns = 5000 * os::millisecond;
+    command_.timeout_ns = least_timeout_ns + 3 * (os::now_ns() - began);
     exit_ = command_.controller.exit_status();
     // What the command has left running is the user's.
     run.release(run.processes(), false);
@@ -58,10 +55,6 @@ std::optional<Symptom> Session::run_first() {
 }
 
 std::optional<Symptom> Session::run_baseline(const Symptom& first) {
-    if (getenv("WD"))
-        std::ofstream("/tmp/s-why/log", std::ios::app)
-            << fmt::format("{:.3f} ", (double)(os::now_ns() % 1000000000000) / 1e9)
-            << fmt::format("BASELINE {}\n", other_ending_);  // DBG
     log_.slow_work(fmt::format("repeating the symptom, after {}", report::counted(command_.runs, "run")));
     try {
         Execution run(command_, Inputs::Role::baseline);

@@ -1,7 +1,4 @@
 #include "why/slicer.hpp"
-#include <fmt/format.h>  //DBG
-#include <fstream>       //DBG
-#include "os/clock.hpp"  //DBG
 
 #include <algorithm>
 
@@ -110,12 +107,6 @@ arch::Location argument_location(std::size_t index) {
 }
 
 Definition Slicer::definition(const Location& location, const Position& before, const Skipped& skipped) {
-    if (getenv("WD"))
-        std::ofstream("/tmp/s-why/log", std::ios::app)
-            << fmt::format("{:.3f} ", (double)(os::now_ns() % 1000000000000) / 1e9)
-            << fmt::format(" def {}/{} {:x}+{} in {}\n", (int)location.kind, location.number,
-                           location.bytes.begin, location.bytes.size(),
-                           program_.symbol_at(before->ip()));  // DBG
     try {
         return location.is_memory() ? memory_definition(location.bytes, before, skipped)
                                     : register_definition(location, before, skipped);
@@ -133,7 +124,7 @@ Definition Slicer::memory_definition(Range bytes, const Position& before, const 
     constexpr int most_false_alarms = 24;
     int false_alarms = 0;
     Definition found;
-    timeline_.last_before(writes_to(bytes), before.window->begin, [&](const Sighting& write) {
+    timeline_.last_before(writes_to(bytes), before.window->begin, [&](const Occurrence& write) {
         if (skipped.contains(write.moment.registers.ip())) return false;
         const auto end = windows_.ending_at(write.moment);
         if (end && end->index > 0 && defines(*end->window, end->index - 1, location, skipped))
@@ -159,7 +150,7 @@ std::optional<Position> Slicer::skip_back(const Location& location, const Positi
     std::vector<Event> events;
     for (const auto& [address, steps] : origins.stops) events.push_back(Event::arrival_at(address));
     const Moment& begin = from.window->begin;
-    const auto arrival = timeline_.last_before(events, begin, [&](const Sighting& each) {
+    const auto arrival = timeline_.last_before(events, begin, [&](const Occurrence& each) {
         // The others are in calls of the same function from within this one.
         return each.moment.thread == begin.thread && (!origins.crosses_call || !is_preserved(location) ||
                                                       each.moment.registers.sp() >= from->registers.sp());
@@ -218,7 +209,7 @@ std::optional<Position> Slicer::last_arrival(const Position& inside, const Call&
     if (!wants_site && site_address != 0) events.push_back(Event::arrival_at(site_address));
     const Moment& begin = inside.window->begin;
     try {
-        const auto arrival = timeline_.last_before(events, begin, [&](const Sighting& each) {
+        const auto arrival = timeline_.last_before(events, begin, [&](const Occurrence& each) {
             return each.moment.thread == begin.thread && each.moment.registers.sp() >= sp;
         });
         if (arrival && is_it(arrival->moment.registers)) return windows_.only(arrival->moment);

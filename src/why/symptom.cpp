@@ -79,7 +79,7 @@ bool Symptom::resembles(const Symptom& other) const {
            (left == mine.end() || right == others.end());
 }
 
-struct SymptomFinder::Lookout final : control::ProcessData {
+struct SymptomFinder::Breakpoints final : control::ProcessData {
     struct Place {
         expr::CodePoint point;
         expr::Bound value;
@@ -93,7 +93,7 @@ struct SymptomFinder::Lookout final : control::ProcessData {
     std::map<Address, control::Change> breakpoints;
 
     std::shared_ptr<ProcessData> forked(control::Process& /*child*/, Tid /*creator*/) const override {
-        const auto copy = std::make_shared<Lookout>();
+        const auto copy = std::make_shared<Breakpoints>();
         copy->places = places;
         copy->returns = returns;
         for (const auto& [address, change] : breakpoints) copy->breakpoints[address];
@@ -103,36 +103,36 @@ struct SymptomFinder::Lookout final : control::ProcessData {
 
 void SymptomFinder::look_up(control::Process& process) {
     process.space.refresh();
-    auto& lookout = process.state<Lookout>();
+    auto& state = process.state<Breakpoints>();
     std::optional<Error> failure;
     for (const expr::CodePoint& point : expr::find_code(process.space, wanted_->at.where)) {
         try {
             const expr::Scope scope{.at = point, .returned = wanted_->at.on_return};
-            Lookout::Place place{point, expr::Bound(wanted_->value, process.space, scope)};
+            Breakpoints::Place place{point, expr::Bound(wanted_->value, process.space, scope)};
             if (wanted_->condition) place.condition.emplace(*wanted_->condition, process.space, scope);
             const Address address = wanted_->at.on_return ? point.entry : point.address;
-            lookout.places.emplace(address, std::move(place));
-            lookout.breakpoints[address] = command_.controller.pause(process).add_breakpoint(address);
+            state.places.emplace(address, std::move(place));
+            state.breakpoints[address] = command_.controller.pause(process).add_breakpoint(address);
         } catch (const Error& error) {
             if (!failure) failure = error;
         }
     }
-    if (lookout.places.empty() && failure) throw Error(*failure);
+    if (state.places.empty() && failure) throw Error(*failure);
     has_looked_up_ = true;
 }
 
 void SymptomFinder::await_libraries(control::Process& process) {
-    auto& lookout = process.state<Lookout>();
-    lookout.program_entry = os::auxiliary_value(process.pid, AT_ENTRY).value_or(0);
-    lookout.breakpoints[lookout.program_entry] =
-        command_.controller.pause(process).add_breakpoint(lookout.program_entry);
+    auto& state = process.state<Breakpoints>();
+    state.program_entry = os::auxiliary_value(process.pid, AT_ENTRY).value_or(0);
+    state.breakpoints[state.program_entry] =
+        command_.controller.pause(process).add_breakpoint(state.program_entry);
 }
 
 void SymptomFinder::begin(Execution& run) {
     if (!wanted_) return;
     control::Process& process = *run.subject();
     await_libraries(process);
-    while (process.state<Lookout>().program_entry != 0) {
+    while (process.state<Breakpoints>().program_entry != 0) {
         const auto stop = run.next();
         if (!stop || stop->kind == trace::Stop::Kind::ended || stop->kind == trace::Stop::Kind::exec)
             return stop ? on_stop(run, *stop) : void();
@@ -159,10 +159,10 @@ Symptom SymptomFinder::symptom_at(control::Process& process, const Execution::Me
 
 void SymptomFinder::on_breakpoint(control::Process& process, const Execution::Member& member,
                                   const trace::Stop& stop) {
-    auto& lookout = process.state<Lookout>();
+    auto& state = process.state<Breakpoints>();
     const Address address = *stop.address;
-    if (address == lookout.program_entry) {
-        lookout.breakpoints.erase(std::exchange(lookout.program_entry, 0));
+    if (address == state.program_entry) {
+        state.breakpoints.erase(std::exchange(state.program_entry, 0));
         try {
             look_up(process);
         } catch (const Error& error) {
@@ -174,18 +174,18 @@ void SymptomFinder::on_breakpoint(control::Process& process, const Execution::Me
     const Event event = Event::arrival_at(address);
     const std::uint64_t count = ++counts_[{stop.tid, event}];
     const auto walk = stacks_.unwind_stopped(process.space, process.memory, stop.registers);
-    auto place = lookout.places.find(address);
+    auto place = state.places.find(address);
     if (wanted_->at.on_return) {
-        if (place != lookout.places.end() && walk.frames.size() > 1) {
+        if (place != state.places.end() && walk.frames.size() > 1) {
             const Address back = walk.frames[1].pc;
-            lookout.returns[{back, walk.frames[0].cfa}] = address;
-            if (!lookout.breakpoints.contains(back))
-                lookout.breakpoints[back] = command_.controller.pause(process).add_breakpoint(back);
+            state.returns[{back, walk.frames[0].cfa}] = address;
+            if (!state.breakpoints.contains(back))
+                state.breakpoints[back] = command_.controller.pause(process).add_breakpoint(back);
         }
-        const auto returned = lookout.returns.extract({address, stop.registers.sp()});
-        place = returned ? lookout.places.find(returned.mapped()) : lookout.places.end();
+        const auto returned = state.returns.extract({address, stop.registers.sp()});
+        place = returned ? state.places.find(returned.mapped()) : state.places.end();
     }
-    if (place == lookout.places.end()) return;
+    if (place == state.places.end()) return;
 
     const expr::Moment now{process.memory, &walk, stop.registers.thread_pointer};
     const std::optional<bool> holds = place->second.condition ? place->second.condition->holds(now) : true;
@@ -203,9 +203,9 @@ void SymptomFinder::on_breakpoint(control::Process& process, const Execution::Me
                   {*storage.address, *storage.address + std::clamp<std::uint64_t>(size, 1, sizeof(Address))})
             : register_holding(stop.registers, storage, size, process.memory, wanted_->at.on_return);
     for (control::Process* each : command_.controller.processes().all())
-        if (each->data<Lookout>() != nullptr) {
+        if (each->data<Breakpoints>() != nullptr) {
             command_.controller.pause(*each);
-            each->attach<Lookout>(nullptr);
+            each->attach<Breakpoints>(nullptr);
         }
 }
 
@@ -254,8 +254,8 @@ void SymptomFinder::on_stop(Execution& run, const trace::Stop& stop) {
         // The child goes on with its parent's key, and so with its counts.
         for (const auto& [key, count] : std::map(counts_))
             if (key.first == stop.creator) counts_[{stop.tid, key.second}] = count;
-        if (auto* lookout = process->data<Lookout>())
-            for (auto& [address, change] : lookout->breakpoints)
+        if (auto* state = process->data<Breakpoints>())
+            for (auto& [address, change] : state->breakpoints)
                 change = command_.controller.pause(*process).add_breakpoint(address);
     }
     if (stop.kind == exec)

@@ -56,7 +56,7 @@ public:
 
 private:
     /// Where the wrong value is looked for in one program.
-    struct Lookout;
+    struct Breakpoints;
 
     void on_stop(Execution& run, const trace::Stop& stop);
     void on_signal(control::Process& process, const Execution::Member& member, const trace::Stop& stop);

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "why/ladder.hpp"
+#include "why/checkpoints.hpp"
 
 namespace trapline::why {
 
@@ -13,7 +13,7 @@ struct TooFrequent {};
 /// Every function may rerun the command, and throws what `Rerun` throws.
 class Timeline {
 public:
-    using Filter = std::function<bool(const Sighting&)>;
+    using Filter = std::function<bool(const Occurrence&)>;
 
     /// `end` is the moment of the symptom.
     Timeline(Command& command, Subject subject, Moment end, bool with_checkpoints);
@@ -26,20 +26,20 @@ public:
     /// The latest of these arrivals, in order, between `moment` and its checkpoint. Three events at most. If
     /// they are very many and `may_approach`, `moment` is first given a nearer checkpoint. Throws
     /// `TooFrequent`.
-    std::vector<Sighting> last_arrivals(const std::vector<Event>& events, Moment& moment,
-                                        bool may_approach = true);
+    std::vector<Occurrence> last_arrivals(const std::vector<Event>& events, Moment& moment,
+                                          bool may_approach = true);
 
     /// The same moment, from the checkpoint before its own; nothing if it has none.
     std::optional<Moment> from_earlier(const Moment& moment);
 
     /// The last of these events before `moment`, however long ago, for which `is_wanted` returns true. That
     /// is called for each, latest first. Throws `TooFrequent` rather than stop `most` times in one rerun.
-    std::optional<Sighting> last_before(const std::vector<Event>& events, const Moment& moment,
-                                        const Filter& is_wanted, std::size_t most = SIZE_MAX);
+    std::optional<Occurrence> last_before(const std::vector<Event>& events, const Moment& moment,
+                                          const Filter& is_wanted, std::size_t most = SIZE_MAX);
 
     /// The wanted events after `begin` and before `end`, in order. Throws `TooFrequent`.
-    std::vector<Sighting> between(const std::vector<Event>& events, const Moment& begin, const Moment& end,
-                                  const Filter& is_wanted);
+    std::vector<Occurrence> between(const std::vector<Event>& events, const Moment& begin, const Moment& end,
+                                    const Filter& is_wanted);
 
     /// The thread's registers when it next comes to `address` after `moment`.
     arch::Registers next_arrival(const Moment& moment, Address address);
@@ -58,15 +58,16 @@ private:
     struct Collected {
         std::vector<Event> events;
         Moment moment;
-        std::vector<Sighting> sightings;
+        std::vector<Occurrence> occurrences;
     };
 
-    std::optional<std::vector<Sighting>> collect(const std::vector<Event>& events, const Moment& moment,
-                                                 std::size_t most, const Unlogged& unlogged = {});
-    std::vector<Sighting> collect_all(const std::vector<Event>& events, const Moment& moment,
-                                      std::size_t most);
-    std::vector<Sighting> sightings_before(const std::vector<Event>& events, Moment& moment);
-    std::vector<Sighting> until_end(const std::vector<Event>& events, Moment moment, const Filter& is_wanted);
+    std::optional<std::vector<Occurrence>> collect(const std::vector<Event>& events, const Moment& moment,
+                                                   std::size_t most, const Unlogged& unlogged = {});
+    std::vector<Occurrence> collect_all(const std::vector<Event>& events, const Moment& moment,
+                                        std::size_t most);
+    std::vector<Occurrence> occurrences_before(const std::vector<Event>& events, Moment& moment);
+    std::vector<Occurrence> until_end(const std::vector<Event>& events, Moment moment,
+                                      const Filter& is_wanted);
     Moment counted_from(const Moment& moment, const Checkpoint* earlier);
     bool start(const Moment& target, std::vector<Event> logged, const Moment& moment, std::size_t most,
                const Unlogged& unlogged = {});
@@ -74,7 +75,7 @@ private:
     Command& command_;
     Subject subject_;
     Moment end_;
-    Ladders ladders_;
+    Checkpoints checkpoints_;
     std::vector<Collected> collected_;
     std::unique_ptr<Rerun> rerun_;
     std::optional<Moment> visited_;  ///< Where `rerun_` stands.

@@ -163,26 +163,26 @@ std::optional<Position> Windows::search(Moment moment, std::vector<Event> anchor
     constexpr std::size_t hopeful_steps = 150;
     constexpr std::size_t most_steps = 300;
     /// An anchor is not tried if the others have been reached more often since, or if it is this long ago.
-    constexpr std::size_t most_later_sightings = 12;
+    constexpr std::size_t most_later_occurrences = 12;
     constexpr std::uint64_t long_ago_ns = 1'000'000;
 
     Moment previous;
     for (int round = 0; round < most_rounds && !anchors.empty(); ++round) {
-        std::vector<Sighting> sightings = timeline_.last_arrivals(anchors, moment);
-        const auto is_elsewhere = [&](const Sighting& each) { return each.moment.thread != moment.thread; };
-        std::erase_if(sightings, is_elsewhere);
-        while (sightings.empty()) {
+        std::vector<Occurrence> occurrences = timeline_.last_arrivals(anchors, moment);
+        const auto is_elsewhere = [&](const Occurrence& each) { return each.moment.thread != moment.thread; };
+        std::erase_if(occurrences, is_elsewhere);
+        while (occurrences.empty()) {
             const auto earlier = timeline_.from_earlier(moment);
             if (!earlier) return {};
-            sightings = timeline_.last_arrivals(anchors, moment = *earlier, false);
-            std::erase_if(sightings, is_elsewhere);
+            occurrences = timeline_.last_arrivals(anchors, moment = *earlier, false);
+            std::erase_if(occurrences, is_elsewhere);
         }
         // The last arrival at each anchor, earliest first.
         std::vector<Moment> starts;
-        for (std::size_t later = 0; later < std::min(sightings.size(), most_later_sightings); ++later) {
-            const Moment& each = sightings[sightings.size() - 1 - later].moment;
+        for (std::size_t later = 0; later < std::min(occurrences.size(), most_later_occurrences); ++later) {
+            const Moment& each = occurrences[occurrences.size() - 1 - later].moment;
             if (std::ranges::count(starts, each.event, &Moment::event) == 0 &&
-                sightings.back().moment.distance_ns - each.distance_ns < long_ago_ns)
+                occurrences.back().moment.distance_ns - each.distance_ns < long_ago_ns)
                 starts.insert(starts.begin(), each);
         }
         Trace found;

@@ -1,4 +1,4 @@
-#include "why/scene.hpp"
+#include "why/named_bytes.hpp"
 
 #include <fmt/format.h>
 
@@ -34,7 +34,8 @@ std::optional<Owner> owner_of(const Step& step, Address address) {
     return {};
 }
 
-Scene::Scene(Timeline& timeline, Program& program, const Position& position, Range bytes, bool has_run)
+NamedBytes::NamedBytes(Timeline& timeline, Program& program, const Position& position, Range bytes,
+                       bool has_run)
     : names(program.space, program.stacks.name(program.space, position->frames()).front().source),
       place{bytes} {
     const Moment moment = position.moment().after(has_run ? 1 : 0);

@@ -15,10 +15,10 @@ struct Owner {
 /// Nothing if the address is not in the thread's stack, as far as that has been unwound.
 std::optional<Owner> owner_of(const Step& step, Address address);
 
-class Scene {
+class NamedBytes {
 public:
     /// Revisits the step. With `has_run`, which the window's last step cannot have, looks just after it.
-    Scene(Timeline& timeline, Program& program, const Position& position, Range bytes, bool has_run);
+    NamedBytes(Timeline& timeline, Program& program, const Position& position, Range bytes, bool has_run);
 
     /// The variables that the innermost frames of the program can reach, and those of the bytes' own frame.
     expr::AddressNames names;

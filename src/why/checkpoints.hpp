@@ -10,39 +10,39 @@ namespace trapline::why {
 /// A checkpoint is made at a tick of a clock, so no rerun can find its place again. All that is known of it
 /// is how many of the target's events came before it. Events of another kind that came before a checkpoint
 /// are therefore counted back from the target.
-struct Ladder {
+struct CheckpointSeries {
     Moment target;
     /// By `time_ns`, which is only nearly the order in which the program reaches them.
-    std::vector<const Checkpoint*> rungs;
+    std::vector<const Checkpoint*> checkpoints;
 
-    /// The target, counted from one of the rungs or from the ladder's own start.
-    Moment target_from(const Checkpoint* rung) const;
-    /// The rung before `rung`, or else the ladder's start.
-    const Checkpoint* below(const Checkpoint* rung) const;
+    /// The target, counted from one of the checkpoints or from the series' own start.
+    Moment target_from(const Checkpoint* checkpoint) const;
+    /// The checkpoint before `checkpoint`, or else the series' start.
+    const Checkpoint* previous(const Checkpoint* checkpoint) const;
 };
 
 /// Owns all checkpoints, and kills them at its end.
-class Ladders {
+class Checkpoints {
 public:
-    Ladders(Command& command, const Subject& subject) : command_(command), subject_(subject) {}
-    Ladders(const Ladders&) = delete;
-    ~Ladders();
+    Checkpoints(Command& command, const Subject& subject) : command_(command), subject_(subject) {}
+    Checkpoints(const Checkpoints&) = delete;
+    ~Checkpoints();
 
     /// The same moment, counted from a checkpoint shortly before it; nothing if none can be made.
     std::optional<Moment> approach(const Moment& moment);
 
-    /// Tries to add rungs between `upper` and what is below it.
-    bool add_rungs_below(const Checkpoint& upper);
+    /// Tries to add checkpoints between `later` and the one before it.
+    bool add_before(const Checkpoint& later);
 
     /// Checkpoints cannot be made from now on.
     void forbid() noexcept { is_allowed_ = false; }
 
 private:
-    bool add_rungs(Ladder& ladder, const Checkpoint* from, std::uint64_t span_ns);
+    bool add_to(CheckpointSeries& series, const Checkpoint* from, std::uint64_t span_ns);
 
     Command& command_;
     Subject subject_;
-    std::deque<Ladder> ladders_;
+    std::deque<CheckpointSeries> series_;
     std::deque<Checkpoint> checkpoints_;
     std::set<const Checkpoint*> indivisible_;
     std::set<Pid> forks_;

@@ -1,7 +1,4 @@
-#include "why/ladder.hpp"
-#include <fmt/format.h>  //DBG
-#include <fstream>       //DBG
-#include "os/clock.hpp"  //DBG
+#include "why/checkpoints.hpp"
 
 #include <sys/mman.h>
 
@@ -51,11 +48,11 @@ std::uint64_t resident_bytes(Pid pid) {
 }
 
 /// One rerun to a target, which forks at intervals.
-class Climb {
+class ForkingRun {
 public:
     /// Adds each fork to `forks`. There are none after `span_ns`.
-    Climb(Command& command, const Subject& subject, const Moment& target, std::uint64_t span_ns,
-          std::set<Pid>& forks)
+    ForkingRun(Command& command, const Subject& subject, const Moment& target, std::uint64_t span_ns,
+               std::set<Pid>& forks)
         : command_(command),
           tracer_(command.controller.tracer()),
           rerun_(command, subject, target),
@@ -126,7 +123,7 @@ private:
         std::set<Pid> pids;
         for (std::size_t i = 0; i < count; ++i) pids.insert(made_[i].pid);
         made_.erase(made_.begin(), made_.begin() + static_cast<std::ptrdiff_t>(count));
-        // Waiting for their ends would resume this rerun, so `Ladders` does that later.
+        // Waiting for their ends would resume this rerun, so `Checkpoints` does that later.
         for (const Pid pid : pids) {
             tracer_.park(os::main_thread(pid), false);
             kill(pid.value, SIGKILL);
@@ -183,75 +180,70 @@ private:
 
 }  // namespace
 
-Moment Ladder::target_from(const Checkpoint* rung) const {
+Moment CheckpointSeries::target_from(const Checkpoint* checkpoint) const {
     Moment moment = target;
-    if (rung == target.from) return moment;
-    moment.from = rung;
-    moment.count -= rung->count;
-    moment.distance_ns -= std::min(moment.distance_ns, rung->time_ns);
+    if (checkpoint == target.from) return moment;
+    moment.from = checkpoint;
+    moment.count -= checkpoint->count;
+    moment.distance_ns -= std::min(moment.distance_ns, checkpoint->time_ns);
     return moment;
 }
 
-const Checkpoint* Ladder::below(const Checkpoint* rung) const {
-    const auto place = std::ranges::find(rungs, rung);
-    return place == rungs.begin() ? target.from : *std::prev(place);
+const Checkpoint* CheckpointSeries::previous(const Checkpoint* checkpoint) const {
+    const auto place = std::ranges::find(checkpoints, checkpoint);
+    return place == checkpoints.begin() ? target.from : *std::prev(place);
 }
 
-Ladders::~Ladders() {
+Checkpoints::~Checkpoints() {
     command_.kill_all(forks_);
 }
 
-bool Ladders::add_rungs(Ladder& ladder, const Checkpoint* from, std::uint64_t span_ns) {
-    if (getenv("WD"))
-        std::ofstream("/tmp/s-why/log", std::ios::app)
-            << fmt::format("{:.3f} ", (double)(os::now_ns() % 1000000000000) / 1e9)
-            << fmt::format("  climb from={} n={} dist={}us span={}\n", (const void*)from, ladder.target.count,
-                           ladder.target.distance_ns / 1000, (long)span_ns);  // DBG
+bool Checkpoints::add_to(CheckpointSeries& series, const Checkpoint* from, std::uint64_t span_ns) {
     if (!is_allowed_ || checkpoints_.size() >= most_checkpoints) return false;
     std::vector<Checkpoint> made;
     {
-        Climb climb(command_, subject_, ladder.target_from(from), span_ns, forks_);
-        made = climb.run();
-        if (ladder.rungs.empty()) ladder.target.distance_ns = climb.length_ns();
+        ForkingRun run(command_, subject_, series.target_from(from), span_ns, forks_);
+        made = run.run();
+        if (series.checkpoints.empty()) series.target.distance_ns = run.length_ns();
     }
-    // Each rung that is kept costs a rerun whenever an event is sought before it.
+    // Each checkpoint that is kept costs a rerun whenever an event is sought before it.
     for (const std::size_t from_end : {1, 4, 9}) {
         if (from_end > made.size()) break;
         Checkpoint& kept = checkpoints_.emplace_back(made[made.size() - from_end]);
-        kept.ladder = &ladder;
-        kept.count += from != ladder.target.from ? from->count : 0;
-        kept.time_ns += from != ladder.target.from ? from->time_ns : 0;
-        ladder.rungs.push_back(&kept);
+        kept.series = &series;
+        kept.count += from != series.target.from ? from->count : 0;
+        kept.time_ns += from != series.target.from ? from->time_ns : 0;
+        series.checkpoints.push_back(&kept);
     }
-    std::ranges::stable_sort(ladder.rungs, {}, &Checkpoint::time_ns);
+    std::ranges::stable_sort(series.checkpoints, {}, &Checkpoint::time_ns);
     std::set<Pid> spare = std::exchange(forks_, {});
     for (const Checkpoint& kept : checkpoints_) forks_.insert(spare.extract(kept.pid));
     command_.kill_all(spare);
     return !made.empty();
 }
 
-std::optional<Moment> Ladders::approach(const Moment& moment) {
-    auto ladder =
-        std::ranges::find_if(ladders_, [&](const Ladder& each) { return each.target.is_same(moment); });
-    if (ladder == ladders_.end()) {
-        ladders_.push_back({moment});
-        ladder = std::prev(ladders_.end());
+std::optional<Moment> Checkpoints::approach(const Moment& moment) {
+    auto series = std::ranges::find_if(
+        series_, [&](const CheckpointSeries& each) { return each.target.is_same(moment); });
+    if (series == series_.end()) {
+        series_.push_back({moment});
+        series = std::prev(series_.end());
         // The first try learns the true distance, which the stops of earlier reruns have stretched.
-        if (!add_rungs(*ladder, moment.from, UINT64_MAX) &&
-            ladder->target.distance_ns < moment.distance_ns / 4)
-            add_rungs(*ladder, moment.from, UINT64_MAX);
+        if (!add_to(*series, moment.from, UINT64_MAX) && series->target.distance_ns < moment.distance_ns / 4)
+            add_to(*series, moment.from, UINT64_MAX);
     }
-    return ladder->rungs.empty() ? std::nullopt : std::optional(ladder->target_from(ladder->rungs.back()));
+    return series->checkpoints.empty() ? std::nullopt
+                                       : std::optional(series->target_from(series->checkpoints.back()));
 }
 
-bool Ladders::add_rungs_below(const Checkpoint& upper) {
-    Ladder& ladder = *upper.ladder;
-    const Checkpoint* lower = ladder.below(&upper);
-    const std::uint64_t span_ns = upper.time_ns - (lower != ladder.target.from ? lower->time_ns : 0);
-    if (span_ns > 2 * shortest_tick_ns && !indivisible_.contains(&upper) &&
-        add_rungs(ladder, lower, span_ns) && ladder.below(&upper) != lower)
+bool Checkpoints::add_before(const Checkpoint& later) {
+    CheckpointSeries& series = *later.series;
+    const Checkpoint* earlier = series.previous(&later);
+    const std::uint64_t span_ns = later.time_ns - (earlier != series.target.from ? earlier->time_ns : 0);
+    if (span_ns > 2 * shortest_tick_ns && !indivisible_.contains(&later) &&
+        add_to(series, earlier, span_ns) && series.previous(&later) != earlier)
         return true;
-    indivisible_.insert(&upper);
+    indivisible_.insert(&later);
     return false;
 }
 

@@ -1,4 +1,4 @@
-#include "why/surroundings.hpp"
+#include "why/launcher.hpp"
 
 #include <fcntl.h>
 #include <sys/personality.h>
@@ -13,7 +13,7 @@
 
 namespace trapline::why {
 
-Surroundings::Surroundings(std::vector<std::string> command, Pid first)
+Launcher::Launcher(std::vector<std::string> command, Pid first)
     : command_(std::move(command)),
       blocked_(trace::status_mask(os::main_thread(first), "SigBlk")),
       ignored_(trace::status_mask(os::main_thread(first), "SigIgn")) {
@@ -36,7 +36,7 @@ Surroundings::Surroundings(std::vector<std::string> command, Pid first)
     }
 }
 
-bool Surroundings::is_stream(Tid thread, std::uint64_t descriptor) const {
+bool Launcher::is_stream(Tid thread, std::uint64_t descriptor) const {
     const auto number = static_cast<int>(descriptor);
     struct stat status {};
     return number >= 0 &&
@@ -44,16 +44,16 @@ bool Surroundings::is_stream(Tid thread, std::uint64_t descriptor) const {
            (S_ISCHR(status.st_mode) || streams_.contains({status.st_dev, status.st_ino}));
 }
 
-SuspendedChild Surroundings::launch_again() const {
+SuspendedChild Launcher::launch_again() const {
     return launch(command_, [this] { enter(); });
 }
 
-SuspendedChild Surroundings::launch_shell(const std::string& text) const {
+SuspendedChild Launcher::launch_shell(const std::string& text) const {
     return launch({"/bin/sh", "-c", text}, [this] { enter(); });
 }
 
 /// Runs in the child. The helper keeps the inherited numbers taken, so no file of ours has one of them.
-void Surroundings::enter() const noexcept {
+void Launcher::enter() const noexcept {
     setpgid(0, 0);
     constexpr unsigned long query = 0xffffffff;
     personality(static_cast<unsigned>(personality(query)) | ADDR_NO_RANDOMIZE);

@@ -13,10 +13,10 @@ namespace trapline::why {
 
 /// A rerun gets each file that the first run could only read, at the same offset, and /dev/null in place of
 /// every other descriptor: those are "streams".
-class Surroundings {
+class Launcher {
 public:
     /// `first` stands at its exec.
-    Surroundings(std::vector<std::string> command, Pid first);
+    Launcher(std::vector<std::string> command, Pid first);
 
     /// Is that descriptor a stream, or any other character device? The answer is the same in every run.
     bool is_stream(Tid thread, std::uint64_t descriptor) const;

@@ -1,4 +1,4 @@
-#include "why/seed.hpp"
+#include "why/starting_point.hpp"
 
 #include <fmt/format.h>
 #include <sys/mman.h>
@@ -41,7 +41,7 @@ std::string describe_symptom(const Symptom& symptom) {
            (symptom.crash->address ? fmt::format(" at address {:#x}", *symptom.crash->address) : "");
 }
 
-bool Seeder::never_returns(Address pc) {
+bool StartFinder::never_returns(Address pc) {
     using enum arch::Operation::Flow;
     const auto& listing = program_.listing(pc);
     return !listing.empty() && std::ranges::none_of(listing, [&](const arch::Operation& each) {
@@ -53,7 +53,7 @@ bool Seeder::never_returns(Address pc) {
 }
 
 /// `free` and `realloc` fail most often because of the pointer that they are given.
-void Seeder::check_freed_pointer(const Position& inside) {
+void StartFinder::check_freed_pointer(const Position& inside) {
     const auto allocator = allocator_call(program_, inside.step());
     if (!allocator || !program_.releases(allocator->pc) ||
         program_.allocator_function(allocator->pc)->block_argument != 0)
@@ -64,30 +64,30 @@ void Seeder::check_freed_pointer(const Position& inside) {
         evidence_.of_free(*call, mentions(symptom_.message, {"double free detected", "(fasttop)"}));
     const Address given = *(*call)->value_of(argument_location(0));
     if (judgement.is_sure()) {
-        seed_.judgement = std::move(judgement);
-        seed_.bytes = {given, given};
+        start_.judgement = std::move(judgement);
+        start_.bytes = {given, given};
     } else if (!judgement.is_within_bounds) {
         const Derivation::Root root = judgement.pointer.root;
-        seed_.leads.push_back(
+        start_.operands.push_back(
             {argument_location(0), *call, root == Derivation::Root::heap ? Use::number : Use::pointer});
-        seed_.text +=
+        start_.text +=
             fmt::format("; {} was given {:#x}", describe_code(program_, allocator->pc, false), given);
         if (root != Derivation::Root::unknown)
-            seed_.text += ", which is " + (judgement.allocation
-                                               ? describe_in_block(given, judgement.allocation->address,
-                                                                   judgement.allocation->size)
-                                               : "not from the heap");
+            start_.text += ", which is " + (judgement.allocation
+                                                ? describe_in_block(given, judgement.allocation->address,
+                                                                    judgement.allocation->size)
+                                                : "not from the heap");
     }
 }
 
-void Seeder::seed_branch(const Position& before, Use use) {
-    seed_.at = before;
+void StartFinder::start_at_branch(const Position& before, Use use) {
+    start_.at = before;
     if (const auto branch = slicer_.last_branch(before))
-        seed_.leads.push_back({arch::Location::of_flags(), *branch, use});
+        start_.operands.push_back({arch::Location::of_flags(), *branch, use});
 }
 
 /// The check that has failed is in the caller of the outermost function that only reports and ends.
-void Seeder::seed_abort(const Position& end) {
+void StartFinder::start_at_abort(const Position& end) {
     constexpr int deepest_report = 16;
     const Call* reporter = nullptr;
     std::string names;
@@ -110,23 +110,24 @@ void Seeder::seed_abort(const Position& end) {
     }
     const auto site = reporter != nullptr ? slicer_.call_site(end, *reporter) : std::nullopt;
     if (!site) return;
-    seed_.at = site;
+    start_.at = site;
     if (mentions(names, {"__chk_fail"}) && !mentions(names, {"stack_chk_fail"})) {
-        seed_.judgement = {Cause::Kind::overflow,
-                           "the call would have written past the end of its destination, and _FORTIFY_SOURCE "
-                           "has stopped it"};
+        start_.judgement = {
+            Cause::Kind::overflow,
+            "the call would have written past the end of its destination, and _FORTIFY_SOURCE "
+            "has stopped it"};
         return;
     }
     const bool is_allocator = allocator_call(program_, site->step()).has_value();
     if (is_allocator) check_freed_pointer(*site);
-    if (!seed_.judgement)
-        seed_branch(*site, is_allocator                          ? Use::bookkeeping
-                           : mentions(names, {"stack_chk_fail"}) ? Use::canary
-                                                                 : Use::number);
+    if (!start_.judgement)
+        start_at_branch(*site, is_allocator                          ? Use::bookkeeping
+                               : mentions(names, {"stack_chk_fail"}) ? Use::canary
+                                                                     : Use::number);
 }
 
 /// The thread stands where there is no code.
-void Seeder::seed_jump(const Position& end) {
+void StartFinder::start_at_jump(const Position& end) {
     const Address target = end->ip();
     const Range slot{end->registers.sp() - sizeof(Address), end->registers.sp()};
     Memory& memory = timeline_.visit(end.moment()).process().memory;
@@ -140,18 +141,18 @@ void Seeder::seed_jump(const Position& end) {
     if (const auto jump =
             jumped && jumped->index > 0 ? std::optional(jumped->at(jumped->index - 1)) : std::nullopt;
         jump && (*jump)->operation.operand) {
-        seed_.at = jump;
-        seed_.text = fmt::format("{} jumped to {:#x}, where there is no code",
-                                 describe_code(program_, (*jump)->ip(), false), target);
-        seed_.leads.push_back({*(*jump)->operation.operand, *jump});
+        start_.at = jump;
+        start_.text = fmt::format("{} jumped to {:#x}, where there is no code",
+                                  describe_code(program_, (*jump)->ip(), false), target);
+        start_.operands.push_back({*(*jump)->operation.operand, *jump});
     } else if (may_have_returned) {
-        seed_.text = fmt::format("a function returned to {:#x}, where there is no code", target);
-        seed_.leads.push_back({arch::Location::of_memory(slot), end});
+        start_.text = fmt::format("a function returned to {:#x}, where there is no code", target);
+        start_.operands.push_back({arch::Location::of_memory(slot), end});
     }
 }
 
 /// Returns false if none of the routine's arguments is wrong in itself.
-bool Seeder::seed_routine(const Position& end, Address fault, bool is_write) {
+bool StartFinder::start_at_routine(const Position& end, Address fault, bool is_write) {
     const auto call = slicer_.arguments(end, *end->call, end->ip());
     if (!call) return false;
     const auto argument = [&](std::size_t index) { return *(*call)->value_of(argument_location(index)); };
@@ -159,8 +160,8 @@ bool Seeder::seed_routine(const Position& end, Address fault, bool is_write) {
     constexpr std::uint64_t absurd_length = std::uint64_t{1} << 30;
     const std::uint64_t length = takes_length(program_, end->ip()) ? argument(2) : 0;
     const auto blame_length = [&] {
-        seed_.text = fmt::format("{} was given a length of {}", routine, report::grouped(length));
-        seed_.leads.push_back({argument_location(2), *call, Use::number});
+        start_.text = fmt::format("{} was given a length of {}", routine, report::grouped(length));
+        start_.operands.push_back({argument_location(2), *call, Use::number});
         return true;
     };
     for (const std::size_t index : {0, 1}) {
@@ -172,14 +173,14 @@ bool Seeder::seed_routine(const Position& end, Address fault, bool is_write) {
                 2 * os::page_size() + std::min(length, absurd_length) ||
             (is_write && index != 0))
             continue;
-        seed_.text = fmt::format("{} was given {}", routine, describe_pointer(argument(index)));
-        seed_.leads.push_back({argument_location(index), *call});
+        start_.text = fmt::format("{} was given {}", routine, describe_pointer(argument(index)));
+        start_.operands.push_back({argument_location(index), *call});
         return true;
     }
     return (length >= absurd_length || (length != 0 && !is_write)) && blame_length();
 }
 
-void Seeder::seed_access(const Position& end) {
+void StartFinder::start_at_access(const Position& end) {
     const arch::Operation& operation = end->operation;
     const std::optional<Address> given = symptom_.crash->address;
     const auto has_faulted = [&](const std::optional<arch::MemoryUse>& use) {
@@ -188,10 +189,10 @@ void Seeder::seed_access(const Position& end) {
     const bool is_write = has_faulted(operation.store) &&
                           (!has_faulted(operation.load) || operation.store->range == operation.load->range);
     if (!is_write && !has_faulted(operation.load) && operation.operand) {
-        seed_.text = fmt::format(
+        start_.text = fmt::format(
             "{} was to {} to {:#x}, where there is no code", describe_code(program_, end->ip(), false),
             operation.pops ? "return" : "jump", end->value_of(*operation.operand).value_or(0));
-        seed_.leads.push_back({*operation.operand, end});
+        start_.operands.push_back({*operation.operand, end});
         return;
     }
     if (!operation.load && !operation.store) return;
@@ -199,23 +200,23 @@ void Seeder::seed_access(const Position& end) {
     const Address fault = given && use.range.contains(*given) ? *given : use.range.begin;
     const bool is_allocator = allocator_call(program_, end.step()).has_value();
     const char* verb = is_write ? "wrote" : "read";
-    seed_.bytes = {fault, fault + std::min<std::uint64_t>(use.range.size(), sizeof(Address))};
-    seed_.text = fmt::format("{} {} at {:#x}", describe_code(program_, end->ip(), false), verb, fault);
+    start_.bytes = {fault, fault + std::min<std::uint64_t>(use.range.size(), sizeof(Address))};
+    start_.text = fmt::format("{} {} at {:#x}", describe_code(program_, end->ip(), false), verb, fault);
 
     if (is_allocator) check_freed_pointer(end);
-    if (seed_.judgement) return;
-    const std::size_t leads_before = seed_.leads.size();
+    if (start_.judgement) return;
+    const std::size_t operands_before = start_.operands.size();
     const bool has_wrong_argument =
-        !is_allocator && is_in_routine(program_, end.step()) && seed_routine(end, fault, is_write);
-    const bool is_by_length = has_wrong_argument && seed_.leads.back().use == Use::number;
+        !is_allocator && is_in_routine(program_, end.step()) && start_at_routine(end, fault, is_write);
+    const bool is_by_length = has_wrong_argument && start_.operands.back().use == Use::number;
     if (!is_allocator && !(is_by_length && is_write) && fault >= null_region &&
-        arch::is_user_range(seed_.bytes)) {
+        arch::is_user_range(start_.bytes)) {
         Judgement judgement =
-            is_write ? evidence_.of_faulting_write(end, fault) : evidence_.of_read({end, seed_.bytes});
+            is_write ? evidence_.of_faulting_write(end, fault) : evidence_.of_read({end, start_.bytes});
         if (judgement.is_sure() && judgement.kind != Cause::Kind::origin)
-            seed_.judgement = std::move(judgement);
+            start_.judgement = std::move(judgement);
     }
-    if (seed_.judgement || seed_.leads.size() > leads_before) return;
+    if (start_.judgement || start_.operands.size() > operands_before) return;
 
     const auto value_of = [&](int number) { return end->registers.general[number]; };
     const bool is_index_wild =
@@ -229,55 +230,55 @@ void Seeder::seed_access(const Position& end) {
         const bool is_offset =
             use.index && (number == use.index ? use.scale > 1 || (use.base && !is_wild(value_of(*use.base)))
                                               : use.scale == 1 && !is_wild(value_of(*use.index)));
-        if (seed_.leads.empty())
-            seed_.text +=
+        if (start_.operands.empty())
+            start_.text +=
                 is_offset ? fmt::format(", with an index of {}", static_cast<std::int64_t>(value_of(*number)))
                           : ", through " + describe_pointer(value_of(*number));
-        seed_.leads.push_back({arch::Location::of_register(*number), end,
-                               is_allocator ? Use::bookkeeping
-                               : is_offset  ? Use::number
-                                            : Use::pointer});
+        start_.operands.push_back({arch::Location::of_register(*number), end,
+                                   is_allocator ? Use::bookkeeping
+                                   : is_offset  ? Use::number
+                                                : Use::pointer});
     }
-    seed_.why_no_leads = "the address is a constant, or the compiler knew that the pointer is null";
+    start_.why_no_operands = "the address is a constant, or the compiler knew that the pointer is null";
 }
 
-Seed Seeder::seed() && {
-    seed_.text = describe_symptom(symptom_);
+StartingPoint StartFinder::find() && {
+    start_.text = describe_symptom(symptom_);
     const Position end = windows_.only(timeline_.near(symptom_.moment));
     const os::Mapping* code = program_.mapping_at(end->ip());
     const Address sp = end->registers.sp();
     const os::Mapping* stack = program_.mapping_at(sp - sizeof(Address));
     const os::Mapping* above = program_.mapping_at(sp + (1 << 20));
-    seed_.at = end;
-    seed_.why_no_leads = "no value leads here";
+    start_.at = end;
+    start_.why_no_operands = "no value leads here";
     if (!symptom_.crash) {
         if (symptom_.location)
-            seed_.leads.push_back({*symptom_.location, end, Use::number});
+            start_.operands.push_back({*symptom_.location, end, Use::number});
         else
-            seed_.at.reset();
+            start_.at.reset();
     } else if (symptom_.signal == SIGABRT) {
-        seed_abort(end);
+        start_at_abort(end);
     } else if (code == nullptr || (code->protection & PROT_EXEC) == 0) {
-        seed_.at.reset();
-        seed_jump(end);
+        start_.at.reset();
+        start_at_jump(end);
     } else if (symptom_.signal == SIGFPE && end->operation.operand) {
         const std::uint64_t divisor = end->value_of(*end->operation.operand).value_or(0);
-        seed_.text = describe_code(program_, end->ip(), false) +
-                     (divisor == 0 ? " divided by zero" : " made a division whose result does not fit");
-        seed_.leads.push_back({*end->operation.operand, end, Use::number});
+        start_.text = describe_code(program_, end->ip(), false) +
+                      (divisor == 0 ? " divided by zero" : " made a division whose result does not fit");
+        start_.operands.push_back({*end->operation.operand, end, Use::number});
     } else if (symptom_.signal == SIGILL || symptom_.signal == SIGFPE) {
-        seed_branch(end, Use::number);
+        start_at_branch(end, Use::number);
     } else if ((stack == nullptr || stack->protection == PROT_NONE ||
                 (symptom_.crash->address &&
                  stack->range.begin - *symptom_.crash->address <= os::page_size() &&
                  sp - stack->range.begin < os::page_size())) &&
                above != nullptr) {
-        seed_.text = "the stack is full";
-        seed_.why_no_leads = "its calls, or its locals, take more stack than the thread has";
+        start_.text = "the stack is full";
+        start_.why_no_operands = "its calls, or its locals, take more stack than the thread has";
     } else {
-        seed_access(end);
+        start_at_access(end);
     }
-    return std::move(seed_);
+    return std::move(start_);
 }
 
 }  // namespace trapline::why

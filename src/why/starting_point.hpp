@@ -7,19 +7,19 @@
 namespace trapline::why {
 
 /// A value that is yet to be followed backwards.
-struct Lead {
+struct Operand {
     arch::Location location;
     Position position;
     Use use = Use::pointer;
 };
 
-struct Seed {
-    std::string text;         ///< What went wrong, in a sentence.
-    std::vector<Lead> leads;  ///< The likeliest first.
+struct StartingPoint {
+    std::string text;               ///< What went wrong, in a sentence.
+    std::vector<Operand> operands;  ///< The likeliest first.
 
     /// The step that the symptom comes down to. It is the origin if there is nothing to follow.
     std::optional<Position> at;
-    std::string why_no_leads;
+    std::string why_no_operands;
     /// That step's own access, if that has broken a rule.
     std::optional<Judgement> judgement;
     Range bytes;
@@ -28,10 +28,10 @@ struct Seed {
 /// "a null pointer was read through", as far as the symptom alone tells.
 std::string describe_symptom(const Symptom& symptom);
 
-class Seeder {
+class StartFinder {
 public:
-    Seeder(const Symptom& symptom, Timeline& timeline, Windows& windows, Slicer& slicer,
-           Evidence& evidence) noexcept
+    StartFinder(const Symptom& symptom, Timeline& timeline, Windows& windows, Slicer& slicer,
+                Evidence& evidence) noexcept
         : symptom_(symptom),
           program_(*symptom.program),
           timeline_(timeline),
@@ -39,15 +39,15 @@ public:
           slicer_(slicer),
           evidence_(evidence) {}
 
-    Seed seed() &&;
+    StartingPoint find() &&;
 
 private:
     void check_freed_pointer(const Position& inside);
-    void seed_abort(const Position& end);
-    void seed_branch(const Position& before, Use use);
-    void seed_jump(const Position& end);
-    void seed_access(const Position& end);
-    bool seed_routine(const Position& end, Address fault, bool is_write);
+    void start_at_abort(const Position& end);
+    void start_at_branch(const Position& before, Use use);
+    void start_at_jump(const Position& end);
+    void start_at_access(const Position& end);
+    bool start_at_routine(const Position& end, Address fault, bool is_write);
     bool is_wild(Address address) const { return program_.mapping_at(address) == nullptr; }
     bool never_returns(Address pc);
 
@@ -57,7 +57,7 @@ private:
     Windows& windows_;
     Slicer& slicer_;
     Evidence& evidence_;
-    Seed seed_;
+    StartingPoint start_;
 };
 
 }  // namespace trapline::why
