@@ -143,22 +143,24 @@ Term Binder::subscript_of_container(Term object, const Container& container, con
         return reach(std::move(object), container.element, std::move(path), terms(std::move(first)));
     }
     const bool has_end = node.operands.size() > 2;
-    const auto stop = has_end ? constant_integer(integer(node.operands[2])) : std::nullopt;
-    if (!start || (has_end && !stop))
+    const auto end = has_end ? constant_integer(integer(node.operands[2])) : std::nullopt;
+    if (!start || (has_end && !end))
         refuse(fmt::format("the bounds of the slice {} must be constants", quote(node.text)),
                "for a start that varies, write ARRAY[INDEX]/LEN");
-    if (stop && *stop <= *start)
-        refuse(fmt::format("the slice {} is empty", quote(node.text)),
-               "its end is the first index that it leaves out");
-    add_subscript(path, from + ".." + (stop ? std::to_string(*stop) : ""));
+    const std::uint64_t begin = start.value_or(0);
+    const std::uint64_t stop = end.value_or(0);
+    add_subscript(path, from + ".." + (has_end ? std::to_string(stop) : ""));
     Accessor range = container.range;
-    if (stop)
+    if (has_end) {
+        if (stop <= begin)
+            refuse(fmt::format("the slice {} is empty", quote(node.text)),
+                   "its end is the first index that it leaves out");
         range.field.type =
-            debuginfo::array_of(range.field.type->element, *stop - *start, static_cast<std::int64_t>(*start));
-    if (stop && range.field.size() == 0)
-        refuse(fmt::format("{} is beyond the address space", quote(node.text)));
+            debuginfo::array_of(range.field.type->element, stop - begin, static_cast<std::int64_t>(begin));
+        if (range.field.size() == 0) refuse(fmt::format("{} is beyond the address space", quote(node.text)));
+    }
     Term bounds{.kind = Term::Kind::range,
-                .operands = terms(std::move(first), stop ? constant_term({*stop - 1}) : constant_term({}))};
+                .operands = terms(std::move(first), has_end ? constant_term({stop - 1}) : constant_term({}))};
     return reach(std::move(object), range, std::move(path), terms(std::move(bounds)));
 }
 

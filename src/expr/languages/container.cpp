@@ -88,6 +88,13 @@ Storage Reading::target(const Storage& object, const Field& field) const {
     return pointer != 0 ? Storage{.address = pointer} : Storage{};
 }
 
+Accessor Accessor::found_by(debuginfo::TypePtr type, Search search) {
+    Accessor accessor;
+    accessor.field.type = std::move(type);
+    accessor.search = std::move(search);
+    return accessor;
+}
+
 Accessor Accessor::behind(const Field& pointer, const Field& field) {
     if (!pointer) return {};
     return {field, [pointer](const Reading& reading, const Storage& container, Subscripts) {
@@ -124,18 +131,19 @@ Container sequence_of(
     const std::function<std::optional<std::uint64_t>(const Reading&, const Storage&)>& size,
     const std::function<std::optional<Address>(const Reading&, const Storage&, std::uint64_t)>& find) {
     Container sequence{.entry_types = {element}};
-    sequence.element = {{element},
-                        [find](const Reading& reading, const Storage& object, Subscripts subscripts) {
-                            const auto index = integer_of(subscripts.front().value.value);
-                            return index ? Found{{.address = find(reading, object, *index)}} : Found{};
-                        }};
-    sequence.add({"front"}, {{element}, [find](const Reading& reading, const Storage& object, Subscripts) {
-                                 return Found{{.address = find(reading, object, 0)}};
-                             }});
-    sequence.add({"back"},
-                 {{element}, [size, find](const Reading& reading, const Storage& object, Subscripts) {
-                      return Found{{.address = find(reading, object, size(reading, object).value_or(0) - 1)}};
-                  }});
+    sequence.element = Accessor::found_by(
+        element, [find](const Reading& reading, const Storage& object, Subscripts subscripts) {
+            const auto index = integer_of(subscripts.front().value.value);
+            return index ? Found{{.address = find(reading, object, *index)}} : Found{};
+        });
+    const auto front = [find](const Reading& reading, const Storage& object, Subscripts) {
+        return Found{{.address = find(reading, object, 0)}};
+    };
+    const auto back = [size, find](const Reading& reading, const Storage& object, Subscripts) {
+        return Found{{.address = find(reading, object, size(reading, object).value_or(0) - 1)}};
+    };
+    sequence.add({"front"}, Accessor::found_by(element, front));
+    sequence.add({"back"}, Accessor::found_by(element, back));
     sequence.entries = [element, size, find](const Reading& reading, const Storage& object,
                                              std::size_t limit) -> std::optional<std::vector<Entry>> {
         const auto count = size(reading, object);
@@ -166,11 +174,12 @@ Container array_of(const debuginfo::TypePtr& element, const ExtentReader& extent
             return found && index < found->count ? std::optional(found->start + index * stride)
                                                  : std::nullopt;
         });
-    array.range = {{debuginfo::array_of(element, {})},
-                   [checked, element](const Reading& reading, const Storage& object, Subscripts subscripts) {
-                       const auto found = checked(reading, object);
-                       return found ? range_in(*found, element, subscripts) : Found{};
-                   }};
+    const auto range = [checked, element](const Reading& reading, const Storage& object,
+                                          Subscripts subscripts) {
+        const auto found = checked(reading, object);
+        return found ? range_in(*found, element, subscripts) : Found{};
+    };
+    array.range = Accessor::found_by(debuginfo::array_of(element, {}), range);
     if (is_text) array.kind = Container::Kind::text;
     return array;
 }

@@ -94,6 +94,8 @@ struct Accessor {
 
     explicit operator bool() const noexcept { return static_cast<bool>(field); }
 
+    /// A thing of that type, outside the container.
+    static Accessor found_by(debuginfo::TypePtr type, Search search);
     /// `field` in what the container's `pointer` points to. False unless both are true.
     static Accessor behind(const Field& pointer, const Field& field);
     /// `field`, for as long as `holds` is true of the container.

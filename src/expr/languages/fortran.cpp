@@ -95,13 +95,14 @@ Container described_array(const Field& descriptor, bool is_polymorphic) {
             return array.select(layout, subscripts);
         });
     };
-    Container container{.kind = array.element->is_character ? Container::Kind::text : Container::Kind::holder,
-                        .element = {{array.element}, select},
-                        .rank = array.rank,
-                        .range = {{debuginfo::array_of(array.element, {}, 1)}, select},
-                        .is_its_target = true,
-                        .entry_types = {array.element},
-                        .empty_word = "unallocated"};
+    Container container;
+    container.kind = array.element->is_character ? Container::Kind::text : Container::Kind::holder;
+    container.element = Accessor::found_by(array.element, select);
+    container.rank = array.rank;
+    container.range = Accessor::found_by(debuginfo::array_of(array.element, {}, 1), select);
+    container.is_its_target = true;
+    container.entry_types = {array.element};
+    container.empty_word = "unallocated";
     Type unbounded = *container.range.field.type;
     unbounded.name = type.name;
     container.range.field.type = std::make_shared<const Type>(std::move(unbounded));
