@@ -143,12 +143,15 @@ Term Binder::subscript_of_container(Term object, const Container& container, con
         return reach(std::move(object), container.element, std::move(path), terms(std::move(first)));
     }
     const bool has_end = node.operands.size() > 2;
-    const auto end = has_end ? constant_integer(integer(node.operands[2])) : std::nullopt;
-    if (!start || (has_end && !end))
-        refuse(fmt::format("the bounds of the slice {} must be constants", quote(node.text)),
-               "for a start that varies, write ARRAY[INDEX]/LEN");
-    const std::uint64_t begin = start.value_or(0);
-    const std::uint64_t stop = end.value_or(0);
+    const auto bound = [&](const Term& term) {
+        const auto value = constant_integer(term);
+        if (!value)
+            refuse(fmt::format("the bounds of the slice {} must be constants", quote(node.text)),
+                   "for a start that varies, write ARRAY[INDEX]/LEN");
+        return *value;
+    };
+    const std::uint64_t begin = bound(first);
+    const std::uint64_t stop = has_end ? bound(integer(node.operands[2])) : 0;
     add_subscript(path, from + ".." + (has_end ? std::to_string(stop) : ""));
     Accessor range = container.range;
     if (has_end) {
