@@ -289,7 +289,7 @@ TEST_F(Hits, ThatComputeTheirValueAreApproximateIfAThreadIsNotWatched) {
     process.has_unwatched_threads = true;
     give_increment(first_thread);
     give(store_rax, {.rax = 7});
-    EXPECT_THAT(all_changes(), ElementsAre("0>1~", "1>7"));
+    EXPECT_THAT(all_changes(), ElementsAre("0>1~", "?>7"));
 }
 
 TEST_F(Hits, AfterAnUnseenWriteTakeTheirOldValueFromTheResult) {

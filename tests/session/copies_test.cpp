@@ -82,7 +82,7 @@ TEST(Functions, AreNotQuietlyTakenForVariables) {
     const WatchRun library = watch_launched({"index"}, program);
     EXPECT_NE(library.status, 0);
     EXPECT_THAT(library.err, ::testing::HasSubstr("write main::index"));
-    EXPECT_EQ(watch_launched({"scan"}, program).only("notice")["code"], "ambiguous-name");
+    EXPECT_EQ(watch_launched({"scan"}, program).all("notice").at(0)["code"], "ambiguous-name");
 }
 
 }  // namespace

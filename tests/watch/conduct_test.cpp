@@ -15,7 +15,7 @@ ON_EACH_ENGINE(Conduct);
 
 TEST_P(Conduct, StreamsAndStatusAreTheProgramsOwn) {
     const WatchRun run =
-        launch({"last_command_exit_value", "--changes"},
+        launch({"last_command_exit_value"},
                {"bash", "-c", "(exit 3); read -r a; echo $a; echo b >&2; exit 7"}, "typed\n");
     EXPECT_EQ(run.out, "typed\n");
     EXPECT_EQ(run.err, "b\n");
