@@ -6,6 +6,7 @@
 
 #include <utility>
 
+#include "arch/abi.hpp"
 #include "arch/machine.hpp"
 
 namespace trapline::testing {
@@ -128,6 +129,17 @@ TEST(ApxInstructions, AreUnknown) {
     EXPECT_EQ(text_of({0x48, 0x89, 0x07}), "mov qword ptr [rdi], rax");
     EXPECT_EQ(text_of({0xd5, 0x48, 0x89, 0x07}), "unknown");              // mov [rdi], r16
     EXPECT_EQ(text_of({0x62, 0xf4, 0xf4, 0x18, 0x01, 0x07}), "unknown");  // add rcx, [rdi], rax
+}
+
+TEST(Frames, AreMadeOnceTheStackIsAlignedOrFoundAlignedEnough) {
+    const auto end_of = [](std::vector<std::uint8_t> code) {
+        code.insert(code.end(),
+                    {0x48, 0x83, 0xec, 0x40, 0x31, 0xc0, 0xc3});  // sub rsp, 64; xor eax, eax; ret
+        return arch::end_of_realignment(std::as_bytes(std::span(code)), 100, arch::Abi::native);
+    };
+    EXPECT_EQ(end_of({0x48, 0x89, 0xe5, 0x48, 0x83, 0xe4, 0xe0}), 111U);  // mov rbp, rsp; and rsp, -32
+    EXPECT_EQ(end_of({0x48, 0x89, 0xe5, 0x53}), 108U);                    // mov rbp, rsp; push rbx
+    EXPECT_EQ(end_of({0x53}), std::nullopt);
 }
 
 TEST(Slots, CoverARangeExactlyWithAlignedPieces) {

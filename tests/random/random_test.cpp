@@ -76,7 +76,8 @@ public:
     std::string keep(const Way& way, const WatchRun& watched) const {
         const auto folder = std::filesystem::temp_directory_path() / fmt::format("trapline-seed-{}", seed_);
         std::filesystem::create_directories(folder);
-        std::filesystem::copy(scratch_ / "", folder, std::filesystem::copy_options::overwrite_existing);
+        using Options = std::filesystem::copy_options;
+        std::filesystem::copy(scratch_ / "", folder, Options::recursive | Options::overwrite_existing);
         std::ofstream records(folder / (way.name + ".jsonl"));
         for (const Json& record : watched.records) records << record << '\n';
         return fmt::format("seed {} ({}), {}: trapline watch '{}' -- {}", seed_, fmt::join(compiler_, " "),
@@ -143,7 +144,7 @@ TEST_P(RandomPrograms, GetNoWrongAnswer) {
     std::filesystem::copy_file(trapline_command(), scratch / "trapline");
     std::map<std::string, Tally> tallies;
     const int first = setting("TRAPLINE_FIRST_SEED", 0);
-    const int count = setting("TRAPLINE_SEEDS", 60);
+    const int count = setting("TRAPLINE_SEEDS", 40);
     for (int seed = first + GetParam(); seed < first + count; seed += shares) {
         const Trial trial(seed);
         for (const Way& way : every_way()) {

@@ -34,24 +34,33 @@ std::optional<Address> end_of_realignment(std::span<const std::byte> code, Addre
     const ZydisDecoder decoder = x86::decoder_for(abi);
     ZydisDecodedInstruction instruction;
     std::array<ZydisDecodedOperand, ZYDIS_MAX_OPERAND_COUNT> operands{};
+    const ZydisRegister stack_pointer = abi == Abi::native ? ZYDIS_REGISTER_RSP : ZYDIS_REGISTER_ESP;
+    const auto is_stack_pointer = [&](const ZydisDecodedOperand& operand) {
+        return operand.type == ZYDIS_OPERAND_TYPE_REGISTER && operand.reg.value == stack_pointer;
+    };
+    const Address start = address;
+    bool sets_frame_pointer = false;
     std::optional<Address> end;
     while (ZYAN_SUCCESS(
         ZydisDecoderDecodeFull(&decoder, code.data(), code.size(), &instruction, operands.data()))) {
+        if (address == start)
+            sets_frame_pointer = instruction.mnemonic == ZYDIS_MNEMONIC_MOV && is_stack_pointer(operands[1]);
         code = code.subspan(instruction.length);
         address += instruction.length;
         // A large frame is probed in a loop, which is part of making it.
         const bool loops =
             instruction.meta.category == ZYDIS_CATEGORY_COND_BR && instruction.raw.imm[0].value.s < 0;
         if (instruction.meta.branch_type != ZYDIS_BRANCH_TYPE_NONE && !loops) break;
-        const bool on_stack_pointer =
-            operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER &&
-            operands[0].reg.value == (abi == Abi::native ? ZYDIS_REGISTER_RSP : ZYDIS_REGISTER_ESP);
+        const bool on_stack_pointer = is_stack_pointer(operands[0]);
         const ZydisMnemonic mnemonic = instruction.mnemonic;
         const bool lowers =
             mnemonic == ZYDIS_MNEMONIC_PUSH ||
             (on_stack_pointer && (mnemonic == ZYDIS_MNEMONIC_SUB ||
                                   (mnemonic == ZYDIS_MNEMONIC_ADD && operands[1].imm.value.s < 0)));
-        if ((on_stack_pointer && mnemonic == ZYDIS_MNEMONIC_AND) || (end && lowers)) end = address;
+        // gcc may set the frame pointer in order to align the stack, find that needless, and only make room.
+        const bool makes_frame =
+            on_stack_pointer && (mnemonic == ZYDIS_MNEMONIC_AND || (sets_frame_pointer && lowers));
+        if (makes_frame || (end && lowers)) end = address;
     }
     return end;
 }

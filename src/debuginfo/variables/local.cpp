@@ -184,12 +184,12 @@ std::optional<int> base_register_of(Dwarf_Die function, Dwarf_Die variable) {
     return number ? std::optional(arch::register_index(*number, unit_abi(variable.cu))) : std::nullopt;
 }
 
-/// The address after the first instruction that sets that register from the stack pointer.
-std::optional<Address> after_copy_of_sp(const ControlFlow& flow, Range code, int destination) {
+/// The first instruction that sets that register from the stack pointer.
+std::optional<Range> copy_of_sp(const ControlFlow& flow, Range code, int destination) {
     for (const ControlFlow::Instruction& each : flow.within(code))
         if (each.assignment && !each.access && each.assignment->destination == destination &&
             each.assignment->value.base == arch::Registers::stack_pointer_number)
-            return each.bytes.end;
+            return each.bytes;
     return {};
 }
 
@@ -306,12 +306,13 @@ std::optional<Address> Local::placed_from() const {
 
     // clang can mark the end of the prologue before the frame is made.
     const bool is_from_sp = *base == arch::Registers::stack_pointer_number;
-    const auto set = after_copy_of_sp(ControlFlow(module, function_), code,
-                                      is_from_sp ? arch::Registers::frame_pointer_number : *base);
-    if (body && *body >= set.value_or(entry_ + 1)) return body;
+    const auto set = copy_of_sp(ControlFlow(module, function_), code,
+                                is_from_sp ? arch::Registers::frame_pointer_number : *base);
+    if (body && *body >= (set ? set->end : entry_ + 1)) return body;
     const auto location = entry_attribute(variable_, DW_AT_location);
     if (!location || sole_expression(*location).size() != 1) return {};
-    return is_from_sp ? end_of_realignment(module, {set.value_or(entry_), code.end}) : set;
+    if (is_from_sp) return end_of_realignment(module, {set ? set->begin : entry_, code.end});
+    return set ? std::optional(set->end) : std::nullopt;
 }
 
 bool Local::awaits_frame_at(Address pc) const {
