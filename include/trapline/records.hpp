@@ -120,6 +120,8 @@ struct Hit {
     std::string old_text;
     std::string new_text;
     std::vector<std::string> show_texts;  ///< The same for each of `show`; or empty.
+    /// With `Selection::last`: its place among all the hits of its run, from 1. Otherwise 0.
+    std::uint64_t number = 0;
 };
 
 /// A watch has moved: a pointer in its SPEC changed, or its local or library came or went. Or, with
@@ -167,6 +169,14 @@ struct Crash {
 struct Finding {
     enum class Kind { race, false_sharing, true_sharing, dead_store, silent_store, redundant_load };
 
+    /// A thread, and the innermost frames of one of its accesses to a `Member`: a write, if it was seen to
+    /// write.
+    struct User {
+        Tid tid;
+        std::string comm;
+        Stack stack;
+    };
+
     /// One part of a cache line, and the threads that were seen to use it.
     struct Member {
         std::string path;
@@ -174,6 +184,7 @@ struct Finding {
         std::uint64_t size = 0;
         std::vector<Tid> readers;  ///< Those that were seen only to read it.
         std::vector<Tid> writers;
+        std::vector<User> users;  ///< One for each of those. Older recordings have none.
     };
 
     Kind kind = Kind::race;

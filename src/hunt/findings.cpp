@@ -109,9 +109,9 @@ public:
 
     /// When a whole object passes from thread to thread, two of its members now and then look falsely shared.
     /// So do two members of one lock, if a thread loses its processor between them.
-    Judgement judge_sharing(const std::set<Use>& uses) {
+    Judgement judge_sharing(const std::set<Use>& uses, stacks::StackService& stacks) {
         constexpr std::uint64_t least_if_suspect = 5;
-        add_line(uses);
+        add_line(uses, stacks);
         const bool has_true_sharing = std::ranges::any_of(finding_.line, [](const Finding::Member& member) {
             return !member.writers.empty() && member.writers.size() + member.readers.size() > 1;
         });
@@ -123,9 +123,9 @@ public:
     }
 
 private:
-    void add_line(std::set<Use> uses) {
-        for (const SampledAccess* sampled : {&example_.first, &example_.second})
-            uses.insert({sampled->range, sampled->tid, writes(sampled->access)});
+    void add_line(std::set<Use> uses, stacks::StackService& stacks) {
+        uses.insert(use_of(example_.first, example_.thread_names[0]));
+        uses.insert(use_of(example_.second, example_.thread_names[1]));
         const Range line = line_at(example_.first.range.begin);
         for (Address address = line.begin; address < line.end;) {
             const auto use =
@@ -135,7 +135,7 @@ private:
             const expr::Place place =
                 is_member ? *named : unnamed({address, use != uses.end() ? use->range.end : address + 1});
             const Range range = place.range & Range{address, line.end};
-            Finding::Member member = member_at(place.path, range, uses);
+            Finding::Member member = member_at(place.path, range, uses, stacks);
             // The elements of an array would drown the rest.
             const bool says_something = is_member && !place.path.ends_with(']') && place.range.size() > 1;
             if (says_something || !member.readers.empty() || !member.writers.empty())
@@ -162,13 +162,17 @@ private:
 
     static bool has_text(const Hit& hit) { return !hit.stack.empty() && !hit.stack.front().source.empty(); }
 
-    static Finding::Member member_at(const std::string& path, Range range, const std::set<Use>& uses) {
-        std::map<Tid, bool> has_written;
+    static Finding::Member member_at(const std::string& path, Range range, const std::set<Use>& uses,
+                                     stacks::StackService& stacks) {
+        std::map<Tid, const Use*> by_thread;
         for (const Use& use : uses)
-            if (use.range.overlaps(range)) has_written[use.tid] |= use.writes;
+            if (use.range.overlaps(range) && (use.writes || !by_thread.contains(use.tid)))
+                by_thread[use.tid] = &use;
         Finding::Member member{path, range.begin, range.size()};
-        for (const auto& [tid, written] : has_written)
-            (written ? member.writers : member.readers).push_back(tid);
+        for (const auto& [tid, use] : by_thread) {
+            (use->writes ? member.writers : member.readers).push_back(tid);
+            member.users.push_back({tid, use->thread_name, stacks.name(use->program->space, use->frames)});
+        }
         return member;
     }
 
@@ -234,7 +238,7 @@ std::vector<Record> findings_of(Tally& tally, const Selection& selection) {
         else if (report::is_waste(evidence->kind))
             judgement = examined.judge_waste();
         else
-            judgement = examined.judge_sharing(tally.uses_near(example.first));
+            judgement = examined.judge_sharing(tally.uses_near(example.first), stacks);
         if (judgement != Judgement::excused)
             (judgement == Judgement::reported ? findings : undecided).add(std::move(examined.finding()));
     }

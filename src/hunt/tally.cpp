@@ -70,6 +70,17 @@ CodeSite site_of(const SampledAccess& sampled) {
     return site;
 }
 
+Use use_of(const SampledAccess& sampled, std::string thread_name) {
+    constexpr std::ptrdiff_t most_frames = 8;
+    const auto& frames = sampled.unwound.frames;
+    return {.range = sampled.range,
+            .tid = sampled.tid,
+            .writes = writes(sampled.access),
+            .thread_name = std::move(thread_name),
+            .program = sampled.program,
+            .frames = {frames.begin(), frames.begin() + std::min(std::ssize(frames), most_frames)}};
+}
+
 void Tally::open(Finding::Kind kind, const CodeSite& site, double weight) {
     totals_[kind] += weight;
     const std::pair key(kind, site);
@@ -115,7 +126,9 @@ void Tally::note_use(const SampledAccess& sampled) {
     const std::pair key(sampled.pid(), line_at(sampled.range.begin).begin);
     if (uses_.size() == most_lines && !uses_.contains(key)) return;
     std::set<Use>& uses = uses_[key];
-    if (uses.size() < most_uses_of_a_line) uses.insert({sampled.range, sampled.tid, writes(sampled.access)});
+    if (uses.size() < most_uses_of_a_line &&
+        !uses.contains({sampled.range, sampled.tid, writes(sampled.access)}))
+        uses.insert(use_of(sampled, os::comm_of(sampled.tid)));
 }
 
 std::set<Use> Tally::uses_near(const SampledAccess& sampled) const {

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <tuple>
 
 #include "hunt/sampled_access.hpp"
 #include "trapline/records.hpp"
@@ -51,8 +52,17 @@ struct Use {
     Tid tid;
     bool writes = false;
 
-    auto operator<=>(const Use&) const = default;
+    // From the first such access.
+    std::string thread_name;
+    Program program;
+    std::vector<debuginfo::RawFrame> frames;  ///< The innermost few.
+
+    bool operator<(const Use& other) const noexcept {
+        return std::tie(range, tid, writes) < std::tie(other.range, other.tid, other.writes);
+    }
 };
+
+Use use_of(const SampledAccess& sampled, std::string thread_name);
 
 class Tally {
 public:

@@ -48,6 +48,7 @@ private:
     void put(const Hit& hit) {
         if (options_.summary_only) return;
         begin("hit");
+        if (hit.number != 0) json_.key("number").number(hit.number);
         put_hit_keys(hit);
     }
 
@@ -133,7 +134,13 @@ private:
             json_.key("size").number(member.size);
             put_ids("readers", member.readers);
             put_ids("writers", member.writers);
-            json_.close('}');
+            json_.key("users").open('[');
+            for (const Finding::User& user : member.users) {
+                json_.open('{').key("tid").number(user.tid.value).key("comm").string(user.comm);
+                put_stack("stack", user.stack);
+                json_.close('}');
+            }
+            json_.close(']').close('}');
         }
         json_.close(']');
     }

@@ -364,6 +364,7 @@ private:
         hit.registers = registers_from(object["registers"]);
         hit.block = block_from(object["block"]);
         hit.freed = object["freed"].truth();
+        hit.number = object["number"].count();
     }
 
     std::optional<HeapBlock> block_from(const Field& object) {
@@ -398,11 +399,15 @@ private:
         finding.advice = object["advice"].text();
         read_hit(object["first"], finding.first);
         read_hit(object["second"], finding.second);
-        finding.line = object["line"].list([](const Field& member) {
+        finding.line = object["line"].list([this](const Field& member) {
             const auto thread = [](const Field& id) { return Tid(id.integer()); };
-            return Finding::Member{member["path"].text(), member["address"].address().value_or(0),
-                                   member["size"].count(), member["readers"].list(thread),
-                                   member["writers"].list(thread)};
+            const auto user = [this](const Field& each) {
+                return Finding::User{Tid(each["tid"].integer()), each["comm"].text(),
+                                     stack_from(each["stack"])};
+            };
+            return Finding::Member{member["path"].text(),          member["address"].address().value_or(0),
+                                   member["size"].count(),         member["readers"].list(thread),
+                                   member["writers"].list(thread), member["users"].list(user)};
         });
         return true;
     }

@@ -85,8 +85,11 @@ std::uint64_t Digest::hits() const noexcept {
 std::vector<Record> Digest::take_last() {
     std::map<std::pair<std::uint64_t, std::uint64_t>, Record> in_order;
     for (WatchHistory& watch : state_->watches) {
-        for (NumberedHit& each : std::exchange(watch.last, {}))
+        for (NumberedHit& each : std::exchange(watch.last, {})) {
+            // A hit that was kept once before, for a recording, has the number from its run.
+            if (each.hit.number == 0) each.hit.number = each.number;
             in_order[{each.number, 0}] = std::move(each.hit);
+        }
         watch.oldest = 0;
     }
     for (auto& [watch, changes] : std::exchange(state_->block_changes, {}))

@@ -23,7 +23,7 @@ public:
 
     std::uint64_t hits() const noexcept;
 
-    /// What `last` has kept since the previous call, oldest first.
+    /// What `last` has kept since the previous call, oldest first. The hits have their numbers.
     std::vector<Record> take_last();
 
     std::vector<Site> sites() const;
