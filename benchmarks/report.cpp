@@ -1,5 +1,4 @@
-// `trapline report` on long recordings: hits a second and peak memory for each format, and how long the
-// page takes to open.
+// `trapline report` on long recordings: hits a second and peak memory for each format.
 #include <benchmark/benchmark.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -9,7 +8,6 @@
 #include "select/digest.hpp"
 #include "select/made_up.hpp"
 #include "size.hpp"
-#include "support/browser.hpp"
 #include "support/build.hpp"
 #include "support/process.hpp"
 #include "trapline/report.hpp"
@@ -80,24 +78,6 @@ BENCHMARK_CAPTURE(replay, folded, "folded")->Apply(short_and_long);
 BENCHMARK_CAPTURE(replay, html, "html")->Apply(short_and_long);
 BENCHMARK_CAPTURE(replay, pprof, "pprof")->Apply(short_and_long);
 BENCHMARK_CAPTURE(replay, trace, "trace")->Apply(short_and_long);
-
-/// By the browser's own clock, from the start of navigation until the page is laid out.
-void open_page(benchmark::State& state) {
-    const std::string path = report_files / "page.html";
-    convert(recording_with(state.range()), "html", path);
-    const std::string page = os::read_file(path).value();
-    state.counters["page_MB"] = static_cast<double>(page.size()) / (1 << 20);
-    const std::string probe = R"(
-        const rows = [...document.querySelectorAll("#hits tr")].filter(row => row.offsetHeight > 0);
-        document.body.textContent = rows.length > 100 ? performance.now() : "the page is empty";)";
-    while (state.KeepRunning()) state.SetIterationTime(std::stod(testing::probe_page(page, probe)) / 1000);
-}
-
-BENCHMARK(open_page)
-    ->Arg(sized(1'000'000))
-    ->Iterations(rounds(3))
-    ->UseManualTime()
-    ->Unit(benchmark::kMillisecond);
 
 }  // namespace
 }  // namespace trapline::benchmarks

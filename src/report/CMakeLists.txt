@@ -5,6 +5,7 @@ trapline_part(report
     findings.cpp
     folded_sink.cpp
     html_sink.cpp
+    html_stacks.cpp
     json.cpp
     json_sink.cpp
     line_reader.cpp
@@ -38,7 +39,9 @@ function(read_page_files variable)
 endfunction()
 
 read_page_files(STYLE page.css)
-read_page_files(SCRIPT model.js dom.js flame.js chart.js tables.js findings.js chain.js main.js)
+read_page_files(SCRIPT
+    model.js dom.js view.js stacks.js flame_tree.js select.js row_list.js
+    header.js filter_bar.js flame.js chart.js chart_controls.js writers.js hits.js findings.js chain.js main.js)
 read_page_files(PAGE page.html)
 set(DATA [[)trapline_page"; constexpr std::string_view page_after_data = R"trapline_page(]])
 string(CONFIGURE "${PAGE}" PAGE @ONLY)

@@ -9,33 +9,17 @@
 
 #include "page_source.hpp"
 #include "report/finding_text.hpp"
+#include "report/html_stacks.hpp"
 #include "report/json.hpp"
+#include "report/numbering.hpp"
 #include "report/profile.hpp"
 #include "report/sinks.hpp"
 #include "report/story.hpp"
 #include "report/text_summary.hpp"
 #include "report/timeline.hpp"
-#include "select/own_code.hpp"
 
 namespace trapline::report {
 namespace {
-
-/// Numbers keys from 0, in the order in which they first come.
-template <typename Key>
-class Numbering {
-public:
-    std::size_t operator()(const Key& key) {
-        const auto [entry, is_new] = numbers_.try_emplace(key, keys_.size());
-        if (is_new) keys_.push_back(key);
-        return entry->second;
-    }
-
-    const std::vector<Key>& keys() const noexcept { return keys_; }
-
-private:
-    std::map<Key, std::size_t> numbers_;
-    std::vector<Key> keys_;
-};
 
 class HtmlSink final : public Sink {
 public:
@@ -55,6 +39,7 @@ private:
         std::optional<std::uint64_t> time_ns;
         std::string text;
         Stack stack;
+        std::string instruction;
     };
 
     void put(const Start& start) {
@@ -65,10 +50,9 @@ private:
     void put(const Hit& hit) {
         const std::size_t watch = watches_(hit.watch);
         const std::size_t stack = stacks_.index_of(hit.stack);
-        const std::size_t thread = threads_({hit.pid, hit.tid});
-        thread_names_.resize(threads_.keys().size());
-        thread_names_[thread] = hit.comm;
-        const std::size_t series = series_({watch, stack, thread});
+        const std::size_t series = series_({watch, stack, note_thread(hit.pid, hit.tid, hit.comm)});
+        value_names_[watch].add(hit);
+        has_unnumbered_hits_ |= hit.number == 0;
         timeline_.add(series, since_start(hit.time_ns), hit);
         sample_.add(hit, series, hits_by_writer_[{watch, stack, hit.freed}]++);
     }
@@ -87,10 +71,9 @@ private:
     void put(const Crash& crash) {
         const std::string fault = crash.address ? fmt::format(" at address {:#x}", *crash.address) : "";
         add_event({"crash", since_start(crash.time_ns),
-                   fmt::format("{}{}{} in {}", printable(crash.signal), fault,
-                               crash.instruction.empty() ? "" : " (" + printable(crash.instruction) + ')',
+                   fmt::format("{}{} in {}", printable(crash.signal), fault,
                                describe_thread(crash.comm, crash.pid, crash.tid)),
-                   crash.stack});
+                   crash.stack, printable(crash.instruction)});
     }
 
     void put(const Notice& notice) {
@@ -113,7 +96,7 @@ private:
         put_facts(summary);
         put_series();
         put_totals(summary);
-        put_listed_hits();
+        put_listed_hits(summary);
         put_events();
         if (summary.samples) put_hunt(summary);
         if (summary.explanation) put_explanation(*summary.explanation);
@@ -123,6 +106,13 @@ private:
         output_.write(data_);
         output_.write(page_after_data);
         output_.close();
+    }
+
+    std::size_t note_thread(Pid pid, Tid tid, const std::string& name) {
+        const std::size_t thread = threads_({pid, tid});
+        thread_names_.resize(threads_.keys().size());
+        thread_names_[thread] = name;
+        return thread;
     }
 
     void add_event(Event event) {
@@ -190,23 +180,33 @@ private:
     void put_totals(const Summary& summary) {
         json_.key("totals").open('[');
         if (sample_.seen() < summary.hits) {
-            for (const Sample& sample : samples_of(summary)) {
-                json_.open('{')
-                    .key("watch")
-                    .number(watches_(sample.watch))
-                    .key("stack")
-                    .number(stacks_.index_of(sample.stack));
-                json_.key("count").number(sample.count).close('}');
-            }
+            const auto& sites = summary.by == GroupBy::function ? summary.call_paths : summary.sites;
+            const std::vector<Sample> samples = samples_of(summary);
+            for (std::size_t i = 0; i < sites.size(); ++i) put_total(sites[i], samples[i].stack);
         }
         json_.close(']');
     }
 
-    void put_listed_hits() {
+    void put_total(const Site& site, const Stack& stack) {
+        json_.open('{').key("watch").number(watches_(site.watch));
+        json_.key("stack").number(stacks_.index_of(stack));
+        if (site.tid) {
+            // A site does not say which process its thread is of.
+            const auto known = std::ranges::find(threads_.keys(), *site.tid, &std::pair<Pid, Tid>::second);
+            const Pid pid = known != threads_.keys().end() ? known->first : Pid(0);
+            json_.key("thread").number(note_thread(pid, *site.tid, site.comm));
+        }
+        json_.key("count").number(site.count).key("net");
+        put_real(exact_number(site.net));
+        json_.close('}');
+    }
+
+    void put_listed_hits(const Summary& summary) {
+        json_.key("hasRunNumbers").boolean(sample_.seen() >= summary.hits || !has_unnumbered_hits_);
         json_.key("listed").open('[');
         for (const auto& [number, series, is_pinned, hit] : sample_.finish()) {
-            json_.open('{').key("number").number(number).key("series").number(series).key("time").number(
-                since_start(hit.time_ns));
+            json_.open('{').key("number").number(hit.number != 0 ? hit.number : number);
+            json_.key("series").number(series).key("time").number(since_start(hit.time_ns));
             json_.key("path")
                 .string(printable(hit.path.empty() ? hit.watch : hit.path))
                 .key("change")
@@ -239,6 +239,7 @@ private:
         for (const Event& event : events_) {
             json_.open('{').key("kind").string(event.kind).key("text").string(event.text).key("time");
             event.time_ns ? json_.number(*event.time_ns) : json_.null();
+            json_.key("instruction").string(event.instruction);
             json_.key("stack").number(stacks_.index_of(event.stack)).close('}');
         }
         json_.close(']').key("unseen").number(events_of_kind_["unseen"]);
@@ -270,9 +271,22 @@ private:
         for (const Finding::Member& member : finding.line) {
             json_.open('{').key("address").address(member.address);
             json_.key("path").string(printable(member.path)).key("size").number(member.size);
-            json_.key("users").string(describe_users(member)).close('}');
+            put_users(member, finding.first.pid);
+            json_.close('}');
         }
         json_.close(']').close('}');
+    }
+
+    void put_users(const Finding::Member& member, Pid pid) {
+        json_.key("users").open('[');
+        if (member.users.empty()) json_.open('{').key("text").string(describe_users(member)).close('}');
+        for (const Finding::User& user : member.users) {
+            const char* verb = std::ranges::count(member.writers, user.tid) != 0 ? "written" : "read";
+            json_.open('{').key("text").string(
+                fmt::format("{} by {}", verb, describe_thread(user.comm, pid, user.tid)));
+            json_.key("stack").number(stacks_.index_of(user.stack)).close('}');
+        }
+        json_.close(']');
     }
 
     void put_explanation(const Explanation& why) {
@@ -292,48 +306,21 @@ private:
         json_.close(']').close('}');
     }
 
-    static std::string frame_json(const Frame& frame) {
-        std::string text;
-        JsonWriter json(text);
-        json.open('{').key("name").string(short_function_of(frame)).key("place").string(location_of(frame));
-        if (short_function_of(frame) != function_of(frame)) json.key("fullName").string(function_of(frame));
-        if (!select::runtime_of(frame).empty()) json.key("runtime").string(select::runtime_of(frame));
-        json.key("path")
-            .string(printable(frame.file.empty() ? frame.module : frame.file))
-            .key("source")
-            .string(source_of(frame));
-        json.key("mark")
-            .string(mark_of(frame))
-            .key("owner")
-            .string(frame.kernel              ? "kernel"
-                    : is_in_the_system(frame) ? "system"
-                                              : "program");
-        json.close('}');
-        return text;
-    }
-
     /// Last, as all that comes before adds to them.
     void put_tables() {
-        // Frames that differ only in their addresses are one on the page.
-        Numbering<std::string> frames;
-        std::vector<std::size_t> on_page;
-        for (const Frame& frame : stacks_.frames()) on_page.push_back(frames(frame_json(frame)));
-        json_.key("stacks").open('[');
-        for (std::size_t i = 0; i < stacks_.size(); ++i) {
-            json_.open('[');
-            for (const auto number : stacks_.numbers(i)) json_.number(on_page[number]);
-            json_.close(']');
-        }
-        json_.close(']').key("frames").open('[');
-        for (const std::string& frame : frames.keys()) json_.raw(frame);
-        json_.close(']').key("threads").open('[');
+        put_stack_tree(json_, stacks_);
+        json_.key("threads").open('[');
         for (std::size_t i = 0; const auto& [pid, tid] : threads_.keys())
             json_.string(describe_thread(thread_names_[i++], pid, tid));
         json_.close(']').key("watches").open('[');
         for (const std::string& name : watches_.keys()) {
             const auto watch = std::ranges::find(start_.watches, name, &WatchInfo::watch);
             json_.open('{').key("name").string(printable(name));
-            json_.key("type").string(watch != start_.watches.end() ? printable(watch->type) : "").close('}');
+            json_.key("type").string(watch != start_.watches.end() ? printable(watch->type) : "");
+            json_.key("valueNames").open('[');
+            for (const auto& [value, text] : value_names_[watches_(name)].names())
+                json_.open('[').number(value).string(printable(text)).close(']');
+            json_.close(']').close('}');
         }
         json_.close(']');
     }
@@ -346,8 +333,10 @@ private:
     std::vector<std::string> thread_names_;
     Numbering<std::tuple<std::size_t, std::size_t, std::size_t>> series_;  ///< Watch, stack and thread.
     std::map<std::tuple<std::size_t, std::size_t, bool>, std::uint64_t> hits_by_writer_;
+    std::map<std::size_t, ValueNames> value_names_;  ///< By watch.
     Timeline timeline_;
     HitSample sample_;
+    bool has_unnumbered_hits_ = false;
     std::vector<Event> events_;
     std::vector<Finding> findings_;
     std::map<std::string_view, std::uint64_t> events_of_kind_;

@@ -17,7 +17,8 @@ struct Sample {
     std::uint64_t count = 0;
 };
 
-/// The summary's groups, each with no more of its stack than all of its hits are known to share.
+/// The summary's groups in their order, each with no more of its stack than all of its hits are known to
+/// share.
 std::vector<Sample> samples_of(const Summary& summary);
 
 class Profile {

@@ -13,9 +13,7 @@ namespace {
 double change_of(const Hit& hit) {
     select::Sum sum;
     sum.add_change(hit);
-    const Value total = sum.total();
-    const double change = select::as_number(total).value_or(NAN);
-    return std::holds_alternative<double>(total) || std::abs(change) < 0x1p53 ? change : NAN;
+    return exact_number(sum.total());
 }
 
 /// False if `cell` starts a new slice.
@@ -33,6 +31,11 @@ bool append_cell(std::vector<Timeline::Cell>& cells, const Timeline::Cell& cell)
 }
 
 }  // namespace
+
+double exact_number(const Value& value) {
+    const double number = select::as_number(value).value_or(NAN);
+    return std::holds_alternative<double>(value) || std::abs(number) < 0x1p53 ? number : NAN;
+}
 
 void Timeline::add(std::size_t series, std::uint64_t time_ns, const Hit& hit) {
     constexpr std::size_t most_cells = 30'000;
@@ -56,6 +59,26 @@ void Timeline::widen() {
         }
         cell_count_ += cells.size();
     }
+}
+
+void ValueNames::add(const Hit& hit) {
+    constexpr std::size_t most_names = 256;
+    const auto note = [this](std::int64_t number, std::string_view name) {
+        if (names_.size() < most_names || names_.contains(number))
+            has_conflict_ |= names_.try_emplace(number, name).first->second != name;
+    };
+    if (path_.empty()) path_ = hit.path;
+    has_several_paths_ |= hit.path != path_;
+    if (const auto* enumerator = std::get_if<Enumerator>(&hit.new_value))
+        note(enumerator->number, enumerator->name);
+    else if (const auto* truth = std::get_if<bool>(&hit.new_value))
+        note(*truth ? 1 : 0, *truth ? "true" : "false");
+    else
+        has_plain_numbers_ |= select::as_number(hit.new_value).has_value();
+}
+
+ValueNames::Names ValueNames::names() const {
+    return has_conflict_ || (has_several_paths_ && has_plain_numbers_) ? Names() : names_;
 }
 
 void HitSample::add(const Hit& hit, std::size_t series, std::uint64_t rank) {

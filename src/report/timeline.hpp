@@ -3,11 +3,16 @@
 
 #include <cstdint>
 #include <limits>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "trapline/records.hpp"
 
 namespace trapline::report {
+
+/// The value, if a double holds it exactly; else NaN.
+double exact_number(const Value& value);
 
 /// Exact counts of hits, by slice of time and by series, which is a number that the page gives to a group of
 /// hits. Slices grow wider as needed to bound the size.
@@ -34,6 +39,24 @@ private:
     std::vector<std::vector<Cell>> series_;
     std::size_t cell_count_ = 0;
     unsigned slice_bits_ = 0;
+};
+
+/// The names of the enumerators, and of the truth values, that one watch has held.
+class ValueNames {
+public:
+    using Names = std::map<std::int64_t, std::string>;
+
+    void add(const Hit& hit);
+
+    /// None if a number may mean different things, as in the members of a struct.
+    Names names() const;
+
+private:
+    Names names_;
+    std::string path_;
+    bool has_several_paths_ = false;
+    bool has_plain_numbers_ = false;
+    bool has_conflict_ = false;
 };
 
 /// Every hit of a short run. Of a long one: the first hits of each writer, the last of all, and evenly

@@ -72,12 +72,15 @@ TEST(HuntCommand, RecordsFindingsThatEveryFormatShows) {
     EXPECT_NEAR(merged["share"], finding["share"], 1e-9);
     for (const char* key : {"first", "second", "line", "advice"}) EXPECT_EQ(merged[key], finding[key]) << key;
 
-    NEEDS_PROGRAM("chromium");
-    const std::string shown =
-        probe_page(report({"--format", "html"}), "document.body.textContent = document.body.innerText;");
+    NEEDS_PROGRAM(browser_program());
+    const std::string shown = run_in_browser({{"hunt", report({"--format", "html"})}},
+                                             R"(say((await openPage("hunt")).document.body.innerText);)")
+                                  .at(0);
     EXPECT_THAT(shown,
                 AllOf(HasSubstr("A hunt for sharing"), HasSubstr("note_sent"), HasSubstr("traffic.limit"),
                       HasSubstr("proves nothing"), Not(HasSubstr("Value over time"))));
+    EXPECT_THAT(shown,
+                ::testing::ContainsRegex(R"(written by [^ ]+\[[0-9/]+\] in note_sent hunted_threads.c:)"));
 }
 
 TEST(HuntCommand, NeedsOnlyPtraceAndNoPrivilege) {

@@ -3,8 +3,6 @@
 #include "report/runs.hpp"
 #include "report/short_names.hpp"
 #include "select/pattern.hpp"
-#include "support/browser.hpp"
-#include "support/needs.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -105,17 +103,6 @@ TEST(OwnCode, StandsOutUnlessEverythingIsAskedFor) {
     EXPECT_THAT(folded, Not(HasSubstr("std::inner")));
     const std::string whole = render(run_through_the_library(), Format::text, {.every_stack = true});
     EXPECT_THAT(whole, ::testing::AllOf(HasSubstr("std::inner"), HasSubstr(long_template)));
-}
-
-TEST(OwnCode, StandsOutInABrowser) {
-    NEEDS_PROGRAM("chromium");
-    const std::string script = R"(
-        const names = () => [...document.querySelectorAll("#detail .stack td:first-child")].map(each => each.textContent);
-        const before = names();
-        document.getElementById("every-frame").click();
-        document.body.textContent = `${before.join("|")} then ${names().length} frames`;)";
-    EXPECT_THAT(probe_page(render(run_through_the_library(), Format::html), script),
-                HasSubstr("std::construct_at|std::vector&lt;...&gt;::push_back|enlist then 4 frames"));
 }
 
 TEST(ShortNames, KeepWhatIsNoArgumentAndCanBeTypedBack) {

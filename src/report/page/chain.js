@@ -1,16 +1,4 @@
-// The page of `why`: the symptom, the write to blame, and the chain between the two.
-
-/** @param {Cause} cause */
-function causePanel({kind, blamed, reason, text, instruction, stack}) {
-  const [frame] = stacks[stack];
-  const own = stacks[stack].find(each => each.owner === "program") ?? frame;
-  const summary = make("summary", "", make("b", blamed ? "bad" : "", kind), "  ", make("code", "", text), "  ",
-    make("span", "name", own.name), ` ${own.place}`);
-  const details = make("details", blamed ? "cause blamed" : "cause", summary, make("p", "", reason),
-    make("p", "quiet", make("code", "", instruction)), make("div", "scroll", stackTable(stack)));
-  details.open = blamed;
-  return details;
-}
+// The page of `why`: the write to blame, the symptom, and the chain between the two.
 
 /**
  * @param {string} title
@@ -20,23 +8,33 @@ function widePanel(title, ...parts) {
   return make("section", "finding", make("div", "heading", make("h2", "", title)), ...parts);
 }
 
+/** @param {Cause} cause */
+function culpritPanel({kind, reason, text, instruction, stack}) {
+  return make("section", "finding",
+    make("div", "heading", make("h2", "bad", kind.replace(/-/g, " ")), frameLabel(ownFrame(stack))),
+    make("p", "", reason),
+    make("p", "quiet", kind === "origin" ? "This is where the value came from; the mistake may lie elsewhere." : ""),
+    make("h3", "code", text), make("p", "code quiet", instruction), make("div", "scroll", stackView(stack)));
+}
+
+/** @param {Cause} cause */
+function chainLink({kind, blamed, reason, text, instruction, stack}) {
+  const summary = [make("b", blamed ? "bad" : "", kind.replace(/-/g, " ")), make("code", "", text), frameLabel(ownFrame(stack))];
+  return stackDisclosure(blamed ? "cause blamed" : "cause", summary, stack,
+    make("p", "", reason), make("p", "code quiet", instruction));
+}
+
 /** @param {Explanation} why */
 function drawChain(why) {
-  document.title = "why · trapline";
-  byId("title").replaceChildren(why.symptom || "No symptom");
-  drawFacts([
-    {label: "verdict", value: why.verdict, isBad: why.verdict !== "found"},
+  drawHeader("why", [why.symptom || "No symptom"], [
+    {label: "verdict", value: why.verdict.replace(/-/g, " "), isBad: why.verdict !== "found"},
     {label: why.runs === 1 ? "run" : "runs", value: grouped(why.runs)},
-    {label: "duration", value: run.durationNs > 0 ? duration(run.durationNs) : ""},
   ]);
-  const warnings = run.events.filter(event => event.kind === "warning").map(event => event.text);
-  for (const text of [why.advice, ...warnings])
-    if (text) byId("notices").append(make("p", "notice", text));
-  const draw = () => document.querySelector("main")?.replaceChildren(
-    ...run.stacks[why.stack].length > 0 ? [widePanel("Where it showed", make("div", "scroll", stackTable(why.stack)))] : [],
-    ...why.causes.length > 0 ? [widePanel("How it came there, newest first", ...why.causes.map(causePanel))] : [],
-    ...why.command ? [widePanel("That word's whole history", make("p", "", make("code", "", why.command)))] : []);
-  document.querySelector("nav")?.replaceChildren(byId("every-frame-label"));
-  onEveryFrame(draw);
-  draw();
+  drawNotices([why.advice]);
+  const hasSteps = why.causes.some(cause => !cause.blamed);
+  byId("panels").replaceChildren(
+    ...why.causes.filter(cause => cause.blamed).map(culpritPanel),
+    ...run.stacks[why.stack] !== 0 ? [widePanel("Where it showed", make("div", "scroll", stackView(why.stack)))] : [],
+    ...hasSteps ? [widePanel("How it came there, newest first", ...why.causes.map(chainLink))] : [],
+    ...why.command ? [widePanel("That word's whole history", make("p", "code", why.command))] : []);
 }

@@ -1,4 +1,5 @@
-// Making elements and wording numbers. Text from the run only ever becomes text nodes, never markup.
+// Making elements, scrolling to them, and wording numbers.
+// Text from the run only ever becomes text nodes, never markup.
 
 /** @param {string} id */
 function byId(id) {
@@ -24,6 +25,15 @@ function make(tag, className, ...children) {
 }
 
 /**
+ * A name that wraps after a `::` sooner than within a word.
+ * @param {string} className
+ * @param {string} name
+ */
+function nameSpan(className, name) {
+  return make("span", className, ...name.split("::").flatMap((part, index) => index > 0 ? ["::", make("wbr", ""), part] : part));
+}
+
+/**
  * @param {() => void} action
  * @param {...(Node|string)} children
  */
@@ -34,23 +44,40 @@ function chip(action, ...children) {
 }
 
 /**
- * Replaces the children. If one of them had the focus, its successor gets it.
- * @param {HTMLElement} parent
- * @param {Node[]} children
+ * Scrolls `scroller` no further than it takes to show that part of its content, or else the top of that part.
+ * @param {HTMLElement} scroller
+ * @param {number} top
+ * @param {number} height
  */
-function refill(parent, children) {
-  const focusable = () => /** @type {HTMLElement[]} */ ([...parent.querySelectorAll("button, [tabindex]")]);
-  const position = focusable().findIndex(each => each === document.activeElement);
-  parent.replaceChildren(...children);
-  if (position < 0) return;
-  const successors = focusable();
-  const current = successors.find(each => each.getAttribute("aria-current") === "true");
-  (current ?? successors[Math.min(position, successors.length - 1)])?.focus({preventScroll: true});
+function scrollToShow(scroller, top, height) {
+  scroller.scrollTop = Math.min(Math.max(scroller.scrollTop, top + height - scroller.clientHeight), top);
 }
+
+/**
+ * Scrolls the window to the most that fits in it of: the hits with their stack, the element's panel, the element.
+ * @param {Element} element
+ */
+function keepInWindow(element) {
+  if (byId("bar").contains(element)) return;
+  const room = innerHeight - byId("bar").offsetHeight;
+  const wholes = [element.closest("#hits-and-detail"), element.closest("section")];
+  (wholes.find(each => each && each.clientHeight < room) ?? element).scrollIntoView({block: "nearest"});
+}
+
+/**
+ * @param {number} value
+ * @param {number} low
+ * @param {number} high
+ */
+function clamp(value, low, high) {
+  return Math.max(Math.min(value, high), low);
+}
+
+const numberFormat = new Intl.NumberFormat("en-US");
 
 /** @param {number} count */
 function grouped(count) {
-  return count.toLocaleString("en-US");
+  return numberFormat.format(count);
 }
 
 /**
@@ -83,23 +110,24 @@ function duration(ns, resolution = ns / 100) {
   return `${+(ns / scale).toFixed(Math.max(digits, 0))} ${unit}`;
 }
 
+/** @param {number} ns Since the start. */
+function timestamp(ns) {
+  return `${(ns / 1e9).toFixed(6)} s`;
+}
+
+const threadColours = 8;
+
 /**
- * The eighth colour serves all further threads.
+ * The last colour serves all further threads.
  * @param {number} thread
  */
-function threadColour(thread) {
-  return `--thread-${Math.min(thread, 7)}`;
+function colourOfThread(thread) {
+  return Math.min(thread, threadColours - 1);
 }
 
 /** @param {number} thread */
 function swatch(thread) {
   const dot = make("span", "swatch");
-  dot.style.background = `var(${threadColour(thread)})`;
+  dot.style.background = `var(--thread-${colourOfThread(thread)})`;
   return dot;
-}
-
-/** @param {Frame} frame */
-function matchesSearch(frame) {
-  const words = controlById("search").value.toLowerCase();
-  return words !== "" && `${frame.name}\n${frame.place}`.toLowerCase().includes(words);
 }

@@ -1,31 +1,33 @@
 // The page of a hunt: its findings, in place of the hits.
 
+/** @param {Member} member */
+function memberRow({address, path, size, users}) {
+  const lines = users.map(({text, stack}) =>
+    make("div", "", text, ...stack === undefined ? [] : [" in ", frameLabel(ownFrame(stack))]));
+  return make("div", "row member",
+    make("span", "quiet", address), make("b", "", path), make("span", "number", counted(size, "byte")),
+    make("div", "", ...lines));
+}
+
 /** @param {Finding} finding */
 function findingPanel(finding) {
   const sides = finding.sides.map(({text, instruction, stack}) =>
-    make("div", "scroll", make("h3", "", text), make("p", "quiet", make("code", "", instruction)), stackTable(stack)));
-  const members = finding.line.map(({address, path, size, users}) =>
-    make("tr", "", make("td", "quiet", address), make("td", "name", path), make("td", "number", counted(size, "byte")), make("td", "", users)));
+    make("div", "", make("h3", "code", text), make("p", "code quiet", instruction), make("div", "scroll", stackView(stack))));
   return make("section", "finding",
-    make("div", "heading", make("h2", "", finding.title), make("code", "name", finding.subject), make("span", "quiet", finding.extent)),
+    make("div", "heading", make("h2", "", finding.title), make("code", "name", finding.subject),
+      make("span", "quiet", finding.extent)),
     make("p", "", finding.advice),
     make("div", "sides", ...sides),
-    ...members.length > 0 ? [make("h3", "", "The cache line"), make("table", "stack", ...members)] : []);
+    ...finding.line.length > 0 ? [make("h3", "", "The cache line"), ...finding.line.map(memberRow)] : []);
 }
 
 /** @param {Hunt} hunt */
-function drawHunt(hunt) {
-  document.title = `${hunt.quarry} · trapline`;
-  byId("title").replaceChildren("A hunt for ", make("code", "", hunt.quarry));
-  drawFacts([
-    {label: "findings", value: grouped(hunt.findings.length)},
-    {label: "samples", value: grouped(hunt.samples)},
-    {label: "duration", value: run.durationNs > 0 ? duration(run.durationNs) : ""},
+function drawHunt({quarry, samples, caveats, findings}) {
+  drawHeader(quarry, ["A hunt for ", make("code", "", quarry)], [
+    {label: findings.length === 1 ? "finding" : "findings", value: grouped(findings.length)},
+    {label: "samples", value: grouped(samples)},
   ]);
-  const warnings = run.events.filter(event => event.kind === "warning").map(event => event.text);
-  for (const text of [...hunt.caveats, ...warnings]) byId("notices").append(make("p", "notice", text));
-  const draw = () => document.querySelector("main")?.replaceChildren(...hunt.findings.map(findingPanel));
-  document.querySelector("nav")?.replaceChildren(byId("every-frame-label"));
-  onEveryFrame(draw);
-  draw();
+  drawNotices(caveats.map(text => `${text[0].toUpperCase()}${text.slice(1)}.`));
+  const nothing = make("section", "", make("p", "empty", `No findings in ${counted(samples, "sample")}.`));
+  byId("panels").replaceChildren(...findings.length > 0 ? findings.map(findingPanel) : [nothing]);
 }
