@@ -15,6 +15,7 @@ set(x86_sources
     x86/origins.cpp
     x86/own_syscalls.cpp
     x86/preview.cpp
+    x86/restoring_syscall.cpp
     x86/saved_state.cpp
     x86/symbolic_frame.cpp
     x86/update.cpp

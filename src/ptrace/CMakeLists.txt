@@ -8,6 +8,7 @@ trapline_part(ptrace
     doorbell.cpp
     injector.cpp
     protection_keys.cpp
+    restoring_code.cpp
     resumer.cpp
     sequence_stepper.cpp
     signal_action.cpp

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "os/proc.hpp"
+#include "ptrace/restoring_code.hpp"
 #include "trapline/error.hpp"
 #include "trapline/memory.hpp"
 
@@ -70,11 +71,17 @@ std::optional<std::int64_t> Injector::inject_syscall(Tid tid, long number,
     if (!thread->sequence.taken_over) abort_critical_section(*thread);
     const auto saved = thread->tracee.state();
     const auto mask = thread->tracee.signal_mask();
-    const Address instruction = saved ? find_syscall_instruction(*thread, *saved) : 0;
-    if (!saved || !mask || instruction == 0) return {};
+    if (!saved || !mask) return {};
+    const bool at_entry = thread->place == Thread::Place::syscall_entry;
+    // A process on which we force signals would not outlive us anyway.
+    std::optional<RestoringCode> restoring;
+    if (!at_entry && !thread->process->forces_signals()) restoring.emplace(thread->tracee, *saved, *mask);
+    const Address instruction = restoring && restoring->address() != 0
+                                    ? restoring->address()
+                                    : find_syscall_instruction(*thread, *saved);
+    if (instruction == 0) return {};
     const auto run_to_stop = [&] { return waiter_.run_to_syscall_stop(*thread); };
 
-    const bool at_entry = thread->place == Thread::Place::syscall_entry;
     const int signal = std::exchange(thread->signal, 0);
     const auto restart =
         thread->restart.pending_restart(*saved, thread->place == Thread::Place::syscall_exit);
@@ -88,11 +95,13 @@ std::optional<std::int64_t> Injector::inject_syscall(Tid tid, long number,
         state.set_syscall_number(number);
     else
         state.aim_at_syscall(instruction, number);
-    thread->tracee.set_signal_mask(~SignalMask{0});
     thread->rights.apply(thread->tracee, thread->space().has_keys);
     // Only a privileged tracer may do this. It keeps a filter from judging our system call as the program's.
     const bool unconfined = thread->tracee.set_options(trace_options | PTRACE_O_SUSPEND_SECCOMP);
-    const bool made = state.store(tid) && (at_entry || run_to_stop()) && run_to_stop();
+    // The mask is changed only while the thread stands in the code that would restore it.
+    const bool is_aimed = state.store(tid);
+    thread->tracee.set_signal_mask(~SignalMask{0});
+    const bool made = is_aimed && (at_entry || run_to_stop()) && run_to_stop();
     const auto after = made ? thread->tracee.state() : std::nullopt;
     if (made && restart) {
         // The kernel will restart the program's system call with the first argument of the thread's latest.
@@ -111,9 +120,9 @@ std::optional<std::int64_t> Injector::inject_syscall(Tid tid, long number,
         return_to_signal(*thread, signal);
     }
     if (thread->state == Thread::State::gone) return {};
+    thread->tracee.set_signal_mask(*mask);
     (restart && thread->place == Thread::Place::syscall_exit ? restart->state_at_exit : *saved).store(tid);
     clobbered.restore();
-    thread->tracee.set_signal_mask(*mask);
     thread->restart.set_needs_signal_check(!at_entry && is_in_syscall);
     return after ? std::optional(after->syscall_result()) : std::nullopt;
 }

@@ -1,6 +1,7 @@
 // Page protection does without these on arm64: it uses no keys, and what is not a plain store runs in place.
 #include "arch/displace.hpp"
 #include "arch/keys.hpp"
+#include "arch/restoring_syscall.hpp"
 #include "arch/saved_state.hpp"
 
 namespace trapline::arch {
@@ -29,5 +30,9 @@ std::optional<KeyRights> key_rights(Tid /*thread*/) {
 void set_key_rights(Tid /*thread*/, KeyRights /*rights*/) {}
 
 void reset_saved_rights(Tid /*thread*/, Address /*sp*/) {}
+
+std::vector<std::byte> restoring_syscall(const ThreadState& /*resumed*/, std::uint64_t /*mask*/) {
+    return {};
+}
 
 }  // namespace trapline::arch
