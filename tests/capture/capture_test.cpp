@@ -50,6 +50,19 @@ TEST_P(Capture, TheMainStackIsCopiedOnlyUpToItsStart) {
     EXPECT_EQ(harness.harvest().traps.at(0).stack.end - 8, start);
 }
 
+TEST(PerfCapture, CopiesAsMuchOfTheStackAsTheEnvironmentSays) {
+    NEEDS_ENGINE("perf");
+    EngineHarness harness;
+    setenv("TRAPLINE_PERF_STACK", "1M", 1);
+    EXPECT_THROW(harness.open("perf"), Error);
+    setenv("TRAPLINE_PERF_STACK", "260", 1);
+    harness.open("perf");
+    unsetenv("TRAPLINE_PERF_STACK");
+    harness.cover({harness.slot(0)});
+    harness.ask("store 0 1");
+    EXPECT_EQ(harness.harvest().traps.at(0).stack.size(), 256);
+}
+
 TEST_P(Capture, AFibresStackIsCopiedUpToTheUnmappedPage) {
     harness.cover({harness.slot(0)});
     const Address end = harness.ask("fibre");

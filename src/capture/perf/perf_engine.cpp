@@ -1,11 +1,14 @@
 // The perf engine: each trap is a sample with the registers and the top of the stack.
 #include <fcntl.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <mutex>
 #include <unordered_map>
 
+#include "base/text.hpp"
 #include "capture/rings/ring_engine.hpp"
 #include "capture/rings/sample_records.hpp"
 #include "os/clock.hpp"
@@ -105,6 +108,19 @@ std::uint32_t stack_size_for(std::size_t ring_size) noexcept {
     return static_cast<std::uint32_t>(ring_size / 16);
 }
 
+/// Copying the stack is most of what a sample costs, so a user may want less of it. The kernel cannot change
+/// the size of an open event, and we cannot know how deep a later hit will be.
+std::optional<std::uint32_t> requested_stack_size() {
+    constexpr std::uint64_t least = 256, most = 32 << 10;
+    const char* setting = std::getenv("TRAPLINE_PERF_STACK");
+    if (setting == nullptr) return {};
+    const auto size = parse_unsigned(setting);
+    if (!size || *size < least || *size > most)
+        throw Error(Error::Kind::usage, fmt::format("TRAPLINE_PERF_STACK is '{}'", printable(setting)),
+                    fmt::format("give a number of bytes from {} to {}, or unset it", least, most));
+    return static_cast<std::uint32_t>(*size - *size % sizeof(std::uint64_t));
+}
+
 class PerfEngine final : public RingEngine {
 public:
     PerfEngine(const Settings& settings, EventSink& sink, std::size_t sideband_ring_size)
@@ -112,7 +128,8 @@ public:
           format_(permitted_format(settings)),
           rings_(sample_rings(settings)),
           decoder_(format_, rings_.by_cpu().rbegin()->first + 1) {
-        format_.stack_size = stack_size_for(rings_.ring_size());
+        format_.stack_size = std::min(requested_stack_size().value_or(stack_size_for(rings_.ring_size())),
+                                      static_cast<std::uint32_t>(rings_.ring_size() / 4));
         format_.for_user_slots_too = !settings.user || os::Descriptor::open("/proc/kcore", O_RDONLY);
     }
 
