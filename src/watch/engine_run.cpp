@@ -234,14 +234,13 @@ void EngineRun::remove_ended_processes() {
     for (const Pid pid : ended) controller_.processes().remove(pid);
 }
 
-/// Page protection has a notice of its own.
+/// Page protection that stops at system calls has a notice of its own.
 void EngineRun::warn_of_sigkill() {
     const auto would_die = [&](const control::Process* process) {
-        auto* watches = process->data<WatchSet>();
-        return controller_.tracer().masks(process->pid) != trace::Masks::untouched && watches != nullptr &&
-               !watches->plan().ranges().uses_pages();
+        return controller_.tracer().masks(process->pid) != trace::Masks::untouched &&
+               process->data<WatchSet>() != nullptr;
     };
-    if (has_warned_of_sigkill_ || request_.launches() ||
+    if (has_warned_of_sigkill_ || sources_.has_announced_syscall_stops() || request_.launches() ||
         std::ranges::none_of(controller_.processes().all(), would_die))
         return;
     has_warned_of_sigkill_ = true;

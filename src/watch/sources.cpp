@@ -89,7 +89,7 @@ void Sources::announce_syscall_stops(const std::string& cause, const std::string
     log_.notice(
         "pages-protected",
         fmt::format(
-            "page protection stops the program twice at each system call, which can make a server 5 to 10 "
+            "page protection stops the program twice at each system call, which can make a server 4 to 30 "
             "times slower, and the program would not survive a SIGKILL of process {}. That is because {}: {}",
             getpid(), cause, remedy));
 }

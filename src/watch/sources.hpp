@@ -38,6 +38,7 @@ public:
 
     /// Does the program wait at its hits?
     bool stops_at_hits() const noexcept { return engine_stops() || uses_pages_; }
+    bool has_announced_syscall_stops() const noexcept { return has_announced_stops_; }
 
 private:
     void on_stop(const trace::Stop& stop) override;
