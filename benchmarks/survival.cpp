@@ -1,4 +1,5 @@
-// How many programs are harmed when every process of trapline gets SIGKILL at a random moment.
+// How many programs are harmed when every process of trapline gets SIGKILL at a random moment: while it
+// attaches, watches or leaves.
 //
 // survival_bench [TRIALS [ENGINE]]
 #include <fmt/format.h>
@@ -40,39 +41,82 @@ std::vector<Pid> family_of(Pid pid) {
     return family;
 }
 
-/// Returns what is wrong with the program afterwards, if anything is.
-std::optional<std::string> harm_of_trial(const std::string& program, Words command, std::mt19937& random) {
-    Process target({program});
-    target.ask("\n");
-    command.insert(command.end(),
-                   {"--summary-only", "--format", "json", "-p", std::to_string(target.pid().value)});
-    Process watcher(command);
-    watcher.answer();
-    const std::vector<Pid> victims = family_of(watcher.pid());
-    const auto tracer =
-        parse_unsigned(os::status_field(os::main_thread(target.pid()), "TracerPid").value_or(""));
-    if (std::ranges::count(victims, os::process_of(Tid(static_cast<int>(tracer.value_or(0))))) == 0)
-        throw std::runtime_error("the program's tracer is not among the processes to kill");
-    std::this_thread::sleep_for(std::chrono::microseconds(random() % 20'000));
-    // In half of the trials they are frozen first, so that the program runs on into a stop that nobody takes.
-    if (random() % 2 == 0) {
-        for (const Pid victim : victims) kill(victim.value, SIGSTOP);
-        std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
-    for (const Pid victim : victims) kill(victim.value, SIGKILL);
-    testing::wait_for(
-        [&] {
-            return std::ranges::none_of(victims,
-                                        [](Pid each) { return os::live_thread_of(each).has_value(); });
-        },
-        "trapline's end");
-    try {
-        const std::string answer = target.ask("\n");
-        return answer == "well" ? std::nullopt : std::optional(answer);
-    } catch (const std::exception& error) {
-        return error.what();
-    }
+enum class Phase { watching, attaching, leaving };
+
+bool is_traced(Pid pid) {
+    return os::status_field(os::main_thread(pid), "TracerPid").value_or("0") != "0";
 }
+
+/// One kind of watch, killed in each phase in turn.
+class Trials {
+public:
+    Trials(std::string program, Words command) : program_(std::move(program)), command_(std::move(command)) {}
+
+    /// Returns what is wrong with the program afterwards, if anything is.
+    std::optional<std::string> harm_of_next() {
+        const auto phase = static_cast<Phase>(count_++ % 3);
+        Process target({program_});
+        target.ask("\n");
+        Words command = command_;
+        command.insert(command.end(),
+                       {"--summary-only", "--format", "json", "-p", std::to_string(target.pid().value)});
+        Process watcher(command);
+        const auto deadline = Clock::now() + std::chrono::minutes(1);
+        while (!is_traced(target.pid()) && Clock::now() < deadline) std::this_thread::sleep_for(poll_period);
+        const auto seized = Clock::now();
+        const std::vector<Pid> victims = family_of(watcher.pid());
+        check_that_tracer_is_among(victims, target.pid());
+        if (phase != Phase::attaching) {
+            watcher.answer();
+            time_to_attach_ = Clock::now() - seized;
+        }
+        sleep_at_most(phase == Phase::attaching ? time_to_attach_ : std::chrono::milliseconds(20));
+        if (phase == Phase::leaving) {
+            watcher.signal(SIGINT);
+            sleep_at_most(std::chrono::milliseconds(8));
+        }
+        kill_all(victims);
+        try {
+            const std::string answer = target.ask("\n");
+            return answer == "well" ? std::nullopt : std::optional(answer);
+        } catch (const std::exception& error) {
+            return error.what();
+        }
+    }
+
+private:
+    using Clock = std::chrono::steady_clock;
+    static constexpr std::chrono::microseconds poll_period{200};
+
+    static void check_that_tracer_is_among(const std::vector<Pid>& victims, Pid target) {
+        const auto tracer =
+            parse_unsigned(os::status_field(os::main_thread(target), "TracerPid").value_or(""));
+        if (std::ranges::count(victims, os::process_of(Tid(static_cast<int>(tracer.value_or(0))))) == 0)
+            throw std::runtime_error("the program's tracer is not among the processes to kill");
+    }
+
+    void sleep_at_most(std::chrono::nanoseconds limit) {
+        std::this_thread::sleep_for(limit * std::uniform_real_distribution()(random_));
+    }
+
+    void kill_all(const std::vector<Pid>& victims) {
+        // In half of the trials they are frozen first, so that the program runs on into a stop that nobody
+        // takes.
+        if (random_() % 2 == 0) {
+            for (const Pid victim : victims) kill(victim.value, SIGSTOP);
+            std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        }
+        for (const Pid victim : victims) kill(victim.value, SIGKILL);
+        const auto lives = [](Pid each) { return os::live_thread_of(each).has_value(); };
+        testing::wait_for([&] { return std::ranges::none_of(victims, lives); }, "trapline's end");
+    }
+
+    std::string program_;
+    Words command_;
+    std::uint64_t count_ = 0;
+    std::chrono::nanoseconds time_to_attach_{};
+    std::mt19937 random_{std::random_device{}()};
+};
 
 int run_trials(std::uint64_t trials, const std::string& engine) {
     const std::vector<Mode> modes{
@@ -84,16 +128,16 @@ int run_trials(std::uint64_t trials, const std::string& engine) {
          true},
         {"a large watch", {"table"}, true}};
     const std::string program = testing::build("survivor.c");
-    std::mt19937 random(std::random_device{}());
     bool any_harmed = false;
     fmt::print("| Watch | Trials | Harmed |\n|---|---|---|\n");
     for (const Mode& mode : modes) {
         if (mode.needs_root && geteuid() != 0) continue;
         Words command{TRAPLINE_COMMAND, "watch", "--engine", engine};
         command.insert(command.end(), mode.arguments.begin(), mode.arguments.end());
+        Trials kills(program, command);
         std::uint64_t harmed = 0;
         for (std::uint64_t trial = 0; trial < trials; ++trial)
-            if (const auto harm = harm_of_trial(program, command, random); harm && ++harmed <= 3)
+            if (const auto harm = kills.harm_of_next(); harm && ++harmed <= 3)
                 fmt::print(stderr, "{}, trial {}: {}\n", mode.name, trial, *harm);
         fmt::print("| {} | {} | {} |\n", mode.name, trials, harmed);
         std::fflush(stdout);

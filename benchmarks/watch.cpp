@@ -28,22 +28,25 @@ class Benchmarks : Contenders {
 public:
     void cost() const {
         const long count = sized(20'000), stopped = sized(4'000), debugged = sized(300);
-        const auto ns =
-            medians(rounds(5), {[&] { return floor(count).number(each_ns); },
-                                [&] { return hit_ns(count, summary_by("bpf")); },
-                                [&] { return hit_ns(count, summary_by("perf")); },
-                                [&] { return hit_ns(stopped, summary_by("ptrace")); },
-                                [&] { return perf_record(count).each_ns; },
-                                [&] { return gdb(debugged, "", stores(debugged)).number(each_ns); }});
+        const auto ns = medians(
+            rounds(5),
+            {[&] { return floor(count).number(each_ns); }, [&] { return hit_ns(count, summary_by("bpf")); },
+             [&] { return hit_ns(count, summary_by("perf")); }, [&] { return short_stack_hit_ns(count); },
+             [&] { return hit_ns(stopped, summary_by("ptrace")); },
+             [&] { return perf_record(count).each_ns; },
+             [&] { return gdb(debugged, "", stores(debugged)).number(each_ns); }});
         // AMD's processors make the copying dearer.
-        const bool is_amd =
-            os::read_file("/proc/cpuinfo").value_or("").find("AuthenticAMD") != std::string::npos;
+        const std::string processor = os::read_file("/proc/cpuinfo").value_or("");
+        const bool is_amd = processor.find("AuthenticAMD") != std::string::npos;
+        const bool is_intel = processor.find("GenuineIntel") != std::string::npos;
         print_cost("A hit with values and stack, `bpf`", ns[1], ns[0],
                    {.must = is_amd ? 1.5 : 1.25, .aim = 1.1});
-        print_cost("The same, `perf`", ns[2], ns[0], {.must = 1.7, .aim = 1.3});
-        print_cost("The same, `ptrace`", ns[3], ns[0]);
-        print_cost("The same without values, `perf record`", ns[4], ns[0]);
-        print_cost("The same with values, gdb", ns[5], ns[0]);
+        const Target for_perf{.must = is_intel ? 1.35 : 1.7, .aim = 1.25};
+        print_cost("The same, `perf`", ns[2], ns[0], for_perf);
+        print_cost("The same, `perf` with 1 KiB of stack", ns[3], ns[0], for_perf);
+        print_cost("The same, `ptrace`", ns[4], ns[0]);
+        print_cost("The same without values, `perf record`", ns[5], ns[0]);
+        print_cost("The same with values, gdb", ns[6], ns[0]);
     }
 
     void filter() const {
@@ -198,6 +201,13 @@ public:
 private:
     double hit_ns(long count, const Command& options) const {
         return watch_exactly(count, options, stores(count)).number(each_ns);
+    }
+
+    double short_stack_hit_ns(long count) const {
+        setenv("TRAPLINE_PERF_STACK", "1024", 1);
+        const double ns = hit_ns(count, summary_by("perf"));
+        unsetenv("TRAPLINE_PERF_STACK");
+        return ns;
     }
 
     /// A run that may lose hits, if it counts them.

@@ -1,5 +1,9 @@
 // No system call fails with EINTR, or returns a short count, because its thread is traced.
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
 #include "os/proc.hpp"
+#include "ptrace/tracer.hpp"
 #include "trapline/memory.hpp"
 #include "watch/run.hpp"
 
@@ -33,6 +37,34 @@ TEST(Interruptions, AReadByPtraceEndsNoWait) {
     EXPECT_EQ(memory.read<std::uint8_t>(os::mappings_of(waiter.pid()).front().range.begin), 0x7f);
     waiter.send("\n");
     EXPECT_EQ(waiter.finish().status, 0);
+}
+
+/// The injected system call itself kills the tracer. Returns the tracer's wait status.
+int die_during_injection(Pid pid, Tid thread) {
+    const pid_t tracing = fork();
+    if (tracing == 0) {
+        trace::Tracer tracer;
+        tracer.attach(pid);
+        // A signal that the tracer holds would be lost with it.
+        while (tracer.next_waiting(trace::Stop::Kind::signal, thread)) tracer.deliver_signal(thread);
+        tracer.injector().inject_syscall(thread, SYS_kill, {static_cast<std::uint64_t>(getpid()), SIGKILL});
+        _exit(0);
+    }
+    int status = 0;
+    waitpid(tracing, &status, 0);
+    return status;
+}
+
+TEST(Interruptions, AThreadPutsItselfBackIfItsTracerDiesDuringAnInjection) {
+    NEEDS_X86("code that restores a thread");
+    NEEDS_ATTACH();
+    Process target({build("survivor.c")});
+    ASSERT_EQ(target.ask("\n"), "well");
+    for (const Tid thread : os::threads_of(target.pid())) {
+        EXPECT_EQ(die_during_injection(target.pid(), thread), W_EXITCODE(0, SIGKILL));
+        ASSERT_EQ(target.ask("\n"), "well");
+    }
+    EXPECT_EQ(trace::status_mask(os::main_thread(target.pid()), "SigBlk"), 0);
 }
 
 }  // namespace
