@@ -245,9 +245,13 @@ bool Userfaults::run_until(Tid tid, const arch::Slot& end) {
     int& in_vain = thread->userfault.runs_in_vain;
     const auto mask = in_vain >= most_runs_in_vain ? tracee.signal_mask() : std::nullopt;
     if (mask) tracee.set_signal_mask(*mask | ~synchronous_signals);
+    // A signal that was passed on at once would take the thread into its handler, as if the instruction had
+    // run.
+    const bool was_parked = std::exchange(thread->parked, true);
     resumer_.resume(*thread);
     for (const std::uint64_t began = os::now_ns(); thread->state == Thread::State::running;)
         if (!waiter_.collect(true) && os::now_ns() - began > longest_run_ns) waiter_.hold(*thread->process);
+    thread->parked = was_parked;
     if (mask) tracee.set_signal_mask(*mask);
     in_vain = thread->signal != 0 && tracee.registers() == before ? in_vain + 1 : 0;
     return true;

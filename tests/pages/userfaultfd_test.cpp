@@ -77,6 +77,19 @@ TEST_P(Userfaultfd, NewAndDiscardedPagesAreProtectedAgain) {
     EXPECT_EQ(run.all("unseen").size(), 2);
 }
 
+TEST_P(Userfaultfd, AWriteAfterAGuardRegionIsSeenOrLeavesAGap) {
+    const WatchRun run = watch_launched({"zeroed"}, {waiting(), "guard"});
+    EXPECT_EQ(run.summary()["exact"], run.hits.size() == 2) << run.summary();
+}
+
+TEST_P(Userfaultfd, ASignalThatComesBeforeTheWriteRepeatsNoHit) {
+    Process server({waiting(), "amid_signals"});
+    ASSERT_EQ(server.answer(), "ready");
+    const WatchRun run =
+        watch_attached({"zeroed[0..64]"}, server.pid(), [&] { EXPECT_EQ(server.ask("a"), "done"); });
+    EXPECT_EQ(exactly(run).hits.size(), 200);
+}
+
 TEST_P(Userfaultfd, LeavingGivesTheProgramItsFilesPagesBack) {
     Process server({waiting(), "serve"});
     ASSERT_EQ(server.answer(), "ready");

@@ -150,6 +150,15 @@ static void remap(void) {
     put(&zeroed[1], 3);
 }
 
+// Before Linux 6.13 both calls fail.
+static void guard(void) {
+    enum { guard_install = 102, guard_remove = 103 };
+    put(&zeroed[1], 1);
+    madvise(zeroed, page, guard_install);
+    madvise(zeroed, page, guard_remove);
+    put(&zeroed[1], 2);
+}
+
 static void free_lazily(void) {
     put(&zeroed[1], 1);
     CHECK(madvise(zeroed, page, MADV_FREE) == 0 && madvise(zeroed, page, MADV_PAGEOUT) == 0);
@@ -176,6 +185,21 @@ static void serve(void) {
         for (const long before = get(&initialised[10]); get(&initialised[10]) < before + 2;) usleep(100);
 }
 
+static void ignore(int number) {
+    (void)number;
+}
+
+// For attaching. Once asked, it writes while a timer's handler runs every half millisecond.
+static void amid_signals(void) {
+    char request;
+    signal(SIGALRM, ignore);
+    CHECK(dprintf(1, "ready\n") > 0 && read(0, &request, 1) == 1);
+    ualarm(500, 500);
+    for (long value = 1; value <= 4 * rounds; ++value) put(&zeroed[1], value);
+    ualarm(0, 0);
+    CHECK(dprintf(1, "done\n") > 0 && read(0, &request, 1) >= 0);
+}
+
 int main(int argc, char** argv) {
 #define SCENARIO(name) \
     if (strcmp(argv[1], #name) == 0) return name(), 0
@@ -192,7 +216,9 @@ int main(int argc, char** argv) {
     SCENARIO(crowd);
     SCENARIO(inheriting_lock);
     SCENARIO(remap);
+    SCENARIO(guard);
     SCENARIO(free_lazily);
     SCENARIO(serve);
+    SCENARIO(amid_signals);
     return 2;
 }

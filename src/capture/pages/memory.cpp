@@ -30,11 +30,20 @@ std::vector<std::byte> PageMemory::copy(Range range) {
     return bytes;
 }
 
-bool PageMemory::is_absent(Address address) const {
-    constexpr std::uint64_t present_or_swapped = std::uint64_t{3} << 62;
+bool PageMemory::lacks_flags(Address address, std::uint64_t flags) const {
     std::uint64_t entry = 0;
     const auto offset = static_cast<off_t>(address / os::page_size() * sizeof entry);
-    return pread(page_map_.get(), &entry, sizeof entry, offset) > 0 && (entry & present_or_swapped) == 0;
+    return pread(page_map_.get(), &entry, sizeof entry, offset) > 0 && (entry & flags) == 0;
+}
+
+bool PageMemory::is_absent(Address address) const {
+    constexpr std::uint64_t present_or_swapped = std::uint64_t{3} << 62;
+    return lacks_flags(address, present_or_swapped);
+}
+
+bool PageMemory::lacks_write_protection(Address address) const {
+    constexpr std::uint64_t protected_by_userfaultfd = std::uint64_t{1} << 57;
+    return lacks_flags(address, protected_by_userfaultfd);
 }
 
 bool PageMemory::is_gone() const {

@@ -26,10 +26,16 @@ public:
     /// program registers later from being asked for it.
     bool is_absent(Address address) const;
 
+    /// Is it certain that no userfaultfd protects that page?
+    bool lacks_write_protection(Address address) const;
+
     /// Has every process that used it ended, or run another program?
     bool is_gone() const;
 
 private:
+    /// In the page's entry of /proc/PID/pagemap. False if that cannot be read.
+    bool lacks_flags(Address address, std::uint64_t flags) const;
+
     os::Descriptor file_;
     os::Descriptor page_map_;
 };

@@ -231,6 +231,9 @@ void SpaceState::look_for_unseen(Range range) {
     contents_.compare(range, [this](Range page) {
         return interposer_.has_opened(page) || userfaults_.kernel_writes().has_opened(page);
     });
+    if (!has_userfaultfd()) return;
+    userfaults_.check_changed_pages();
+    heed_obstacle();
 }
 
 void SpaceState::undo(Pid user) {
@@ -273,6 +276,7 @@ void SpaceState::on_gap(Code code, const std::string& reason) {
 
 void SpaceState::on_unseen(Pid pid, Address address, std::span<const std::byte> before,
                            std::span<const std::byte> after) {
+    if (has_userfaultfd()) userfaults_.note_unseen_change(address);
     if (sink_ != nullptr) sink_->on_unseen(pid, address, before, after);
 }
 

@@ -150,6 +150,20 @@ void UserfaultHandler::on_discarded(Range range) {
     enforce(range);
 }
 
+/// MADV_GUARD_INSTALL takes a page's protection away, and sends no event.
+void UserfaultHandler::check_changed_pages() {
+    std::erase_if(changed_pages_, [&](Address page) {
+        return !space_.plan.layout().at(page).is_restricted() || !space_.memory.lacks_write_protection(page);
+    });
+    if (changed_pages_.empty()) return;
+    // The event of a new mapping may be on its way.
+    space_.tracer.hold(space_.pid);
+    if (space_.tracer.has_waiting(trace::Stop::Kind::userfault)) return;
+    space_.gap("pages-syscall", "a system call has taken the protection from a watched page for a while");
+    const auto pages = std::exchange(changed_pages_, {});
+    enforce({*pages.begin(), *pages.rbegin() + 1});
+}
+
 void UserfaultHandler::on_let_through(Range range) {
     space_.gap("other-process",
                "protected pages were opened for a moment, for another process or a thread of the kernel");

@@ -1,6 +1,8 @@
 // The stops of an address space whose pages a userfaultfd protects.
 #pragma once
 
+#include <set>
+
 #include "arch/decoder.hpp"
 #include "capture/pages/contents.hpp"
 #include "capture/pages/kernel_writes.hpp"
@@ -24,6 +26,13 @@ public:
 
     void on_stop(arch::Decoder& decoder, const trace::Stop& stop);
 
+    /// The page at `address` has changed with no fault.
+    void note_unseen_change(Address address) {
+        changed_pages_.insert(pages_of(range_of_byte(address)).begin);
+    }
+    /// Protects those of such pages again that have lost their protection, with a gap.
+    void check_changed_pages();
+
     KernelWrites& kernel_writes() noexcept { return kernel_writes_; }
 
 private:
@@ -42,6 +51,7 @@ private:
     SyscallInterposer& interposer_;
     KernelWrites kernel_writes_{space_};
     RunMap<int> watched_;
+    std::set<Address> changed_pages_;
     int unexplained_ = 0;
 };
 
