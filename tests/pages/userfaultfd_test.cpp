@@ -50,6 +50,14 @@ TEST_P(Userfaultfd, GivesWayAndSaysWhy) {
     EXPECT_EQ(with_syscall_stops({"zeroed"}, "free_lazily", "MADV_FREE").column("new").back(), 2);
 }
 
+TEST_P(Userfaultfd, GivesWayInTheParentOfAVforkToo) {
+    EXPECT_EQ(with_syscall_stops({"zeroed[0..8]"}, "lock_in_vfork", "lock").changes(), "[[0,1], [1,2]]"_json);
+}
+
+TEST_P(Userfaultfd, TakesNoCounterForALock) {
+    EXPECT_EQ(without_syscall_stops({"zeroed"}, "id_by_chance").changes(), "[[0,1], [1,2]]"_json);
+}
+
 TEST_P(Userfaultfd, ALongReadIsWholeAndOneHit) {
     EXPECT_EQ(without_syscall_stops({"zeroed"}, "long_read").column("size"), "[1048576]"_json);
 }

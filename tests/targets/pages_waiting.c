@@ -185,6 +185,30 @@ static void serve(void) {
         for (const long before = get(&initialised[10]); get(&initialised[10]) < before + 2;) usleep(100);
 }
 
+static void* write_once(void* value) {
+    put(&zeroed[1], (long)value);
+    return NULL;
+}
+
+// A child of vfork stores its id as a lock's owner does, and then each of its parent's threads writes.
+static void lock_in_vfork(void) {
+    const pid_t child = vfork();
+    if (child == 0) _exit(!__sync_bool_compare_and_swap((int*)&zeroed[100], 0, getpid()));
+    int status = 1;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    pthread_join(start(write_once, 1), NULL);
+    put(&zeroed[1], 2);
+}
+
+OUTLINED void add_beside_id(int* where, pid_t id) {
+    (void)id;
+    __atomic_add_fetch(where, 1, __ATOMIC_SEQ_CST);
+}
+
+static void id_by_chance(void) {
+    for (int i = 0; i < 2; ++i) add_beside_id((int*)&zeroed[1], getpid());
+}
+
 static void ignore(int number) {
     (void)number;
 }
@@ -218,6 +242,8 @@ int main(int argc, char** argv) {
     SCENARIO(remap);
     SCENARIO(guard);
     SCENARIO(free_lazily);
+    SCENARIO(lock_in_vfork);
+    SCENARIO(id_by_chance);
     SCENARIO(serve);
     SCENARIO(amid_signals);
     return 2;

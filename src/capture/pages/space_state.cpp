@@ -108,7 +108,8 @@ void SpaceState::heed_obstacle() {
     while (userfaults_.kernel_writes().finish());
     close_userfaultfd();
     stops_at_syscalls_ = true;
-    context_->controller.require(space_.pid, needs());
+    // The parent of a vfork gets the faults too.
+    for (const Pid sharer : tracer.sharers(space_.pid)) context_->controller.require(sharer, needs());
     tracer.stop_all(space_.pid);
     areas_.learn();
     // The program may have begun either while we saw no system calls.

@@ -20,6 +20,12 @@ bool may_take_kernel_lock(const arch::Preview& preview, const arch::Registers& r
                                [&](std::uint64_t value) { return (value & FUTEX_TID_MASK) == id; });
 }
 
+/// The word of such a lock, while it is held or its owner has died.
+bool may_be_held_lock(std::optional<std::uint32_t> word) {
+    constexpr std::uint32_t highest_id = 1 << 22;  // PID_MAX_LIMIT
+    return word.value_or(0) != 0 && (*word & FUTEX_TID_MASK) <= highest_id;
+}
+
 }  // namespace
 
 void UserfaultHandler::count_cover(Range range, int count) {
@@ -115,12 +121,24 @@ void UserfaultHandler::on_instruction(arch::Decoder& decoder, const trace::Stop&
         (preview.complete &&
          std::ranges::none_of(std::span(preview.operands).first(preview.operand_count), has_faulted)))
         space_.note_obstacle({"an unknown instruction writes the watched pages"});
-    else if (may_take_kernel_lock(preview, stop.registers, tracer.userfaults().inner_id(stop.tid)))
-        space_.note_obstacle({has_kernel_lock});
     else if (tracer.sequences().is_inside(stop.tid))
         space_.note_obstacle({"a restartable sequence writes the watched pages"});
+    else if (may_take_kernel_lock(preview, stop.registers, tracer.userfaults().inner_id(stop.tid)))
+        pass_possible_lock(decoder, stop, preview.operands[0].range.begin);
     else
         pass_userfault(space_, decoder, stop);
+}
+
+/// The id may be in a register by chance. It is a lock if the thread fails to take it from another owner, or
+/// has stored its id.
+void UserfaultHandler::pass_possible_lock(arch::Decoder& decoder, const trace::Stop& stop, Address word) {
+    const auto before = space_.memory.try_read<std::uint32_t>(word);
+    pass_userfault(space_, decoder, stop);
+    const auto after = space_.memory.try_read<std::uint32_t>(word);
+    const bool keeps_owner =
+        may_be_held_lock(before) && ((*before ^ after.value_or(0)) & FUTEX_TID_MASK) == 0;
+    if (keeps_owner || (after.value_or(0) & FUTEX_TID_MASK) == space_.tracer.userfaults().inner_id(stop.tid))
+        space_.note_obstacle({has_kernel_lock});
 }
 
 /// The comparison finds what the kernel writes then.

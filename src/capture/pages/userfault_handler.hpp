@@ -39,6 +39,7 @@ private:
     void hold(std::optional<trace::Stop> first = {});
     bool has_futex_waiter() const;
     void on_instruction(arch::Decoder& decoder, const trace::Stop& stop);
+    void pass_possible_lock(arch::Decoder& decoder, const trace::Stop& stop, Address word);
     void on_thread_exit(Tid tid);
     void on_replaced(Range range);
     void on_discarded(Range range);
