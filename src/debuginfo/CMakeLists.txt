@@ -8,6 +8,7 @@ trapline_part(debuginfo
     elf/symbol_table.cpp
     names/demangle.cpp
     names/qualified_name.cpp
+    names/short_forms.cpp
     files/debug_search.cpp
     files/mapped_file.cpp
     files/perf_map.cpp
@@ -44,6 +45,7 @@ trapline_part(debuginfo
     lookup/definition.cpp
     lookup/line.cpp
     lookup/line_table.cpp
+    lookup/overloads.cpp
     lookup/spellings.cpp
     lookup/symbol.cpp
     lookup/unit_search.cpp

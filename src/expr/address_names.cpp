@@ -96,7 +96,9 @@ std::optional<Place> AddressNames::element_at(Range range) const {
     for (const Pointer& lead : pointers_)
         if (lead.target <= range.begin && (nearest == nullptr || lead.target > nearest->target))
             nearest = &lead;
-    if (nearest == nullptr) return {};
+    // Further off lies another mapping, such as a stack.
+    constexpr std::uint64_t furthest = std::uint64_t{1} << 30;
+    if (nearest == nullptr || range.begin - nearest->target > furthest) return {};
     const std::uint64_t size = nearest->type->size;
     const std::uint64_t count = (range.end - 1 - nearest->target) / size + 2;
     return Place{{nearest->target, nearest->target + count * size},

@@ -6,21 +6,27 @@ namespace trapline::expr {
 namespace {
 
 /// Calls `bind` with the tree in Fortran's syntax, if there is one and its names turn out to be Fortran's.
-/// Else with that in C's.
+/// Else with that in C's. `new .gt. old` has no such name, but makes sense only as Fortran.
 template <typename Bind>
 auto in_its_syntax(const Expression& expression, const std::string& text, debuginfo::AddressSpace& space,
                    const Scope& scope, const Bind& bind) {
+    Binder c_binder(text, &space, scope);
+    decltype(bind(c_binder, *expression.root)) as_fortran;
     if (expression.root->in_fortran) {
         Binder binder(text, &space, scope);
         try {
-            auto bound = bind(binder, *expression.root->in_fortran);
-            if (binder.has_met_fortran()) return bound;
+            as_fortran = bind(binder, *expression.root->in_fortran);
+            if (binder.has_met_fortran()) return as_fortran;
         } catch (const Error&) {
             if (binder.has_met_fortran()) throw;
         }
     }
-    Binder binder(text, &space, scope);
-    return bind(binder, *expression.root);
+    try {
+        return bind(c_binder, *expression.root);
+    } catch (const Error&) {
+        if (!as_fortran || text.find_first_of("'%") != std::string::npos) throw;
+        return as_fortran;
+    }
 }
 
 }  // namespace

@@ -18,7 +18,9 @@ namespace {
 /// Where the function's parameters can be read.
 Address first_readable(debuginfo::Module& module, Dwarf_Die function, Address entry) {
     const auto code = debuginfo::code_range_of(function, entry);
-    if (!code || !debuginfo::spills_parameters(module, function)) return entry;
+    // A Go function starts again after its prologue has grown the stack, or yielded.
+    if (!code || (!debuginfo::spills_parameters(module, function) && !debuginfo::is_go_program(module)))
+        return entry;
     return debuginfo::end_of_prologue(module, {entry, code->end}).value_or(entry);
 }
 
@@ -49,6 +51,7 @@ debuginfo::Name function_name_in(std::string_view where) {
     // An operator's name is no word, so it is taken as it is.
     const std::size_t at = where.find("operator");
     if (at != std::string_view::npos && !where.starts_with('\'') &&
+        (!where.ends_with(')') || where.ends_with("operator()")) &&
         where.find_first_of(" +-*/%^&|~!=<>,([", at) == at + 8)
         return {.path = debuginfo::split_name(where)};
     // Nor is one of Go, such as main.(*Store).sell.
@@ -64,6 +67,9 @@ debuginfo::Name function_name_in(std::string_view where) {
         in.take(in.rest().substr(0, close + 1));
         in.take_word("const");
     }
+    // The arguments of a template, as a stack shows them, can hold anything.
+    if (!in.at_end() && where.find('<') < where.rfind('>') && where.rfind('>') != std::string_view::npos)
+        return {.path = debuginfo::split_name(where)};
     if (!name || name->path.empty() || !in.at_end()) in.fail("expected a function, or FILE:LINE");
     return std::move(*name);
 }

@@ -255,10 +255,10 @@ private:
             node.literal = std::move(*literal);
             return node;
         }
+        auto name = in_.go_method();
         // In a SPEC, a slash outside brackets is no division.
-        auto name = in_spec_ && in_.since(0).find_first_of("([") == std::string_view::npos
-                        ? in_.name_with_import_path()
-                        : std::nullopt;
+        if (!name && in_spec_ && in_.since(0).find_first_of("([") == std::string_view::npos)
+            name = in_.name_with_import_path();
         if (!name) name = in_.name();
         if (name) {
             Node node = make(Node::Kind::name, begin);

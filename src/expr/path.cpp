@@ -21,7 +21,9 @@ bool is_postfix_path(std::string_view path) {
         if (depth > 0 || at < scopes_end) continue;
         if (character == '+' || character == '?' || (character == '-' && !after.starts_with('>')))
             return false;
-        if (character == ')' && !after.empty() && after.find_first_of(".[") != 0 && !after.starts_with("->"))
+        // Only a cast starts a path with a parenthesis; Fortran's subscripts have them further on.
+        if (character == ')' && !after.empty() &&
+            after.find_first_of(path.starts_with('(') ? ".[" : ".[%(") != 0 && !after.starts_with("->"))
             return false;
     }
     return true;

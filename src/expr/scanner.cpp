@@ -53,6 +53,30 @@ bool ends_with_version(std::string_view text) {
     return dot != std::string_view::npos && parse_unsigned(text.substr(dot + 1));
 }
 
+/// `operator+=` or `operator new[]`, where it cannot be a C variable in an expression.
+std::size_t operator_name_length(std::string_view text) {
+    constexpr std::string_view keyword = "operator";
+    if (!text.starts_with(keyword)) return 0;
+    const std::string_view symbol = text.substr(keyword.size());
+    std::size_t length = std::min(symbol.find_first_not_of("+-*/%^&|~!=<>,"), symbol.size());
+    for (const std::string_view other : {"()", "[]", " new", " new[]", " delete", " delete[]"})
+        if (symbol.starts_with(other)) length = other.size();
+    const std::string_view after = symbol.substr(length);
+    return length > 0 && (after.starts_with(':') || after.starts_with('(')) ? keyword.size() + length : 0;
+}
+
+/// What a compiler calls a scope that has no name: `{lambda(int)#1}`, `{{closure}}`, `<Type as Trait>`.
+std::size_t bracketed_name_length(std::string_view text) {
+    if (text.find_first_of("{<") != 0) return 0;
+    const char close = text.front() == '{' ? '}' : '>';
+    int depth = 0;
+    for (std::size_t at = 0; at < text.size(); ++at) {
+        if (text[at] == text.front()) ++depth;
+        if (text[at] == close && text[at - 1] != '-' && --depth == 0) return at + 1;
+    }
+    return 0;
+}
+
 /// Gives an integer literal the first type that holds it, as C does.
 Datum integer_literal(std::uint64_t number, bool decimal, bool is_unsigned, bool is_long) {
     if (!is_long && !is_unsigned && number <= std::numeric_limits<std::int32_t>::max())
@@ -136,9 +160,12 @@ Datum Scanner::number() {
         if (parsed.ec != std::errc{}) fail("the number is out of range");
         const std::string_view tail = text.substr(parsed.ptr - digits.data());
         const std::string_view suffix = tail.substr(0, word_length(tail));
-        if (!suffix.empty() && suffix != "f" && suffix != "F") fail("malformed number");
+        const bool is_float = suffix == "f" || suffix == "F" || suffix == "f32" || suffix == "_4";
+        // After an underscore Fortran has the kind, which may be a name.
+        if (!suffix.empty() && !is_float && suffix != "f64" && !suffix.starts_with('_'))
+            fail("malformed number");
         at_ += parsed.ptr - digits.data() + suffix.size();
-        return suffix.empty() ? Datum{real} : Datum{static_cast<double>(static_cast<float>(real)), 32};
+        return !is_float ? Datum{real} : Datum{static_cast<double>(static_cast<float>(real)), 32};
     }
     if (whole.ec == std::errc::result_out_of_range) fail("the number does not fit in 64 bits");
     const std::string_view suffix = after.substr(0, word_length(after));
@@ -214,9 +241,13 @@ bool Scanner::take_file_scope(debuginfo::Name& name) {
 std::size_t Scanner::template_arguments_length() const {
     const std::string_view text = text_.substr(at_);
     if (!text.starts_with('<') || text.starts_with("<<")) return 0;
+    if (constexpr std::string_view shortened = "<...>"; text.starts_with(shortened)) return shortened.size();
     int depth = 0;
     for (std::size_t at = 0; at < text.size(); ++at) {
-        if (text.substr(at).starts_with("&&") || text.substr(at).starts_with("->")) return 0;
+        // In a type, `&&` ends an argument.
+        if ((text.substr(at).starts_with("&&") && text.find_first_of(",>", at) != at + 2) ||
+            text.substr(at).starts_with("->"))
+            return 0;
         if (!is_name_character(text[at]) && !is_one_of(text[at], "<>:,*& ()[]-;")) return 0;
         if (text[at] == '<') ++depth;
         if (text[at] != '>' || --depth > 0) continue;
@@ -237,6 +268,10 @@ std::optional<std::string> Scanner::name_part() {
         return part;
     }
     const std::size_t begin = position();
+    if (const std::size_t length = std::max(operator_name_length(rest()), bracketed_name_length(rest()))) {
+        at_ += length;
+        return std::string(since(begin));
+    }
     if (!identifier()) return {};
     at_ += template_arguments_length();
     return std::string(since(begin));
@@ -261,15 +296,26 @@ void Scanner::take_parameters(debuginfo::Name& name) {
     }
 }
 
+std::optional<debuginfo::Name> Scanner::go_method() {
+    const std::string_view package = rest().substr(0, file_name_length(rest()));
+    const std::size_t close = rest().find(").", package.size());
+    if (!package.ends_with('.') || !rest().substr(package.size()).starts_with("(*") ||
+        close == std::string_view::npos)
+        return {};
+    // A function literal in it has a name such as `.func1` after the method's.
+    std::size_t end = close + 1;
+    while (rest().substr(end).starts_with('.')) end += 1 + word_length(rest().substr(end + 1));
+    debuginfo::Name name{.path = {std::string(rest().substr(0, end))}};
+    at_ += end;
+    if (!take("::")) return name;
+    const auto variable = identifier();
+    if (!variable) fail("expected a name");
+    name.path.emplace_back(*variable);
+    return name;
+}
+
 std::optional<debuginfo::Name> Scanner::name_with_import_path() {
     const std::string_view path = rest().substr(0, file_name_length(rest()));
-    if (const std::size_t close = rest().find(").", path.size());
-        path.ends_with('.') && rest().substr(path.size()).starts_with("(*") &&
-        close != std::string_view::npos) {
-        const std::string_view method = rest().substr(0, close + 2 + word_length(rest().substr(close + 2)));
-        at_ += method.size();
-        return debuginfo::Name{.path = {std::string(method)}};
-    }
     const std::size_t first_slash = path.find('/');
     if (first_slash == std::string_view::npos || !is_name_character(path.front()) || is_digit(path.front()) ||
         rest().substr(path.size()).starts_with("::"))
@@ -294,7 +340,10 @@ std::optional<debuginfo::Name> Scanner::name() {
         const auto part = name_part();
         if (!part && position() == begin) return {};
         if (!part) fail("expected a name");
-        name.path.push_back((destructor ? "~" : "") + *part);
+        if (!name.path.empty() && debuginfo::is_turbofish(*part))
+            name.path.back() += *part;
+        else
+            name.path.push_back((destructor ? "~" : "") + *part);
         take_parameters(name);
     } while (take("::"));
     if (name.path.size() == 1 && name.path.front().find("::") != std::string::npos) {

@@ -33,7 +33,9 @@ public:
     std::optional<Datum> literal();
     /// A name with all its scopes.
     std::optional<debuginfo::Name> name();
-    /// A Go name such as `unicode/utf8.first` or `main.(*Store).sell`.
+    /// `main.(*Store).sell`, perhaps with `::variable`.
+    std::optional<debuginfo::Name> go_method();
+    /// A Go name such as `unicode/utf8.first`.
     std::optional<debuginfo::Name> name_with_import_path();
     /// What is between the single quotes that come next.
     std::string quoted() { return unescaped('\''); }

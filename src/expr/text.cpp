@@ -45,7 +45,12 @@ public:
     void write(const Place& place, const Storage& storage) {
         // A holder adds no character of its own, and may hold itself.
         constexpr int deepest = 32;
-        const Container* container = containers_ != nullptr ? containers_->known(place.type) : nullptr;
+        const auto closed = containers_ == nullptr && is_aggregate(place)
+                                ? Language::of(place.type.get()).closed_container(place.type)
+                                : std::nullopt;
+        const Container* container = containers_ != nullptr ? containers_->known(place.type)
+                                     : closed               ? &*closed
+                                                            : nullptr;
         if (++depth_ > deepest)
             text_ += "...";
         else if (container != nullptr && container->entries)

@@ -29,6 +29,13 @@ void refuse_large_in_32_bit_program(const Request& request, const control::Proce
                         "watch a part of it, or sample with --budget");
 }
 
+bool is_launcher(std::string_view program) {
+    constexpr std::array<std::string_view, 18> launchers{
+        "sh",      "bash",    "dash",    "zsh",     "env",    "make",  "ctest", "cargo", "go",
+        "timeout", "setarch", "setpriv", "taskset", "stdbuf", "nohup", "nice",  "time",  "mpirun"};
+    return std::ranges::find(launchers, program) != launchers.end();
+}
+
 /// A script, or a program such as `env` or `make`, may only start the program that has the name.
 Error with_hint_of_pending(const Error& error, const Request& request, control::Process& process) {
     const auto modules = process.space.modules();
@@ -41,6 +48,9 @@ Error with_hint_of_pending(const Error& error, const Request& request, control::
                 fmt::format("{} is a script; add --pending to wait for the program that it starts",
                             printable(command))};
     if (!debuginfo::lacks_debug_information(*modules.front().module)) return error;
+    if (is_launcher(base_name(command)))
+        return {error.kind(), error.what(),
+                fmt::format("add --pending to wait for the program that {} starts", printable(command))};
     return {error.kind(), error.what(),
             fmt::format("{}{}if the name is in a program that {} starts, add --pending", error.remedy(),
                         error.remedy().empty() ? "" : "; ", printable(base_name(command)))};

@@ -4,11 +4,17 @@
 
 #include <map>
 #include <random>
+#include <set>
 
 #include "base/text.hpp"
+#include "debuginfo/lookup/definition.hpp"
+#include "debuginfo/symbolize/symbolizer.hpp"
 #include "debuginfo/types/type.hpp"
+#include "expr/address_names.hpp"
 #include "expr/debuggee.hpp"
 #include "expr/text.hpp"
+#include "report/wording.hpp"
+#include "select/pattern.hpp"
 #include "support/needs.hpp"
 #include "support/process.hpp"
 
@@ -79,6 +85,33 @@ void expect_claims_and_their_paths(Debuggee& program, std::size_t count) {
     }
 }
 
+/// The same property for functions: the name that a stack prints for one, in full or short, leads `--at` to
+/// that function, and is matched by `--from`.
+void expect_function_names_to_be_places(Debuggee& program, int count) {
+    std::mt19937_64 random(19);  // NOLINT(cert-msc*): a failure must be repeatable.
+    const debuginfo::LoadedModule loaded = program.space().modules().front();
+    const auto symbols = loaded.module->symbols();
+    debuginfo::Symbolizer symbolizer;
+    while (count > 0) {
+        const debuginfo::Symbol& symbol = symbols[random() % symbols.size()];
+        if (symbol.kind != debuginfo::Symbol::Kind::function || !entry_of(*loaded.module, symbol)) continue;
+        // No source has the functions with which clang constructs globals, or gfortran copies a type.
+        if (symbol.name.starts_with("__cxx_global_var_init") ||
+            symbol.name.find("_MOD___") != std::string_view::npos)
+            continue;
+        --count;
+        const debuginfo::RawFrame step{loaded.bias + symbol.address};
+        const Stack stack = symbolizer.symbolize(program.space(), {&step, 1});
+        const Frame& frame = stack[stack.size() - 1];
+        for (const std::string& name : std::set{frame.function, report::short_function_of(frame)}) {
+            std::vector<expr::CodePoint> points;
+            EXPECT_EQ(refusal([&] { points = expr::find_code(program.space(), name); }), "no error");
+            EXPECT_NE(std::ranges::count(points, step.pc, &expr::CodePoint::entry), 0) << name;
+            EXPECT_TRUE(select::matches(name, frame)) << name;
+        }
+    }
+}
+
 std::string compiled(const Scratch& scratch, std::vector<std::string> command, const std::string& source) {
     command.insert(command.end(), {"-o", scratch / "program", target_source(source)});
     const Outcome built = run(command);
@@ -98,7 +131,7 @@ protected:
 
 TEST_P(CppLibraries, HaveContainersThatAreNamedAndShownAsInTheSource) {
     Debuggee program({GetParam().build("languages.cpp")});
-    expect_claims_and_their_paths(program, 31);
+    expect_claims_and_their_paths(program, 33);
     expect_paths_to_be_specs(program, {"items[..]", "both", "prices", "prices.size()", "shared.use_count()"});
     expect_shown(program,
                  {{"prices", "{3, 4, 5}"},
@@ -113,6 +146,8 @@ TEST_P(CppLibraries, HaveContainersThatAreNamedAndShownAsInTheSource) {
                   {"ages[prices[0]]", "1"},
                   {"limit", "nullopt"},
                   {"chosen.has_value() && chosen.value().id == 9", "true"},
+                  {"triple", R"({97, {id = 0, tag = "ab", weight = 0.1}, 3})"},
+                  {"abs(queue[0]) + fabs(-0.5)", "70.5"},
                   {"measure", "2.5"},
                   {"measure.index()", "1"},
                   {"shared.use_count()", "2"},
@@ -137,7 +172,31 @@ TEST_P(CppLibraries, HaveContainersThatAreNamedAndShownAsInTheSource) {
     const expr::Place id = program.place("both.id");
     EXPECT_THAT(part_of(program.place("both"), id.range).path, "both.id");
     EXPECT_EQ(program.place("Meter::add(int):x").range.begin, program.code("Meter::add(int)").entry);
-    EXPECT_NE(program.code("Meter::add(int)").entry, program.code("Meter::add(double)").entry);
+    std::set<Address> overloads;
+    for (const std::string name :
+         {"Meter::add(int)", "Meter::add(double)", "Meter::add(const std::vector<int>&, size_t)",
+          "Meter::add(vector<int> &, unsigned long)", "Meter::operator+=(const std::string&)"}) {
+        overloads.insert(program.code(name).entry);
+        EXPECT_EQ(program.place(name + ":x").range.begin, program.code(name).entry) << name;
+    }
+    EXPECT_EQ(overloads.size(), 5U);
+    expect_refused(program, {{"Meter::add(const std::vector<long>&, size_t):x", "no overload"}});
+    EXPECT_THAT(program.bind("prices").doubt(), says("'prices[..]'", "--show"));
+    expect_function_names_to_be_places(program, 10);
+
+    Hit hit;
+    std::vector<std::byte> before(program.place("chosen").range.size());
+    std::vector<std::byte> after = before;
+    program.moment().memory.read_all(program.place("chosen").range.begin, after);
+    expr::describe_values(hit, program.place("chosen"), before, after);
+    EXPECT_EQ(hit.old_text + " -> " + hit.new_text, R"(nullopt -> {id = 9, tag = "ab", weight = 0.1})");
+
+    // A subscript could lead anywhere, but not from one mapping to another far off.
+    expr::AddressNames names(program.space(), "section[i].size = 0;");
+    const Range second = program.place("section[1].size").range;
+    names.add_global_pointer(program.place("section").range.begin, program.place("*section").range.begin);
+    EXPECT_EQ(names.at(second).value().path, "section[1].size");
+    EXPECT_FALSE(names.at({second.begin + (1ULL << 36), second.end + (1ULL << 36)}));
 }
 
 INSTANTIATE_TEST_SUITE_P(, CppLibraries,
@@ -187,9 +246,24 @@ TEST(Languages, Rust) {
                            {"Arc::strong_count(&main::locked)", "1"},
                            {"main::locked", "(1, 2)"},
                            {"main::shapes", "[Empty, Circle(2), Square { side: 3, filled: true }]"},
+                           {"*main::locked.lock().unwrap()", "(1, 2)"},
+                           {"main::prices.last().unwrap() - *main::prices.first().unwrap()", "2"},
+                           {"LIMIT == Some(5) && LIMIT != Some(4)", "true"},
+                           {"main::shapes[2] == Shape::Circle(3)", "false"},
                            {"LIMIT", "Some(5)"},
                            {"LIMIT != None && LIMIT.0 == 5 && main::shapes[0] == Empty", "true"}});
     expect_nowhere(program, {"main::prices[3]", "inspect::part[2]", "main::ring[2]", "main::shapes[1].side"});
+    EXPECT_EQ(program.code("Account::drop").entry,
+              program.code("<languages::Account as core::ops::drop::Drop>::drop").entry);
+    // The standard library has functions of that name too.
+    EXPECT_EQ(program.code("drop").entry, program.code("Account::drop").entry);
+
+    const Hit hit{.size = 8, .old_value = std::uint64_t{0}, .new_value = std::uint64_t{7} << 32 | 1};
+    const expr::Scope on_limit{.at_hit = true, .hit_type = program.place("LIMIT").type};
+    EXPECT_EQ(program.bind_expression("new == Some(7) && old == None && new.unwrap() > 6", on_limit)
+                  .holds(program.moment(&hit)),
+              true);
+    expect_function_names_to_be_places(program, 8);
 }
 
 TEST(Languages, Go) {
@@ -202,12 +276,19 @@ TEST(Languages, Go) {
     expect_shown(program, {{"main.prices", "{3, 4, 5}"},
                            {"len(main.prices) * cap(main.prices) + len(main.ages)", "25"},
                            {"*main.store", R"({counter: {hits: 2}, name: "corner", items: {7, 8}})"},
+                           {"main.prices != nil && main.store != nil && main.failure == nil", "true"},
                            {R"(main.store.name == "corner")", "true"}});
     expect_nowhere(program, {"main.prices[3]"});
     expect_refused(program, {{"main.ages[1]", "cannot find an element"}, {"main.grid[3]", "past the end"}});
     EXPECT_EQ(program.code("main").function, "main.main");
-    EXPECT_EQ(program.place("os.(*File).Write:x").range.begin, program.code("os.(*File).Write").entry);
+    const expr::CodePoint write = program.code("os.(*File).Write");
+    EXPECT_EQ(program.place("os.(*File).Write:x").range.begin, write.entry);
     EXPECT_EQ(program.place("syscall.Errno.Error:x").range.begin, program.code("syscall.Errno.Error").entry);
+    for (const char* name : {"File.Write", "os.File.Write", "(*File).Write"})
+        EXPECT_EQ(program.code(name).entry, write.entry) << name;
+    // A call that has to grow its stack comes to the first instruction twice.
+    EXPECT_GT(program.place("os.(*File).Write:x", {.every_entry = true}).range.begin, write.entry);
+    expect_function_names_to_be_places(program, 10);
 }
 
 TEST(Languages, Fortran) {
@@ -222,6 +303,8 @@ TEST(Languages, Fortran) {
                   {"temp", "[1, 2, 3]"},
                   {"deep%next", R"(cell(depth=1.5, marks=[[0, 0], [0, 0], [0, 0]], tag="reef  "))"},
                   {"2 * cells(1)%depth + 0.5d0", "3.5"},
+                  {"lbound(temp,1) + 10 * ubound(table,2) + 100 * size(table,1)", "229"},
+                  {"1.5_8 .gt. 1.0_dp .and. abs(-2) .eq. 2", "true"},
                   {"size(grid) + size(grid, 2) + size(table)", "18"},
                   {"allocated(temp) .AND. .not. allocated(unused) .and. associated(deep%next)", "true"},
                   {"cells(1)%tag == 'reef' .and. second /= 0 .and. table(1,1).gt.10", "true"}});
@@ -235,6 +318,11 @@ TEST(Languages, Fortran) {
                              {"scratch", "ocean::step::scratch"}});
     expect_refused(program, {{"step::scratch(1)", "not known when the call starts"}}, {});
     EXPECT_EQ(program.code("OUTSIDE").function, "outside");
+    EXPECT_EQ(program.place("cells(1)%marks(1,1)").path, "ocean::cells(1)%marks(1,1)");
+    const debuginfo::RawFrame in_step{program.code("step").entry};
+    EXPECT_EQ(debuginfo::Symbolizer().symbolize(program.space(), {&in_step, 1}).front().function,
+              "ocean::step");
+    expect_function_names_to_be_places(program, 8);
 
     // An argument's bounds are worked out after the prologue.
     const expr::CodePoint step = program.code("ocean::step");

@@ -7,6 +7,7 @@
 #include <set>
 #include <span>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 #include <variant>
 #include <vector>
@@ -51,6 +52,7 @@ std::unordered_map<long, int> seats;
 std::optional<Item> chosen;
 std::optional<int> limit;
 std::variant<int, double> measure;
+std::tuple<char, Item, long> triple{'a', {}, 3};
 std::shared_ptr<Item> shared, kept;
 std::string brief, lengthy;
 std::string_view view;
@@ -86,6 +88,9 @@ struct Meter {
     }
     __attribute__((noinline)) void add(int amount) { total += amount; }
     __attribute__((noinline)) void add(double /*unused*/) { ESCAPE(this); }
+    void add(const std::vector<int>& /*unused*/, std::size_t /*unused*/) { ESCAPE(this); }
+    void add(std::vector<int>& /*unused*/, std::size_t /*unused*/) { ESCAPE(this); }
+    void operator+=(const std::string& /*unused*/) { ESCAPE(this); }
 
     void run(int step) {
         auto lambda = [ this, step ]() __attribute__((noinline)) {
@@ -135,6 +140,8 @@ void claim() {
     PLACE(chosen->weight);
     PLACE(std::get<1>(measure));
     PLACE(std::get<double>(measure));
+    PLACE(std::get<1>(triple).id);
+    PLACE(std::get<long>(triple));
     PLACE(view[1]);
     PLACE(window[2]);
     PLACE(dev::generation);
@@ -182,6 +189,12 @@ void churn() {
     }
     meter.add(1.5);
     meter.add(5);
+    meter.add(prices, 1);
+    meter.add({}, 1);
+    meter += "text";
+    shared = std::make_shared<Item>();
+    for (int i = 0; i < 2; ++i) ESCAPE(std::shared_ptr<Item>(shared).get());
+    shared.reset();
     meter.run(2);
     Sensor<Item, 2>::poll(6);
 }

@@ -23,6 +23,8 @@ var (
 	store  *shop
 	grid   *[3]uint8
 	ages   map[string]int
+
+	failure error
 )
 
 func place(spec string, address unsafe.Pointer, size int) {
@@ -40,5 +42,5 @@ func main() {
 	place("main.store.items[1]", unsafe.Pointer(&store.items[1]), 4)
 	place("main.store.hits", unsafe.Pointer(&store.hits), 8)
 	place("main.grid[2]", unsafe.Pointer(&grid[2]), 1)
-	syscall.Tgkill(os.Getpid(), os.Getpid(), syscall.SIGTRAP)
+	failure = syscall.Tgkill(os.Getpid(), os.Getpid(), syscall.SIGTRAP)
 }

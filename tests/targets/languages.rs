@@ -13,6 +13,12 @@ struct Account {
     owner: String,
 }
 
+impl Drop for Account {
+    fn drop(&mut self) {
+        black_box(self);
+    }
+}
+
 static mut LIMIT: Option<u32> = None;
 
 extern "C" {

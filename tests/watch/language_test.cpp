@@ -45,6 +45,11 @@ TEST_P(Containers, HaveNoSizeThatOnlyTheMiddleOfAMoveGives) {
     EXPECT_EQ(churn({"prices.size()", "--changes"}).column("new"), "[1, 2, 3, 4, 5, 6, 7, 8, 9]"_json);
 }
 
+TEST_P(Containers, HaveTheirCountWatchedThroughDestructorsButNotThroughFree) {
+    EXPECT_EQ(churn({"shared.use_count()", "--changes", "--not-from", "*reset"}).column("new"),
+              "[2, 1, 2, 1]"_json);
+}
+
 TEST(Values, ReadAsInTheSourceBesideWhatTheRecordingHeld) {
     const Scratch scratch;
     const WatchRun run = watch_launched({"Sensor<Item,2>::reading", "--from", "Sensor<Item,2>::poll",
@@ -72,6 +77,8 @@ TEST(Hints, LeadPastAScriptToPending) {
     const WatchRun refused = watch_launched({"stock"}, {scratch / "start"});
     EXPECT_THAT(refused.err, HasSubstr("is a script; add --pending"));
     EXPECT_THAT(refused.err, ::testing::Not(HasSubstr("-g")));
+    EXPECT_THAT(watch_launched({"stock"}, {"sh", "-c", build("watch_shop.c")}).err,
+                ::testing::AllOf(HasSubstr("add --pending"), ::testing::Not(HasSubstr("with -g"))));
     EXPECT_EQ(watch_launched({"stock", "--pending"}, {scratch / "start"}).hits.size(), 3U);
 }
 

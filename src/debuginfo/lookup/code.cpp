@@ -6,6 +6,7 @@
 
 #include "arch/abi.hpp"
 #include "debuginfo/dwarf/language.hpp"
+#include "debuginfo/lookup/definition.hpp"
 #include "debuginfo/lookup/line_table.hpp"
 #include "debuginfo/lookup/unit_search.hpp"
 #include "trapline/error.hpp"
@@ -48,9 +49,7 @@ std::optional<InlinedFunction> find_inlined_function(AddressSpace& space, const 
         if (tag == DW_TAG_namespace) return Visit::enter;
         // Under link-time optimisation, gcc does not say that a function without code was inlined.
         if (tag != DW_TAG_subprogram || is_declaration(entry) || entry_address_of(entry) ||
-            without_arguments(entry_name(entry)) != name.identifier() ||
-            match_name(name, ancestry.qualified_name(entry)) == Match::none ||
-            (!name.file.empty() && !is_in_file(entry, name.file)))
+            !names_function(name, entry, ancestry))
             return Visit::skip;
         found = entry;
         return Visit::stop;

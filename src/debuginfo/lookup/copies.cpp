@@ -6,6 +6,7 @@
 #include "debuginfo/dwarf/dwarf_file.hpp"
 #include "debuginfo/lookup/code.hpp"
 #include "debuginfo/lookup/definition.hpp"
+#include "debuginfo/lookup/overloads.hpp"
 #include "debuginfo/lookup/unit_search.hpp"
 
 namespace trapline::debuginfo {
@@ -69,9 +70,12 @@ private:
     }
 
     bool is_wanted(Dwarf_Die entry) {
-        return without_arguments(entry_name(entry)) == name_.identifier() &&
-               match_name(name_, ancestry_.qualified_name(entry)) != Match::none &&
-               (name_.file.empty() || is_in_file(entry, name_.file));
+        if (!names_function(name_, entry, ancestry_)) return false;
+        // As among symbols, the program's own `run` hides that of the standard library.
+        const bool is_hidden = !named_.empty() && !is_in_standard_library(named_.front().path) &&
+                               is_in_standard_library(ancestry_.qualified_name(entry));
+        const std::string parameters = name_.parameters.value_or("");
+        return !is_hidden && (parameters.empty() || may_have_parameters(entry, parameters));
     }
 
     void add(Dwarf_Die entry) {

@@ -84,6 +84,13 @@ std::optional<Dwarf_Die> entry_of(Module& module, const Symbol& symbol) {
     return found;
 }
 
+bool names_function(const Name& name, Dwarf_Die function, Ancestry& ancestry) {
+    return without_arguments(entry_name(function)) == name.identifier() &&
+           (match_name(name, ancestry.qualified_name(function)) != Match::none ||
+            match_name(name, source_path_of(entry_text(function, DW_AT_linkage_name))) != Match::none) &&
+           (name.file.empty() || is_in_file(function, name.file));
+}
+
 std::optional<Dwarf_Die> declaration_of(Module& module, const NamePath& name) {
     std::optional<Dwarf_Die> found;
     const auto visit = [&](Dwarf_Die& entry, const NamePath& scopes) {

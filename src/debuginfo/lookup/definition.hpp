@@ -29,6 +29,10 @@ std::vector<StaticPiece> static_pieces_of(Dwarf_Die variable);
 /// The entry that defines a function or a variable.
 std::optional<Dwarf_Die> entry_of(Module& module, const Symbol& symbol);
 
+/// Does `name` mean that function? Its DWARF scopes may differ from those that stacks show, which are its
+/// symbol's: Rust has `{impl#0}` for the type of a method.
+bool names_function(const Name& name, Dwarf_Die function, Ancestry& ancestry);
+
 /// An `extern` declaration of the variable `name`, for one that another module defines.
 std::optional<Dwarf_Die> declaration_of(Module& module, const NamePath& name);
 

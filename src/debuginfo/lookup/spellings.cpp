@@ -4,6 +4,7 @@
 
 #include "debuginfo/dwarf/language.hpp"
 #include "debuginfo/lookup/definition.hpp"
+#include "debuginfo/names/short_forms.hpp"
 
 namespace trapline::debuginfo {
 namespace {
@@ -11,20 +12,9 @@ namespace {
 /// gfortran's symbol for a main program.
 constexpr std::string_view fortran_main = "MAIN__";
 
-/// `yaml.x` for `gopkg.in/yaml%2ev3.x`, and `chi.x` for `github.com/go-chi/chi/v5.x`.
-std::string without_import_path(std::string_view symbol) {
-    const std::size_t slash = symbol.substr(0, symbol.find_first_of("([")).rfind('/');
-    const std::size_t dot = symbol.find('.', slash + 1);
-    if (slash == std::string_view::npos || dot == std::string_view::npos) return std::string(symbol);
-    std::string_view package = symbol.substr(slash + 1, dot - slash - 1);
-    if (package.starts_with('v') && parse_unsigned(package.substr(1)))
-        package = base_name(symbol.substr(0, slash));
-    return std::string(package.substr(0, package.find("%2e"))) + std::string(symbol.substr(dot));
-}
-
 Match match_in_go(const Name& name, Definition& definition) {
     const std::string_view symbol = definition.symbol.name;
-    if (name.path.size() != 1 || without_import_path(symbol) != name.path.front()) return Match::none;
+    if (name.path.size() != 1 || name.rooted || !is_go_name_of(name.path.front(), symbol)) return Match::none;
     definition.path = {std::string(symbol)};
     return Match::tail;
 }
@@ -61,9 +51,11 @@ Match match_without_inline_namespaces(const Name& name, const Definition& defini
 }  // namespace
 
 SymbolSieve::SymbolSieve(const Name& name) : fragment_(name.identifier()) {
-    if (fragment_.starts_with("operator")) fragment_ = {};
+    if (fragment_.starts_with("operator") || fragment_.starts_with('{')) fragment_ = {};
     if (fragment_.starts_with('~')) fragment_.remove_prefix(1);
-    if (const std::size_t dot = fragment_.find('.'); dot != std::string_view::npos)
+    // C++ symbols abbreviate these classes, and so their constructors.
+    if (name.path.size() > 1 && (fragment_ == "allocator" || fragment_.starts_with("basic_"))) fragment_ = {};
+    if (const std::size_t dot = fragment_.rfind('.'); dot != std::string_view::npos)
         fragment_.remove_prefix(dot);
     if (lower_case(fragment_) != fragment_) lower_fragment_ = lower_case(fragment_);
 }
@@ -76,7 +68,7 @@ bool SymbolSieve::passes(std::string_view symbol) const {
 Match match_other_spelling(const Name& name, Definition& definition) {
     const std::string_view symbol = definition.symbol.name;
     if (symbol.starts_with("_Z")) return match_without_inline_namespaces(name, definition);
-    if (symbol.find('/') != std::string_view::npos) return match_in_go(name, definition);
+    if (is_go_program(*definition.loaded.module)) return match_in_go(name, definition);
     return match_in_fortran(name, definition);
 }
 

@@ -21,8 +21,8 @@ private:
 };
 
 /// For a symbol whose own path does not match `name`: a Fortran name in any letter case or without its
-/// underscore, a Go package without its import path, or a C++ name without its inline namespaces. May correct
-/// `definition.path`.
+/// underscore, a Go name without its import path or its package, or a C++ name without its inline namespaces.
+/// May correct `definition.path`.
 Match match_other_spelling(const Name& name, Definition& definition);
 
 /// Has the Go program a package that its source would call `name`?

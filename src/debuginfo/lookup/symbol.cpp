@@ -9,8 +9,10 @@
 
 #include "debuginfo/dwarf/dwarf_file.hpp"
 #include "debuginfo/lookup/definition.hpp"
+#include "debuginfo/lookup/overloads.hpp"
 #include "debuginfo/lookup/spellings.hpp"
 #include "debuginfo/names/demangle.hpp"
+#include "debuginfo/names/short_forms.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::debuginfo {
@@ -51,6 +53,18 @@ Match match_symbol(const Name& name, Definition& definition) {
     return match_name(name, definition.path);
 }
 
+/// A name that leaves out its scopes more likely means something of the program's own.
+bool is_from_the_language(const Definition& definition) {
+    return is_in_standard_library(definition.path) ||
+           (is_in_go_library(definition.symbol.name) && is_go_program(*definition.loaded.module));
+}
+
+bool has_fortran_symbol(const Definition& definition) {
+    const std::string_view symbol = definition.symbol.name;
+    return (symbol.starts_with("__") && symbol.find("_MOD_") != std::string_view::npos) ||
+           (!definition.path.empty() && symbol == definition.path.back() + '_');
+}
+
 /// Collects the matches with the lowest penalty.
 struct SymbolSearch {
     const Name& name;
@@ -72,7 +86,7 @@ struct SymbolSearch {
                 match = match_other_spelling(name, definition);
                 ++penalty;
             }
-            if (match == Match::tail) penalty += 4;
+            if (match == Match::tail) penalty += is_from_the_language(definition) ? 6 : 4;
             if (match == Match::none || penalty > lowest) continue;
             if (name.file.empty() || is_defined_in(definition, name.file))
                 add(std::move(definition), penalty);
@@ -105,25 +119,6 @@ void keep_likeliest(const Name& name, std::vector<Definition>& found) {
         if (rank == highest) best.push_back(definition);
     }
     found = std::move(best);
-}
-
-/// Leaves the overload that has `name.parameters`. Throws if there are only others; but `f()` may mean any.
-void keep_overload(const Name& name, std::vector<Definition>& found) {
-    const std::string wanted = name.parameters.value_or("");
-    std::vector<Definition> kept;
-    std::set<std::string> others;
-    for (const Definition& definition : found) {
-        const auto own = parameters_of(definition.symbol.name);
-        if (!own || same_types(*own, wanted == "void" ? "" : wanted))
-            kept.push_back(definition);
-        else
-            others.insert("(" + *own + ")");
-    }
-    if (kept.empty() && !others.empty() && !wanted.empty())
-        throw Error(
-            Error::Kind::usage, printable(fmt::format("'{}': no overload has those parameters", name.text())),
-            printable("leave them out, or write one of: " + join({others.begin(), others.end()}, "  ")));
-    if (!kept.empty()) found = std::move(kept);
 }
 
 /// Spares demangling all of a large program: a name a few edits away keeps one of its thirds, as a rule.
@@ -207,8 +202,10 @@ std::vector<Definition> find_symbols(AddressSpace& space, const Name& name, Want
     if (modules.empty() || name.path.empty()) return {};
     search.look_in(modules.front(), modules.front().module->symbols(), true);
     const auto libraries = std::span(modules).subspan(1);
+    // Fortran's `step` and `time` have other symbols than those of the C library, and hide them.
+    const bool is_settled = !search.best.empty() && has_fortran_symbol(search.best.front());
     for (const LoadedModule& loaded : libraries)
-        if (reach >= Reach::mapped_files && search.lowest > 0)
+        if (reach >= Reach::mapped_files && search.lowest > 0 && !is_settled)
             search.look_in(loaded, loaded.module->own_symbols(), false);
     for (const LoadedModule& loaded : libraries)
         if (reach == Reach::debug_files && search.best.empty())

@@ -43,10 +43,34 @@ std::string canonical_part(std::string_view part) {
     return result;
 }
 
+/// The text format has `<...>` for a long list of template arguments.
+bool is_shortened_from(std::string_view shortened, std::string_view whole) {
+    while (!shortened.empty() && !whole.empty()) {
+        const bool skips = shortened.starts_with("<...>") && whole.front() == '<';
+        if (!skips && shortened.front() != whole.front()) return false;
+        shortened.remove_prefix(skips ? 5 : 1);
+        whole.remove_prefix(skips ? template_arguments_end(whole, 0) : 1);
+    }
+    return shortened.empty() && whole.empty();
+}
+
 bool same_part(std::string_view wanted, std::string_view actual) {
     if (wanted == without_arguments(actual)) return true;
+    if (wanted.find("<...>") != std::string_view::npos) return is_shortened_from(wanted, actual);
     return without_arguments(wanted) == without_arguments(actual) &&
            canonical_part(wanted) == canonical_part(actual);
+}
+
+/// Rust names a trait's method `<Type as Trait>::f` or `<impl Trait for Type>::f`, and may name another
+/// `<impl Type>::f` or `<Type>::f`. Its source writes `Type::f` or `Trait::f`.
+std::vector<std::string_view> owners_in_rust(std::string_view part) {
+    if (!part.starts_with('<') || !part.ends_with('>')) return {};
+    part = part.substr(1, part.size() - 2);
+    if (part.starts_with("impl ")) part.remove_prefix(5);
+    for (const std::string_view word : {" as ", " for "})
+        if (const std::size_t at = part.rfind(word); at != std::string_view::npos)
+            return {part.substr(0, at), part.substr(at + word.size())};
+    return {part};
 }
 
 }  // namespace
@@ -69,10 +93,27 @@ std::string Name::text() const {
     return (rooted ? "::" : "") + join(parts, "::");
 }
 
+std::size_t template_arguments_end(std::string_view text, std::size_t open) {
+    int depth = 0;
+    for (std::size_t at = open; at < text.size(); ++at) {
+        depth += text[at] == '<' ? 1 : 0;
+        if (text[at] == '>' && !text.substr(0, at).ends_with('-') && --depth == 0) return at + 1;
+    }
+    return text.size();
+}
+
+bool is_turbofish(std::string_view part) {
+    return part.starts_with('<') && !part.starts_with("<impl ") && !part.starts_with("<lambda");
+}
+
 NamePath split_name(std::string_view qualified) {
     NamePath path;
     const auto add = [&](std::string_view part) {
         if (part.empty() || part == "(anonymous namespace)") return;
+        if (!path.empty() && is_turbofish(part)) {
+            path.back() += part;
+            return;
+        }
         const bool has_parameters = is_word_character(part.front()) && !part.starts_with("operator") &&
                                     part.find('(') < part.find('<');
         path.emplace_back(has_parameters ? part.substr(0, part.find('(')) : part);
@@ -82,7 +123,9 @@ NamePath split_name(std::string_view qualified) {
     for (std::size_t at = 0; at < qualified.size(); ++at) {
         const char character = qualified[at];
         if (character == '<' || character == '(' || character == '{') ++depth;
-        if (character == '>' || character == ')' || character == '}') depth = std::max(depth - 1, 0);
+        const bool is_arrow = character == '>' && qualified.substr(0, at).ends_with('-');
+        if ((character == '>' && !is_arrow) || character == ')' || character == '}')
+            depth = std::max(depth - 1, 0);
         if (depth == 0 && qualified.substr(at).starts_with("::")) {
             add(qualified.substr(start, at - start));
             start = ++at + 1;
@@ -119,10 +162,25 @@ Match match_name(const Name& wanted, const NamePath& actual) {
     auto part = actual.rbegin();
     for (auto want = wanted.path.rbegin(); want != wanted.path.rend(); ++want, ++part) {
         if (part != actual.rend() && is_hidden(*part) && !is_hidden(*want)) ++part;
-        if (part == actual.rend() || !same_part(*want, *part)) return Match::none;
+        if (part == actual.rend()) return Match::none;
+        if (same_part(*want, *part)) continue;
+        for (const std::string_view owner : owners_in_rust(*part))
+            if (match_name({.path = {wanted.path.begin(), want.base()}, .rooted = wanted.rooted},
+                           split_name(owner)) != Match::none)
+                return Match::tail;
+        return Match::none;
     }
     if (part == actual.rend()) return Match::whole;
     return wanted.rooted ? Match::none : Match::tail;
+}
+
+bool is_in_standard_library(const NamePath& path) {
+    constexpr std::array<std::string_view, 5> scopes{"std", "__gnu_cxx", "core", "alloc", "hashbrown"};
+    if (path.size() < 2) return false;
+    // A Rust method's path starts with its type, in brackets.
+    std::string_view outermost = path.front();
+    while (outermost.starts_with('<')) outermost.remove_prefix(1);
+    return std::ranges::find(scopes, outermost.substr(0, outermost.find("::"))) != scopes.end();
 }
 
 bool same_types(std::string_view first, std::string_view second) {

@@ -35,6 +35,12 @@ struct Name {
 
 enum class Match : std::uint8_t { whole, tail, none };
 
+/// The position after the `>` that matches the `<` at `open`, or the end of `text`. An arrow closes nothing.
+std::size_t template_arguments_end(std::string_view text, std::size_t open);
+
+/// Is this, after a `::`, the arguments of the part before it, as in Rust's `parse::<u32>`?
+bool is_turbofish(std::string_view part);
+
 /// Splits at each `::` outside brackets. Drops anonymous namespaces and parameter lists.
 NamePath split_name(std::string_view qualified);
 
@@ -45,6 +51,9 @@ NamePath source_path_of(std::string_view name);
 /// Does `wanted` name `actual`, perhaps leaving out its outer scopes? A part written without template
 /// arguments matches every instance, and `Box<long>` matches `Box<long int>`.
 Match match_name(const Name& wanted, const NamePath& actual);
+
+/// That of C++, or of Rust.
+bool is_in_standard_library(const NamePath& path);
 
 /// Are they the same type, or list of types, but for spaces and the order of words such as `const`?
 bool same_types(std::string_view first, std::string_view second);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "debuginfo/dwarf/language.hpp"
 #include "debuginfo/files/perf_map.hpp"
 #include "debuginfo/files/source_text.hpp"
 #include "debuginfo/symbolize/source_frames.hpp"
@@ -44,6 +45,10 @@ const std::vector<Frame>& StackBuilder::frames_in(Module& module, Address addres
         auto function = names_.at(module, address, real.function);
         if (!real.function.empty() && !function.has_name(real.function))
             function.names.push_back(real.function);
+        // A Fortran procedure's symbol is `__MODULE_MOD_NAME`, `NAME_` or `MAIN__`.
+        if (const auto unit = !real.function.empty() ? module.unit_at(address) : std::nullopt;
+            unit && language_of(*unit) == SourceLanguage::fortran)
+            std::iter_swap(function.names.begin(), std::ranges::find(function.names, real.function));
         if (!function.names.empty()) {
             real.function = function.names.front();
             real.aliases.assign(function.names.begin() + 1, function.names.end());

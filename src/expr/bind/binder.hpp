@@ -83,6 +83,8 @@ private:
     // objects.cpp
     Term dereference(Term pointer);
     Term through_reference(Term object);
+    /// `old` or `new` as an object, if it is a Rust enum; any other term as it is.
+    Term with_its_fields(Term term) const;
     Term member(Term object, const debuginfo::Name& typed);
     [[noreturn]] void refuse_member(const Term& object, const debuginfo::Name& name,
                                     const NearestNames& nearest);
@@ -105,6 +107,8 @@ private:
     std::optional<Term> smart_pointer(const Term& object);
     std::optional<Term> part_named(Term object, const std::string& name, const std::string& path,
                                    std::vector<Term> arguments = {});
+    /// Whoever names a whole vector or string may expect writes to its elements to be hits.
+    void note_if_container(const Term& object, const std::string& typed);
     Term key(const Node& node);
     Term subscript_of_container(Term object, const Container& container, const Node& node);
 
@@ -112,7 +116,7 @@ private:
     Term bind_call(const Node& call);
     Term method(const Node& call);
     [[noreturn]] void refuse_method(const Term& object, const std::string& name);
-    std::optional<Term> test_of_real(std::string_view name, const Node& operand);
+    std::optional<Term> function_of_number(std::string_view name, const Node& operand);
     std::optional<Term> function_of_container(const Node& call);
     Term subscripts_in_parentheses(Term array, const Node& call);
     Term along_last_dimension(Term array, const Term& subscript, const Place& whole);

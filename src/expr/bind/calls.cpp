@@ -32,6 +32,22 @@ std::size_t rank_of(const Type& array) {
     return element.kind == Type::Kind::array && !element.is_text() ? 1 + rank_of(element) : 1;
 }
 
+/// `size`, `lbound` or `ubound` of a Fortran array whose bounds are constants. `dimension` counts from 1, and
+/// is 0 for all.
+std::optional<std::int64_t> fact_of_array(const Type& array, std::string_view name, std::uint64_t dimension) {
+    std::int64_t size = 1;
+    const Type* each = &array;
+    for (std::size_t own = rank_of(array); own > 0 && each->count; --own, each = each->element.get()) {
+        const auto count = static_cast<std::int64_t>(*each->count);
+        if (own == dimension && name == "lbound") return each->first_index;
+        if (own == dimension && name == "ubound") return each->first_index + count - 1;
+        if (own == dimension && name == "size") return count;
+        if (__builtin_mul_overflow(size, count, &size)) break;
+        if (own == 1 && dimension == 0 && name == "size") return size;
+    }
+    return {};
+}
+
 /// A subscript as it stands in a path: with the values of its constants.
 std::string subscript_text(const Term& subscript) {
     if (subscript.kind == Term::Kind::range)
@@ -42,7 +58,14 @@ std::string subscript_text(const Term& subscript) {
 
 }  // namespace
 
-std::optional<Term> Binder::test_of_real(std::string_view name, const Node& operand) {
+/// `abs(x)`, `isnan(x)` and their kin, as any of the languages calls them.
+std::optional<Term> Binder::function_of_number(std::string_view name, const Node& operand) {
+    if (is_one_of_words(name, {"abs", "fabs"})) {
+        const Term own = number(bind(operand));
+        return operation_term(Term::Kind::conditional, {},
+                              terms(comparison_term(Operator::less, own, constant_term({std::int64_t{0}})),
+                                    operation_term(Term::Kind::unary, Operator::negate, terms(own)), own));
+    }
     const bool is_nan = is_one_of_words(name, {"isnan", "is_nan", "ieee_is_nan"});
     const bool is_infinite = is_one_of_words(name, {"isinf", "is_infinite"});
     if (!is_nan && !is_infinite && !is_one_of_words(name, {"isfinite", "is_finite", "ieee_is_finite"}))
@@ -62,9 +85,11 @@ std::optional<Term> Binder::function_of_container(const Node& call) {
     const auto arguments = arguments_of(call);
     const std::string& typed = call.operands[0].name.path.back();
     const std::string name = typed.starts_with("get<") ? typed : debuginfo::lower_case(typed);
-    if (!is_one_of_words(debuginfo::without_arguments(name), {"len", "cap", "size", "allocated", "associated",
-                                                              "loc", "strong_count", "weak_count", "get"}) ||
-        arguments.empty() || arguments.size() > (name == "size" ? 2 : 1) ||
+    if (!is_one_of_words(debuginfo::without_arguments(name),
+                         {"len", "cap", "size", "allocated", "associated", "loc", "lbound", "ubound",
+                          "strong_count", "weak_count", "get"}) ||
+        arguments.empty() ||
+        arguments.size() > (is_one_of_words(name, {"size", "lbound", "ubound"}) ? 2 : 1) ||
         arguments[0].kind == Node::Kind::range)
         return {};
     Term object = bind(arguments[0].kind == Node::Kind::address_of ? arguments[0].operands[0] : arguments[0]);
@@ -80,14 +105,12 @@ std::optional<Term> Binder::function_of_container(const Node& call) {
         stored.shape = {stored.shape.range, call.text, void_pointer()};
         return stored;
     }
-    if (is_fortran && object.has_type(Type::Kind::array) && name == "size" && arguments.size() == 1) {
-        const Type* element = object.shape.type.get();
-        while (element->kind == Type::Kind::array && !element->is_text()) element = element->element.get();
-        if (object.size() != 0)
-            return constant_term({static_cast<std::int64_t>(object.size() / element->size)});
-    }
     std::vector<Term> more;
     if (arguments.size() > 1 && arguments[1].kind != Node::Kind::range) more.push_back(integer(arguments[1]));
+    if (is_fortran && object.has_type(Type::Kind::array))
+        if (const auto known = fact_of_array(*object.shape.type, name,
+                                             more.empty() ? 0 : constant_integer(more[0]).value_or(-1)))
+            return constant_term({*known});
     auto part = part_named(object, name, call.text, std::move(more));
     if (!part && container_in(object) != nullptr) refuse_method(object, typed);
     return part;
@@ -96,18 +119,27 @@ std::optional<Term> Binder::function_of_container(const Node& call) {
 void Binder::refuse_method(const Term& object, const std::string& name) {
     if (!object.shape.type) refuse_type(object, "a container");
     std::vector<std::string> known;
-    if (const Container* container = container_in(object))
+    std::string remedy = "name the member that holds the result";
+    if (const Container* container = container_in(object)) {
         for (const auto& [own, accessor] : container->parts) known.push_back(own);
+        if (!known.empty()) remedy = "it knows " + join(known, ", ");
+        if (!container->why_parts_lack.empty()) remedy += "; " + container->why_parts_lack;
+    } else {
+        NearestNames nearest(name);
+        for (const Place& member : children_of({object.shape.range, "", object.shape.type}, 1000))
+            nearest.consider(member.path.substr(1));
+        if (!nearest.suggestion().empty()) remedy += "; " + nearest.suggestion();
+    }
     refuse(fmt::format("functions cannot be called, and trapline does not know what {} gives for {}",
                        quote(name), object.shape.type->name),
-           known.empty() ? "name the member that holds the result" : "it knows " + join(known, ", "));
+           remedy);
 }
 
 Term Binder::method(const Node& call) {
     const Node& callee = call.operands[0];
     const std::string& name = callee.name.path.back();
-    if (auto test = test_of_real(name, callee.operands[0])) return std::move(*test);
-    Term object = bind(callee.operands[0]);
+    if (auto test = function_of_number(name, callee.operands[0])) return std::move(*test);
+    Term object = with_its_fields(bind(callee.operands[0]));
     if (callee.kind == Node::Kind::arrow) object = dereference(std::move(object));
     std::string path = object.shape.path;
     add_member(path, name + "()");
@@ -135,7 +167,7 @@ Term Binder::bind_call(const Node& call) {
             {.kind = Node::Kind::index, .operands = {callee.operands[0], arguments[0]}, .text = call.text});
     if (callee.kind == Node::Kind::name && !callee.name.path.empty() && !arguments.empty()) {
         if (arguments.size() == 1 && arguments[0].kind != Node::Kind::range)
-            if (auto test = test_of_real(debuginfo::lower_case(callee.name.path.back()), arguments[0]))
+            if (auto test = function_of_number(debuginfo::lower_case(callee.name.path.back()), arguments[0]))
                 return std::move(*test);
         if (auto part = space_ != nullptr ? function_of_container(call) : std::nullopt)
             return std::move(*part);

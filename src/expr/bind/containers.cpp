@@ -34,8 +34,9 @@ Term Binder::reach(Term container, const Accessor& accessor, std::string path, s
     term.shape.bit_offset = field.bit_offset;
     term.shape.bit_size = field.bit_size;
     term.shape.formula = accessor.formula;
-    // What a shared pointer points to, and its count, may outlive it.
-    if (kind != nullptr && kind->entries && (kind->element || kind->kind != Container::Kind::holder))
+    // What a shared pointer points to may outlive it. Its count goes with the last of the owners.
+    if (kind != nullptr && (kind->entries ? kind->element || kind->kind != Container::Kind::holder
+                                          : kind->pointer && accessor.search))
         term.shape.container = owner;
     else if (!accessor.search || accessor.home == Accessor::Home::inside)
         term.shape.container = outer;
@@ -108,6 +109,17 @@ std::optional<Term> Binder::part_named(Term object, const std::string& name, con
     }
     check_layout(object);
     return {};
+}
+
+void Binder::note_if_container(const Term& object, const std::string& typed) {
+    const Container* container = container_in(object);
+    if (container == nullptr || container->kind > Container::Kind::text || !container->element) return;
+    doubt_ = printable(fmt::format(
+        "'{0}' is the container's own {1} bytes; for what it holds, watch '{2}{3}' or add --show '{0}'",
+        typed, object.size(), as_operand(typed),
+        container->range      ? "[..]"
+        : container->has_keys ? "[KEY]"
+                              : "[INDEX]"));
 }
 
 Term Binder::key(const Node& node) {

@@ -80,9 +80,16 @@ LocalCopy place_copy(const VariableCopy& copy, const debuginfo::Name& name, Term
     return placed;
 }
 
-/// Compilers add a suffix such as `.constprop.0` to the symbol of a clone.
+/// Compilers add a suffix such as `.constprop.0` to the symbol of a clone. The instances of a generic
+/// function in Rust differ only in the hash at the end of theirs.
 bool are_clones(const debuginfo::Definition& one, const debuginfo::Definition& other) {
-    const auto stem = [](std::string_view symbol) { return symbol.substr(0, symbol.find('.')); };
+    const auto stem = [](std::string_view symbol) {
+        constexpr std::string_view hash = "17h0123456789abcdefE";
+        const std::size_t at =
+            symbol.starts_with("_ZN") ? symbol.rfind(hash.substr(0, 3)) : std::string_view::npos;
+        const bool has_hash = at != std::string_view::npos && symbol.find('E', at) == at + hash.size() - 1;
+        return symbol.substr(0, has_hash ? at : symbol.find('.'));
+    };
     return one.symbol.name != other.symbol.name && stem(one.symbol.name) == stem(other.symbol.name) &&
            one.path == other.path;
 }
@@ -157,15 +164,17 @@ std::optional<Term> Binder::entry_of_each_call(const debuginfo::Name& name,
     }
     const std::vector<CodePoint> points = points_of_function(*space_, name, called, Calls::inlined_too);
     if (points.empty()) return {};
-    const auto start_of = [](const CodePoint& point) {
-        return point.is_inlined ? point.address : point.entry;
+    // One call of a Go function can pass its first instruction several times.
+    const bool is_go = !functions.empty() && debuginfo::is_go_program(*functions.front().loaded.module);
+    const auto start_of = [&](const CodePoint& point) {
+        return point.is_inlined || is_go ? point.address : point.entry;
     };
     for (const CodePoint& point : std::span(points).subspan(1))
         needs_.other_entries.push_back(start_of(point));
     if (points.front().also_inlined) needs_.calls_left_out = why_calls_may_be_missed(points.front().function);
-    if (!functions.empty()) return global(name, functions.front());
-    Term term = object_term(Term::Kind::fixed, nullptr, points.front().function);
-    term.number = start_of(points.front());
+    Term term = functions.empty() ? object_term(Term::Kind::fixed, nullptr, points.front().function)
+                                  : global(name, functions.front());
+    if (functions.empty() || is_go) term.number = start_of(points.front());
     return term;
 }
 

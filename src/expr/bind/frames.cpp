@@ -25,7 +25,9 @@ Range code_of(const Definition& function) {
 /// `Store` is the tail of its constructor's name, but `Store::opened` does not mean a variable of that.
 bool is_only_class_name(const debuginfo::Name& name, const Definition& function) {
     const auto& path = function.path;
-    return path.size() > 1 && debuginfo::without_arguments(path[path.size() - 2]) == name.identifier() &&
+    // A Rust crate may be called `main`.
+    return path.size() > 1 && name.identifier() != "main" &&
+           debuginfo::without_arguments(path[path.size() - 2]) == name.identifier() &&
            (name.path.size() < 2 || name.outer().identifier() != name.identifier());
 }
 

@@ -275,6 +275,9 @@ Term Binder::bind_name(const debuginfo::Name& name) {
     const auto real = is_spec_ ? std::nullopt : real_constant(name);
     if (!term && (name.path.size() > 1 || real)) term = look_up(name, debuginfo::Reach::program, misses);
     if (!term) term = real;
+    if (!term && is_plain_word(name) && name.path.front() == "nil" && !modules.empty() &&
+        debuginfo::is_go_program(*modules.front().module))
+        term = constant_term({Pointer{}});
     if (!term) term = look_up(name, debuginfo::Reach::mapped_files, misses);
     if (!term && is_plain_word(name) && name.path.front() == "errno") term = musl_errno();
     if (term) return std::move(*term);
@@ -292,9 +295,9 @@ Term Binder::bind_name(const debuginfo::Name& name) {
     if (!term && name.path.size() > 1 && !misses.in_function) term = local_of_inlined(name, misses);
     if (!term && is_spec_) term = named_constant(name);
     if (term) return std::move(*term);
-    if (misses.in_function) throw Error(*misses.in_function);
     if (auto entry = scope_.every_entry ? entry_of_each_call(name, {}) : std::nullopt)
         return std::move(*entry);
+    if (misses.in_function) throw Error(*misses.in_function);
     if (wants_code_ && !wants_types_) functions_named(*space_, name);
     if (scope_.at_hit)
         for (const auto& [word, field] : hit_fields) misses.nearest.consider(word);

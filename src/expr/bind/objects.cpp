@@ -135,6 +135,10 @@ Term Binder::dereference(Term pointer) {
             ? "*" + path
             : "*" + as_operand(path);
     if (pointer.is_object() && !pointer.shape.type) refuse_type(pointer, "a pointer");
+    if (Language::of(pointer.shape.type.get()).gives_its_receiver("*", pointer.shape.path)) {
+        pointer.shape.path = std::move(path);
+        return pointer;
+    }
     check_layout(pointer);
     if (const Container* container = container_in(pointer); container != nullptr && container->target)
         return reach(std::move(pointer), container->target, std::move(path));
@@ -170,7 +174,24 @@ Term Binder::through_reference(Term object) {
     return target;
 }
 
+Term Binder::with_its_fields(Term term) const {
+    if (!is_hit_value(term) || !scope_.hit_type || scope_.hit_type->variants.empty()) return term;
+    const auto find = [term](const Moment& moment, auto&) {
+        const Value value = Evaluator(moment).value(term).value;
+        if (const auto* bytes = std::get_if<Bytes>(&value)) {
+            const auto all = std::as_bytes(std::span(bytes->data));
+            return debuginfo::Storage{.bytes = {{all.begin(), all.end()}}};
+        }
+        const auto number = integer_of(value);
+        return number ? debuginfo::storage_holding(*number) : debuginfo::Storage{};
+    };
+    Term object = frame_term(scope_.hit_type, term.shape.path, find);
+    object.no_address = fmt::format("{} has no address", quote(term.shape.path));
+    return object;
+}
+
 Term Binder::member(Term object, const debuginfo::Name& typed) {
+    object = with_its_fields(std::move(object));
     if (object.has_type(Type::Kind::pointer) || is_hit_value(object)) object = dereference(std::move(object));
     const Language& language = Language::of(object.shape.type.get());
     debuginfo::Name name = typed;

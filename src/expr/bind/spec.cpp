@@ -150,6 +150,7 @@ Term Binder::bind_spec(const Spec& spec, const Node& root) {
         object = at_offset(std::move(object), static_cast<std::uint64_t>(distance), offset < 0, spec.length);
     if (!object.no_address.empty()) refuse(object.no_address, remedy_for_no_address(object));
     complete(object);
+    if (!spec.length) note_if_container(object, spec.what.text);
     if (wants_code_) {
         object.shape = {.range = {0, 1}, .path = object.shape.path};
     } else if (spec.length) {

@@ -116,7 +116,7 @@ Term Binder::bind_recorded(const Node& node) {
         shown.operands.push_back(std::move(*real));
     if (node.kind == Node::Kind::call && node.operands.size() == 2 &&
         node.operands[0].kind == Node::Kind::name)
-        if (auto test = test_of_real(node.operands[0].name.identifier(), node.operands[1]))
+        if (auto test = function_of_number(node.operands[0].name.identifier(), node.operands[1]))
             shown.operands.push_back(std::move(*test));
     if (node.kind == Node::Kind::unary || node.kind == Node::Kind::binary ||
         node.kind == Node::Kind::conditional ||
@@ -324,25 +324,43 @@ Term Binder::bind_operand(const Node& binary, std::size_t side, const Term* othe
     return term;
 }
 
-/// `state == Idle` or `new != None`, where `left` is a Rust enum with data.
+/// `state == Idle`, `new != None` or `new == Some(5)`, where `left` is a Rust enum with data.
 std::optional<Term> Binder::compare_variant(const Node& node, const Term& left) {
     const Node& right = node.operands[1];
+    const Node& variant = right.kind == Node::Kind::call ? right.operands[0] : right;
     const auto type = is_hit_value(left) ? scope_.hit_type : left.shape.type;
     const auto is_named = [&](const debuginfo::Variant& each) {
-        return each.fields.name == right.name.identifier();
+        return each.fields.name == variant.name.identifier();
     };
-    if ((node.op != Operator::equal && node.op != Operator::not_equal) || right.kind != Node::Kind::name ||
+    if ((node.op != Operator::equal && node.op != Operator::not_equal) || variant.kind != Node::Kind::name ||
         !type || std::ranges::none_of(type->variants, is_named))
         return {};
     Term held{.kind = Term::Kind::variant_name, .shape = {.type = type}, .operands = terms(value(left))};
-    return operation_term(Term::Kind::binary, node.op,
-                          terms(std::move(held), constant_term({right.name.path.back()})));
+    Term comparison = operation_term(Term::Kind::binary, node.op,
+                                     terms(std::move(held), constant_term({variant.name.path.back()})));
+    for (std::size_t index = 1; right.kind == Node::Kind::call && index < right.operands.size(); ++index) {
+        const Node fields{.kind = Node::Kind::member,
+                          .name = {.path = {variant.name.path.back()}},
+                          .operands = {node.operands[0]}};
+        const Node field{.kind = Node::Kind::member,
+                         .name = {.path = {fmt::format("__{}", index - 1)}},
+                         .operands = {fields}};
+        Term same = bind_binary(
+            {.kind = Node::Kind::binary, .op = node.op, .operands = {field, right.operands[index]}});
+        comparison = operation_term(Term::Kind::binary,
+                                    node.op == Operator::equal ? Operator::logical_and : Operator::logical_or,
+                                    terms(std::move(comparison), std::move(same)));
+    }
+    return comparison;
 }
 
 Term Binder::bind_binary(const Node& node) {
     Term left = bind_operand(node, 0, nullptr);
     if (auto comparison = compare_variant(node, left)) return std::move(*comparison);
     Term right = bind_operand(node, 1, &left);
+    if (const Container* container = container_in(left);
+        container != nullptr && container->null_word && constant_integer(right) == 0)
+        left = reach(left, {container->null_word}, left.shape.path);
     if (is_comparison(node.op) && (is_string_literal(left) || is_string_literal(right)))
         return compare_text(node.op, std::move(left), std::move(right));
     if (node.op == Operator::equal || node.op == Operator::not_equal) {

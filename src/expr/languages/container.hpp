@@ -135,12 +135,15 @@ struct Container {
     Accessor range = {};  ///< An array of the elements that the subscripts select; of all, if there are none.
 
     Field pointer = {};          ///< For a smart pointer, the plain one that it stands for.
+    Field null_word = {};        ///< For another that can be compared with null: what is null then.
     Accessor target = {};        ///< What `*` gives.
     bool is_its_target = false;  ///< Its bare name means `target`.
     bool lends_members = false;  ///< The members, elements and methods of `target` count as its own.
 
     /// By name: what `x.size()`, `len(x)` or `std::get<0>(x)` give, and the fields of a Rust variant.
     std::map<std::string, Accessor, std::less<>> parts = {};
+
+    std::string why_parts_lack = {};  ///< If the debug information is to blame for that.
 
     /// The first `limit` entries; nothing if they cannot be read.
     std::function<std::optional<std::vector<Entry>>(const Reading&, const debuginfo::Storage&,

@@ -65,6 +65,8 @@ Container cpp_shared_pointer(const Field& self, TypeReader& types) {
         count.search = Accessor::behind(control, owners).search;
         shared.add({"use_count"}, count);
     }
+    if (!shared.parts.contains("use_count") && control.is(Type::Kind::pointer))
+        shared.why_parts_lack = unknown_layout(*types.pointee(*control.type)).problem;
     return shared;
 }
 
@@ -141,11 +143,18 @@ Container libcxx_string(const Field& self, TypeReader& types) {
         return Extent{*object.address + inside.offset, *size};
     };
     Container string = array_of(element, extent, element->is_character);
-    const Range words = hull_of({is_long, short_size, long_size});
-    string.add({"size", "length"}, derived_count(words, [=](WordBytes bytes) {
-                   return (is_long.number_in(bytes, words.begin) != 0 ? long_size : short_size)
-                       .number_in(bytes, words.begin);
-               }));
+    const Field capacity = self.member({"__l"}).member({"__cap_"});
+    if (!capacity) return unknown_layout(*self.type);
+    const Range words = hull_of({is_long, short_size, long_size, capacity});
+    const auto size = [=](WordBytes bytes) -> std::optional<std::int64_t> {
+        const auto word = [&](const Field& field) { return field.number_in(bytes, words.begin); };
+        if (word(is_long) == 0) return word(short_size);
+        // While a string becomes long, characters are still where its size will be. From version 15 on,
+        // `__cap_` may be half the capacity.
+        return word(long_size) / 2 < word(capacity) ? std::optional<std::int64_t>(word(long_size))
+                                                    : std::nullopt;
+    };
+    string.add({"size", "length"}, derived_count(words, size));
     string.add({"data", "c_str"}, Accessor::computed(start.type, [extent](const Reading& reading,
                                                                           const Storage& object, Subscripts) {
                    const auto found = extent(reading, object);
@@ -301,6 +310,39 @@ Container cpp_variant(const Field& self, TypeReader& types) {
     return variant;
 }
 
+/// Each element of a tuple is in a base whose first template argument is the element's index.
+void add_tuple_elements(const Field& record, TypeReader& types, std::map<std::uint64_t, Field>& elements) {
+    for (const debuginfo::Member& member : record.type->members) {
+        const Field base{member.type, record.offset + member.offset};
+        if (!is_instance(*base.type, "std::_Head_base") && !is_instance(*base.type, "std::__tuple_leaf")) {
+            add_tuple_elements(base, types, elements);
+            continue;
+        }
+        const std::string_view arguments =
+            std::string_view(base.type->own_name).substr(base.type->own_name.find('<') + 1);
+        if (const auto index = parse_unsigned(arguments.substr(0, arguments.find_first_of(",uU"))))
+            elements[*index] = base.as(types.completed(types.template_argument(*base.type, 0)));
+    }
+}
+
+Container cpp_tuple(const Field& self, TypeReader& types) {
+    std::map<std::uint64_t, Field> elements;
+    add_tuple_elements(self, types, elements);
+    Container tuple;
+    for (const auto& [index, element] : elements) {
+        if (!element) return unknown_layout(*self.type);
+        tuple.add({fmt::format("get<{}>", index), fmt::format("get<{}>", element.type->name)}, {element});
+        tuple.entry_types.push_back(element.type);
+    }
+    tuple.entries = [elements](const Reading&, const Storage& object, std::size_t) {
+        std::vector<Entry> entries;
+        for (const auto& [index, element] : elements)
+            entries.push_back({{object.from(element.offset), element.type}});
+        return std::optional(entries);
+    };
+    return tuple;
+}
+
 /// An optimised destructor ends with a jump to `operator delete`, so for a global it is not on the stack.
 bool is_free_at_exit(const Stack& stack) {
     const auto call =
@@ -310,6 +352,17 @@ bool is_free_at_exit(const Stack& stack) {
     return exit != stack.end() && std::all_of(call, exit, [&](const Frame& frame) {
                return frame.module == exit->module || frame.function.starts_with("operator delete");
            });
+}
+
+/// Is `stack` that of the allocator, as it takes back a shared pointer's counts?
+bool frees_counts(const Stack& stack) {
+    const Frame* call =
+        std::ranges::find_if(stack, [](const Frame& frame) { return is_function(frame, "free"); });
+    const Frame* caller = std::find_if(call, stack.end(), [&](const Frame& frame) {
+        return frame.module != call->module && !frame.function.starts_with("operator delete");
+    });
+    return caller != stack.end() &&
+           (caller->function.starts_with("std::") || caller->function.starts_with("__gnu_cxx::"));
 }
 
 class Cpp final : public Language {
@@ -329,8 +382,9 @@ public:
         if (is("basic_string_view", "span")) return cpp_view(self, types, !is("span"));
         if (is("deque"))
             return self.member({"__map_"}) ? libcxx_deque(self, types) : libstdcxx_deque(self, types);
-        if (is("optional")) return cpp_optional(self);
+        if (auto closed = closed_container(type)) return closed;
         if (is("variant")) return cpp_variant(self, types);
+        if (is("tuple")) return cpp_tuple(self, types);
         if (is("list")) return cpp_list(self, others);
         const bool is_tree = is("map", "multimap", "set", "multiset");
         if (is_tree || is("unordered_map", "unordered_multimap", "unordered_set", "unordered_multiset")) {
@@ -346,9 +400,15 @@ public:
         return adaptor;
     }
 
+    std::optional<Container> closed_container(const TypePtr& type) const override {
+        return is_instance(*type, "std::optional") ? std::optional(cpp_optional({type})) : std::nullopt;
+    }
+
     bool frees(const Type& container, const Stack& stack) const override {
         const auto path = debuginfo::split_name(container.own_name);
         const std::string_view name = path.empty() ? "" : debuginfo::without_arguments(path.back());
+        // A shared pointer's destructor lowers its count, which must be seen.
+        if (name.ends_with("_ptr")) return frees_counts(stack);
         bool is_all_library = true;
         for (const Frame& frame : stack) {
             const std::string& function = frame.function;

@@ -67,6 +67,15 @@ struct DescribedArray {
         return {{.address = address}, type != element ? type : nullptr};
     }
 
+    /// Along the dimension that `subscripts` name, from 1.
+    std::optional<std::uint64_t> bound(const ArrayLayout& layout, Subscripts subscripts,
+                                       bool is_upper) const {
+        const std::uint64_t dimension =
+            subscripts.empty() ? (rank == 1 ? 1 : 0) : integer_of(subscripts.front().value.value).value_or(0);
+        if (dimension == 0 || dimension > rank || layout.exists() != true) return {};
+        return is_upper ? layout.upper_bound(dimension - 1) : layout.lower_bound(dimension - 1);
+    }
+
     /// The number of elements along the dimension that `subscripts` name, from 1; or in all.
     std::optional<std::uint64_t> size(const ArrayLayout& layout, Subscripts subscripts) const {
         std::uint64_t count = 1;
@@ -121,6 +130,15 @@ Container described_array(const Field& descriptor, bool is_polymorphic) {
         return array.with_layout(reading, object,
                                  [&](const ArrayLayout& layout) { return array.size(layout, subscripts); });
     };
+    for (const bool is_upper : {false, true}) {
+        const auto bound = [=](const Reading& reading, const Storage& object, Subscripts subscripts) {
+            return array.with_layout(reading, object, [&](const ArrayLayout& layout) {
+                return array.bound(layout, subscripts, is_upper);
+            });
+        };
+        container.add({is_upper ? "ubound" : "lbound"},
+                      Accessor::computed(debuginfo::builtin_type("int64_t"), bound));
+    }
     container.add({"allocated", "associated"}, Accessor::computed(debuginfo::builtin_type("bool"), exists));
     container.add({"size", "len"}, Accessor::computed(debuginfo::builtin_type("int64_t"), size));
     return container;

@@ -1,4 +1,4 @@
-// Go: slices and strings, and the length of a map or a channel.
+// Go: slices, strings and interfaces, and the length of a map or a channel.
 #include <algorithm>
 
 #include "expr/languages/language.hpp"
@@ -27,8 +27,11 @@ public:
                 array_of(others.types().pointee(*start.type), counted(start, length), is_string);
             slice.add({"len"}, {length});
             slice.add({"cap"}, {self.member({"cap"})});
+            if (!is_string) slice.null_word = start;
             return slice;
         }
+        if (has_members(*type, {"tab", "data"}) || has_members(*type, {"_type", "data"}))
+            return Container{.kind = Container::Kind::handle, .null_word = self.member({"tab", "_type"})};
         // A map or a channel is a pointer to one of these.
         const bool is_map = type->own_name.starts_with("hash<") || type->own_name.starts_with("map<");
         if (!is_map && !type->own_name.starts_with("hchan<")) return {};

@@ -39,6 +39,9 @@ public:
     /// Nothing if its members are all that there is to `type`.
     virtual std::optional<Container> container(const debuginfo::TypePtr& type, Containers& others) const = 0;
 
+    /// The same for a container whose own bytes say all that it holds. This needs no debug information.
+    virtual std::optional<Container> closed_container(const debuginfo::TypePtr& /*type*/) const { return {}; }
+
     /// Is `stack` that of a `container` which frees its elements' memory, or is being destroyed?
     virtual bool frees(const debuginfo::Type& /*container*/, const Stack& /*stack*/) const { return false; }
 
@@ -49,6 +52,7 @@ public:
     }
 
     /// Is the result of that method, such as Rust's `as_ref`, in the same memory as what `receiver` names?
+    /// The method `*` is the operator.
     virtual bool gives_its_receiver(std::string_view /*method*/, std::string_view /*receiver*/) const {
         return false;
     }

@@ -20,6 +20,8 @@ bool is_from_std(const Type& type, std::initializer_list<std::string_view> names
 Container rust_slice(const TypePtr& element, const Field& start, const Field& length, bool is_text) {
     Container slice = array_of(element, counted(start, length), is_text);
     slice.target = slice.range;
+    slice.add({"first"}, slice.parts.extract("front").mapped());
+    slice.add({"last"}, slice.parts.extract("back").mapped());
     slice.add({"len"}, {length});
     slice.add({"as_ptr"}, {start});
     return slice;
@@ -156,10 +158,21 @@ public:
     }
 
     bool gives_its_receiver(std::string_view method, std::string_view receiver) const override {
-        const bool is_guard =
-            receiver.ends_with("lock()") || receiver.ends_with("read()") || receiver.ends_with("write()");
-        return method == "as_ref" || method == "as_mut" || method == "get" ||
-               (method == "unwrap" && is_guard);
+        const auto follows = [&](std::initializer_list<std::string_view> calls) {
+            return std::ranges::any_of(calls, [&](auto call) { return receiver.ends_with(call); });
+        };
+        // These give a guard or a reference in Rust, perhaps to be unwrapped, and here the value itself.
+        const auto is_wrapped = [&] {
+            return follows({".lock()", ".read()", ".write()", ".first()", ".last()"});
+        };
+        if (method == "unwrap") return is_wrapped();
+        if (method != "*") return method == "as_ref" || method == "as_mut" || method == "get";
+        if (receiver.starts_with('*')) return false;
+        if (constexpr std::string_view unwrap = ".unwrap()"; receiver.ends_with(unwrap)) {
+            receiver.remove_suffix(unwrap.size());
+            return is_wrapped();
+        }
+        return follows({".borrow()", ".borrow_mut()"});
     }
 
     Notation record_notation(const Type& record) const override {
@@ -169,6 +182,8 @@ public:
         if (record.members.empty() && !is_tuple) return {name, "", ""};
         if (is_tuple || record.members.front().name == "__0") return {name + "(", ")", ""};
         if (is_from_std(record, {"Vec", "String", "VecDeque"})) return {name + " { ", ", .. }", ": ", "len"};
+        if (is_from_std(record, {"HashMap", "HashSet"})) return {name + " { ", ", .. }", ": ", "items"};
+        if (is_from_std(record, {"BTreeMap", "BTreeSet"})) return {name + " { ", ", .. }", ": ", "length"};
         return {name + " { ", " }", ": "};
     }
 

@@ -235,8 +235,10 @@ void AtUntil::arrive(const Visit& visit) {
             log_.warn_of_gap("at-left-out", fmt::format("'{}' needs a value that is optimised out at {}",
                                                         printable(text), printable(request_.options.at)));
         else if (!request_.options.at_every)
-            log_.notice("at-no-memory", fmt::format("'{}' led to no memory at {}", printable(text),
-                                                    printable(arrival.point.function)));
+            log_.notice("at-no-memory",
+                        fmt::format("'{}' led to no memory at {}, where --at evaluates it; name a later line "
+                                    "with --at FILE:LINE, or try each arrival with --at-every",
+                                    printable(text), printable(arrival.point.function)));
     }
 }
 
