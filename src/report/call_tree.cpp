@@ -7,6 +7,7 @@
 #include <set>
 
 #include "select/functions.hpp"
+#include "select/groups.hpp"
 #include "select/own_code.hpp"
 
 namespace trapline::report {
@@ -103,6 +104,7 @@ CallTree::CallTree(std::span<const Site> call_paths) {
             const auto [place, is_new] = places.try_emplace({parent, key}, nodes_.size());
             if (is_new) {
                 nodes_.push_back({.watch = path.watch, .frame = frame, .parent = parent});
+                nodes_.back().frame.line = 0;
                 (parent == no_parent ? roots_ : nodes_[parent].children).push_back(place->second);
             }
             nodes_[place->second].count += path.count;
@@ -112,12 +114,34 @@ CallTree::CallTree(std::span<const Site> call_paths) {
         std::size_t node = enter(no_parent, path.watch, {});
         for (std::size_t i = path.stack.size(); i-- > 0;)
             node = enter(node, select::function_key(path.stack[i]), path.stack[i]);
+        if (path.stack.empty() || path.stack.front().line == 0) continue;
+        Line& line = lines_[{path.watch, select::place_key(path.stack.front())}];
+        line.frame = path.stack.front();
+        line.net.add(path.net);
+        line.nodes.push_back(node);
     }
     for (CallNode& node : nodes_) {
         std::ranges::stable_sort(node.children, std::greater<>(), [&](std::size_t child) {
             return std::pair(magnitude_of(nodes_[child]), nodes_[child].count);
         });
     }
+}
+
+bool CallTree::is_under(std::size_t node, std::size_t call) const noexcept {
+    while (node != call && node != CallNode::no_parent) node = nodes_[node].parent;
+    return node == call;
+}
+
+std::optional<Frame> CallTree::line_behind(const Imbalance& imbalance) const {
+    const auto is_inside = [&](std::size_t node) { return is_under(node, imbalance.node); };
+    const Line* found = nullptr;
+    for (const auto& [key, line] : lines_) {
+        const double net = select::as_number(line.net.total()).value_or(0);
+        if (std::abs(net) != std::abs(imbalance.net) || !std::ranges::all_of(line.nodes, is_inside)) continue;
+        if (found != nullptr || net != imbalance.net) return {};
+        found = &line;
+    }
+    return found != nullptr ? std::optional(found->frame) : std::nullopt;
 }
 
 std::vector<Imbalance> CallTree::imbalances() const {
@@ -138,6 +162,7 @@ std::vector<Imbalance> CallTree::imbalances() const {
             pending.insert(pending.end(), calls.begin(), calls.end());
         }
     }
+    for (Imbalance& each : found) each.line = line_behind(each);
     // Among equals, the innermost first.
     std::ranges::reverse(found);
     std::ranges::stable_sort(found, std::greater<>(),

@@ -1,6 +1,8 @@
 // The call tree of `--by function`, and where in it a count's ups and downs fail to cancel.
 #pragma once
 
+#include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -26,6 +28,8 @@ struct CallNode {
 struct Imbalance {
     std::size_t node = 0;
     double net = 0;
+    /// The one line under that call which makes just this change, and which nothing else calls or undoes.
+    std::optional<Frame> line = {};
 };
 
 class CallTree {
@@ -42,6 +46,17 @@ public:
     std::vector<Imbalance> imbalances() const;
 
 private:
+    /// The hits whose innermost frame is at one line.
+    struct Line {
+        Frame frame;
+        select::Sum net;
+        std::vector<std::size_t> nodes;
+    };
+
+    bool is_under(std::size_t node, std::size_t call) const noexcept;
+    std::optional<Frame> line_behind(const Imbalance& imbalance) const;
+
+    std::map<std::pair<std::string, std::string>, Line> lines_;  ///< By watch and place.
     std::vector<CallNode> nodes_;
     std::vector<std::size_t> roots_;
 };

@@ -21,6 +21,10 @@ std::string describe_imbalances(const CallTree& tree, std::span<const Imbalance>
                    {short_function_of(node.frame), Ink::name},
                    {location_of(node.frame)},
                    {caller == Frame() ? "" : "called from " + short_function_of(caller)}});
+        if (each.line)
+            table.add_text(fmt::format("      as much as this line makes: {}{}{}\n",
+                                       describe_frame(*each.line, paint),
+                                       each.line->source.empty() ? "" : "  ", source_of(*each.line)));
     }
     return imbalances.empty() ? "" : "calls that leave the value changed:\n" + table.render(paint, 2) + '\n';
 }

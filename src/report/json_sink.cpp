@@ -189,7 +189,7 @@ private:
         json_.key("time_ns").number(summary.time_ns).key("by").string(to_string(summary.by));
         json_.key("sites").open('[');
         for (const Site& site : summary.sites) put_site(site);
-        if (summary.by == GroupBy::function) {
+        if (summary.by == GroupBy::function || !summary.call_paths.empty()) {
             json_.close(']').key("call_paths").open('[');
             for (const Site& path : summary.call_paths) put_site(path);
         }

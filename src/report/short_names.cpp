@@ -1,23 +1,12 @@
 #include "report/short_names.hpp"
 
+#include "debuginfo/names/qualified_name.hpp"
+
 namespace trapline::report {
-namespace {
-
-/// The `>` that matches the `<` at `open`. An arrow closes nothing.
-std::size_t closing_bracket(std::string_view name, std::size_t open) {
-    int depth = 0;
-    for (std::size_t i = open; i < name.size(); ++i) {
-        depth += name[i] == '<';
-        if (name[i] == '>' && name[i - 1] != '-' && --depth == 0) return i;
-    }
-    return std::string_view::npos;
-}
-
-}  // namespace
 
 std::string shorten_templates(std::string_view name) {
     constexpr std::size_t longest_name = 44;
-    constexpr std::size_t longest_list = 12;
+    constexpr std::size_t longest_list = 13;
     if (name.size() <= longest_name) return std::string(name);
     std::string text;
     for (std::size_t i = 0; i < name.size(); ++i) {
@@ -25,12 +14,12 @@ std::string shorten_templates(std::string_view name) {
         // one.
         const bool opens_list = name[i] == '<' && !text.empty() && !text.ends_with(':') &&
                                 !text.ends_with('<') && !text.ends_with("operator");
-        const std::size_t close = opens_list ? closing_bracket(name, i) : std::string_view::npos;
-        if (close == std::string_view::npos || close - i <= longest_list) {
+        const std::size_t end = opens_list ? debuginfo::template_arguments_end(name, i) : i + 1;
+        if (end - i <= longest_list || name[end - 1] != '>') {
             text += name[i];
         } else {
             text += "<...>";
-            i = close;
+            i = end - 1;
         }
     }
     return text;

@@ -66,7 +66,8 @@ std::string describe_ranking(const Start& start, const Summary& summary, Painter
     const bool in_full = options.summary_only || options.every_stack;
     constexpr std::size_t top = 30;
     constexpr std::size_t bottom = 10;
-    const std::size_t size = summary.sites.size();
+    const std::vector<Site>& sites = select::ranked_sites(summary);
+    const std::size_t size = sites.size();
     const bool is_cut = !in_full && summary.by == GroupBy::site && size > 2 * top;
     const bool only_reads = noun_for_hits(start) == "read";
     const bool by_thread = summary.by == GroupBy::thread;
@@ -79,7 +80,7 @@ std::string describe_ranking(const Start& start, const Summary& summary, Painter
                            '\n');
             i = size - bottom;
         }
-        const Site& site = summary.sites[i];
+        const Site& site = sites[i];
         std::vector<Table::Cell> row{{grouped(site.count), Ink::bold, true},
                                      {describe_share(site.count, summary.hits), Ink::plain, true}};
         add_identity(row, start, site);
@@ -132,14 +133,18 @@ std::string describe_groups(const Start& start, const Summary& summary, Painter 
     constexpr std::array group_nouns{"place", "caller", "stack", "thread", "function"};
     std::string text = paint(Ink::bold, counted(summary.hits, noun_for_hits(start)));
     if (!summary.sites.empty())
-        text += " from " + counted(summary.sites.size(), group_nouns[static_cast<std::size_t>(summary.by)]);
+        text += " from " + counted(select::ranked_sites(summary).size(),
+                                   group_nouns[static_cast<std::size_t>(summary.by)]);
     std::uint64_t after_free = 0;
     for (const Site& site : summary.by == GroupBy::function ? summary.call_paths : summary.sites)
         after_free += site.freed ? site.count : 0;
     if (after_free != 0) text += ", " + paint(Ink::alarm, grouped(after_free) + " after a free");
     text +=
         ", " + describe_loss(summary.lost, paint) + '\n' + describe_ranking(start, summary, paint, options);
-    if (summary.members.empty()) return text;
+    // The final write has named the only one.
+    if (summary.members.empty() ||
+        (summary.members.front().second == summary.hits && !summary.final_writes.empty()))
+        return text;
 
     Table members;
     for (const auto& [path, count] : summary.members)

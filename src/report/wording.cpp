@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "debuginfo/names/short_forms.hpp"
 #include "report/short_names.hpp"
 #include "select/own_code.hpp"
 #include "select/values.hpp"
@@ -107,7 +108,8 @@ std::string function_of(const Frame& frame) {
 }
 
 std::string short_function_of(const Frame& frame) {
-    return shorten_templates(function_of(frame));
+    const std::string name = function_of(frame);
+    return select::is_in_go(frame) ? debuginfo::without_import_path(name) : shorten_templates(name);
 }
 
 std::string location_of(const Frame& frame) {
@@ -151,6 +153,7 @@ std::span<const Frame> without_startup(const Stack& stack) {
     };
     const Frame* end = stack.end();
     while (end != stack.begin() && is_startup(end[-1])) --end;
+    if (end != stack.begin() && select::is_generated_main(stack, end - 1 - stack.begin())) --end;
     // If the start-up code itself made the access, it is all that there is to show.
     return {stack.begin(), std::all_of(stack.begin(), end, is_in_the_system) ? stack.end() : end};
 }

@@ -55,7 +55,7 @@ std::string counted(std::uint64_t count, std::string_view noun);
 /// The function; failing that "libc.so.6+0x27249", the address, or "?".
 std::string function_of(const Frame& frame);
 
-/// The same for people: long template arguments are `<...>`.
+/// The same for people: long template arguments are `<...>`, and a Go package has no import path.
 std::string short_function_of(const Frame& frame);
 
 /// "bank.c:7"; failing that the module, unless `function_of` gives it.

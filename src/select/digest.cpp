@@ -109,7 +109,8 @@ void Digest::summarize(Summary& summary) const {
     summary.hits = state_->hits;
     summary.by = state_->groups.by();
     summary.sites = sites();
-    if (summary.by == GroupBy::function) summary.call_paths = call_paths(state_->groups.sites());
+    summary.call_paths = summary.by == GroupBy::function ? call_paths(state_->groups.sites())
+                                                         : state_->groups.sites_by_own_caller();
     summary.members = state_->members.top();
     summary.final_writes.clear();
     for (const WatchHistory& watch : state_->watches)

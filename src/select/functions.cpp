@@ -42,7 +42,7 @@ private:
     std::vector<Sum> nets_;
 };
 
-/// A path stands for calls from any line of each function.
+/// A path stands for calls from any line of each function but the innermost.
 Frame function_alone(const Frame& frame) {
     if (frame.function.empty()) return frame;
     return {.function = frame.function,
@@ -58,10 +58,14 @@ bool has_own_code(const Site& group) {
 
 Stack path_of(const Stack& stack, bool only_own) {
     std::vector<Frame> path;
-    for (const Frame& frame : stack) {
-        if (only_own && !is_own_code(frame)) continue;
-        if (path.empty() || function_key(path.back()) != function_key(frame))
-            path.push_back(function_alone(frame));
+    for (std::size_t i = 0; i < stack.size(); ++i) {
+        const Frame& frame = stack[i];
+        if (only_own && (!is_own_code(frame) || is_generated_main(stack, i))) continue;
+        if (!path.empty() && function_key(path.back()) == function_key(frame)) continue;
+        path.push_back(function_alone(frame));
+        if (path.size() > 1 || !only_own) continue;
+        path.back().line = frame.line;
+        path.back().source = frame.source;
     }
     const Frame* named = std::ranges::find_if_not(stack, &std::string::empty, &Frame::function);
     if (path.empty() && !stack.empty())
@@ -79,7 +83,8 @@ std::string function_key(const Frame& frame) {
 }
 
 std::string functions_key(const Stack& stack) {
-    std::string key;
+    const Frame* own = std::ranges::find_if(stack, is_own_code);
+    std::string key = fmt::format("{}\n", own != stack.end() ? own->line : 0);
     for (const Frame& frame : stack) key += function_key(frame);
     return key;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "select/functions.hpp"
+#include "select/own_code.hpp"
 
 namespace trapline::select {
 namespace {
@@ -19,6 +20,11 @@ std::string group_key(GroupBy by, const Frame& frame, const Stack& stack, Tid ti
     if (by == GroupBy::stack)
         for (const Frame& each : stack) key += place_key(each);
     return key;
+}
+
+std::string own_caller_key(const Stack& stack) {
+    const Frame* own = std::ranges::find_if(stack, is_own_code);
+    return own != stack.end() ? place_key(*own) : "";
 }
 
 /// Blocks with no number are one if they were allocated at one place.
@@ -59,10 +65,12 @@ void merge_site(Site& total, const Site& part) {
     total.last_text = part.last_text;
 }
 
-void merge_sites(std::vector<Site>& total, const std::vector<Site>& part, GroupBy by) {
+void merge_sites(std::vector<Site>& total, const std::vector<Site>& part, GroupBy by,
+                 bool by_own_caller = false) {
     const auto key_of = [&](const Site& site) {
         return std::pair(site.watch, group_key(by, site.frame, site.stack, site.tid.value_or(Tid())) +
-                                         block_key(site.block, site.freed));
+                                         block_key(site.block, site.freed) +
+                                         (by_own_caller ? own_caller_key(site.stack) : ""));
     };
     std::map<std::pair<std::string, std::string>, std::size_t> places;
     for (std::size_t i = 0; i < total.size(); ++i) places[key_of(total[i])] = i;
@@ -87,11 +95,21 @@ std::string place_key(const Frame& frame) {
     return function_key(frame) + std::to_string(frame.line) + '\n';
 }
 
+const std::vector<Site>& ranked_sites(const Summary& summary) noexcept {
+    return summary.by == GroupBy::site && !summary.call_paths.empty() ? summary.call_paths : summary.sites;
+}
+
 void merge(Summary& total, const Summary& part) {
     total.hits += part.hits;
+    if (part.by == GroupBy::site) {
+        if (total.call_paths.empty()) total.call_paths = total.sites;
+        merge_sites(total.call_paths, ranked_sites(part), GroupBy::site, true);
+    } else {
+        merge_sites(total.call_paths, part.call_paths, GroupBy::function);
+    }
     // The site of a function is merged as that of a caller is.
     merge_sites(total.sites, part.sites, part.by == GroupBy::function ? GroupBy::caller : part.by);
-    merge_sites(total.call_paths, part.call_paths, GroupBy::function);
+    if (part.by == GroupBy::site && total.call_paths.size() == total.sites.size()) total.call_paths.clear();
 
     for (const Hit& hit : part.final_writes) {
         const auto other = std::ranges::find(total.final_writes, hit.watch, &Hit::watch);
@@ -110,11 +128,17 @@ void Groups::add(const Hit& hit, std::size_t stack_index) {
     const std::size_t tenant = tenant_of(hit);
     StackCount& counted =
         stack_counts_[{stack_index, hit.watch_index, by_ == GroupBy::thread ? hit.tid.value : 0, tenant}];
-    if (counted.group == nullptr) counted.group = &group_for(hit, tenant);
-    Group& group = *counted.group;
-    Site& site = group.site;
-    if (++counted.count > group.top_stack_count) {
-        group.top_stack_count = counted.count;
+    if (counted.group == nullptr) {
+        counted.group = &group_for(hit, tenant);
+        counted.part = part_for(hit, *counted.group);
+    }
+    counted.group->add(hit, ++counted.count);
+    if (counted.part != nullptr) counted.part->add(hit, counted.count);
+}
+
+void Groups::Group::add(const Hit& hit, std::uint64_t stack_count) {
+    if (stack_count > top_stack_count) {
+        top_stack_count = stack_count;
         if (site.stack.identity() != hit.stack.identity()) site.stack = hit.stack;
     }
     ++site.count;
@@ -122,7 +146,18 @@ void Groups::add(const Hit& hit, std::size_t stack_index) {
     site.last_value = hit.new_value;
     site.last_text = hit.new_text;
     if (site.tid) site.comm = hit.comm;
-    group.net.add_change(hit);
+    net.add_change(hit);
+}
+
+Groups::Group* Groups::part_for(const Hit& hit, Group& whole) {
+    if (whole.site.count == 0)
+        whole.is_divided = by_ == GroupBy::site && !hit.stack.empty() && !is_own_code(hit.stack.front());
+    if (!whole.is_divided) return nullptr;
+    Group*& part = parts_by_key_[{&whole, own_caller_key(hit.stack)}];
+    if (part == nullptr)
+        part = &parts_.emplace_back(
+            Group{{.watch = whole.site.watch, .block = whole.site.block, .freed = whole.site.freed}});
+    return part;
 }
 
 std::size_t Groups::tenant_of(const Hit& hit) {
@@ -152,17 +187,31 @@ Groups::Group& Groups::group_for(const Hit& hit, std::size_t tenant) {
     return *group;
 }
 
-std::vector<Site> Groups::sites() const {
-    std::vector<Site> sites;
-    sites.reserve(groups_.size());
-    for (const Group& group : groups_) {
-        Site& site = sites.emplace_back(group.site);
-        site.net = group.net.total();
-        if (const Frame* frame = naming_frame(by_, site.stack)) site.frame = *frame;
-        if (!group.many_lines) continue;
+Site Groups::site_of(const Group& group) const {
+    Site site = group.site;
+    site.net = group.net.total();
+    if (const Frame* frame = naming_frame(by_, site.stack)) site.frame = *frame;
+    if (group.many_lines) {
         site.frame.line = 0;
         site.frame.source.clear();
     }
+    return site;
+}
+
+std::vector<Site> Groups::sites() const {
+    std::vector<Site> sites;
+    sites.reserve(groups_.size());
+    for (const Group& group : groups_) sites.push_back(site_of(group));
+    rank(sites);
+    return sites;
+}
+
+std::vector<Site> Groups::sites_by_own_caller() const {
+    std::vector<Site> sites;
+    for (const Group& group : groups_)
+        if (!group.is_divided) sites.push_back(site_of(group));
+    for (const Group& part : parts_) sites.push_back(site_of(part));
+    if (sites.size() == groups_.size()) return {};
     rank(sites);
     return sites;
 }

@@ -19,6 +19,9 @@ const Frame* caller_in(const Stack& stack);
 /// A key that is equal for frames at one place in the source, whichever process or machine they come from.
 std::string place_key(const Frame& frame);
 
+/// The rows of the ranking, unless that is by function.
+const std::vector<Site>& ranked_sites(const Summary& summary) noexcept;
+
 /// Adds the counts of another run, which is grouped in the same way.
 void merge(Summary& total, const Summary& part);
 
@@ -32,6 +35,9 @@ public:
     /// Most frequent first; equals in the order in which they came. By function, a group is the hits that
     /// have the same functions on their stacks.
     std::vector<Site> sites() const;
+    /// By site: the same, with each site in the standard library or the runtime divided by the first frame of
+    /// the program's own. Empty if that divides none.
+    std::vector<Site> sites_by_own_caller() const;
     GroupBy by() const noexcept { return by_; }
 
 private:
@@ -40,11 +46,16 @@ private:
         Sum net;
         std::uint64_t top_stack_count = 0;
         bool many_lines = false;
+        bool is_divided = false;
+
+        /// `stack_count` hits have had the stack of this one.
+        void add(const Hit& hit, std::uint64_t stack_count);
     };
 
     /// The hits of one group that have one stack.
     struct StackCount {
         Group* group = nullptr;
+        Group* part = nullptr;  ///< Null unless the group is divided.
         std::uint64_t count = 0;
     };
 
@@ -64,6 +75,8 @@ private:
     };
 
     Group& group_for(const Hit& hit, std::size_t tenant);
+    Group* part_for(const Hit& hit, Group& whole);
+    Site site_of(const Group& group) const;
     /// From 1, for the hits that are to be summed up as being on one block; 0 for a hit on none.
     std::size_t tenant_of(const Hit& hit);
 
@@ -72,6 +85,8 @@ private:
     std::set<std::uint64_t> single_blocks_;  ///< The numbers of those that have groups of their own.
     std::deque<Group> groups_;
     std::map<std::pair<std::size_t, std::string>, Group*> by_key_;
+    std::deque<Group> parts_;
+    std::map<std::pair<const Group*, std::string>, Group*> parts_by_key_;
     std::unordered_map<StackCountKey, StackCount, StackCountHash> stack_counts_;
 };
 

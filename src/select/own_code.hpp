@@ -11,6 +11,11 @@ namespace trapline::select {
 /// libraries count as the user's, since a bug is as likely there.
 std::string_view runtime_of(const Frame& frame) noexcept;
 
+bool is_in_go(const Frame& frame) noexcept;
+
+/// Is that frame the `main` that the compiler writes to start a Rust or a Fortran program?
+bool is_generated_main(const Stack& stack, std::size_t index);
+
 inline bool is_own_code(const Frame& frame) noexcept {
     return !frame.kernel && runtime_of(frame).empty();
 }

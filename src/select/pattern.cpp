@@ -6,6 +6,8 @@
 #include "base/text.hpp"
 #include "debuginfo/dwarf/language.hpp"
 #include "debuginfo/names/qualified_name.hpp"
+#include "debuginfo/names/short_forms.hpp"
+#include "select/own_code.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::select {
@@ -46,7 +48,8 @@ std::string undecorated(std::string_view name) {
 
 bool fits_name(const std::string& glob, const std::string& name) {
     // Compilers differ in how they space template arguments, and in how they write `unsigned long` there.
-    if (glob.find('<') != std::string::npos &&
+    // Rust has brackets around the type of a trait's method.
+    if (name.find('<') != std::string::npos &&
         debuginfo::match_name({.path = debuginfo::split_name(glob), .rooted = glob.starts_with("::")},
                               debuginfo::split_name(name)) != debuginfo::Match::none)
         return true;
@@ -68,6 +71,9 @@ bool is_in_fortran(const Frame& frame) {
 
 bool fits_function(const std::string& glob, const Frame& frame) {
     if (is_in_fortran(frame) && fits_name(debuginfo::lower_case(glob), frame.function)) return true;
+    if (is_in_go(frame) && (debuginfo::is_go_name_of(glob, frame.function) ||
+                            fits_glob(glob, debuginfo::without_import_path(frame.function))))
+        return true;
     return fits_name(glob, frame.function) ||
            std::ranges::any_of(frame.aliases,
                                [&](const std::string& alias) { return fits_name(glob, alias); });

@@ -2,6 +2,7 @@
 
 #include "report/runs.hpp"
 #include "report/short_names.hpp"
+#include "report/wording.hpp"
 #include "select/pattern.hpp"
 
 namespace trapline::testing {
@@ -72,12 +73,19 @@ TEST(ByFunction, PassesOverCallsThatCancelEachOther) {
     const std::vector<Changes> balanced{{{"open", "main"}, +1, 50}, {{"close", "main"}, -1, 50}};
     EXPECT_EQ(imbalances_of(balanced), "");
     EXPECT_EQ(imbalances_of({balanced[0], balanced[1], {{"keep", "main"}, +1}}),
-              "  +1  keep  bank.c  called from main");
+              "  +1  keep  bank.c  called from main\n      as much as this line makes: keep bank.c:1");
+}
+
+TEST(ByFunction, NamesTheOneLineThatMakesAsMuchAsIsLeft) {
+    EXPECT_EQ(imbalances_of({{{"wrap", "encode", "main"}, +1, 150},
+                             {{"remember", "wrap", "encode", "main"}, +1},
+                             {{"encode", "main"}, -1, 150}}),
+              "  +1  encode  bank.c  called from main\n      as much as this line makes: remember bank.c:1");
 }
 
 TEST(ByFunction, FindsALeakThatTheStartOfTheWatchHides) {
     EXPECT_EQ(imbalances_of({{{"main"}, -1}, {{"keep", "main"}, +1}}),
-              "  +1  keep  bank.c  called from main");
+              "  +1  keep  bank.c  called from main\n      as much as this line makes: keep bank.c:1");
 }
 
 TEST(ByFunction, IsReplayedAndMergedFromSummariesAlone) {
@@ -103,6 +111,31 @@ TEST(OwnCode, StandsOutUnlessEverythingIsAskedFor) {
     EXPECT_THAT(folded, Not(HasSubstr("std::inner")));
     const std::string whole = render(run_through_the_library(), Format::text, {.every_stack = true});
     EXPECT_THAT(whole, ::testing::AllOf(HasSubstr("std::inner"), HasSubstr(long_template)));
+}
+
+TEST(OwnCode, DividesTheRankingOfALibrarysFunction) {
+    const Stack enlist = stack_of({{"std::construct_at", 1}, {"enlist", 4}});
+    const Stack recruit = stack_of({{"std::construct_at", 1}, {"recruit", 9}});
+    Records records = run_of({write_by(enlist, 1, 2), write_by(enlist, 2, 3), write_by(recruit, 3, 4)});
+    EXPECT_EQ(summary_in(records).sites.size(), 1U);
+    const std::string recording = render(records, Format::json, {.summary_only = true});
+    EXPECT_THAT(
+        render(replayed({recording, recording}), Format::text),
+        ContainsRegex(
+            "4 +67% +std::construct_at +bank.c:1 +enlist bank.c:4 +.4\n +2 +33% .* recruit bank.c:9"));
+}
+
+TEST(ShortNames, OfRustAndGoAreThoseOfTheSource) {
+    const Frame sell{.function = "example.com/shop/stock.(*Store).Sell", .file = "stock.go"};
+    EXPECT_EQ(report::short_function_of(sell), "stock.(*Store).Sell");
+    for (const char* name : {"stock.(*Store).Sell", "Store.Sell", "Sell", "stock.*"})
+        EXPECT_TRUE(select::matches(name, sell)) << name;
+    for (const char* name : {"ell", "Shop.Sell", "other.Store.Sell"})
+        EXPECT_FALSE(select::matches(name, sell)) << name;
+    const Frame pay = frame_at("<bank::Account as bank::Payer>::pay", 1);
+    for (const char* name : {"Account::pay", "bank::Payer::pay"})
+        EXPECT_TRUE(select::matches(name, pay)) << name;
+    EXPECT_FALSE(select::matches("Card::pay", pay));
 }
 
 TEST(ShortNames, KeepWhatIsNoArgumentAndCanBeTypedBack) {
