@@ -30,8 +30,11 @@ public:
             if (!is_string) slice.null_word = start;
             return slice;
         }
-        if (has_members(*type, {"tab", "data"}) || has_members(*type, {"_type", "data"}))
-            return Container{.kind = Container::Kind::handle, .null_word = self.member({"tab", "_type"})};
+        if (has_members(*type, {"tab", "data"}) || has_members(*type, {"_type", "data"})) {
+            Container interface{.kind = Container::Kind::handle};
+            interface.null_word = self.member({"tab", "_type"});
+            return interface;
+        }
         // A map or a channel is a pointer to one of these.
         const bool is_map = type->own_name.starts_with("hash<") || type->own_name.starts_with("map<");
         if (!is_map && !type->own_name.starts_with("hchan<")) return {};
