@@ -94,9 +94,10 @@ private:
     /// Watches the first `bytes` of the table, and checks that every write is reported.
     Run watch(long bytes, long writes, const Command& options, bool keys = true,
               const std::string& engine = "auto") const {
-        Run run(Command{"env", option("TRAPLINE_PROTECTION_KEYS", keys ? 1 : 0), TRAPLINE_COMMAND, "watch",
-                        fmt::format("table[0..{}]", bytes / sizeof(long)), "--engine", engine,
-                        "--summary-only", "--format", "json", "--", program_, std::to_string(writes)} +
+        Run run(Command{"env", "TRAPLINE_USERFAULTFD=0", option("TRAPLINE_PROTECTION_KEYS", keys ? 1 : 0),
+                        TRAPLINE_COMMAND, "watch", fmt::format("table[0..{}]", bytes / sizeof(long)),
+                        "--engine", engine, "--summary-only", "--format", "json", "--", program_,
+                        std::to_string(writes)} +
                 options);
         run.expect_number(summary_hits, writes);
         run.expect_occurrences(R"("exact":true)", 1);

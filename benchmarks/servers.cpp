@@ -99,7 +99,7 @@ public:
 
     Pid pid() const { return process_.pid(); }
     double measure() const {
-        const Run load({"taskset", "-c", std::to_string(testing::allowed_cpus().back()), "redis-benchmark",
+        const Run load({"taskset", "-c", std::to_string(testing::allowed_cpus().front()), "redis-benchmark",
                         "-p", port_, "-t", "set", "-c", "8", "-n", std::to_string(sized(4'000)), "--csv"});
         return 1e9 / load.number(R"("SET",")");
     }
