@@ -124,7 +124,7 @@ int run_trials(std::uint64_t trials, const std::string& engine) {
         {"a local", {"handle::errors"}},
         {"`--at`", {"request->retries", "--at", "handle", "--at-every", "--until", "increment"}},
         {"the same with no debug register free",
-         {"request->retries", "table[0..3]", "--at", "handle", "--at-every"},
+         {"request->retries", "table[0..2]", "--at", "handle", "--at-every"},
          true},
         {"a large watch", {"table"}, true}};
     const std::string program = testing::build("survivor.c");
