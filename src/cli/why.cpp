@@ -8,8 +8,8 @@ namespace {
 constexpr std::string_view why_epilogue =
     R"(Without EXPR the symptom is a crash. With it, the symptom is EXPR's value at --at.
 
-The command runs once as usual, and then again as often as needed, with the same input and without its
-output. Those reruns repeat its side effects.
+The command runs once as usual, and then again as often as needed, with the same input and without
+its output. Those reruns repeat its side effects.
 
 Examples:
   trapline why -- ./server test.conf

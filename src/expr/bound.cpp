@@ -83,7 +83,8 @@ const Place& Bound::shape() const noexcept {
 }
 
 debuginfo::Storage Bound::storage(const Moment& moment) const {
-    return Evaluator(moment, nullptr).locate(state_->root);
+    const Term& root = state_->root;
+    return Evaluator(moment, nullptr).locate(root.kind == Term::Kind::load ? root.operands.front() : root);
 }
 
 Located Bound::locate(const Moment& moment) const {

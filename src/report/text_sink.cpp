@@ -140,8 +140,8 @@ private:
 
     void put(const Summary& summary) {
         if (summary.explanation) {
-            print_paragraph(tell_story(start_, *summary.explanation, paint_, options_.every_stack) +
-                            describe_ending(summary, paint_));
+            print_paragraph(describe_ending(summary, paint_) +
+                            tell_story(start_, *summary.explanation, paint_, options_.every_stack));
             return output_.close();
         }
         for (const Hit& hit : summary.final_writes) {

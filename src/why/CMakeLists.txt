@@ -1,5 +1,7 @@
 trapline_part(why
+    bad_word.cpp
     blocks.cpp
+    bounds.cpp
     chain.cpp
     checkpoints.cpp
     evidence.cpp
@@ -10,6 +12,7 @@ trapline_part(why
     launcher.cpp
     layout.cpp
     named_bytes.cpp
+    origin.cpp
     pointers.cpp
     program.cpp
     rerun.cpp

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "os/proc.hpp"
+
 namespace trapline::why {
 namespace {
 
@@ -12,6 +14,15 @@ Event header_of(Address block) {
 }
 
 }  // namespace
+
+Range Allocation::usable() const {
+    constexpr std::uint64_t least_mapped = 128 * 1024;
+    if (allocator->layer != heap::malloc_layer) return {address, address + *size};
+    // Other allocators have at least four classes of size for each power of two.
+    if (!allocator->has_chunk_header) return {address, address + (*size + *size / 4 + 15) / 16 * 16};
+    const std::uint64_t in_heap = std::max<std::uint64_t>((*size + 7) / 16 * 16 + 8, 24);
+    return {address, address + in_heap + (*size >= least_mapped ? os::page_size() : 0)};
+}
 
 std::vector<debuginfo::RawFrame> frames_from_allocator(Program& program, const Step& step) {
     std::vector<debuginfo::RawFrame> frames = step.frames();
@@ -25,16 +36,19 @@ Allocation Blocks::allocation_of(const Derivation& pointer) {
     Allocation block{pointer.base, {}, at, frames_from_allocator(program_, at.step())};
     const auto inside = allocator_call(program_, at.step());
     block.allocator = program_.allocator_function(inside->pc);
-    if (block.allocator == nullptr) return block;
-    if (block.allocator->fixed_size != 0) block.size = block.allocator->fixed_size;
-    const auto given =
-        block.allocator->size_argument ? slicer_.entry(at, *inside->call, inside->pc) : std::nullopt;
-    if (!given) return block;
-    block.size = (*given)->value_of(argument_location(*block.allocator->size_argument));
-    if (block.allocator->kind == heap::Function::Kind::allocate_array)
-        *block.size *= *(*given)->value_of(argument_location(0));
-    if (block.allocator->kind == heap::Function::Kind::allocate_pages) block.size.reset();
+    if (block.allocator != nullptr) block.size = size_asked_for(at, *inside);
     return block;
+}
+
+/// `call` is one of a function of the allocator's interface.
+std::optional<std::uint64_t> Blocks::size_asked_for(const Position& inside, const OpenCall& call) {
+    const heap::Function& function = *program_.allocator_function(call.pc);
+    const auto given = function.size_argument ? slicer_.entry(inside, *call.call, call.pc) : std::nullopt;
+    if (!given || function.kind == heap::Function::Kind::allocate_pages)
+        return function.fixed_size != 0 ? std::optional(function.fixed_size) : std::nullopt;
+    const auto argument = [&](std::size_t index) { return *(*given)->value_of(argument_location(index)); };
+    return argument(*function.size_argument) *
+           (function.kind == heap::Function::Kind::allocate_array ? argument(0) : 1);
 }
 
 std::vector<Event> Blocks::signs_of_free(const Allocation& block) {
@@ -63,7 +77,7 @@ bool Blocks::shows_free(const Occurrence& occurrence, Address address) {
     return program_.releases(registers.ip()) && std::ranges::count(registers.general, address) != 0;
 }
 
-std::optional<Position> Blocks::free_of(const Allocation& block, const Position& end) {
+std::optional<Position> Blocks::free_of(Allocation& block, const Position& end) {
     constexpr std::size_t most_reallocations = 40;
     try {
         const std::vector<Event> events = signs_of_free(block);
@@ -79,9 +93,32 @@ std::optional<Position> Blocks::free_of(const Allocation& block, const Position&
             const Address result = timeline_.next_arrival(each.moment, inside->call->returns_to)
                                        .general[arch::result_register()];
             if (result != 0 && result != block.address) return inside;
+            if (result != 0) block.size = size_asked_for(inside, {inside->call.get(), inside->ip()});
         }
+        if (calls.size() > most_reallocations) block.size.reset();
     } catch (const TooFrequent&) {
         // Nothing is known, so nothing is claimed.
+    }
+    return {};
+}
+
+std::optional<Position> Blocks::unmapping_of(const Derivation& pointer, Address address,
+                                             const Position& end) {
+    std::vector<Event> events;
+    for (const auto& [entry, function] : program_.allocators.functions())
+        if (function.kind == heap::Function::Kind::unmap && events.size() + 1 < arch::slot_count)
+            events.push_back(Event::arrival_at(entry));
+    const auto covers = [&](const Occurrence& each) {
+        const Step call{each.moment.registers};
+        return address - *call.value_of(argument_location(0)) < *call.value_of(argument_location(1));
+    };
+    try {
+        const auto calls = events.empty()
+                               ? std::vector<Occurrence>()
+                               : timeline_.between(events, pointer.made_at->moment(), end.moment(), covers);
+        if (!calls.empty()) return windows_.only(calls.back().moment);
+    } catch (const TooFrequent&) {
+        // As above.
     }
     return {};
 }

@@ -1,6 +1,7 @@
 #include "why/chain.hpp"
 
 #include <fmt/format.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 
@@ -17,11 +18,6 @@ constexpr std::uint64_t side_runs_without_origin = 400;
 /// How many writes, other than spills, are looked at beyond the origin or off the likeliest path.
 constexpr int deepest_side = 3;
 
-std::uint64_t difference(std::uint64_t one, std::uint64_t other, std::size_t size) {
-    const std::size_t spare = 64 - size * 8;
-    return std::min((one - other) << spare, (other - one) << spare) >> spare;
-}
-
 std::uint64_t change_by(const Position& write, Range bytes, std::uint64_t value) {
     const auto& store = write->operation.store;
     if (!store || !store->range.contains(bytes) || bytes.end - store->range.begin > write->overwritten.size())
@@ -31,9 +27,19 @@ std::uint64_t change_by(const Position& write, Range bytes, std::uint64_t value)
     return difference(old, value, bytes.size());
 }
 
+bool is_by_allocator(Program& program, const Step& step) {
+    return allocator_call(program, step) && !is_in_routine(program, step);
+}
+
 }  // namespace
 
-std::size_t Chain::add(Link link) {
+std::uint64_t difference(std::uint64_t one, std::uint64_t other, std::size_t size) {
+    const std::size_t spare = 64 - size * 8;
+    return std::min((one - other) << spare, (other - one) << spare) >> spare;
+}
+
+std::size_t Chain::add(Link link, std::optional<std::size_t> newer) {
+    link.newer = newer;
     on_link_(links_.emplace_back(std::move(link)));
     return links_.size() - 1;
 }
@@ -42,13 +48,9 @@ std::size_t Chain::add(Link link) {
 std::size_t Chain::add_step(const Position& at, Range bytes, std::optional<std::size_t> newer,
                             const Judgement& judgement) {
     Link link{
-        .at = judgement.kind == Cause::Kind::use_after_free || judgement.kind == Cause::Kind::double_free
-                  ? *judgement.free
-                  : at,
-        .newer = newer,
-        .bytes = bytes};
+        .at = judgement.earlier.value_or(at), .bytes = bytes, .is_earlier = judgement.earlier.has_value()};
     Hit& hit = link.cause.hit = NamedBytes(timeline_, program_, at, bytes, false).hit;
-    if (link.at.window != at.window) {
+    if (link.is_earlier) {
         const std::string path = hit.path;
         hit = NamedBytes(timeline_, program_, link.at, {}, false).hit;
         hit.path = path;
@@ -59,7 +61,7 @@ std::size_t Chain::add_step(const Position& at, Range bytes, std::optional<std::
     if (hit.path.empty()) hit.path = judgement.name;
     hit.block = judgement.block;
     link.cause.reason = judgement.reason;
-    return add(std::move(link));
+    return add(std::move(link), newer);
 }
 
 void Chain::blame(std::size_t link, Cause::Kind kind, std::string reason) {
@@ -75,33 +77,40 @@ std::vector<Operand> Chain::inputs_of(const Position& at, const arch::Location& 
                                       bool& is_computed) {
     if (const auto source = copied_from(at.step(), written)) return {{*source, at, use}};
     const arch::Operation& operation = at->operation;
+    const bool moves_pointer = use == Use::pointer && operation.adds;
     std::vector<Operand> inputs;
     for (const auto* list : {&operation.sources, &operation.offsets})
         for (arch::Location each : *list) {
             each.bytes.end = std::min(each.bytes.end, each.bytes.begin + sizeof(Address));
             const bool is_frame =
                 each.kind == arch::Location::Kind::general && points_into_frame(at.step(), each.number);
-            if (!is_frame && each != arch::Location::of_memory(arch::canary_of(at->registers)))
-                inputs.push_back({each, at,
-                                  use == Use::pointer && (list == &operation.offsets || !operation.adds)
-                                      ? Use::number
-                                      : use});
+            if (is_frame || each == arch::Location::of_memory(arch::canary_of(at->registers)) ||
+                std::ranges::count(inputs, each, &Operand::location) != 0)
+                continue;
+            const Use as = use != Use::pointer          ? use
+                           : !moves_pointer             ? Use::number
+                           : list == &operation.offsets ? Use::index
+                                                        : use;
+            inputs.push_back({each, at, as});
         }
-    if (use != Use::pointer || !operation.adds || inputs.empty()) {
-        is_computed |= !inputs.empty() && written.kind != arch::Location::Kind::flags;
-        return inputs;
-    }
+    // To scale an index takes shifts, additions and multiplications by a constant.
+    const bool scales_index =
+        use == Use::index &&
+        (inputs.size() == 1 || (operation.adds && (operation.address || operation.offsets.empty())));
+    is_computed |=
+        !moves_pointer && !scales_index && !inputs.empty() && written.kind != arch::Location::Kind::flags;
+    if (inputs.size() < 2 || (!moves_pointer && !scales_index)) return inputs;
+
     // A good pointer and a wild offset make a wild pointer too. Of two wild terms, the larger counts.
     const auto value_of = [&](const Operand& each) { return at->value_of(each.location).value_or(0); };
-    const auto is_good = [&](const Operand& each) {
-        return each.use == Use::pointer && program_.mapping_at(value_of(each)) != nullptr;
-    };
-    const auto good = std::ranges::find_if(inputs, is_good);
-    if (good != inputs.end() && inputs.size() > 1) {
+    const auto good = std::ranges::find_if(inputs, [&](const Operand& each) {
+        return each.use != Use::number && program_.mapping_at(value_of(each)) != nullptr;
+    });
+    if (good != inputs.end()) {
         std::rotate(good, good + 1, inputs.end());
-        inputs.front().use = Use::number;
-    } else if (inputs.size() > 1 && inputs[1].use == Use::pointer && value_of(inputs[0]) != 0 &&
-               (value_of(inputs[1]) == 0 || value_of(inputs[1]) > value_of(inputs[0]))) {
+        inputs.front().use = Use::index;
+    } else if (inputs[1].use == use && value_of(inputs[0]) != 0 &&
+               ((moves_pointer && value_of(inputs[1]) == 0) || value_of(inputs[1]) > value_of(inputs[0]))) {
         std::swap(inputs[0], inputs[1]);
     }
     return inputs;
@@ -159,55 +168,90 @@ void Chain::follow_registers(Pending pending) {
     follow_memory(pending);
 }
 
-/// The value may be wrong because it was read from the wrong place.
-void Chain::follow_address(const Pending& pending, const Read& read) {
-    if (!read.is_by_step() || read.at->operation.pops) return;
-    const arch::MemoryUse& use = *read.at->operation.load;
-    for (const auto& number : {use.base, use.index})
-        if (number && !points_into_frame(read.at.step(), *number))
-            open_.push_back({{arch::Location::of_register(*number), read.at,
-                              read.use == Use::bookkeeping ? read.use
-                              : number == use.base         ? Use::pointer
-                                                           : Use::number},
-                             pending.link,
-                             false,
-                             pending.depth});
+/// The value may be wrong because it was read from the wrong place. With `is_main`, that is the likeliest
+/// path.
+void Chain::follow_address(const Pending& pending, const Read& read, bool is_main) {
+    const std::size_t open_before = open_.size();
+    if (read.is_by_step() && !read.at->operation.pops) {
+        const arch::MemoryUse& use = *read.at->operation.load;
+        const auto is_pointer = [&](int number) {
+            return program_.mapping_at(read.at->registers.general[number]) != nullptr;
+        };
+        const bool base_is_index = use.base && use.index && use.scale == 1 && is_pointer(*use.index);
+        for (const auto& number :
+             base_is_index ? std::array{use.base, use.index} : std::array{use.index, use.base})
+            if (number && !points_into_frame(read.at.step(), *number)) {
+                const Use as = read.use == Use::bookkeeping ? read.use
+                               : is_pointer(*number)        ? Use::pointer
+                                                            : Use::index;
+                const Pending next{{arch::Location::of_register(*number), read.at, as},
+                                   pending.link,
+                                   is_main && open_.size() == open_before,
+                                   pending.depth};
+                next.is_main ? open_.push_front(next) : open_.push_back(next);
+            }
+    }
+    if (is_main && open_.size() == open_before) end_main_path(pending, {});
 }
 
-/// A word that is worked out from itself, as a counter is, may have been corrupted long before its last
-/// write. So the writes that are known to be such updates are passed over, but for one that has moved it far.
-std::optional<Position> Chain::last_write(const Pending& pending, const Read& read, bool& is_lost) {
+/// The read is the origin, unless its address turns out to have a cause of its own.
+void Chain::follow_wrong_read(Pending pending, const Read& read, const Judgement& judgement) {
+    const bool is_main = pending.is_main && pending.depth == 0;
+    if (is_main || !wrong_read_) {
+        wrong_read_ = pending.link = add_step(read.at, read.bytes, pending.link, judgement);
+        if (is_main) main_end_ = wrong_read_;
+    }
+    if (is_main && !judgement.earlier) return follow_address(pending, read, true);
+    end_main_path(pending, {});
+}
+
+/// The instructions that the value has just come through, and that have written the same bytes.
+Skipped Chain::updates_of(const Pending& pending, Range bytes) const {
     Skipped updates;
     for (auto index = pending.link; index; index = links_[*index].newer) {
-        if (links_[*index].bytes == read.bytes)
+        if (links_[*index].bytes == bytes)
             updates.insert(links_[*index].at->operation.instruction.end);
         else if (!links_[*index].is_spill)
             break;
     }
-    const Definition found = slicer_.definition(arch::Location::of_memory(read.bytes), read.at, updates);
-    is_lost = found.is_lost;
+    return updates;
+}
+
+/// A word that is worked out from itself, as a counter is, may have been corrupted long before its last
+/// write. So the writes that are known to be such updates are passed over, but for one that has moved it far.
+Definition Chain::last_write(const Pending& pending, const Read& read) {
+    const arch::Location location = arch::Location::of_memory(read.bytes);
+    const Skipped updates = updates_of(pending, read.bytes);
     const std::vector<Event> events = writes_to(read.bytes);
-    if (updates.empty() || is_lost || events.size() != 1 || events.front().range != read.bytes ||
-        (found.at && found.at->window == read.at.window))
-        return found.at;
+    if (updates.empty() || events.size() != 1 || events.front().range != read.bytes)
+        return slicer_.definition(location, read.at, updates);
 
     constexpr std::uint64_t outlier_factor = 64;
+    /// An update that is not among so many others is rare enough to be the culprit.
+    constexpr std::size_t enough_updates = 2000;
+    std::size_t count = 0;
     std::optional<Occurrence> later;
     std::optional<Moment> largest;
     std::array<std::uint64_t, 2> changes{0, links_[*pending.link].change};
-    timeline_.last_before(events, read.at.window->begin, [&](const Occurrence& each) {
-        const std::uint64_t change = later ? difference(later->value, each.value, read.bytes.size()) : 0;
-        if (change > changes[0]) largest = later->moment;
-        changes = {std::max(changes[0], change), std::max(changes[1], std::min(changes[0], change))};
-        later = each;
-        return !updates.contains(each.moment.registers.ip());
-    });
+    bool has_rare_update = false;
+    const Definition found =
+        slicer_.memory_definition(read.bytes, read.at, updates, [&](const Occurrence& each) {
+            const std::uint64_t change = later ? difference(later->value, each.value, read.bytes.size()) : 0;
+            if (change > changes[0]) largest = later->moment;
+            changes = {std::max(changes[0], change), std::max(changes[1], std::min(changes[0], change))};
+            later = each;
+            if (updates.contains(each.moment.registers.ip())) ++repeats_[each.moment.registers.ip()];
+            has_rare_update = ++count == enough_updates && !std::ranges::all_of(updates, [&](Address update) {
+                return repeats_.contains(update);
+            });
+            return !has_rare_update;
+        });
+    main_has_ended_ |= has_rare_update && pending.is_main;
     const auto end =
         largest && changes[0] / outlier_factor > changes[1] ? windows_.ending_at(*largest) : std::nullopt;
-    return end && end->index > 0 &&
-                   written_part(end->at(end->index - 1).step(), arch::Location::of_memory(read.bytes))
-               ? end->at(end->index - 1)
-               : found.at;
+    return end && end->index > 0 && written_part(end->at(end->index - 1).step(), location)
+               ? Definition{end->at(end->index - 1)}
+               : found;
 }
 
 void Chain::follow_memory(const Pending& pending) {
@@ -216,99 +260,131 @@ void Chain::follow_memory(const Pending& pending) {
     const Judgement of_read = is_update ? Judgement{.is_within_bounds = true} : evidence_.of_read(read);
     if (of_read.kind == Cause::Kind::use_after_free)
         return blame(add_step(read.at, read.bytes, pending.link, of_read), of_read.kind, of_read.reason);
-    if (!of_read.is_within_bounds) follow_address(pending, read);
-    if (of_read.is_sure()) {
-        if (!wrong_read_) wrong_read_ = add_step(read.at, read.bytes, pending.link, of_read);
-        return end_main_path(pending, {});
-    }
-    bool is_lost = false;
-    if (const auto write = last_write(pending, read, is_lost))
-        return follow_write(pending, read, *write, of_read);
-    if (is_lost || !pending.is_main) {
-        main_has_ended_ |= pending.is_main && pending.depth > 0;
-        return;
-    }
-    // Constants, and what a file holds, are there from the start.
+    if (of_read.is_sure()) return follow_wrong_read(pending, read, of_read);
+    const Definition write = last_write(pending, read);
+    if (write.at) return follow_write(pending, read, *write.at, of_read);
+    if (!write.is_lost && pending.is_main && pending.depth == 0)
+        return follow_unwritten(pending, read, of_read);
+    if (!of_read.is_within_bounds) follow_address(pending, read, false);
+    main_has_ended_ |= pending.is_main && pending.depth > 0;
+}
+
+void Chain::follow_unwritten(const Pending& pending, const Read& read, const Judgement& of_read) {
     const os::Mapping* mapping = program_.mapping_at(read.bytes.begin);
-    std::string reason = evidence_.uninitialised(read, of_read, nullptr, nullptr);
+    // A constant is right as it is, so it was the wrong one to read.
+    if (mapping != nullptr && (mapping->protection & PROT_WRITE) == 0 && read.is_by_step() &&
+        (read.at->operation.load->base || read.at->operation.load->index))
+        return follow_address(pending, read, true);
+    Judgement judgement = evidence_.of_unset(read, of_read, nullptr, nullptr);
     const bool has_writes = std::ranges::any_of(path(), [](const Link* each) { return !each->is_spill; });
-    if (reason.empty() && !has_writes && read.use != Use::bookkeeping)
-        reason = mapping != nullptr && mapping->inode != 0
-                     ? "it reads what the program was loaded with: nothing has written there since"
-                     : "it reads memory that nothing has ever written";
-    if (!reason.empty() && !wrong_read_ && pending.depth == 0)
-        wrong_read_ = add_step(read.at, read.bytes, pending.link,
-                               {Cause::Kind::origin, reason, of_read.name, of_read.block});
+    if (!judgement.is_sure() && !has_writes && read.use != Use::bookkeeping)
+        judgement = {Cause::Kind::origin,
+                     mapping != nullptr && mapping->inode != 0
+                         ? "it reads what the program was loaded with: nothing has written there since"
+                         : "it reads memory that nothing has ever written",
+                     of_read.name, of_read.block};
+    if (judgement.is_sure() && !of_read.is_within_bounds) return follow_wrong_read(pending, read, judgement);
+    if (!of_read.is_within_bounds) follow_address(pending, read, false);
+    if (judgement.is_sure()) wrong_read_ = add_step(read.at, read.bytes, pending.link, judgement);
     end_main_path(pending, {});
 }
 
-void Chain::follow_write(const Pending& pending, const Read& read, const Position& write,
-                         const Judgement& of_read) {
-    const arch::Operation& operation = write->operation;
-    const arch::Location written = *written_part(write.step(), arch::Location::of_memory(read.bytes));
-    const bool is_allocators =
-        allocator_call(program_, write.step()) && !is_in_routine(program_, write.step());
-    NamedBytes named(timeline_, program_, write, read.bytes, true);
-    const Judgement judgement = operation.pushes ? Judgement() : evidence_.of_write(write, read, named);
+/// Is `value`, which the last write has left, the one that was read? If not, the memory has changed in a way
+/// that no debug register sees. Throws `Diverged` if instead the reruns differ in what was read.
+bool Chain::has_left_value(const Read& read, std::uint64_t value) {
+    const auto loaded = read.at->value_of(arch::Location::of_memory(read.bytes));
+    if (!loaded || *loaded == value) return true;
+    if (NamedBytes(timeline_, program_, read.at, read.bytes, false).value != *loaded) throw Diverged();
+    return false;
+}
 
-    Link link{.at = write, .cause = {.hit = named.hit}, .newer = pending.link, .bytes = read.bytes};
+Link Chain::link_of(const Position& write, const Read& read, const NamedBytes& named,
+                    const Judgement& of_read, const Judgement& of_write) {
+    const arch::Operation& operation = write->operation;
+    Link link{.at = write, .cause = {.hit = named.hit}, .bytes = read.bytes};
     Hit& hit = link.cause.hit;
     if (hit.path.empty() ||
-        (judgement.kind == Cause::Kind::overflow && !judgement.allocation && !judgement.name.empty()))
-        hit.path = of_read.name.empty() ? judgement.name : of_read.name;
-    hit.block = judgement.block ? judgement.block : of_read.block;
-    hit.freed = judgement.kind == Cause::Kind::write_after_free;
+        (of_write.kind == Cause::Kind::overflow && !of_write.allocation && !of_write.name.empty()))
+        hit.path = of_read.name.empty() ? of_write.name : of_read.name;
+    if (const auto place = hit.path.find("a block"); place != std::string::npos && of_read.block &&
+                                                     of_write.block &&
+                                                     of_read.block->address != of_write.block->address)
+        hit.path.replace(place, 1, "another");
+    hit.block = of_write.block ? of_write.block : of_read.block;
+    hit.freed = of_write.kind == Cause::Kind::write_after_free;
     const bool is_to_frame = operation.store && operation.store->base && !operation.store->index &&
                              points_into_frame(write.step(), *operation.store->base);
     link.is_spill =
-        !judgement.is_sure() &&
-        (operation.pushes || is_allocators ||
+        !of_write.is_sure() &&
+        (operation.pushes || is_by_allocator(program_, write.step()) ||
          (is_to_frame && (named.place.path.empty() || named.names.is_parameter(read.bytes.begin))));
     link.is_to_pointer = named.place.type && named.place.type->is_pointer();
-    link.is_data = hit.kernel || judgement.pointer.is_by_routine;
-    link.is_within_bounds = judgement.is_within_bounds;
+    link.is_data = hit.kernel || of_write.pointer.is_by_routine;
+    link.is_within_bounds = of_write.is_within_bounds;
     link.value = named.value;
     link.change = change_by(write, read.bytes, named.value);
     link.use = read.use;
     if (hit.kernel) link.cause.kind = Cause::Kind::input;
-    const std::size_t index = add(std::move(link));
-    if (judgement.is_sure()) return blame(index, judgement.kind, judgement.reason);
+    return link;
+}
 
-    if (pending.is_main && pending.depth == 0 && read.use != Use::bookkeeping) {
-        if (const std::string reason = evidence_.uninitialised(read, of_read, &write, &judgement);
-            !reason.empty()) {
-            if (!wrong_read_)
-                wrong_read_ = add_step(read.at, read.bytes, pending.link,
-                                       {Cause::Kind::origin, reason, of_read.name, of_read.block});
+/// For a write to only some of the bytes that were read. Returns where they all came from, if that is one
+/// place.
+std::vector<Operand> Chain::follow_part(const Pending& pending, std::size_t link, const Read& read,
+                                        const Judgement& of_read, const Judgement& of_write) {
+    const Position write = links_[link].at;
+    const std::uint64_t value = links_[link].value;
+    if (const auto whole = evidence_.copied_in_pieces(write, read, value))
+        return {{arch::Location::of_memory(whole->bytes), whole->at, read.use}};
+    links_[link].is_source = true;
+    const Range written = written_part(write.step(), arch::Location::of_memory(read.bytes))->bytes;
+    const std::optional<Address> start = of_write.pointer.start;
+    // A string that runs into a pointer, and ends there, leaves the pointer's high bytes.
+    if (read.use == Use::pointer && read.bytes.size() == sizeof(Address) && written.end < read.bytes.end &&
+        start && *start < read.bytes.begin && of_read.is_within_bounds && pending.is_main &&
+        pending.depth == 0 && evidence_.held_pointer(write, read, value))
+        blame(link, Cause::Kind::stray_write,
+              fmt::format("it begins {} before a pointer, and overwrites only a part of it",
+                          count_bytes(read.bytes.begin - *start)));
+    // The other bytes may be the wrong ones.
+    for (const Range rest : {Range{read.bytes.begin, written.begin}, Range{written.end, read.bytes.end}})
+        if (!rest.empty())
+            open_.push_back(
+                {{arch::Location::of_memory(rest), write, read.use}, link, false, pending.depth + 1});
+    return {};
+}
+
+void Chain::follow_write(const Pending& pending, const Read& read, const Position& write,
+                         const Judgement& of_read) {
+    NamedBytes named(timeline_, program_, write, read.bytes, true);
+    if (updates_of(pending, read.bytes).empty() && !has_left_value(read, named.value)) return;
+    const Judgement of_write =
+        write->operation.pushes ? Judgement() : evidence_.of_write(write, read, of_read, named);
+    if (!of_write.is_sure() && pending.is_main && pending.depth == 0 && read.use != Use::bookkeeping) {
+        if (const Judgement unset = evidence_.of_unset(read, of_read, &write, &of_write); unset.is_sure()) {
+            wrong_read_ = add_step(read.at, read.bytes, pending.link, unset);
+            if (!of_read.is_within_bounds) follow_address(pending, read, false);
             return end_main_path(pending, {});
         }
+        // All that an allocator writes for the program is the zeros of `calloc`.
+        if (!of_read.is_within_bounds && named.value != 0 && is_by_allocator(program_, write.step()))
+            return follow_wrong_read(
+                pending, read,
+                {Cause::Kind::origin,
+                 "it reads the allocator's own data: the memory is free, or lies between two blocks",
+                 of_read.name, of_read.block});
     }
+    if (!of_read.is_within_bounds) follow_address(pending, read, false);
+    const std::size_t index = add(link_of(write, read, named, of_read, of_write), pending.link);
+    if (of_write.is_sure()) return blame(index, of_write.kind, of_write.reason);
     if (pending.is_main) main_end_ = index;
 
-    std::vector<Operand> inputs;
-    if (written.bytes == read.bytes) {
-        inputs = inputs_of(write, written, read.use, links_[index].is_computed);
-    } else if (const auto whole = evidence_.copied_in_pieces(write, read, named.value, timeline_)) {
-        inputs = {{arch::Location::of_memory(whole->bytes), whole->at, read.use}};
-    } else {
-        links_[index].is_source = true;
-        // A string that runs into a pointer, and ends there, leaves the pointer's high bytes.
-        const bool cuts_pointer = read.use == Use::pointer && read.bytes.size() == sizeof(Address) &&
-                                  written.bytes.end < read.bytes.end && judgement.pointer.start &&
-                                  *judgement.pointer.start < read.bytes.begin && of_read.is_within_bounds &&
-                                  pending.is_main && pending.depth == 0 &&
-                                  evidence_.held_pointer(write, read, named.value);
-        if (cuts_pointer)
-            return blame(index, Cause::Kind::stray_write,
-                         fmt::format("it begins {} before a pointer, and overwrites only a part of it",
-                                     count_bytes(read.bytes.begin - *judgement.pointer.start)));
-        // The other bytes may be the wrong ones.
-        for (const Range rest :
-             {Range{read.bytes.begin, written.bytes.begin}, Range{written.bytes.end, read.bytes.end}})
-            if (!rest.empty())
-                open_.push_back(
-                    {{arch::Location::of_memory(rest), write, read.use}, index, false, pending.depth + 1});
-    }
+    const arch::Location written = *written_part(write.step(), arch::Location::of_memory(read.bytes));
+    // What is done to an index before it is stored in a variable is more than scaling.
+    const Use use = read.use == Use::index && !links_[index].is_spill ? Use::number : read.use;
+    const std::vector<Operand> inputs = written.bytes == read.bytes
+                                            ? inputs_of(write, written, use, links_[index].is_computed)
+                                            : follow_part(pending, index, read, of_read, of_write);
     if (links_[index].is_computed) links_[index].maker = write;
     const bool is_past_origin =
         pending.depth > 0 || !pending.is_main ||
@@ -317,8 +393,8 @@ void Chain::follow_write(const Pending& pending, const Read& read, const Positio
     if (inputs.empty() || depth >= deepest_side) return end_main_path({{}, index, pending.is_main}, {});
     for (const Operand& other : std::span(inputs).subspan(1)) open_.push_back({other, index, false, depth});
     // All that the allocator has compared is equally suspect.
-    const Pending next{inputs.front(), index, pending.is_main, depth};
-    pending.is_main&& read.use != Use::bookkeeping ? open_.push_front(next) : open_.push_back(next);
+    const bool is_next = pending.is_main && read.use != Use::bookkeeping;
+    open_.insert(is_next ? open_.begin() : open_.end(), {inputs.front(), index, pending.is_main, depth});
 }
 
 void Chain::follow(const StartingPoint& start) {
@@ -349,66 +425,6 @@ void Chain::follow(const StartingPoint& start) {
         }
         if (!pending.is_main) side_runs += timeline_.runs() - runs_before;
     }
-}
-
-/// `way` is the likeliest, newest first.
-std::optional<std::size_t> Chain::origin_on(const std::vector<std::size_t>& main_path) const {
-    // The allocator has read what the program wrote, and nothing shows that the write was in its place.
-    const auto is_strange = [](const Link& each) {
-        return each.use == Use::bookkeeping && !each.is_spill && !each.is_within_bounds;
-    };
-    if (main_path.empty() || links_[main_path.front()].use == Use::bookkeeping) {
-        const auto strange = std::ranges::find_if(links_, is_strange);
-        return strange != links_.end() ? std::optional<std::size_t>(strange - links_.begin()) : std::nullopt;
-    }
-    auto origin = std::ranges::find_if(
-        main_path, [&](std::size_t each) { return links_[each].is_source || links_[each].is_computed; });
-    if (origin == main_path.end()) --origin;
-    // Of the updates of one word, the largest.
-    for (auto each = origin;
-         each != main_path.end() && (links_[*each].bytes == links_[*origin].bytes || links_[*each].is_spill);
-         ++each)
-        if (!links_[*each].is_spill && links_[*each].change > links_[*origin].change) origin = each;
-    // Text or other data is right as it is. It goes wrong where it is first taken for a pointer.
-    if (links_[*origin].use == Use::pointer && links_[*origin].value != 0 && !links_[*origin].is_to_pointer &&
-        (links_[*origin].is_data || links_[*origin].is_source))
-        for (auto each = origin; each != main_path.begin();)
-            if (links_[*--each].is_to_pointer && !links_[*each].is_spill) return *each;
-    while (origin != main_path.begin() && links_[*origin].is_spill && !links_[*origin].is_computed) --origin;
-    return *origin;
-}
-
-void Chain::conclude() {
-    if (culprit_) return;
-    if (wrong_read_) return blame(*wrong_read_, Cause::Kind::origin, links_[*wrong_read_].cause.reason);
-    std::vector<std::size_t> main_path;
-    for (auto index = main_end_; index; index = links_[*index].newer)
-        main_path.insert(main_path.begin(), *index);
-    const auto origin = origin_on(main_path);
-    const bool is_bookkeeping = origin && links_[*origin].use == Use::bookkeeping;
-    if (!main_has_ended_ && !is_bookkeeping) return;
-    if (is_bookkeeping)
-        return blame(*origin, Cause::Kind::origin, "the allocator has read this as its own data");
-    if (!main_path.empty() && links_[main_path.front()].use == Use::bookkeeping) return;
-
-    std::optional<Position> maker = origin ? links_[*origin].maker : first_maker_;
-    if (origin && !maker) maker = links_[main_path.back()].maker;
-    if (!origin || links_[*origin].is_spill) {
-        if (maker)
-            blame(add_step(*maker, {}, origin, {Cause::Kind::origin}), Cause::Kind::origin,
-                  "the value is made here, and is only passed on from here to the symptom");
-        return;
-    }
-    const Link& link = links_[*origin];
-    std::string reason = link.cause.kind == Cause::Kind::input
-                             ? "the value comes from outside the program, through this system call"
-                         : link.is_source ? "it writes only a part of the value, which first came to be here"
-                         : link.is_computed ? "the value is worked out here"
-                                            : "the value is first stored here";
-    if (maker && program_.entry_of((*maker)->ip()) != program_.entry_of(link.at->ip()) &&
-        !program_.is_library(link.at->ip()))
-        reason += "; it comes from " + describe_code(program_, (*maker)->ip(), true);
-    blame(*origin, link.cause.kind == Cause::Kind::input ? Cause::Kind::input : Cause::Kind::origin, reason);
 }
 
 std::vector<const Link*> Chain::path() const {

@@ -13,9 +13,10 @@ struct Link {
     Cause cause;                       ///< Without its stack.
     std::optional<std::size_t> newer;  ///< The link that the value went on to.
     Range bytes;
+    bool is_earlier = false;  ///< It does not touch the bytes: see `Judgement::earlier`.
 
-    bool is_spill =
-        false;  ///< It only keeps a register or an argument for a while, or is the allocator's own.
+    /// It only keeps a register or an argument for a while, or is the allocator's own.
+    bool is_spill = false;
     bool is_to_pointer = false;  ///< The bytes are known to be a variable or a member that is a pointer.
     bool is_source = false;      ///< The value as a whole first came to be here.
     bool is_data = false;        ///< A routine for memory or strings, or the kernel, wrote it.
@@ -27,6 +28,9 @@ struct Link {
     std::optional<Position> maker;
     bool is_computed = false;  ///< `maker` worked it out from other values.
 };
+
+/// How far apart two numbers of `size` bytes are, which may have wrapped around.
+std::uint64_t difference(std::uint64_t one, std::uint64_t other, std::size_t size);
 
 class Chain {
 public:
@@ -62,17 +66,32 @@ private:
     std::vector<Operand> inputs_of(const Position& at, const arch::Location& written, Use use,
                                    bool& is_computed);
     void follow_memory(const Pending& pending);
-    void follow_address(const Pending& pending, const Read& read);
-    std::optional<Position> last_write(const Pending& pending, const Read& read, bool& is_lost);
+    void follow_address(const Pending& pending, const Read& read, bool is_main);
+    void follow_wrong_read(Pending pending, const Read& read, const Judgement& judgement);
+    void follow_unwritten(const Pending& pending, const Read& read, const Judgement& of_read);
+    bool has_left_value(const Read& read, std::uint64_t value);
+    Link link_of(const Position& write, const Read& read, const NamedBytes& named, const Judgement& of_read,
+                 const Judgement& of_write);
+    std::vector<Operand> follow_part(const Pending& pending, std::size_t link, const Read& read,
+                                     const Judgement& of_read, const Judgement& of_write);
+    Skipped updates_of(const Pending& pending, Range bytes) const;
+    Definition last_write(const Pending& pending, const Read& read);
     void follow_write(const Pending& pending, const Read& read, const Position& write,
                       const Judgement& of_read);
     void end_main_path(const Pending& pending, const std::optional<Position>& maker);
 
-    std::size_t add(Link link);
+    std::size_t add(Link link, std::optional<std::size_t> newer);
     std::size_t add_step(const Position& at, Range bytes, std::optional<std::size_t> newer,
                          const Judgement& judgement);
     void blame(std::size_t link, Cause::Kind kind, std::string reason);
-    std::optional<std::size_t> origin_on(const std::vector<std::size_t>& way) const;
+
+    // In origin.cpp. A path is the indices of its links, newest first.
+    using Path = std::vector<std::size_t>;
+    bool is_initialisation(const Link& link);
+    Path::const_iterator likeliest_update(Path::const_iterator newest, Path::const_iterator end);
+    std::optional<std::size_t> origin_on(const Path& path);
+    bool explains_wrong_read(const Link& origin) const;
+    void blame_origin(std::optional<std::size_t> origin, const Path& path);
 
     Timeline& timeline_;
     Windows& windows_;
@@ -83,6 +102,7 @@ private:
 
     std::deque<Link> links_;
     std::deque<Pending> open_;
+    std::map<Address, std::size_t> repeats_;  ///< How often each update has been passed over, by its end.
     std::set<std::tuple<const Window*, std::size_t, arch::Location>> seen_;
     std::vector<std::shared_ptr<const Window>>
         kept_;                             ///< So that no other window has the address of one in `seen_`.

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "why/blocks.hpp"
-#include "why/named_bytes.hpp"
+#include "why/bounds.hpp"
 
 namespace trapline::why {
 
@@ -11,6 +11,7 @@ namespace trapline::why {
 enum class Use {
     pointer,
     number,
+    index,        ///< A number that is scaled, and added to a pointer.
     bookkeeping,  ///< The allocator's.
     canary,
 };
@@ -31,10 +32,12 @@ struct Judgement {
     std::string reason;
     std::string name;  ///< For bytes that no variable names.
     std::optional<HeapBlock> block;
-    std::optional<Position> free;  ///< For `use_after_free`: the call to blame.
+    /// What is to blame in place of the access: the free, the allocation, or the taking of a local's address.
+    std::optional<Position> earlier;
 
     Derivation pointer;
     std::optional<Allocation> allocation;
+    std::optional<Position> free;   ///< The call that had freed or unmapped the memory.
     bool is_within_bounds = false;  ///< It is known to have stayed in its block.
 
     bool is_sure() const noexcept { return kind != Cause::Kind::copy; }
@@ -42,21 +45,23 @@ struct Judgement {
 
 class Evidence {
 public:
-    Evidence(Slicer& slicer, Pointers& pointers, Blocks& blocks, Program& program) noexcept
-        : slicer_(slicer), pointers_(pointers), blocks_(blocks), program_(program) {}
+    Evidence(Timeline& timeline, Slicer& slicer, Pointers& pointers, Blocks& blocks,
+             Program& program) noexcept
+        : timeline_(timeline), slicer_(slicer), pointers_(pointers), blocks_(blocks), program_(program) {}
 
     /// A read of a freed block is a `use_after_free`. One outside its object is an `origin`.
     Judgement of_read(const Read& read);
 
     /// For the last write to the bytes before `read`. `named` is from just after it.
-    Judgement of_write(const Position& write, const Read& read, NamedBytes& named);
+    Judgement of_write(const Position& write, const Read& read, const Judgement& of_the_read,
+                       NamedBytes& named);
 
     /// For a write that has faulted, and so left no value.
     Judgement of_faulting_write(const Position& write, Address fault);
 
-    /// Why the read cannot have been meant to see that write, or any; empty unless that is sure.
-    std::string uninitialised(const Read& read, const Judgement& of_the_read, const Position* write,
-                              const Judgement* of_the_write);
+    /// An `origin` if the read cannot have been meant to see that write, or any.
+    Judgement of_unset(const Read& read, const Judgement& of_the_read, const Position* write,
+                       const Judgement* of_the_write);
 
     /// For a pointer that `free` or `realloc` is given at `call`. `is_known_twice` if the allocator has said
     /// so.
@@ -67,23 +72,21 @@ public:
     bool held_pointer(const Position& write, const Read& read, std::uint64_t value);
 
     /// Is the write one piece of a copy, byte by byte or otherwise, of all the bytes? Then their source.
-    std::optional<Read> copied_in_pieces(const Position& write, const Read& read, std::uint64_t value,
-                                         Timeline& timeline);
+    std::optional<Read> copied_in_pieces(const Position& write, const Read& read, std::uint64_t value);
 
 private:
     Judgement locate(const Position& position, Range bytes, bool is_write);
     bool judge_control_data(const Position& write, const Read& read, Judgement& judgement);
-    bool judge_block(const Position& write, const Read& read, Range written, Judgement& judgement);
-    bool judge_variable(const Position& write, Range written, NamedBytes& named, Judgement& judgement);
-    bool judge_member(const Position& write, const Read& read, Range written, NamedBytes& named,
-                      Judgement& judgement);
-    bool is_continued_from(const Position& write, Address byte);
+    void judge_block(const Read& read, const Judgement& of_the_read, Range written, Judgement& judgement);
+    void judge_returned_local(const Read& read, Judgement& judgement);
     Stack stack_of(const std::vector<debuginfo::RawFrame>& frames);
 
+    Timeline& timeline_;
     Slicer& slicer_;
     Pointers& pointers_;
     Blocks& blocks_;
     Program& program_;
+    Bounds bounds_{slicer_, pointers_, program_};
 };
 
 }  // namespace trapline::why

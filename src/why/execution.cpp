@@ -68,6 +68,11 @@ void run_before_each(const Command& command) {
 
 }  // namespace
 
+std::uint64_t processor_time_of(Pid pid) {
+    clockid_t clock{};
+    return clock_getcpuclockid(pid.value, &clock) == 0 ? os::now_ns(clock) : 0;
+}
+
 Command::Command(const std::vector<std::string>& words, SuspendedChild first, run::RunLog& run_log,
                  run::Controls& controls)
     : log(run_log),
@@ -114,13 +119,15 @@ void Command::kill_all(std::set<Pid> pids) noexcept {
 Execution::Execution(Command& command, Inputs::Role role, std::optional<Subject> subject)
     : command_(command),
       inputs_(command.controller.tracer(), command.launcher, command.recorded, role),
+      role_(role),
       is_first_(role == Inputs::Role::first),
       subject_(std::move(subject)),
       subject_pid_(command.first_pid) {
     if (!is_first_) {
         command.check();
         if (!command.before_each.empty()) run_before_each(command);
-        group_ = subject_pid_ = command.controller.launch(command.launcher.launch_again()).pid();
+        group_ = subject_pid_ =
+            command.controller.launch(command.launcher.launch_again(command.outlives_search)).pid();
     }
     ++command.runs;
     const Tid thread = os::main_thread(subject_pid_);
@@ -165,6 +172,7 @@ std::set<Pid> Execution::processes() const {
 void Execution::release(const std::set<Pid>& pids, bool stopped) {
     control::Controller& controller = command_.controller;
     std::erase_if(members_, [&](const auto& entry) { return pids.contains(entry.second.pid); });
+    if (group_ && pids.contains(*group_)) group_.reset();
     for (const Pid pid : pids) controller.leave(pid, stopped);
     const auto all_are_left = [&] {
         return std::ranges::none_of(pids, [&](Pid pid) { return controller.tracer().traces(pid); });
@@ -204,9 +212,19 @@ std::optional<trace::Stop> Execution::next(std::optional<std::chrono::nanosecond
     const std::uint64_t began = os::now_ns();
     const auto waited = [&] { return std::chrono::nanoseconds(os::now_ns() - began); };
     const auto longest = limit.value_or(std::chrono::milliseconds(10));
-    while (stops_.empty() && !has_ended()) {
+    std::uint64_t since = began;
+    std::uint64_t used_before = 0;
+    for (int renewals = 0; stops_.empty() && !has_ended();) {
         command_.check();
-        if (!is_first_ && os::now_ns() - began > command_.timeout_ns) throw Diverged();
+        if (!is_first_ && os::now_ns() - since > command_.timeout_ns) {
+            // On a busy machine, or while the kernel counts its arrivals, a rerun is slow and yet gets on.
+            constexpr int most_renewals = 12;
+            const std::uint64_t used = processor_time_of(subject_pid_);
+            if (role_ == Inputs::Role::baseline || ++renewals > most_renewals ||
+                std::exchange(used_before, used) == used)
+                throw Diverged();
+            since = os::now_ns();
+        }
         const auto until = waited() + longest;
         command_.run_until([&] { return !stops_.empty() || waited() >= until; }, limit);
         if (limit) break;

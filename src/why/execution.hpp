@@ -28,6 +28,9 @@ struct Checkpoint {
     std::uint64_t time_ns = 0;  ///< Processor time, since then.
 };
 
+/// In nanoseconds; 0 if the process has gone.
+std::uint64_t processor_time_of(Pid pid);
+
 /// What all runs of one command share.
 class Command {
 public:
@@ -52,6 +55,10 @@ public:
     const Launcher launcher;
     Recorded recorded;
     std::string before_each;  ///< A shell command, or empty.
+
+    /// The next runs may be left stopped. The kernel would hang up on one in this session, once trapline has
+    /// gone.
+    bool outlives_search = false;
 
     std::uint64_t runs = 0;
     std::optional<std::uint64_t> deadline_ns;
@@ -113,6 +120,7 @@ private:
 
     Command& command_;
     Inputs inputs_;
+    Inputs::Role role_ = Inputs::Role::rerun;
     bool is_first_ = false;
     std::optional<Subject> subject_;  ///< Nothing for a copy of a checkpoint, which is the subject.
     Pid subject_pid_;

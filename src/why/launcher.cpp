@@ -44,17 +44,17 @@ bool Launcher::is_stream(Tid thread, std::uint64_t descriptor) const {
            (S_ISCHR(status.st_mode) || streams_.contains({status.st_dev, status.st_ino}));
 }
 
-SuspendedChild Launcher::launch_again() const {
-    return launch(command_, [this] { enter(); });
+SuspendedChild Launcher::launch_again(bool in_new_session) const {
+    return launch(command_, [this, in_new_session] { enter(in_new_session); });
 }
 
 SuspendedChild Launcher::launch_shell(const std::string& text) const {
-    return launch({"/bin/sh", "-c", text}, [this] { enter(); });
+    return launch({"/bin/sh", "-c", text}, [this] { enter(false); });
 }
 
 /// Runs in the child. The helper keeps the inherited numbers taken, so no file of ours has one of them.
-void Launcher::enter() const noexcept {
-    setpgid(0, 0);
+void Launcher::enter(bool in_new_session) const noexcept {
+    in_new_session ? setsid() : setpgid(0, 0);
     constexpr unsigned long query = 0xffffffff;
     personality(static_cast<unsigned>(personality(query)) | ADDR_NO_RANDOMIZE);
     // The first run has left its core file, if one was wanted.

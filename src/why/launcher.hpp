@@ -22,7 +22,7 @@ public:
     bool is_stream(Tid thread, std::uint64_t descriptor) const;
 
     /// In a process group of its own, and without address randomisation.
-    SuspendedChild launch_again() const;
+    SuspendedChild launch_again(bool in_new_session = false) const;
     /// The same for a command of the shell.
     SuspendedChild launch_shell(const std::string& text) const;
 
@@ -34,7 +34,7 @@ private:
         off_t offset = 0;
     };
 
-    void enter() const noexcept;
+    void enter(bool in_new_session) const noexcept;
 
     std::vector<std::string> command_;
     std::vector<Inherited> inherited_;

@@ -9,7 +9,6 @@
 #include "report/wording.hpp"
 
 namespace trapline::why {
-namespace {
 
 void learn_frames(expr::AddressNames& names, Program& program, Memory& memory,
                   const arch::Registers& registers, Address address) {
@@ -23,14 +22,12 @@ void learn_frames(expr::AddressNames& names, Program& program, Memory& memory,
             names.add_frame(walk, frame, memory);
 }
 
-}  // namespace
-
-std::optional<Owner> owner_of(const Step& step, Address address) {
+std::optional<OpenCall> owner_of(const Step& step, Address address) {
     if (address < step.registers.sp() - arch::red_zone_size) return {};
     Address pc = step.ip();
     for (const Call* call = step.call.get(); call != nullptr;
          pc = call->returns_to - 1, call = call->caller.get())
-        if (address < call->cfa) return Owner{call, pc};
+        if (address < call->cfa) return OpenCall{call, pc};
     return {};
 }
 

@@ -6,21 +6,20 @@
 
 namespace trapline::why {
 
-/// The open call whose frame holds `address`, with a pc in its function.
-struct Owner {
-    const Call* call = nullptr;
-    Address pc = 0;
-};
+/// The call whose frame holds `address`. Nothing if that is not in the thread's stack, as far as the stack
+/// has been unwound.
+std::optional<OpenCall> owner_of(const Step& step, Address address);
 
-/// Nothing if the address is not in the thread's stack, as far as that has been unwound.
-std::optional<Owner> owner_of(const Step& step, Address address);
+/// Learns the variables that the innermost frames of the program can reach, and those of the frame at
+/// `address`.
+void learn_frames(expr::AddressNames& names, Program& program, Memory& memory,
+                  const arch::Registers& registers, Address address);
 
 class NamedBytes {
 public:
     /// Revisits the step. With `has_run`, which the window's last step cannot have, looks just after it.
     NamedBytes(Timeline& timeline, Program& program, const Position& position, Range bytes, bool has_run);
 
-    /// The variables that the innermost frames of the program can reach, and those of the bytes' own frame.
     expr::AddressNames names;
     /// The smallest member or element that holds the bytes; without a path if they have no name.
     expr::Place place;

@@ -11,17 +11,39 @@ std::uint64_t distance(Address one, Address other) {
     return std::min(one - other, other - one);
 }
 
+std::int64_t sign_extended(std::uint64_t value, std::size_t size) {
+    const std::size_t spare = 64 - std::min(size, sizeof value) * 8;
+    return static_cast<std::int64_t>(value << spare) >> spare;
+}
+
+bool writes_text(Program& program, const Step& step) {
+    const auto call = library_call(program, step);
+    const std::string name = call ? program.symbol_at(call->pc) : "";
+    return std::ranges::any_of(
+        std::array{"strcpy", "strncpy", "stpcpy", "stpncpy", "strcat", "strncat", "wcs", "wcp", "gets"},
+        [&](const char* each) { return name.find(each) != name.npos; });
+}
+
 }  // namespace
 
-std::optional<AllocatorCall> allocator_call(Program& program, const Step& step) {
+std::optional<OpenCall> allocator_call(Program& program, const Step& step) {
     constexpr int deepest_allocator = 12;
-    std::optional<AllocatorCall> outermost;
+    std::optional<OpenCall> outermost;
     Address pc = step.ip();
     const Call* call = step.call.get();
     for (int depth = 0; call != nullptr && depth < deepest_allocator;
          ++depth, pc = call->returns_to - 1, call = call->caller.get()) {
         if (program.is_allocator(pc)) outermost = {call, pc};
     }
+    return outermost;
+}
+
+std::optional<OpenCall> library_call(Program& program, const Step& step) {
+    std::optional<OpenCall> outermost;
+    Address pc = step.ip();
+    for (const Call* call = step.call.get(); call != nullptr && program.is_library(pc);
+         pc = call->returns_to - 1, call = call->caller.get())
+        outermost = {call, pc};
     return outermost;
 }
 
@@ -104,9 +126,7 @@ private:
         for (const Term& term : terms) {
             if (&term == pointer) continue;
             offset += term.value;
-            constexpr std::uint64_t block_alignment = 16;
-            derivation.may_be_rebased |=
-                term.may_be_pointer && term.value % block_alignment == 0 && term.value != 0;
+            if (term.value != 0) derivation.offsets.push_back({term.location, position_});
         }
         if (terms.size() > (pointer != nullptr ? 1 : 0) && !derivation.start)
             derivation.start = address_ - offset;
@@ -155,10 +175,18 @@ private:
         if (!skipped.empty() && !restart_from_loop(location)) return;
         if (const auto inside = allocator_call(program_, position_.step());
             inside && !is_copied_by_realloc(location))
-            return end(location.is_register(arch::result_register()) ? Derivation::Root::heap
-                                                                     : Derivation::Root::unknown,
+            return end(is_result(*inside, location) ? Derivation::Root::heap : Derivation::Root::unknown,
                        value_);
+        if (position_->operation.flow == arch::Operation::Flow::syscall)
+            return end(location.is_memory() ? Derivation::Root::unknown : Derivation::Root::mapping, value_);
         follow(location);
+    }
+
+    /// Any register may be: `calloc` ends with a jump to `memset`, which returns its argument.
+    bool is_result(const OpenCall& inside, const arch::Location& location) {
+        const heap::Function* function = program_.allocator_function(inside.pc);
+        return location.kind == arch::Location::Kind::general ||
+               (function != nullptr && function->kind == heap::Function::Kind::allocate_into);
     }
 
     bool is_copied_by_realloc(const arch::Location& location) {
@@ -244,6 +272,24 @@ Derivation Pointers::of_argument(const Position& given, Range bytes, std::size_t
     return derivation;
 }
 
+/// For a write within `sprintf` or one of its kin, which reach their first argument by way of a `FILE`.
+std::optional<Derivation> Pointers::of_formatted_text(const Position& write, Range bytes) {
+    constexpr std::uint64_t longest_text = 1 << 16;
+    const auto call = library_call(program_, write.step());
+    const std::string name = call ? program_.symbol_at(call->pc) : "";
+    const auto& store = write->operation.store;
+    if ((name.find("sprintf") == name.npos && name.find("snprintf") == name.npos) ||
+        name.find("asprintf") != name.npos || !store || store->is_thread_local)
+        return {};
+    const auto given = slicer_.arguments(write, *call->call, call->pc);
+    if (!given || bytes.begin - *(*given)->value_of(argument_location(0)) > longest_text ||
+        Range{write->registers.sp() - arch::red_zone_size, call->call->cfa}.contains(bytes.begin))
+        return {};
+    Derivation derivation = of_argument(*given, bytes, 1);
+    derivation.is_text = true;
+    return derivation;
+}
+
 Derivation Pointers::of_access(const Position& position, Range bytes, bool is_write) {
     const arch::Operation& operation = position->operation;
     if (operation.flow == arch::Operation::Flow::syscall) {
@@ -253,11 +299,15 @@ Derivation Pointers::of_access(const Position& position, Range bytes, bool is_wr
         Derivation derivation = of_argument(position, {buffer->bytes.begin, buffer->bytes.begin + 1}, 3);
         return derivation.start == buffer->bytes.begin ? derivation : Derivation{};
     }
+    if (auto text = is_write ? of_formatted_text(position, bytes) : std::nullopt) return std::move(*text);
     const auto& use = is_write ? operation.store : operation.load;
     if (use && !(use->base && points_into_frame(position.step(), *use->base)) &&
         is_in_routine(program_, position.step()))
-        if (const auto given = slicer_.arguments(position, *position->call, position->ip()))
-            return of_argument(*given, bytes, is_write ? 1 : 2);
+        if (const auto given = slicer_.arguments(position, *position->call, position->ip())) {
+            Derivation derivation = of_argument(*given, bytes, is_write ? 1 : 2);
+            derivation.is_text = is_write && writes_text(program_, position.step());
+            return derivation;
+        }
     if (!use) return {};
     Walk walk(*this, position, use->range.begin);
     walk.split(*use);
@@ -267,6 +317,42 @@ Derivation Pointers::of_access(const Position& position, Range bytes, bool is_wr
     }
     walk.run();
     return walk.derivation;
+}
+
+OffsetHistory Pointers::history_of(Derivation::Offset offset) {
+    constexpr int most_hops = 16;
+    OffsetHistory history;
+    std::set<Address> seen;
+    for (int hops = 0; hops < most_hops; ++hops) {
+        if (const auto value = offset.position->value_of(offset.location))
+            history.values.push_back(sign_extended(*value, offset.location.bytes.size()));
+        const Definition defined = slicer_.definition(offset.location, offset.position);
+        if (defined.is_lost) break;
+        if (!defined.at) return history;
+        const Step& step = defined.at->step();
+        const arch::Operation& operation = step.operation;
+        const auto is_pointer = [&](const arch::Location& each) {
+            return program_.mapping_at(step.value_of(each).value_or(0)) != nullptr;
+        };
+        const auto source = copied_from(step, *written_part(step, offset.location));
+        history.may_be_distance = !source && (std::ranges::any_of(operation.sources, is_pointer) ||
+                                              std::ranges::any_of(operation.offsets, is_pointer));
+        history.is_counter = !source && operation.adds && !seen.insert(step.ip()).second;
+        const auto& inputs = operation.sources.empty() ? operation.offsets : operation.sources;
+        if (history.may_be_distance || history.is_counter || (!source && inputs.empty())) return history;
+        offset = {source ? *source : inputs.front(), *defined.at};
+    }
+    constexpr std::int64_t block_alignment = 16;
+    history.may_be_distance = history.values.empty() || history.values.front() % block_alignment == 0;
+    return history;
+}
+
+bool Pointers::may_be_rebased(const Derivation& pointer) {
+    constexpr std::uint64_t least_distance = 4;
+    return std::ranges::any_of(pointer.offsets, [&](const Derivation::Offset& each) {
+        return distance(each.position->value_of(each.location).value_or(0), 0) >= least_distance &&
+               history_of(each).may_be_distance;
+    });
 }
 
 }  // namespace trapline::why

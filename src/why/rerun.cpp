@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "os/clock.hpp"
-
 namespace trapline::why {
 namespace {
 
@@ -63,8 +61,7 @@ arch::Registers Rerun::registers(const ThreadKey& thread) const {
 }
 
 std::uint64_t Rerun::time_ns() const {
-    clockid_t clock{};
-    return clock_getcpuclockid(armed_.value, &clock) == 0 ? os::now_ns(clock) : 0;
+    return processor_time_of(armed_);
 }
 
 std::uint64_t Rerun::count(const Event& event, const ThreadKey& thread) const {

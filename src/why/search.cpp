@@ -30,9 +30,10 @@ void Search::run() {
 
 Cause Search::cause_of(const Link& link) {
     Cause cause = link.cause;
-    const bool is_free = cause.kind == Cause::Kind::use_after_free || cause.kind == Cause::Kind::double_free;
-    cause.hit.stack = program_.stacks.name(
-        program_.space, is_free ? frames_from_allocator(program_, link.at.step()) : link.at->frames());
+
+    cause.hit.stack =
+        program_.stacks.name(program_.space, link.is_earlier ? frames_from_allocator(program_, link.at.step())
+                                                             : link.at->frames());
     if (cause.hit.path.empty() && cause.hit.size != 0) {
         const auto owner = owner_of(link.at.step(), cause.hit.address);
         cause.hit.path = owner ? "a local of " + describe_code(program_, owner->pc, false)
@@ -47,15 +48,18 @@ Cause Search::cause_of(const Link& link) {
 
 bool Search::tell(Explanation& explanation) {
     explanation.symptom = text_;
+    explanation.stack = symptom_.stack;
     const std::vector<const Link*> path = chain_.path();
     for (const Link* link : path)
         if (!link->is_spill || link->cause.blamed) explanation.causes.push_back(cause_of(*link));
     const Link* word = nullptr;
     for (const Link* link : path)
-        if (!link->bytes.empty() && (!link->is_spill || link->cause.blamed)) word = link;
+        if ((!link->bytes.empty() || link->cause.hit.block) && (!link->is_spill || link->cause.blamed))
+            word = link;
     if (word != nullptr && command_.recorded.pins.layout == 0) {
-        explanation.watch_arguments = {fmt::format("{:#x}/{}", word->bytes.begin, word->bytes.size()),
-                                       "--no-aslr", "--last", "20"};
+        explanation.watch_arguments = {
+            fmt::format("{:#x}/{}", word->bytes.begin, std::max<std::uint64_t>(word->bytes.size(), 1)),
+            "--no-aslr", "--last", "20"};
         if (word->cause.hit.block) explanation.watch_arguments.emplace_back("--heap");
         if (symptom_.subject.execs > 1) explanation.watch_arguments.emplace_back("--pending");
     }

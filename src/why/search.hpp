@@ -30,7 +30,7 @@ private:
     Slicer slicer_{timeline_, windows_, program_};
     Pointers pointers_{slicer_, program_};
     Blocks blocks_{timeline_, windows_, slicer_, program_};
-    Evidence evidence_{slicer_, pointers_, blocks_, program_};
+    Evidence evidence_{timeline_, slicer_, pointers_, blocks_, program_};
     Chain chain_;
     std::string text_;
 };

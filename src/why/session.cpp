@@ -69,12 +69,14 @@ std::optional<Symptom> Session::run_baseline(const Symptom& first) {
                                       ", without the symptom";
     } catch (const Diverged&) {
         other_ending_ = "a rerun waited for something that never came";
+        has_waited_ = true;
     }
     return {};
 }
 
 void Session::leave_stopped(Search& search) {
     command_.deadline_ns.reset();
+    command_.outlives_search = true;
     const Pid pid = search.stop_at_culprit();
     log_.notice("stopped-at-hit", fmt::format("process {0} is stopped at the blamed write; attach with: gdb "
                                               "-p {0}; end it with: kill -KILL {0}",
@@ -90,7 +92,11 @@ void Session::search(const Symptom& baseline, bool with_checkpoints) {
         if (search.tell(explanation_)) explanation_.verdict = Explanation::Verdict::found;
         throw;
     }
-    if (!search.tell(explanation_)) {
+    const bool is_found = search.tell(explanation_);
+    for (const std::string& pool : request_.options.allocators)
+        if (!explanation_.watch_arguments.empty())
+            explanation_.watch_arguments.insert(explanation_.watch_arguments.end(), {"--allocator", pool});
+    if (!is_found) {
         explanation_.advice = "the value could not be followed further";
         return;
     }
@@ -106,7 +112,7 @@ void Session::explain(const Symptom& first) {
     constexpr unsigned most_layouts = 6;
     constexpr int most_searches = 3;
     Pins& pins = command_.recorded.pins;
-    for (int searches = 0; searches < most_searches && pins.layout < most_layouts;) {
+    for (int searches = 0; searches < most_searches && pins.layout < most_layouts && !has_waited_;) {
         if (const auto baseline = run_baseline(first)) {
             try {
                 return search(*baseline, ++searches < most_searches);
@@ -123,7 +129,8 @@ void Session::explain(const Symptom& first) {
                     .stack = first.stack};
     explanation_.advice =
         other_ending_ +
-        (command_.recorded.has_threads()
+        (has_waited_ ? ". If the program needs a client, let the command be a script that starts both"
+         : command_.recorded.has_threads()
              ? ". Its threads may race: try `trapline hunt races`"
              : ". If the program changes files that it reads, put them back with --before-each");
 }

@@ -38,6 +38,7 @@ private:
     Explanation explanation_;
     std::optional<ExitStatus> exit_;
     std::string other_ending_;  ///< How the latest rerun that differed has ended.
+    bool has_waited_ = false;   ///< That rerun ran out of time, as every other would.
 };
 
 }  // namespace trapline::why

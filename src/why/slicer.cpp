@@ -107,15 +107,19 @@ arch::Location argument_location(std::size_t index) {
 }
 
 Definition Slicer::definition(const Location& location, const Position& before, const Skipped& skipped) {
+    const std::tuple key(before.window, before.index, location, skipped);
+    if (const auto known = known_.find(key); known != known_.end()) return known->second;
     try {
-        return location.is_memory() ? memory_definition(location.bytes, before, skipped)
-                                    : register_definition(location, before, skipped);
+        const Definition found = location.is_memory() ? memory_definition(location.bytes, before, skipped)
+                                                      : register_definition(location, before, skipped);
+        return known_[key] = found;
     } catch (const TooFrequent&) {
-        return {.is_lost = true};
+        return known_[key] = {.is_lost = true};
     }
 }
 
-Definition Slicer::memory_definition(Range bytes, const Position& before, const Skipped& skipped) {
+Definition Slicer::memory_definition(Range bytes, const Position& before, const Skipped& skipped,
+                                     const Timeline::Filter& goes_on) {
     const Location location = Location::of_memory(bytes);
     for (std::size_t index = before.index; index-- > 0;)
         if (defines(*before.window, index, location, skipped)) return {before.at(index)};
@@ -125,6 +129,7 @@ Definition Slicer::memory_definition(Range bytes, const Position& before, const 
     int false_alarms = 0;
     Definition found;
     timeline_.last_before(writes_to(bytes), before.window->begin, [&](const Occurrence& write) {
+        if (goes_on && !goes_on(write)) return found.is_lost = true;
         if (skipped.contains(write.moment.registers.ip())) return false;
         const auto end = windows_.ending_at(write.moment);
         if (end && end->index > 0 && defines(*end->window, end->index - 1, location, skipped))

@@ -1,6 +1,7 @@
 // One step backwards: which instruction last wrote this register or this memory?
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "why/window.hpp"
@@ -35,6 +36,11 @@ public:
     Definition definition(const arch::Location& location, const Position& before,
                           const Skipped& skipped = {});
 
+    /// The same for memory. `goes_on` is told of each write before the window, latest first, and may end the
+    /// search, which is then lost. Throws `TooFrequent`.
+    Definition memory_definition(Range bytes, const Position& before, const Skipped& skipped,
+                                 const Timeline::Filter& goes_on = {});
+
     /// For a call that is open at `inside`: the instruction that made it.
     std::optional<Position> call_site(const Position& inside, const Call& call);
     /// Likewise the first instruction of the function that holds `pc`, with which that call now goes on.
@@ -46,7 +52,6 @@ public:
     std::optional<Position> last_branch(Position before);
 
 private:
-    Definition memory_definition(Range bytes, const Position& before, const Skipped& skipped);
     Definition register_definition(const arch::Location& location, Position before, const Skipped& skipped);
     std::optional<Position> skip_back(const arch::Location& location, const Position& from,
                                       const Skipped& skipped);
@@ -55,6 +60,9 @@ private:
     Timeline& timeline_;
     Windows& windows_;
     Program& program_;
+    /// Several questions, such as where a value came from and which block it points to, take the same steps.
+    std::map<std::tuple<std::shared_ptr<const Window>, std::size_t, arch::Location, Skipped>, Definition>
+        known_;
 };
 
 }  // namespace trapline::why

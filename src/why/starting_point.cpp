@@ -28,6 +28,12 @@ bool takes_length(Program& program, Address pc) {
     return false;
 }
 
+/// As the first line of the symptom's stack has it, inlined or not.
+std::string function_at(Program& program, Address pc) {
+    const debuginfo::RawFrame raw{pc};
+    return report::function_of(program.stacks.name(program.space, {&raw, 1}).front());
+}
+
 std::string describe_pointer(Address value) {
     return value == 0 ? "a null pointer" : fmt::format("the pointer {:#x}", value);
 }
@@ -38,7 +44,8 @@ std::string describe_symptom(const Symptom& symptom) {
     if (!symptom.crash) return symptom.wrong_value;
     if (!symptom.message.empty()) return symptom.message;
     return symptom.crash->signal +
-           (symptom.crash->address ? fmt::format(" at address {:#x}", *symptom.crash->address) : "");
+           (symptom.crash->address ? fmt::format(" at address {:#x}", *symptom.crash->address) : "") +
+           (symptom.bad_word.empty() ? "" : "; " + symptom.bad_word);
 }
 
 bool StartFinder::never_returns(Address pc) {
@@ -53,13 +60,14 @@ bool StartFinder::never_returns(Address pc) {
 }
 
 /// `free` and `realloc` fail most often because of the pointer that they are given.
-void StartFinder::check_freed_pointer(const Position& inside) {
+/// Returns whether that is sure.
+bool StartFinder::check_freed_pointer(const Position& inside) {
     const auto allocator = allocator_call(program_, inside.step());
     if (!allocator || !program_.releases(allocator->pc) ||
         program_.allocator_function(allocator->pc)->block_argument != 0)
-        return;
+        return false;
     const auto call = slicer_.arguments(inside, *allocator->call, allocator->pc);
-    if (!call) return;
+    if (!call) return false;
     Judgement judgement =
         evidence_.of_free(*call, mentions(symptom_.message, {"double free detected", "(fasttop)"}));
     const Address given = *(*call)->value_of(argument_location(0));
@@ -77,7 +85,13 @@ void StartFinder::check_freed_pointer(const Position& inside) {
                                                 ? describe_in_block(given, judgement.allocation->address,
                                                                     judgement.allocation->size)
                                                 : "not from the heap");
+        if (root != Derivation::Root::unknown) return true;
     }
+    // A flag in the block's header steers the allocator, and so is on the way of no value.
+    if (!start_.judgement && program_.allocator_function(allocator->pc)->has_chunk_header && !is_wild(given))
+        start_.operands.push_back(
+            {arch::Location::of_memory({given - sizeof(Address), given}), *call, Use::bookkeeping});
+    return start_.judgement.has_value();
 }
 
 void StartFinder::start_at_branch(const Position& before, Use use) {
@@ -100,7 +114,9 @@ void StartFinder::start_at_abort(const Position& end) {
         if (!is_library &&
             !mentions(name, {"abort", "assert", "Assert", "fail", "Fail", "fatal", "Fatal", "panic", "die"}))
             break;
-        if (never_returns(pc) && !program_.is_cold_part(pc))
+        // The functions that throw for the library, such as `__throw_length_error`, are cold all through.
+        const bool has_thrown = mentions(names, {"__cxa_throw"});
+        if (never_returns(pc) && (!program_.is_cold_part(pc) || (has_thrown && is_library)))
             reporter = call;
         else if (!is_library)
             break;
@@ -108,6 +124,7 @@ void StartFinder::start_at_abort(const Position& end) {
             reporter = call;
         names += name + ' ';
     }
+    if (mentions(names, {"__cxa_throw", "__cxa_rethrow"})) start_.text = "an exception was not caught";
     const auto site = reporter != nullptr ? slicer_.call_site(end, *reporter) : std::nullopt;
     if (!site) return;
     start_.at = site;
@@ -119,8 +136,10 @@ void StartFinder::start_at_abort(const Position& end) {
         return;
     }
     const bool is_allocator = allocator_call(program_, site->step()).has_value();
-    if (is_allocator) check_freed_pointer(*site);
-    if (!start_.judgement)
+    if (mentions(names, {"__cxa_pure_virtual"}) && (*site)->operation.operand) {
+        start_.text = "a pure virtual function was called";
+        start_.operands.push_back({*(*site)->operation.operand, *site});
+    } else if (!is_allocator || !check_freed_pointer(*site))
         start_at_branch(*site, is_allocator                          ? Use::bookkeeping
                                : mentions(names, {"stack_chk_fail"}) ? Use::canary
                                                                      : Use::number);
@@ -143,7 +162,7 @@ void StartFinder::start_at_jump(const Position& end) {
         jump && (*jump)->operation.operand) {
         start_.at = jump;
         start_.text = fmt::format("{} jumped to {:#x}, where there is no code",
-                                  describe_code(program_, (*jump)->ip(), false), target);
+                                  function_at(program_, (*jump)->ip()), target);
         start_.operands.push_back({*(*jump)->operation.operand, *jump});
     } else if (may_have_returned) {
         start_.text = fmt::format("a function returned to {:#x}, where there is no code", target);
@@ -156,7 +175,7 @@ bool StartFinder::start_at_routine(const Position& end, Address fault, bool is_w
     const auto call = slicer_.arguments(end, *end->call, end->ip());
     if (!call) return false;
     const auto argument = [&](std::size_t index) { return *(*call)->value_of(argument_location(index)); };
-    const std::string routine = describe_code(program_, end->ip(), false);
+    const std::string routine = function_at(program_, end->ip());
     constexpr std::uint64_t absurd_length = std::uint64_t{1} << 30;
     const std::uint64_t length = takes_length(program_, end->ip()) ? argument(2) : 0;
     const auto blame_length = [&] {
@@ -189,9 +208,9 @@ void StartFinder::start_at_access(const Position& end) {
     const bool is_write = has_faulted(operation.store) &&
                           (!has_faulted(operation.load) || operation.store->range == operation.load->range);
     if (!is_write && !has_faulted(operation.load) && operation.operand) {
-        start_.text = fmt::format(
-            "{} was to {} to {:#x}, where there is no code", describe_code(program_, end->ip(), false),
-            operation.pops ? "return" : "jump", end->value_of(*operation.operand).value_or(0));
+        start_.text =
+            fmt::format("{} was to {} to {:#x}, where there is no code", function_at(program_, end->ip()),
+                        operation.pops ? "return" : "jump", end->value_of(*operation.operand).value_or(0));
         start_.operands.push_back({*operation.operand, end});
         return;
     }
@@ -201,10 +220,9 @@ void StartFinder::start_at_access(const Position& end) {
     const bool is_allocator = allocator_call(program_, end.step()).has_value();
     const char* verb = is_write ? "wrote" : "read";
     start_.bytes = {fault, fault + std::min<std::uint64_t>(use.range.size(), sizeof(Address))};
-    start_.text = fmt::format("{} {} at {:#x}", describe_code(program_, end->ip(), false), verb, fault);
+    start_.text = fmt::format("{} {} at {:#x}", function_at(program_, end->ip()), verb, fault);
 
-    if (is_allocator) check_freed_pointer(end);
-    if (start_.judgement) return;
+    if (is_allocator && check_freed_pointer(end)) return;
     const std::size_t operands_before = start_.operands.size();
     const bool has_wrong_argument =
         !is_allocator && is_in_routine(program_, end.step()) && start_at_routine(end, fault, is_write);
@@ -236,7 +254,7 @@ void StartFinder::start_at_access(const Position& end) {
                           : ", through " + describe_pointer(value_of(*number));
         start_.operands.push_back({arch::Location::of_register(*number), end,
                                    is_allocator ? Use::bookkeeping
-                                   : is_offset  ? Use::number
+                                   : is_offset  ? Use::index
                                                 : Use::pointer});
     }
     start_.why_no_operands = "the address is a constant, or the compiler knew that the pointer is null";
@@ -263,7 +281,7 @@ StartingPoint StartFinder::find() && {
         start_at_jump(end);
     } else if (symptom_.signal == SIGFPE && end->operation.operand) {
         const std::uint64_t divisor = end->value_of(*end->operation.operand).value_or(0);
-        start_.text = describe_code(program_, end->ip(), false) +
+        start_.text = function_at(program_, end->ip()) +
                       (divisor == 0 ? " divided by zero" : " made a division whose result does not fit");
         start_.operands.push_back({*end->operation.operand, end, Use::number});
     } else if (symptom_.signal == SIGILL || symptom_.signal == SIGFPE) {

@@ -42,7 +42,7 @@ public:
     StartingPoint find() &&;
 
 private:
-    void check_freed_pointer(const Position& inside);
+    bool check_freed_pointer(const Position& inside);
     void start_at_abort(const Position& end);
     void start_at_branch(const Position& before, Use use);
     void start_at_jump(const Position& end);

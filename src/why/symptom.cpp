@@ -8,8 +8,9 @@
 #include "control/crash.hpp"
 #include "debuginfo/lookup/symbol.hpp"
 #include "debuginfo/variables/location.hpp"
-#include "os/clock.hpp"
+
 #include "ptrace/signal_decoder.hpp"
+#include "why/bad_word.hpp"
 
 namespace trapline::why {
 namespace {
@@ -34,6 +35,7 @@ std::optional<arch::Location> register_holding(const arch::Registers& registers,
         !storage.read(memory, std::as_writable_bytes(std::span(&value, 1)).first(size)))
         return {};
     std::vector<int> numbers;
+    if (storage.in_register) numbers.push_back(*storage.in_register);
     if (has_returned) numbers.push_back(arch::result_register());
     for (std::size_t index = 0; const auto number = arch::argument_register(index, arch::Abi::native);
          ++index)
@@ -52,7 +54,7 @@ std::optional<WrongValue> WrongValue::of(const ExplainOptions& options) {
     if (options.expression.empty() || options.at.empty())
         throw Error(Error::Kind::usage, "a wrong value needs both EXPR and --at",
                     "for example: trapline why total --at print --at-if 'total < 0' -- ./shop");
-    WrongValue wanted{expr::parse_spec(options.expression), *expr::parse_code_place(options.at)};
+    WrongValue wanted{expr::parse_expression(options.expression), *expr::parse_code_place(options.at)};
     if (!options.at_if.empty()) wanted.condition = expr::parse_expression(options.at_if);
     return wanted;
 }
@@ -102,7 +104,6 @@ struct SymptomFinder::Breakpoints final : control::ProcessData {
 };
 
 void SymptomFinder::look_up(control::Process& process) {
-    process.space.refresh();
     auto& state = process.state<Breakpoints>();
     std::optional<Error> failure;
     for (const expr::CodePoint& point : expr::find_code(process.space, wanted_->at.where)) {
@@ -129,28 +130,23 @@ void SymptomFinder::await_libraries(control::Process& process) {
 }
 
 void SymptomFinder::begin(Execution& run) {
-    if (!wanted_) return;
-    control::Process& process = *run.subject();
-    await_libraries(process);
-    while (process.state<Breakpoints>().program_entry != 0) {
+    if (!wanted_ && pools_.empty()) return;
+    while (!has_reached_entry_) {
         const auto stop = run.next();
-        if (!stop || stop->kind == trace::Stop::Kind::ended || stop->kind == trace::Stop::Kind::exec)
-            return stop ? on_stop(run, *stop) : void();
+        if (!stop) return;
         on_stop(run, *stop);
     }
     // A program with no debug information of its own may be a wrapper, such as a shell.
-    if (lookup_failure_ && (lookup_failure_->kind() != Error::Kind::not_found ||
-                            debuginfo::has_own_dwarf(*process.space.modules().front().module)))
+    if (lookup_failure_ && (lookup_failure_->kind() != Error::Kind::not_found || has_own_dwarf_))
         throw Error(*lookup_failure_);
 }
 
 Symptom SymptomFinder::symptom_at(control::Process& process, const Execution::Member& member,
                                   const arch::Registers& registers, const Event& event) {
     process.space.refresh();
-    clockid_t clock{};
-    clock_getcpuclockid(process.pid.value, &clock);
+
     Symptom symptom{.subject = {member.descent, member.execs},
-                    .moment = {nullptr, member.key, event, 0, 0, registers, os::now_ns(clock)}};
+                    .moment = {nullptr, member.key, event, 0, 0, registers, processor_time_of(process.pid)}};
     symptom.stack =
         stacks_.name(process.space, stacks_.unwind_stopped(process.space, process.memory, registers).frames);
     symptom.program = std::make_shared<Program>(process, stacks_, pools_);
@@ -163,11 +159,17 @@ void SymptomFinder::on_breakpoint(control::Process& process, const Execution::Me
     const Address address = *stop.address;
     if (address == state.program_entry) {
         state.breakpoints.erase(std::exchange(state.program_entry, 0));
+        process.space.refresh();
+        has_reached_entry_ = true;
+        has_own_dwarf_ = debuginfo::has_own_dwarf(*process.space.modules().front().module);
         try {
-            look_up(process);
+            // A name with its library's may be loaded later.
+            for (const heap::Pool& pool : pools_)
+                if (pool.allocate.find(".so") == std::string::npos)
+                    heap::find_pool(process.space, pool, heap::first_pool_layer);
+            if (wanted_) look_up(process);
         } catch (const Error& error) {
-            if (!lookup_failure_ || debuginfo::has_own_dwarf(*process.space.modules().front().module))
-                lookup_failure_ = error;
+            if (!lookup_failure_ || has_own_dwarf_) lookup_failure_ = error;
         }
         return;
     }
@@ -229,6 +231,8 @@ void SymptomFinder::on_signal(control::Process& process, const Execution::Member
     symptom.signal = signal;
     symptom.crash = control::describe_crash(process, fatal, stacks_);
     if (signal == SIGABRT) symptom.message = abort_message(process);
+    if (signal == SIGSEGV && command_.runs == 1 && arch::knows_dataflow(arch::abi_of(fatal.registers)))
+        symptom.bad_word = describe_bad_word(*symptom.program, process, fatal.registers);
     suspects_.insert_or_assign(stop.tid, std::move(symptom));
 }
 
@@ -260,10 +264,10 @@ void SymptomFinder::on_stop(Execution& run, const trace::Stop& stop) {
     }
     if (stop.kind == exec)
         std::erase_if(counts_, [&](const auto& entry) { return entry.first.first == stop.tid; });
-    if (wanted_) {
-        if (stop.kind == exec) await_libraries(*process);
-        if (stop.kind == breakpoint) on_breakpoint(*process, *member, stop);
-    } else if (is_crash_signal(signal_at(stop))) {
+    if (stop.kind == exec && (wanted_ || (!pools_.empty() && !has_reached_entry_))) await_libraries(*process);
+    if (stop.kind == breakpoint) on_breakpoint(*process, *member, stop);
+    if (wanted_) return;
+    if (is_crash_signal(signal_at(stop))) {
         on_signal(*process, *member, stop);
     } else if (stop.kind == syscall_entry && stop.syscall.number == SYS_exit_group) {
         on_ending(*process, stop);

@@ -14,7 +14,7 @@ struct WrongValue {
     /// Nothing if no expression is given. Throws `Error` of kind `usage`.
     static std::optional<WrongValue> of(const ExplainOptions& options);
 
-    expr::Spec value;
+    expr::Expression value;
     expr::CodePlace at;
     std::optional<expr::Expression> condition;
 };
@@ -26,7 +26,8 @@ struct Symptom {
 
     std::optional<Crash> crash;
     int signal = 0;
-    std::string message;  ///< The C library's, for an abort.
+    std::string message;   ///< The C library's, for an abort.
+    std::string bad_word;  ///< In the first run: see `describe_bad_word`.
 
     /// For a wrong value: where it is, and "total is 105".
     std::optional<arch::Location> location;
@@ -76,6 +77,8 @@ private:
     std::map<std::pair<Tid, Event>, std::uint64_t> counts_;
     std::optional<Symptom> found_;
     std::optional<Error> lookup_failure_;
+    bool has_reached_entry_ = false;
+    bool has_own_dwarf_ = false;  ///< The program that has last reached its entry.
     bool has_looked_up_ = false;
     bool had_unknown_condition_ = false;
 };

@@ -219,7 +219,8 @@ std::optional<Occurrence> Timeline::last_before(const std::vector<Event>& events
             seen += collect_all(events, series.target_from(checkpoint), most).size() - occurrences.size();
         for (;;) {
             until = series.target_from(series.previous(checkpoint));
-            auto found = collect(events, until, seen + affordable_stops(until));
+            // Each rerun passes all that has been seen again, so the steps must grow.
+            auto found = collect(events, until, 4 * seen + affordable_stops(until));
             if (!found && seen < most_optional_stops && checkpoints_.add_before(*checkpoint)) continue;
             occurrences = found ? std::move(*found) : collect_all(events, until, most);
             break;

@@ -38,6 +38,18 @@ Address start_of_run(Program& program, Address address) {
     return address;
 }
 
+/// The jumps by which the function at `from` goes on to the one at `to`, directly or by way of others.
+void find_tail_calls(Program& program, Address from, Address to, int most_between,
+                     std::vector<Address>& jumps) {
+    for (const arch::Operation& each : program.listing(from)) {
+        if ((each.flow != Flow::jump && each.flow != Flow::branch) || !each.target) continue;
+        if (*each.target == to)
+            jumps.push_back(each.instruction.begin);
+        else if (most_between > 0 && program.entry_of(*each.target) != program.entry_of(from))
+            find_tail_calls(program, *each.target, to, most_between - 1, jumps);
+    }
+}
+
 void add_anchor(std::vector<Event>& anchors, std::optional<Address> address, Address other_than) {
     if (address && *address != 0 && *address != other_than && anchors.size() < most_anchors &&
         std::ranges::count(anchors, Event::arrival_at(*address)) == 0)
@@ -146,8 +158,20 @@ std::vector<Event> Windows::anchors_before(Address ip, const Call* call) {
             if (anchors.size() + 1 < most_anchors)
                 add_anchor(anchors, start_of_run(program_, each->instruction.begin), ip);
     };
+    // Just after a call, the way through the callee may be long.
+    if (const arch::Operation* site = program_.instruction_before(ip);
+        site != nullptr && site->flow == Flow::call && site->target)
+        for (const arch::Operation& each : program_.listing(*site->target))
+            if (each.flow == Flow::ret && anchors.size() + 1 < most_anchors)
+                add_anchor(anchors, start_of_run(program_, each.instruction.begin), ip);
     add_near(ip);
     add_anchor(anchors, program_.entry_of(ip), ip);
+    // After a tail call, the call that is open may have been made long ago.
+    const arch::Operation* open = call != nullptr ? program_.instruction_before(call->returns_to) : nullptr;
+    std::vector<Address> jumps;
+    if (open != nullptr && open->target && *open->target != ip && program_.entry_of(ip) == ip)
+        find_tail_calls(program_, *open->target, ip, 2, jumps);
+    for (const Address jump : jumps) add_anchor(anchors, start_of_run(program_, jump), ip);
     for (; call != nullptr && call->returns_to != 0 && anchors.size() < most_anchors;
          call = call->caller.get()) {
         if (const arch::Operation* site = program_.instruction_before(call->returns_to))

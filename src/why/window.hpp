@@ -15,6 +15,12 @@ struct Call {
     std::shared_ptr<const Call> caller;
 };
 
+/// One of the calls that are open at a step.
+struct OpenCall {
+    const Call* call = nullptr;
+    Address pc = 0;  ///< In the function that the call has got to.
+};
+
 /// One instruction, and the state before it.
 struct Step {
     arch::Registers registers;

@@ -1,13 +1,16 @@
-// why_shapes SHAPE: goes wrong in that way. The line to blame ends in the shape's name.
+// why_shapes SHAPE [ARGUMENT]: goes wrong in that way. The line to blame ends in the shape's name.
 #define _GNU_SOURCE
 #include <assert.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -79,8 +82,8 @@ APART void log_in(struct account* account) {
     ++account->logins;
 }
 APART void visit(struct account* account, size_t day) {
-    account->visits[day] = 70000;
-}  // @into_counter
+    account->visits[day] = 70000;  // @into_counter
+}
 
 APART void into_counter(void) {
     struct account* account = open_account();
@@ -104,12 +107,112 @@ APART void after_free(void) {
     close_account((struct account*)stale);
     struct account* account = malloc(sizeof *account);
     account->balance = &cash;
+    KEEP(account);
     stale[2] = 1;  // @after_free
     KEEP(stale);
     balance_of(account);
 }
 
+struct scope {
+    long depth;
+    struct local {
+        const char* name;
+        long length, slot;
+    } locals[5];
+    int count;
+};
+
+APART void declare(struct scope* scope) {
+    struct local* local = &scope->locals[scope->count];
+    local->name = "x";  // @into_count
+    local->length = 1;
+    ++scope->count;
+}
+
+APART void into_count(void) {
+    struct scope scope = {0};
+    for (int i = 0; i < 7; ++i) declare(&scope);
+}
+
+APART void append(char* text, int* length, int count) {
+    while (count-- > 0) text[(*length)++] = '_';  // @into_callers
+}
+
+APART void name_and_balance(struct account* account) {
+    static struct account* kept;
+    static int length;
+    char text[16];
+    kept = account;
+    append(text, &length, 96);
+    balance_of(kept);
+}
+
+APART void into_callers(void) {
+    struct account account = {.balance = &cash};
+    name_and_balance(&account);
+}
+
+APART void by_sprintf(void) {
+    struct account* account = open_account();
+    sprintf(account->name, "%s-%d", (const char*)opaque((size_t) "fourteen-chars"), 12345678);  // @by_sprintf
+    balance_of(account);
+}
+
+APART void by_one(void) {
+    char *first = malloc(1272), *second = malloc(1272), text[1273] = "";
+    KEEP(malloc(16));
+    strcpy(first, memset(text, 'q', opaque(1272)));  // @by_one
+    KEEP(first);
+    KEEP(second);
+    free(second);
+}
+
+APART void fortified(void) {
+    char line[8];
+    __builtin___memset_chk(line, 1, opaque(9), sizeof line);  // @fortified
+    KEEP(line);
+}
+
+APART __attribute__((stack_protect)) void into_canary(void) {
+    char line[24];
+    memset(line, 'x', opaque(28));  // @into_canary
+    KEEP(line);
+}
+
+APART void after_move(void) {
+    char *buffer = malloc(2000), *next = buffer;
+    struct account* account = malloc(2000);
+    account->balance = &cash;
+    KEEP(realloc((void*)opaque((size_t)buffer), 9000));
+    memset(next + 2000, 'x', opaque(40));  // @after_move
+    balance_of(account);
+}
+
 // Frees that come too early
+
+APART void cleared_block(void) {
+    struct account* account = calloc(1, 4000);
+    account->balance = &cash;
+    close_account(account);  // @cleared_block
+    KEEP(memset(malloc(4000), 1, 4000));
+    balance_of(account);
+}
+
+/// The stale read gives a pointer that is mapped, so the crash comes one read later.
+APART void one_read_later(void) {
+    struct account** holder = malloc(3000);
+    KEEP(malloc(16));
+    holder[2] = open_account();
+    close_account((struct account*)holder);  // @one_read_later
+    KEEP(malloc(5000));
+    KEEP(**(long**)(holder[2]->name + 8));
+}
+
+APART void unmapped(void) {
+    struct account* account = mmap(NULL, 8192, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    munmap(account, 8192);  // @unmapped
+    balance_of(account);
+}
 
 APART void reused(void) {
     struct account* account = open_account();
@@ -156,8 +259,8 @@ APART void pooled(void) {
 // Writes that break no rule, though they may look as if they did
 
 APART void forget(struct account* account) {
-    account->balance = NULL;
-}  // @cleared
+    account->balance = NULL;  // @cleared
+}
 
 APART void cleared(void) {
     struct account *account = open_account(), copy;
@@ -186,6 +289,131 @@ APART void rebased(void) {
     close_account(old);
     same->balance = NULL;  // @rebased
     balance_of(fresh);
+}
+
+APART void relative(void) {
+    long* link = malloc(24);
+    struct account* account = open_account();
+    link[0] = (char*)&account->balance - (char*)&link[1];
+    KEEP(link);
+    *(long**)((char*)&link[1] + link[0]) = NULL;  // @relative
+    balance_of(account);
+}
+
+APART void grown(void) {
+    struct account* accounts = malloc(2000);
+    if (opaque((size_t)realloc((void*)opaque((size_t)accounts), 9000)) != (size_t)accounts) return;
+    accounts[100].balance = NULL;  // @grown
+    balance_of(&accounts[100]);
+}
+
+APART void usable(void) {
+    char* block = malloc(200000);
+    struct account* last = (struct account*)(block + opaque(200100));
+    if (malloc_usable_size(block) < 200100 + sizeof *last) return;
+    last->balance = NULL;  // @usable
+    balance_of(last);
+}
+
+struct limits {
+    int each[4];
+    int total;
+};
+
+APART void set_option(struct limits* limits, const size_t* offset) {
+    *(int*)((char*)limits + *offset) = 99;  // @by_offset
+}
+
+APART void by_offset(void) {
+    static struct limits limits;
+    static const size_t offset = offsetof(struct limits, total);
+    set_option(&limits, &offset);
+    assert(limits.total == 0);
+}
+
+struct cursor {
+    char* text;
+    size_t slot;
+    int total;
+};
+
+APART void skip_blanks(struct cursor* cursor) {
+    while (*cursor->text == ' ') ++cursor->text;  // @advanced
+}
+
+APART void advanced(void) {
+    struct cursor cursor = {strdup("   word")};
+    skip_blanks(&cursor);
+    free(cursor.text);
+}
+
+APART void charge(struct cursor* cursor) {
+    cursor->total += 5;  // @overcharged
+}
+
+APART void overcharged(void) {
+    struct cursor* cursor = malloc(sizeof *cursor);
+    cursor->total = 100;
+    charge(cursor);
+    if (cursor->total != 100) __builtin_trap();
+}
+
+APART void give(struct cursor* cursor) {
+    ++cursor->total;
+}
+
+APART void take(struct cursor* cursor) {
+    --cursor->total;
+}
+
+APART void halve(struct cursor* cursor) {
+    cursor->total /= 2;  // @rare_update
+}
+
+APART void rare_update(void) {
+    struct cursor* cursor = calloc(1, sizeof *cursor);
+    for (int round = 0; round < 30; ++round) {
+        give(cursor);
+        give(cursor);
+        if (round == 20) halve(cursor);
+        take(cursor);
+        take(cursor);
+    }
+    assert(cursor->total == 0);
+}
+
+APART void choose(struct cursor* cursor) {
+    cursor->slot = opaque(6);  // @wrong_slot
+}
+
+APART void wrong_slot(void) {
+    struct cursor cursor;
+    long** table = calloc(4, sizeof *table);
+    choose(&cursor);
+    KEEP(*table[cursor.slot]);
+}
+
+APART void past_the_file(void) {
+    static volatile size_t offset;
+    const char* file = mmap(NULL, 8192, PROT_READ, MAP_PRIVATE, memfd_create("empty", 0), 0);
+    offset = opaque(4096);  // @past_the_file
+    KEEP(file[offset]);
+}
+
+APART struct account* lend(void) {
+    struct account account = {.balance = &cash};
+    return (struct account*)opaque((size_t)&account);  // @escaped
+}
+
+APART void scribble(void) {
+    char bytes[200];
+    KEEP(memset(bytes, 7, opaque(sizeof bytes)));
+}
+
+APART void escaped(void) {
+    struct account* account = lend();
+    scribble();
+    KEEP(*account->balance);
 }
 
 APART void confused(void) {
@@ -290,9 +518,10 @@ APART void handled(void) {
 
 APART void hot(void) {
     struct account *good = open_account(), *bad = open_account();
-    for (long round = 0; round < 4000000; ++round) {
-        if (round == 1500000) forget(bad);
-        if (round % 500000 == 0 && write(1, ".", 1) < 0) return;
+    const long rounds = atol(argument) != 0 ? atol(argument) : 4000000;
+    for (long round = 0; round < rounds; ++round) {
+        if (round == rounds / 3) forget(bad);
+        if (round % 1048576 == 0 && write(1, ".", 1) < 0) return;
         balance_of(good);
     }
     balance_of(bad);
@@ -301,6 +530,20 @@ APART void hot(void) {
 APART void slow(void) {
     usleep(200000);
     cleared();
+}
+
+APART void* count_up(void* counter) {
+    for (;;) ++*(volatile long*)counter;
+}
+
+APART void racing(void) {
+    static volatile long counter;
+    static long* volatile pointer;
+    pthread_t thread;
+    pthread_create(&thread, NULL, count_up, (void*)&counter);
+    while (counter == 0) usleep(100);
+    pointer = (long*)(counter << 1 | 1L << 62);
+    KEEP(*pointer);
 }
 
 APART void bill(int amount) {
@@ -326,6 +569,11 @@ int main(int argc, char** argv) {
     SHAPE(cleared) SHAPE(wiped) SHAPE(recycled) SHAPE(rebased) SHAPE(confused) SHAPE(never_set) SHAPE(divided)
     SHAPE(bad_call) SHAPE(by_chance) SHAPE(by_clock) SHAPE(by_input) SHAPE(by_layout) SHAPE(first_block)
     SHAPE(by_file) SHAPE(in_thread) SHAPE(in_child) SHAPE(handled) SHAPE(hot) SHAPE(slow) SHAPE(wrong_bill)
-        // clang-format on
-        return 0;
+    SHAPE(into_count) SHAPE(into_callers) SHAPE(by_sprintf) SHAPE(by_one) SHAPE(fortified)
+    SHAPE(into_canary) SHAPE(after_move) SHAPE(cleared_block) SHAPE(one_read_later) SHAPE(unmapped)
+    SHAPE(relative) SHAPE(grown) SHAPE(usable) SHAPE(by_offset) SHAPE(advanced)
+    SHAPE(overcharged) SHAPE(wrong_slot) SHAPE(past_the_file) SHAPE(escaped) SHAPE(racing)
+    SHAPE(rare_update)
+    return 0;
+    // clang-format on
 }

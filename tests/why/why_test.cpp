@@ -3,6 +3,7 @@
 
 #include "support/commands.hpp"
 #include "trapline/explainer.hpp"
+#include "trapline/memory.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 constexpr const char* shapes_source = "why_shapes.c";
 
 std::string shapes(const std::string& level = "-O2") {
-    return build(shapes_source, {level, "-w"});
+    return build(shapes_source, {level, "-w", "-fstack-protector-explicit"});
 }
 
 struct Answer {
@@ -79,14 +80,24 @@ INSTANTIATE_TEST_SUITE_P(
                       Shape{"into_counter", "overflow"}, Shape{"into_stack", "overflow"},
                       Shape{"off_the_end", "overflow"}, Shape{"after_free", "write-after-free"},
                       Shape{"reused", "use-after-free"}, Shape{"moved", "use-after-free", "-O0"},
-                      Shape{"twice", "double-free"}),
+                      Shape{"twice", "double-free"}, Shape{"into_count", "overflow", "-O0"},
+                      Shape{"into_callers", "overflow", "-O0"}, Shape{"by_sprintf", "overflow"},
+                      Shape{"by_one", "overflow"}, Shape{"fortified", "overflow"},
+                      Shape{"into_canary", "overflow"}, Shape{"after_move", "write-after-free"},
+                      Shape{"cleared_block", "use-after-free"}, Shape{"one_read_later", "use-after-free"},
+                      Shape{"unmapped", "use-after-free"}),
     name_of_shape);
 
 INSTANTIATE_TEST_SUITE_P(InnocentWrites, WhyBlames,
                          ::testing::Values(Shape{"cleared", "origin"}, Shape{"wiped", "origin"},
                                            Shape{"recycled", "origin", "-O0"}, Shape{"rebased", "origin"},
                                            Shape{"confused", "origin"}, Shape{"never_set", "origin"},
-                                           Shape{"divided", "origin"}, Shape{"bad_call", "origin"}),
+                                           Shape{"divided", "origin"}, Shape{"bad_call", "origin"},
+                                           Shape{"relative", "origin"}, Shape{"grown", "origin"},
+                                           Shape{"usable", "origin"}, Shape{"by_offset", "origin"},
+                                           Shape{"advanced", "origin"}, Shape{"overcharged", "origin"},
+                                           Shape{"wrong_slot", "origin"}, Shape{"past_the_file", "origin"},
+                                           Shape{"escaped", "origin"}, Shape{"rare_update", "origin"}),
                          name_of_shape);
 
 INSTANTIATE_TEST_SUITE_P(Reruns, WhyBlames,
@@ -136,10 +147,36 @@ TEST_F(Why, BlamesNobodyIfRerunsDifferUnlessFilesArePutBack) {
     EXPECT_EQ(answer.summary["verdict"], "not-repeatable");
     EXPECT_THAT(answer.summary.value("advice", ""), HasSubstr("--before-each"));
     EXPECT_TRUE(answer.causes.empty());
+    EXPECT_THAT(answer.summary.value("symptom", ""), HasSubstr("copy.balance (at 0x"));
     EXPECT_EQ(ask_why({"--before-each", "rm -f " + scratch / "second", "--", shapes(), "by_file",
                        scratch / "second"})
                   .kind_at("cleared"),
               "origin");
+}
+
+TEST_F(Why, BlamesNobodyInARace) {
+    const Answer answer = ask_why({"--", shapes(), "racing"});
+    EXPECT_EQ(answer.summary["verdict"], "not-repeatable");
+    EXPECT_THAT(answer.summary.value("advice", ""), HasSubstr("hunt races"));
+    EXPECT_TRUE(answer.causes.empty());
+}
+
+TEST_F(Why, EndsWithAWatchThatShowsTheSameWrite) {
+    const Answer answer = ask_why({"--", shapes(), "into_neighbour"});
+    const Outcome watched = tool(Words{"watch"} + answer.summary["watch_arguments"].get<Words>() +
+                                 Words{"--", shapes(), "into_neighbour"});
+    EXPECT_THAT(watched.err, HasSubstr("// @into_neighbour"));
+}
+
+TEST_F(Why, EndsTheSearchAtAnInterrupt) {
+    Explainer why({shapes(), "slow"});
+    std::optional<Explanation> explanation;
+    while (const Record* record = why.next()) {
+        if (std::holds_alternative<Crash>(*record)) why.stop();
+        if (const auto* summary = std::get_if<Summary>(record)) explanation = summary->explanation;
+    }
+    ASSERT_TRUE(explanation);
+    EXPECT_EQ(explanation->advice, "the search was interrupted");
 }
 
 TEST_F(Why, RunsAHealthyProgramOnce) {
