@@ -356,7 +356,8 @@ std::vector<Operand> Chain::follow_part(const Pending& pending, std::size_t link
 
 void Chain::follow_write(const Pending& pending, const Read& read, const Position& write,
                          const Judgement& of_read) {
-    NamedBytes named(timeline_, program_, write, read.bytes, true);
+    const std::unique_ptr<NamedBytes> bytes = evidence_.name(write, read.bytes);
+    NamedBytes& named = *bytes;
     if (updates_of(pending, read.bytes).empty() && !has_left_value(read, named.value)) return;
     const Judgement of_write =
         write->operation.pushes ? Judgement() : evidence_.of_write(write, read, of_read, named);

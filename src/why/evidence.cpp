@@ -94,7 +94,7 @@ Judgement Evidence::of_read(const Read& read) {
         judge_returned_local(read, judgement);
     }
     if (judgement.is_sure() || pointer.offsets.empty() || pointer.is_by_routine) return judgement;
-    NamedBytes named(timeline_, program_, read.at, read.bytes, false);
+    NamedBytes named(timeline_, program_, read.at, read.bytes, false, pointer.globals);
     if (const std::string array = bounds_.array_left_by(pointer, named); !array.empty()) {
         judgement.is_within_bounds = false;
         classify(judgement, Cause::Kind::origin, "its index leads it out of " + array);
@@ -143,6 +143,16 @@ void Evidence::judge_block(const Read& read, const Judgement& of_the_read, Range
     classify(judgement, Cause::Kind::overflow,
              fmt::format("it writes {}{}", describe_in_block(outside, block->address, block->size),
                          read.use == Use::bookkeeping ? ", where the allocator keeps its own data" : ""));
+}
+
+std::unique_ptr<NamedBytes> Evidence::name(const Position& write, Range bytes) {
+    auto named = std::make_unique<NamedBytes>(timeline_, program_, write, bytes, true);
+    if (!named->place.path.empty() || write->operation.pushes || allocator_call(program_, write.step()))
+        return named;
+    const Range written = written_part(write.step(), arch::Location::of_memory(bytes))->bytes;
+    const GlobalPointers globals = pointers_.of_access(write, written, true).globals;
+    return globals.empty() ? std::move(named)
+                           : std::make_unique<NamedBytes>(timeline_, program_, write, bytes, true, globals);
 }
 
 Judgement Evidence::of_write(const Position& write, const Read& read, const Judgement& of_the_read,

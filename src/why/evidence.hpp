@@ -52,6 +52,9 @@ public:
     /// A read of a freed block is a `use_after_free`. One outside its object is an `origin`.
     Judgement of_read(const Read& read);
 
+    /// The bytes, just after a write to some of them.
+    std::unique_ptr<NamedBytes> name(const Position& write, Range bytes);
+
     /// For the last write to the bytes before `read`. `named` is from just after it.
     Judgement of_write(const Position& write, const Read& read, const Judgement& of_the_read,
                        NamedBytes& named);

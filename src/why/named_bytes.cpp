@@ -32,7 +32,7 @@ std::optional<OpenCall> owner_of(const Step& step, Address address) {
 }
 
 NamedBytes::NamedBytes(Timeline& timeline, Program& program, const Position& position, Range bytes,
-                       bool has_run)
+                       bool has_run, const GlobalPointers& globals)
     : names(program.space, program.stacks.name(program.space, position->frames()).front().source),
       place{bytes} {
     const Moment moment = position.moment().after(has_run ? 1 : 0);
@@ -41,6 +41,7 @@ NamedBytes::NamedBytes(Timeline& timeline, Program& program, const Position& pos
     const Tid thread = rerun.execution().thread_of(moment.thread);
     const arch::Operation& operation = position->operation;
     if (!bytes.empty()) learn_frames(names, program, process.memory, position->registers, bytes.begin);
+    for (const auto& [word, target] : globals) names.add_global_pointer(word, target);
     if (const auto named = bytes.empty() ? std::nullopt : names.at(bytes);
         named && named->range.size() <= 2 * sizeof value)
         place = *named;

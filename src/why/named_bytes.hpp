@@ -18,7 +18,8 @@ void learn_frames(expr::AddressNames& names, Program& program, Memory& memory,
 class NamedBytes {
 public:
     /// Revisits the step. With `has_run`, which the window's last step cannot have, looks just after it.
-    NamedBytes(Timeline& timeline, Program& program, const Position& position, Range bytes, bool has_run);
+    NamedBytes(Timeline& timeline, Program& program, const Position& position, Range bytes, bool has_run,
+               const GlobalPointers& globals = {});
 
     expr::AddressNames names;
     /// The smallest member or element that holds the bytes; without a path if they have no name.

@@ -160,6 +160,8 @@ private:
 
     void hop(const arch::Location& location) {
         if (location.bytes.size() != sizeof(Address)) return;
+        if (location.is_memory() && program_.space.module_at(location.bytes.begin))
+            derivation.globals.emplace(location.bytes.begin, value_);
         Skipped& skipped = skipped_[location];
         const auto defined = slicer_.definition(location, position_, skipped).at;
         // The program was loaded with it.

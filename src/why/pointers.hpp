@@ -26,6 +26,7 @@ struct Derivation {
     bool is_by_routine = false;   ///< Then `start` is an argument, and all from there on has been accessed.
     bool is_text = false;         ///< That routine writes a string.
     std::vector<Offset> offsets;  ///< The last that was added comes first.
+    GlobalPointers globals;       ///< Those that the pointer has been in.
 };
 
 /// How an offset came about.

@@ -1,6 +1,7 @@
 // The last instructions that a thread ran before a moment, with their registers.
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "why/program.hpp"
@@ -20,6 +21,9 @@ struct OpenCall {
     const Call* call = nullptr;
     Address pc = 0;  ///< In the function that the call has got to.
 };
+
+/// Words of global variables, each with the pointer that it held.
+using GlobalPointers = std::map<Address, Address>;
 
 /// One instruction, and the state before it.
 struct Step {
