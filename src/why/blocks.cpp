@@ -53,9 +53,13 @@ std::optional<std::uint64_t> Blocks::size_asked_for(const Position& inside, cons
 
 std::vector<Event> Blocks::signs_of_free(const Allocation& block) {
     const heap::Layer layer = block.allocator != nullptr ? block.allocator->layer : heap::malloc_layer;
+    // The C library's allocator is still there when another has taken its place.
+    const auto maker = program_.space.module_at(allocator_call(program_, block.at.step())->pc);
     std::vector<Event> events;
     for (const auto& [entry, function] : program_.allocators.functions()) {
-        if (function.layer != layer || !program_.releases(entry)) continue;
+        if (function.layer != layer || !program_.releases(entry) ||
+            (layer == heap::malloc_layer && maker && !maker->range.contains(entry)))
+            continue;
         if (function.has_chunk_header) return {header_of(block.address)};
         // The plain ones matter most.
         events.insert(function.name == "free" || function.name == "realloc" ? events.begin() : events.end(),

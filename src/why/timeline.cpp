@@ -194,7 +194,17 @@ Moment Timeline::counted_from(const Moment& moment, const Checkpoint* earlier) {
 
 std::optional<Moment> Timeline::from_earlier(const Moment& moment) {
     if (moment.from == nullptr) return {};
-    return counted_from(moment, moment.from->series->previous(moment.from));
+    // Each event between the two checkpoints will be counted, and a loop makes a million in a millisecond.
+    constexpr std::uint64_t short_gap_ns = 200'000;
+    const CheckpointSeries& series = *moment.from->series;
+    const auto gap_ns = [&] {
+        const Checkpoint* previous = series.previous(moment.from);
+        return moment.from->time_ns - (previous != series.target.from ? previous->time_ns : 0);
+    };
+    rerun_.reset();
+    visited_.reset();
+    while (gap_ns() > short_gap_ns && checkpoints_.add_before(*moment.from)) continue;
+    return counted_from(moment, series.previous(moment.from));
 }
 
 std::optional<Occurrence> Timeline::last_before(const std::vector<Event>& events, const Moment& moment,

@@ -54,6 +54,7 @@ APART void into_header(void) {
     KEEP(malloc(16));
     for (size_t i = 0; i < opaque(3010); ++i) first[i] = 'x';  // @into_header
     KEEP(first);
+    KEEP(second);
     free(second);
 }
 

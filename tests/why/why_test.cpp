@@ -14,6 +14,10 @@ std::string shapes(const std::string& level = "-O2") {
     return build(shapes_source, {level, "-w", "-fstack-protector-explicit"});
 }
 
+std::string place_of(const std::string& mark) {
+    return shapes_source + (':' + std::to_string(line_of(shapes_source, mark)));
+}
+
 struct Answer {
     Outcome outcome;
     std::string recording;
@@ -128,6 +132,13 @@ TEST_F(Why, KnowsAPoolThatItIsToldOf) {
               "use-after-free");
 }
 
+TEST_F(Why, KnowsAnAllocatorThatReplacesTheCLibrarys) {
+    NEEDS(run({"gcc", "-print-file-name=libjemalloc.so.2"}).out.starts_with('/'), "the library jemalloc");
+    const std::string program =
+        build(shapes_source, {"-O2", "-w", "-Wl,--no-as-needed", "-l:libjemalloc.so.2"});
+    EXPECT_EQ(ask_why({"--", program, "reused"}).kind_at("reused"), "use-after-free");
+}
+
 TEST_F(Why, FollowsAWrongValue) {
     const Answer answer =
         ask_why({"amount", "--at", "bill", "--at-if", "amount > 0", "--", shapes(), "wrong_bill"});
@@ -165,7 +176,7 @@ TEST_F(Why, EndsWithAWatchThatShowsTheSameWrite) {
     const Answer answer = ask_why({"--", shapes(), "into_neighbour"});
     const Outcome watched = tool(Words{"watch"} + answer.summary["watch_arguments"].get<Words>() +
                                  Words{"--", shapes(), "into_neighbour"});
-    EXPECT_THAT(watched.err, HasSubstr("// @into_neighbour"));
+    EXPECT_THAT(watched.err, HasSubstr(place_of("into_neighbour")));
 }
 
 TEST_F(Why, EndsTheSearchAtAnInterrupt) {
@@ -215,9 +226,9 @@ TEST_F(Why, TellsTheSameStoryFromARecording) {
     const Scratch scratch;
     const Answer answer = ask_why({"-o", scratch / "story.txt", "--", shapes(), "into_member"});
     const std::string story = os::read_file(scratch / "story.txt").value_or("");
-    EXPECT_THAT(story,
-                AllOf(HasSubstr("overflow: it leaves account->name (16 bytes)"), HasSubstr("// @into_member"),
-                      HasSubstr("the block was allocated at"), HasSubstr("trapline watch 0x")));
+    EXPECT_THAT(story, AllOf(HasSubstr("overflow: it leaves account->name (16 bytes)"),
+                             HasSubstr(place_of("into_member")), HasSubstr("the block was allocated at"),
+                             HasSubstr("trapline watch 0x")));
     EXPECT_LE(std::ranges::count(story, '\n'), 30);
     EXPECT_EQ(tool({"report", "-"}, answer.recording).out, story);
 }
