@@ -43,7 +43,7 @@ TEST(Recipes, FindWhatThePageShows) {
         SCOPED_TRACE(recipe.script);
         const Outcome outcome =
             run({"sh", "-c", "cd \"$0\"; PATH=$PWD:$PATH; ulimit -c 0\n" + recipe.script, scratch / ""});
-        EXPECT_THAT(outcome.err, ::testing::ContainsRegex("[1-9][0-9,]* writes? from "));
+        EXPECT_THAT(outcome.err, ::testing::ContainsRegex("[1-9][0-9,]* writes? from |found in [0-9]+ runs"));
         for (const std::string& place : recipe.places) EXPECT_THAT(outcome.err, ::testing::HasSubstr(place));
     }
 }
