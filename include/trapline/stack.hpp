@@ -30,31 +30,31 @@ struct Frame {
     bool operator==(const Frame&) const = default;
 };
 
-/// Frames, innermost first. Immutable, and cheap to copy: copies share their frames.
+/// Frames, innermost first. Immutable, and cheap to copy: copies share their frames. The stacks of a run are
+/// kept compactly until the first look at a frame, which allocates. Several threads may look at once.
 class Stack {
 public:
     Stack() = default;
-    explicit Stack(std::vector<Frame> frames)
-        : frames_(std::make_shared<const std::vector<Frame>>(std::move(frames))) {}
+    explicit Stack(std::vector<Frame> frames);
 
-    const Frame* begin() const noexcept { return frames_ ? frames_->data() : nullptr; }
-    const Frame* end() const noexcept { return begin() + size(); }
-    std::size_t size() const noexcept { return frames_ ? frames_->size() : 0; }
+    const Frame* begin() const;
+    const Frame* end() const { return begin() + size(); }
+    std::size_t size() const noexcept;
     bool empty() const noexcept { return size() == 0; }
     /// A frame that the stack does not have is `Frame{}`, in which all is unknown.
-    const Frame& front() const noexcept { return (*this)[0]; }
-    const Frame& operator[](std::size_t index) const noexcept {
-        if (index < size()) return begin()[index];
-        static const Frame unknown;
-        return unknown;
-    }
+    const Frame& front() const { return (*this)[0]; }
+    const Frame& operator[](std::size_t index) const;
 
     /// The same for copies of one stack, for as long as one of them lives: a key for caches.
     /// Equal stacks usually, but not always, have the same identity.
-    const void* identity() const noexcept { return frames_.get(); }
+    const void* identity() const noexcept { return body_.get(); }
 
 private:
-    std::shared_ptr<const std::vector<Frame>> frames_;
+    friend class FramePool;
+    friend class FrameView;
+    struct Body;
+
+    std::shared_ptr<const Body> body_;
 };
 
 }  // namespace trapline

@@ -1,6 +1,7 @@
 trapline_core_part(base
     codes.cpp
     error.cpp
+    frame_pool.cpp
     records.cpp
     text.cpp
     types.cpp

@@ -36,7 +36,8 @@ void put_stack_tree(JsonWriter& json, const select::StackTable& stacks) {
     Numbering<std::string> frames;
     const std::size_t unknown = frames(frame_json({}));
     std::vector<std::size_t> on_page;
-    for (const Frame& frame : stacks.frames()) on_page.push_back(frames(frame_json(frame)));
+    for (FrameNumber number = 0; number < stacks.frames().size(); ++number)
+        on_page.push_back(frames(frame_json(stacks.frames()[number])));
 
     Numbering<std::pair<std::size_t, std::size_t>> calls;  // The caller and the frame.
     const std::size_t root = calls({0, SIZE_MAX});

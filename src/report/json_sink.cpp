@@ -1,8 +1,8 @@
 // The recording: one JSON object a line. docs/records.md describes the keys.
 #include "base/codes.hpp"
+#include "base/frame_pool.hpp"
 #include "report/json.hpp"
 #include "report/sinks.hpp"
-#include "select/stack_cache.hpp"
 
 namespace trapline::report {
 namespace {
@@ -13,6 +13,7 @@ public:
 
     void write(const Record& record) override {
         line_.clear();
+        written_of_line_ = 0;
         std::visit([this](const auto& each) { this->put(each); }, record);
         if (line_.empty()) return;
         output_.write(line_ += "}\n");
@@ -259,9 +260,19 @@ private:
         put_text("last_text", site.last_value, site.last_text);
         if (site.tid) json_.key("tid").number(site.tid->value).key("comm").string(site.comm);
         // Readers limit the length of a line.
-        if (line_.size() < longest_line / 4) put_stack("stack", site.stack);
-        put_block(line_.size() < longest_line / 4 ? site.block : std::nullopt, site.freed);
+        const auto has_room = [this] { return written_of_line_ + line_.size() < longest_line / 4; };
+        if (has_room()) put_stack("stack", site.stack);
+        put_block(has_room() ? site.block : std::nullopt, site.freed);
+        write_if_long();
         json_.close('}');
+    }
+
+    /// For the moment before a closing bracket, which needs no comma.
+    void write_if_long() {
+        if (line_.size() < 1 << 20) return;
+        output_.write(line_);
+        written_of_line_ += line_.size();
+        line_.clear();
     }
 
     void put_text(std::string_view name, const Value& value, const std::string& text) {
@@ -286,14 +297,22 @@ private:
     }
 
     void put_stack(std::string_view name, const Stack& stack) {
-        json_.key(name).raw(stack_json_.result_for(stack, [](const Stack& each) { return to_json(each); }));
+        const auto object_of = [](const Frame& frame) {
+            std::string text;
+            JsonWriter(text).open('{').frame(frame).close('}');
+            return text;
+        };
+        json_.key(name).open('[');
+        frame_json_.for_each(stack, object_of, [this](const std::string& text) { json_.raw(text); });
+        json_.close(']');
     }
 
     Output output_;
     SinkOptions options_;
     std::string line_;
     JsonWriter json_{line_};
-    select::StackCache<std::string> stack_json_;
+    std::size_t written_of_line_ = 0;  ///< What is no longer in `line_`.
+    FrameCache<std::string> frame_json_;
 };
 
 }  // namespace

@@ -29,6 +29,7 @@ struct Output::State {
     bool begun = false;
     bool ended = false;
     std::string buffer;
+    std::size_t open_line = 0;  ///< How many bytes have been sent since the last newline, if uncompressed.
     std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> compressor{nullptr, ZSTD_freeCCtx};
     std::string compressed;
     std::function<bool()> impatient;
@@ -72,7 +73,13 @@ struct Output::State {
     void drain(ZSTD_EndDirective directive) {
         if (!std::exchange(begun, true) && regular && !created) take_over();
         send(compressor ? compress(directive) : buffer);
+        if (!compressor) open_line = open_line_after(buffer);
         buffer.clear();
+    }
+
+    std::size_t open_line_after(std::string_view sent) const noexcept {
+        const std::size_t newline = sent.rfind('\n');
+        return newline != std::string_view::npos ? sent.size() - newline - 1 : open_line + sent.size();
     }
 
     const std::string& compress(ZSTD_EndDirective directive) {
@@ -111,9 +118,9 @@ struct Output::State {
 
     /// Cuts off the broken line, or the broken block, that ends `sent`.
     void take_back(std::string_view sent) const {
-        const std::size_t whole = compressor ? 0 : sent.rfind('\n') + 1;
-        const off_t end = lseek(fd, 0, SEEK_CUR) - static_cast<off_t>(sent.size() - whole);
-        if (sent.size() != whole && ftruncate(fd, end) != 0) return;
+        const std::size_t broken = compressor ? sent.size() : open_line_after(sent);
+        const off_t end = lseek(fd, 0, SEEK_CUR) - static_cast<off_t>(broken);
+        if (broken != 0 && ftruncate(fd, end) != 0) return;
         constexpr std::string_view empty_last_block("\1\0\0", 3);
         if (compressor && end > 0)
             std::ignore = pwrite(fd, empty_last_block.data(), empty_last_block.size(), end);

@@ -306,8 +306,11 @@ private:
             frames_shared_ = 0;
         }
         const Stack fresh(array.list(frame_from));
-        const auto [entry, is_new] = shared_.try_emplace(stacks_.index_of(fresh), fresh);
-        if (is_new) frames_shared_ += fresh.size();
+        const auto [entry, is_new] = shared_.try_emplace(stacks_.index_of(fresh));
+        if (is_new) {
+            entry->second = stacks_.stack(entry->first);
+            frames_shared_ += fresh.size();
+        }
         return entry->second;
     }
 

@@ -151,8 +151,12 @@ private:
             print_paragraph("final write:  " + headline(hit) +
                             (in_sight ? reference(hit) + '\n' : '\n' + details(hit)));
         }
-        if (!summary.samples || !start_.watches.empty())
-            print_paragraph(describe_groups(start_, summary, paint_, options_));
+        if (!summary.samples || !start_.watches.empty()) {
+            begin_paragraph();
+            print_groups(start_, summary, paint_, options_,
+                         [this](const std::string& lines) { print(lines); });
+            after_paragraph_ = true;
+        }
         if (summary.samples) print_paragraph(end_of_hunt(summary));
         print_paragraph(describe_ending(summary, paint_));
         output_.close();
@@ -263,11 +267,15 @@ private:
         is_blank_ = false;
     }
 
+    void begin_paragraph() {
+        print("");
+        after_paragraph_ = !is_blank_;
+    }
+
     /// With a blank line before and after.
     void print_paragraph(const std::string& lines) {
         if (lines.empty()) return;
-        print("");
-        after_paragraph_ = !is_blank_;
+        begin_paragraph();
         print(lines);
         after_paragraph_ = true;
     }

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/frame_pool.hpp"
 #include "base/text.hpp"
 #include "report/call_tree_text.hpp"
 #include "select/groups.hpp"
@@ -60,39 +61,47 @@ void add_identity(std::vector<Table::Cell>& row, const Start& start, const Site&
     row.push_back({location_of(site.frame)});
 }
 
-std::string describe_ranking(const Start& start, const Summary& summary, Painter paint,
-                             const SinkOptions& options) {
-    if (summary.by == GroupBy::function) return describe_call_tree(summary, paint, options.every_stack);
-    const bool in_full = options.summary_only || options.every_stack;
+std::vector<Cell> ranking_row(const Start& start, const Summary& summary, const Site& site) {
+    std::vector<Cell> row{{grouped(site.count), Ink::bold, true},
+                          {describe_share(site.count, summary.hits), Ink::plain, true}};
+    add_identity(row, start, site);
+    row.push_back({summary.by == GroupBy::stack ? "" : describe_route(site, summary.by)});
+    row.push_back({noun_for_hits(start) == "read" ? "" : net_cell(site), Ink::plain, true});
+    row.push_back({describe_tenant(site), site.freed ? Ink::alarm : Ink::plain});
+    return row;
+}
+
+void print_ranking(const Start& start, const Summary& summary, Painter paint, const SinkOptions& options,
+                   const Print& print) {
+    if (summary.by == GroupBy::function)
+        return print(describe_call_tree(summary, paint, options.every_stack));
     constexpr std::size_t top = 30;
     constexpr std::size_t bottom = 10;
-    const std::vector<Site>& sites = select::ranked_sites(summary);
-    const std::size_t size = sites.size();
-    const bool is_cut = !in_full && summary.by == GroupBy::site && size > 2 * top;
-    const bool only_reads = noun_for_hits(start) == "read";
-    const bool by_thread = summary.by == GroupBy::thread;
-    Table table({"count", "share", "watch", "thread", by_thread ? "mostly in" : "function", "place",
-                 "mostly via", "net", "block"});
-    for (std::size_t i = 0; i < size; ++i) {
-        if (is_cut && i == top) {
-            table.add_text(paint(Ink::faint, fmt::format("  ... {} more; --summary-only or -g lists them all",
-                                                         grouped(size - top - bottom))) +
-                           '\n');
-            i = size - bottom;
-        }
-        const Site& site = sites[i];
-        std::vector<Table::Cell> row{{grouped(site.count), Ink::bold, true},
-                                     {describe_share(site.count, summary.hits), Ink::plain, true}};
-        add_identity(row, start, site);
-        row.push_back({summary.by == GroupBy::stack ? "" : describe_route(site, summary.by)});
-        row.push_back({only_reads ? "" : net_cell(site), Ink::plain, true});
-        row.push_back({describe_tenant(site), site.freed ? Ink::alarm : Ink::plain});
-        table.add(std::move(row));
+    constexpr std::size_t indent = 2;
+    const std::span<const Site> sites = select::ranked_sites(summary);
+    const bool in_full = options.summary_only || options.every_stack;
+    const bool is_cut = !in_full && summary.by == GroupBy::site && sites.size() > 2 * top;
+    const std::span<const Site> first = is_cut ? sites.first(top) : sites;
+    const std::span<const Site> last = sites.last(is_cut ? bottom : 0);
+    Columns columns({"count", "share", "watch", "thread",
+                     summary.by == GroupBy::thread ? "mostly in" : "function", "place", "mostly via", "net",
+                     "block"});
+    for (const std::span<const Site> part : {first, last})
+        for (const Site& site : part) columns.measure(ranking_row(start, summary, site));
+
+    const auto print_site = [&](const Site& site) {
+        print(columns.render(ranking_row(start, summary, site), paint, indent));
         if (summary.by == GroupBy::stack)
-            table.add_text(describe_stack(without_startup(site.stack), paint,
-                                          options.every_stack ? Frames::all : Frames::own));
-    }
-    return table.render(paint, 2);
+            print(describe_stack(without_startup(expanded_copy(site.stack)), paint,
+                                 options.every_stack ? Frames::all : Frames::own));
+    };
+    print(columns.render_titles(paint, indent));
+    std::ranges::for_each(first, print_site);
+    if (is_cut)
+        print(paint(Ink::faint, fmt::format("  ... {} more; --summary-only or -g lists them all",
+                                            grouped(sites.size() - top - bottom))) +
+              '\n');
+    std::ranges::for_each(last, print_site);
 }
 
 std::string describe_loss(std::uint64_t lost, Painter paint) {
@@ -128,8 +137,8 @@ std::string_view noun_for_hits(const Start& start) {
     return all_are(Access::write) ? "write" : all_are(Access::read) ? "read" : "hit";
 }
 
-std::string describe_groups(const Start& start, const Summary& summary, Painter paint,
-                            const SinkOptions& options) {
+void print_groups(const Start& start, const Summary& summary, Painter paint, const SinkOptions& options,
+                  const Print& print) {
     constexpr std::array group_nouns{"place", "caller", "stack", "thread", "function"};
     std::string text = paint(Ink::bold, counted(summary.hits, noun_for_hits(start)));
     if (!summary.sites.empty())
@@ -139,17 +148,17 @@ std::string describe_groups(const Start& start, const Summary& summary, Painter 
     for (const Site& site : summary.by == GroupBy::function ? summary.call_paths : summary.sites)
         after_free += site.freed ? site.count : 0;
     if (after_free != 0) text += ", " + paint(Ink::alarm, grouped(after_free) + " after a free");
-    text +=
-        ", " + describe_loss(summary.lost, paint) + '\n' + describe_ranking(start, summary, paint, options);
+    print(text + ", " + describe_loss(summary.lost, paint) + '\n');
+    print_ranking(start, summary, paint, options, print);
     // The final write has named the only one.
     if (summary.members.empty() ||
         (summary.members.front().second == summary.hits && !summary.final_writes.empty()))
-        return text;
+        return;
 
     Table members;
     for (const auto& [path, count] : summary.members)
         members.add({{grouped(count), Ink::bold, true}, {printable(path)}});
-    return text + "\ntouched most:\n" + members.render(paint, 2);
+    print("\ntouched most:\n" + members.render(paint, 2));
 }
 
 std::string describe_ending(const Summary& summary, Painter paint) {

@@ -1,6 +1,7 @@
 // The parts of the text format that stand before and after the hits.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "report/wording.hpp"
@@ -14,10 +15,12 @@ std::string describe_start(const Start& start, Painter paint);
 /// "write", "read" or "hit": what the hits of this run are called.
 std::string_view noun_for_hits(const Start& start);
 
+using Print = std::function<void(const std::string& lines)>;
+
 /// The count of hits, the ranked groups, and the members touched most. Unless `options` ask for more, a long
-/// ranking of sites keeps only its top and its bottom.
-std::string describe_groups(const Start& start, const Summary& summary, Painter paint,
-                            const SinkOptions& options);
+/// ranking of sites keeps only its top and its bottom. By stack the text can be huge, so it comes in parts.
+void print_groups(const Start& start, const Summary& summary, Painter paint, const SinkOptions& options,
+                  const Print& print);
 
 /// Why the counts may be short, and how the command ended.
 std::string describe_ending(const Summary& summary, Painter paint);

@@ -11,8 +11,8 @@ namespace {
 /// The place that made the access, and the one that called it.
 std::string writer_key(const Stack& stack) {
     if (stack.empty()) return "";
-    const Frame* caller = telling_caller(stack, stack.begin());
-    return select::place_key(stack.front()) + (caller != nullptr ? select::place_key(*caller) : "");
+    const Frame* caller = telling_caller(stack);
+    return select::place_key(FrameView(stack)[0]) + (caller != nullptr ? select::place_key(*caller) : "");
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/frame_pool.hpp"
 #include "base/text.hpp"
 #include "debuginfo/names/short_forms.hpp"
 #include "report/short_names.hpp"
@@ -60,6 +61,16 @@ std::string render_row(const std::vector<Table::Cell>& cells, const std::vector<
     return text + '\n';
 }
 
+template <typename Iterator>
+const Frame* find_telling_caller(Iterator frame, Iterator end) {
+    const Iterator next = std::find_if(std::next(frame), end, [&](const Frame& other) {
+        return other.function.empty() || other.function != frame->function;
+    });
+    const Iterator own = is_in_the_system(*frame) ? std::find_if_not(next, end, is_in_the_system) : end;
+    if (own != end && own->function != "_start") return &*own;
+    return next != end ? &*next : nullptr;
+}
+
 }  // namespace
 
 std::string Painter::operator()(Ink ink, std::string_view text) const {
@@ -68,25 +79,37 @@ std::string Painter::operator()(Ink ink, std::string_view text) const {
     return fmt::format("\x1b[{}m{}\x1b[0m", codes[static_cast<std::size_t>(ink)], text);
 }
 
-std::string Table::render(Painter paint, std::size_t indent, std::size_t max_width) const {
+void Columns::measure(const std::vector<Cell>& row) {
     // One long template name must not push every other row off the screen.
     constexpr std::size_t widest_column = 44;
-    std::vector<std::size_t> widths;
-    for (const Row& row : rows_) {
-        widths.resize(std::max(widths.size(), row.cells.size()));
-        for (std::size_t i = 0; i < row.cells.size(); ++i) {
-            const std::size_t width = width_of(row.cells[i].text);
-            widths[i] = std::max(widths[i], width <= widest_column ? width : 1);
-        }
+    widths_.resize(std::max(widths_.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) {
+        const bool has_title = i < titles_.size();
+        if (has_title && i == head_.size()) head_.push_back({titles_[i], Ink::faint, row[i].right_aligned});
+        const std::size_t width = width_of(row[i].text);
+        if (width == 0) continue;
+        widths_[i] =
+            std::max({widths_[i], width <= widest_column ? width : 1, has_title ? titles_[i].size() : 0});
     }
-    std::vector<Cell> head;
-    for (std::size_t i = 0; i < std::min(titles_.size(), widths.size()); ++i) {
-        if (widths[i] != 0) widths[i] = std::max(widths[i], titles_[i].size());
-        head.push_back({titles_[i], Ink::faint, rows_.front().cells[i].right_aligned});
-    }
-    const std::size_t room = max_width != 0 ? max_width : std::string::npos;
-    std::string text = head.empty() ? "" : render_row(head, widths, paint, indent, room);
-    for (const Row& row : rows_) text += render_row(row.cells, widths, paint, indent, room) + row.text;
+}
+
+std::string Columns::render_titles(Painter paint, std::size_t indent, std::size_t max_width) const {
+    return head_.empty() ? "" : render(head_, paint, indent, max_width);
+}
+
+std::string Columns::render(const std::vector<Cell>& row, Painter paint, std::size_t indent,
+                            std::size_t max_width) const {
+    return render_row(row, widths_, paint, indent, max_width != 0 ? max_width : std::string::npos);
+}
+
+void Table::add(std::vector<Cell> row) {
+    columns_.measure(row);
+    rows_.push_back({std::move(row)});
+}
+
+std::string Table::render(Painter paint, std::size_t indent, std::size_t max_width) const {
+    std::string text = columns_.render_titles(paint, indent, max_width);
+    for (const Row& row : rows_) (text += columns_.render(row.cells, paint, indent, max_width)) += row.text;
     return text;
 }
 
@@ -135,12 +158,12 @@ bool is_in_the_system(const Frame& frame) {
 }
 
 const Frame* telling_caller(const Stack& stack, const Frame* frame) {
-    const Frame* next = std::find_if(frame + 1, stack.end(), [&](const Frame& other) {
-        return other.function.empty() || other.function != frame->function;
-    });
-    const Frame* own = std::find_if_not(next, stack.end(), is_in_the_system);
-    if (is_in_the_system(*frame) && own != stack.end() && own->function != "_start") return own;
-    return next != stack.end() ? next : nullptr;
+    return find_telling_caller(frame, stack.end());
+}
+
+const Frame* telling_caller(const Stack& stack) {
+    const FrameView frames(stack);
+    return stack.empty() ? nullptr : find_telling_caller(frames.begin(), frames.end());
 }
 
 std::span<const Frame> without_startup(const Stack& stack) {
@@ -234,7 +257,7 @@ std::string describe_block_change(const BlockChange& change) {
 }
 
 std::string describe_allocator_caller(const Stack& stack, Painter paint) {
-    const Frame* caller = stack.empty() ? nullptr : telling_caller(stack, stack.begin());
+    const Frame* caller = telling_caller(stack);
     return describe_frame(caller != nullptr ? *caller : stack.front(), paint);
 }
 

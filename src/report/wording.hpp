@@ -18,22 +18,42 @@ struct Painter {
     std::string operator()(Ink ink, std::string_view text) const;
 };
 
+struct Cell {
+    std::string text;
+    Ink ink = Ink::plain;
+    bool right_aligned = false;
+};
+
+/// The widths of a table's columns. Give it every row to measure, and then each again to render.
+class Columns {
+public:
+    explicit Columns(std::vector<std::string> titles) : titles_(std::move(titles)) {}
+
+    void measure(const std::vector<Cell>& row);
+
+    /// These leave out columns that are empty. If `max_width` is not 0, they cut the line there.
+    std::string render_titles(Painter paint, std::size_t indent, std::size_t max_width = 0) const;
+    std::string render(const std::vector<Cell>& row, Painter paint, std::size_t indent,
+                       std::size_t max_width = 0) const;
+
+private:
+    std::vector<std::string> titles_;
+    std::vector<Cell> head_;
+    std::vector<std::size_t> widths_;
+};
+
 /// Rows of cells, laid out in columns.
 class Table {
 public:
-    struct Cell {
-        std::string text;
-        Ink ink = Ink::plain;
-        bool right_aligned = false;
-    };
+    using Cell = report::Cell;
 
-    explicit Table(std::vector<std::string> titles = {}) : titles_(std::move(titles)) {}
+    explicit Table(std::vector<std::string> titles = {}) : columns_(std::move(titles)) {}
 
-    void add(std::vector<Cell> row) { rows_.push_back({std::move(row)}); }
+    void add(std::vector<Cell> row);
     /// Whole lines, to go as they are under the latest row.
     void add_text(std::string_view lines) { rows_.back().text += lines; }
 
-    /// Leaves out columns that are empty. If `max_width` is not 0, cuts the lines there.
+    /// As `Columns::render`.
     std::string render(Painter paint, std::size_t indent, std::size_t max_width = 0) const;
 
 private:
@@ -42,7 +62,7 @@ private:
         std::string text;
     };
 
-    std::vector<std::string> titles_;
+    Columns columns_;
     std::vector<Row> rows_;
 };
 
@@ -73,6 +93,8 @@ bool is_in_the_system(const Frame& frame);
 /// The caller that says most about `frame`: for `memset`, the nearest one in the program's own code. Null if
 /// it has none.
 const Frame* telling_caller(const Stack& stack, const Frame* frame);
+/// The same for the innermost frame, without expanding the stack.
+const Frame* telling_caller(const Stack& stack);
 
 /// Without the C library's frames that call `main` or a thread's function.
 std::span<const Frame> without_startup(const Stack& stack);

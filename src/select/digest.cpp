@@ -10,7 +10,6 @@
 #include "base/codes.hpp"
 #include "select/functions.hpp"
 #include "select/groups.hpp"
-#include "select/stack_table.hpp"
 #include "trapline/error.hpp"
 
 namespace trapline::select {
@@ -30,12 +29,17 @@ struct WatchHistory {
     std::optional<Hit> final_write;
 };
 
+std::vector<Site> all_sites(const Groups& groups) {
+    std::vector<Site> sites;
+    groups.for_each_site([&](Site site) { sites.push_back(std::move(site)); });
+    return sites;
+}
+
 }  // namespace
 
 struct Digest::State {
     Selection selection;
     Groups groups;
-    StackTable stacks;
     std::vector<WatchHistory> watches;
     Members members;
     /// By watch, each with the number of hits before it and a number of its own.
@@ -53,12 +57,15 @@ Digest::Digest(const Selection& selection)
 
 Digest::~Digest() = default;
 
-void Digest::add(const Hit& hit) {
-    State& state = *state_;
-    ++state.hits;
-    state.groups.add(hit, state.stacks.index_of(hit.stack));
-    state.members.add(hit);
+void Digest::add(const Hit& hit, std::uint64_t count) {
+    state_->hits += count;
+    state_->groups.add(hit, count);
+    state_->members.add(hit, count);
+}
 
+void Digest::add(const Hit& hit) {
+    add(hit, 1);
+    State& state = *state_;
     if (hit.watch_index >= state.watches.size()) state.watches.resize(hit.watch_index + 1);
     WatchHistory& watch = state.watches[hit.watch_index];
     if (writes(hit.access)) watch.final_write = hit;
@@ -101,16 +108,27 @@ std::vector<Record> Digest::take_last() {
 }
 
 std::vector<Site> Digest::sites() const {
-    std::vector<Site> groups = state_->groups.sites();
-    return state_->groups.by() == GroupBy::function ? sites_by_function(groups) : groups;
+    std::vector<Site> groups = all_sites(state_->groups);
+    if (state_->groups.by() == GroupBy::function) return sites_by_function(groups);
+    return groups;
 }
 
 void Digest::summarize(Summary& summary) const {
+    summary.sites.clear();
+    summarize(summary, [&](Site site) { summary.sites.push_back(std::move(site)); });
+}
+
+void Digest::summarize(Summary& summary, const std::function<void(Site)>& take) const {
     summary.hits = state_->hits;
     summary.by = state_->groups.by();
-    summary.sites = sites();
-    summary.call_paths = summary.by == GroupBy::function ? call_paths(state_->groups.sites())
-                                                         : state_->groups.sites_by_own_caller();
+    if (summary.by == GroupBy::function) {
+        const std::vector<Site> groups = all_sites(state_->groups);
+        for (Site& site : sites_by_function(groups)) take(std::move(site));
+        summary.call_paths = call_paths(groups);
+    } else {
+        state_->groups.for_each_site(take);
+        summary.call_paths = state_->groups.sites_by_own_caller();
+    }
     summary.members = state_->members.top();
     summary.final_writes.clear();
     for (const WatchHistory& watch : state_->watches)

@@ -1,6 +1,7 @@
 // Summing up the hits that were selected, and keeping the last ones: the same live and in a replay.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -18,6 +19,8 @@ public:
 
     /// Counts a hit, and keeps it if `last` is set. Allocates nothing for a stack that it has seen before.
     void add(const Hit& hit);
+    /// Counts so many hits that are all like this one, and keeps none.
+    void add(const Hit& hit, std::uint64_t count);
     /// Only with `last`: keeps as many changes of blocks for each watch as it keeps hits.
     void add(Moved block_change);
 
@@ -30,6 +33,8 @@ public:
 
     /// Fills in `hits`, `by`, `sites`, `final_writes` and `members`.
     void summarize(Summary& summary) const;
+    /// The same, but gives the sites to `take`, one at a time: all together they can be large.
+    void summarize(Summary& summary, const std::function<void(Site)>& take) const;
 
     /// What the reader should know about the summary.
     std::vector<Notice> warnings() const;

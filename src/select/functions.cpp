@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "base/frame_pool.hpp"
 #include "base/text.hpp"
 #include "select/own_code.hpp"
 #include "select/values.hpp"
@@ -53,24 +54,27 @@ Frame function_alone(const Frame& frame) {
 }
 
 bool has_own_code(const Site& group) {
-    return std::ranges::any_of(group.stack, is_own_code);
+    return std::ranges::any_of(FrameView(group.stack), is_own_code);
 }
 
-Stack path_of(const Stack& stack, bool only_own) {
-    std::vector<Frame> path;
-    for (std::size_t i = 0; i < stack.size(); ++i) {
-        const Frame& frame = stack[i];
+Stack path_of(const Stack& stack, bool only_own, FramePool& pool) {
+    const FrameView frames(stack);
+    std::vector<FrameNumber> path;
+    for (std::size_t i = 0; i < frames.size(); ++i) {
+        const Frame& frame = frames[i];
         if (only_own && (!is_own_code(frame) || is_generated_main(stack, i))) continue;
-        if (!path.empty() && function_key(path.back()) == function_key(frame)) continue;
-        path.push_back(function_alone(frame));
-        if (path.size() > 1 || !only_own) continue;
-        path.back().line = frame.line;
-        path.back().source = frame.source;
+        if (!path.empty() && function_key(pool[path.back()]) == function_key(frame)) continue;
+        Frame step = function_alone(frame);
+        if (path.empty() && only_own) {
+            step.line = frame.line;
+            step.source = frame.source;
+        }
+        path.push_back(pool.number_of(step));
     }
-    const Frame* named = std::ranges::find_if_not(stack, &std::string::empty, &Frame::function);
+    const auto named = std::ranges::find_if_not(frames, &std::string::empty, &Frame::function);
     if (path.empty() && !stack.empty())
-        path.push_back(function_alone(named != stack.end() ? *named : stack.front()));
-    return Stack(std::move(path));
+        path.push_back(pool.number_of(function_alone(named != frames.end() ? *named : frames[0])));
+    return pool.stack(path);
 }
 
 }  // namespace
@@ -83,19 +87,21 @@ std::string function_key(const Frame& frame) {
 }
 
 std::string functions_key(const Stack& stack) {
-    const Frame* own = std::ranges::find_if(stack, is_own_code);
-    std::string key = fmt::format("{}\n", own != stack.end() ? own->line : 0);
-    for (const Frame& frame : stack) key += function_key(frame);
+    const FrameView frames(stack);
+    const auto own = std::ranges::find_if(frames, is_own_code);
+    std::string key = fmt::format("{}\n", own != frames.end() ? own->line : 0);
+    for (const Frame& frame : frames) key += function_key(frame);
     return key;
 }
 
 std::vector<Site> sites_by_function(std::span<const Site> groups) {
     Totals totals;
     for (const Site& group : groups) {
+        const FrameView frames(group.stack);
         std::set<std::string> counted;
         for (std::size_t i = 0; i < std::max<std::size_t>(group.stack.size(), 1); ++i) {
-            const auto [key, is_first] = counted.insert(function_key(group.stack[i]));
-            if (is_first) totals.add(*key, group, function_alone(group.stack[i]), group.stack);
+            const auto [key, is_first] = counted.insert(function_key(frames[i]));
+            if (is_first) totals.add(*key, group, function_alone(frames[i]), group.stack);
         }
     }
     return std::move(totals).take();
@@ -104,9 +110,10 @@ std::vector<Site> sites_by_function(std::span<const Site> groups) {
 std::vector<Site> call_paths(std::span<const Site> groups) {
     const bool only_own = std::ranges::any_of(groups, has_own_code);
     Totals totals;
+    FramePool pool;
     for (const Site& group : groups) {
-        const Stack path = path_of(group.stack, only_own);
-        totals.add(functions_key(path), group, path.front(), path, group.freed);
+        const Stack path = path_of(group.stack, only_own, pool);
+        totals.add(functions_key(path), group, FrameView(path)[0], path, group.freed);
     }
     return std::move(totals).take();
 }

@@ -8,8 +8,14 @@
 namespace trapline::select {
 namespace {
 
-const Frame* naming_frame(GroupBy by, const Stack& stack) {
-    return by == GroupBy::caller ? caller_in(stack) : stack.empty() ? nullptr : stack.begin();
+/// The first frame of another function than the innermost; failing that the innermost.
+template <typename Frames>
+auto find_caller(const Frames& frames) {
+    const auto first = frames.begin();
+    const auto caller = std::find_if(std::next(first), frames.end(), [&](const Frame& frame) {
+        return frame.function.empty() || frame.function != first->function;
+    });
+    return caller != frames.end() ? caller : first;
 }
 
 std::string group_key(GroupBy by, const Frame& frame, const Stack& stack, Tid tid) {
@@ -18,13 +24,14 @@ std::string group_key(GroupBy by, const Frame& frame, const Stack& stack, Tid ti
     if (by == GroupBy::function) return functions_key(stack);
     std::string key = place_key(frame);
     if (by == GroupBy::stack)
-        for (const Frame& each : stack) key += place_key(each);
+        for (const Frame& each : FrameView(stack)) key += place_key(each);
     return key;
 }
 
 std::string own_caller_key(const Stack& stack) {
-    const Frame* own = std::ranges::find_if(stack, is_own_code);
-    return own != stack.end() ? place_key(*own) : "";
+    const FrameView frames(stack);
+    const auto own = std::ranges::find_if(frames, is_own_code);
+    return own != frames.end() ? place_key(*own) : "";
 }
 
 /// Blocks with no number are one if they were allocated at one place.
@@ -84,11 +91,7 @@ void merge_sites(std::vector<Site>& total, const std::vector<Site>& part, GroupB
 }  // namespace
 
 const Frame* caller_in(const Stack& stack) {
-    if (stack.empty()) return nullptr;
-    const Frame* caller = std::find_if(stack.begin() + 1, stack.end(), [&](const Frame& frame) {
-        return frame.function.empty() || frame.function != stack.front().function;
-    });
-    return caller != stack.end() ? caller : stack.begin();
+    return stack.empty() ? nullptr : find_caller(stack);
 }
 
 std::string place_key(const Frame& frame) {
@@ -124,73 +127,139 @@ void merge(Summary& total, const Summary& part) {
     total.members = top_members({members.begin(), members.end()});
 }
 
-void Groups::add(const Hit& hit, std::size_t stack_index) {
-    const std::size_t tenant = tenant_of(hit);
-    StackCount& counted =
-        stack_counts_[{stack_index, hit.watch_index, by_ == GroupBy::thread ? hit.tid.value : 0, tenant}];
-    if (counted.group == nullptr) {
-        counted.group = &group_for(hit, tenant);
-        counted.part = part_for(hit, *counted.group);
-    }
-    counted.group->add(hit, ++counted.count);
-    if (counted.part != nullptr) counted.part->add(hit, counted.count);
+void Groups::add(const Hit& hit, std::uint64_t count) {
+    StackCount& counted = count_for(hit);
+    counted.count += count;
+    add_to(*counted.group, hit, count, counted);
+    if (counted.part != nullptr) add_to(*counted.part, hit, count, counted);
+    if (by_ == GroupBy::thread) comms_[{counted.scope.watch, hit.tid}] = hit.comm;
 }
 
-void Groups::Group::add(const Hit& hit, std::uint64_t stack_count) {
-    if (stack_count > top_stack_count) {
-        top_stack_count = stack_count;
-        if (site.stack.identity() != hit.stack.identity()) site.stack = hit.stack;
+void Groups::add_to(Group& group, const Hit& hit, std::uint64_t times, const StackCount& counted) {
+    if (counted.count > group.top_stack_count) {
+        group.top_stack_count = counted.count;
+        group.top_stack = counted.stack;
     }
-    ++site.count;
-    site.unchanged += is_silent_write(hit);
-    site.last_value = hit.new_value;
-    site.last_text = hit.new_text;
-    if (site.tid) site.comm = hit.comm;
-    net.add_change(hit);
+    group.count += times;
+    group.unchanged += is_silent_write(hit) ? times : 0;
+    group.last_value = hit.new_value;
+    if (group.last_text != hit.new_text) group.last_text = hit.new_text;
+    group.net.add_change(hit, times);
 }
 
-Groups::Group* Groups::part_for(const Hit& hit, Group& whole) {
-    if (whole.site.count == 0)
-        whole.is_divided = by_ == GroupBy::site && !hit.stack.empty() && !is_own_code(hit.stack.front());
+Groups::StackCount& Groups::count_for(const Hit& hit) {
+    const Scope scope{static_cast<std::uint32_t>(hit.watch_index), tenant_of(hit),
+                      by_ == GroupBy::thread ? hit.tid : Tid()};
+    const auto stack = static_cast<std::uint32_t>(stacks_.index_of(hit.stack));
+    const std::uint64_t hash = add_to_hash(scope.hash(), stack);
+    const auto known = stack_count_index_.find(hash, [&](std::size_t each) {
+        return stack_counts_[each].stack == stack && stack_counts_[each].scope == scope;
+    });
+    if (known) return stack_counts_[*known];
+    if (scope.watch >= watches_.size()) watches_.resize(scope.watch + 1);
+    watches_[scope.watch] = hit.watch;
+    stack_counts_.push_back({scope, stack, &group_for(scope, stack)});
+    stack_count_index_.add(hash);
+    stack_counts_.back().part = part_for(stack_counts_.back());
+    return stack_counts_.back();
+}
+
+std::uint32_t Groups::tenant_of(const Hit& hit) {
+    constexpr std::size_t most_single_blocks = 32;
+    if (!hit.block) return 0;
+    if (single_blocks_.size() < most_single_blocks) single_blocks_.insert(hit.block->number);
+    const HeapBlock block = single_blocks_.contains(hit.block->number)
+                                ? *hit.block
+                                : HeapBlock{.allocated_at = hit.block->allocated_at};
+    const auto [entry, is_new] = tenant_numbers_.try_emplace(block_key(block, hit.freed), tenants_.size());
+    if (is_new) tenants_.push_back({block, hit.freed});
+    return entry->second;
+}
+
+Groups::Group& Groups::group_for(Scope scope, std::uint32_t stack) {
+    const Key key = key_of(stack);
+    const std::uint64_t hash = hash_of_words(key, scope.hash());
+    const auto known = group_index_.find(hash, [&](std::size_t each) {
+        return groups_[each].scope == scope && key_of(groups_[each].top_stack) == key;
+    });
+    if (!known) {
+        groups_.push_back({.scope = scope, .top_stack = stack});
+        group_index_.add(hash);
+        return groups_.back();
+    }
+    Group& group = groups_[*known];
+    group.many_lines |=
+        by_ == GroupBy::caller && naming_frame(stack).line != naming_frame(group.top_stack).line;
+    return group;
+}
+
+Groups::Group* Groups::part_for(const StackCount& counted) {
+    Group& whole = *counted.group;
+    if (whole.count == 0)
+        whole.is_divided = by_ == GroupBy::site && !stacks_.numbers(counted.stack).empty() &&
+                           !is_own_code(naming_frame(counted.stack));
     if (!whole.is_divided) return nullptr;
-    Group*& part = parts_by_key_[{&whole, own_caller_key(hit.stack)}];
-    if (part == nullptr)
-        part = &parts_.emplace_back(
-            Group{{.watch = whole.site.watch, .block = whole.site.block, .freed = whole.site.freed}});
+    const Frame* own = first_own_frame(counted.stack);
+    Group*& part = parts_by_key_[{&whole, own != nullptr ? place_key(*own) : ""}];
+    if (part == nullptr) part = &parts_.emplace_back(Group{.scope = whole.scope});
     return part;
 }
 
-std::size_t Groups::tenant_of(const Hit& hit) {
-    constexpr std::size_t most_single_blocks = 32;
-    if (!hit.block) return 0;
-    HeapBlock block = *hit.block;
-    if (single_blocks_.size() < most_single_blocks) single_blocks_.insert(block.number);
-    if (!single_blocks_.contains(block.number)) block.number = 0;
-    return tenants_.try_emplace(block_key(block, hit.freed), tenants_.size() + 1).first->second;
+const Frame* Groups::first_own_frame(std::uint32_t stack) {
+    const FramePool& frames = stacks_.frames();
+    while (is_own_.size() < frames.size())
+        is_own_.push_back(is_own_code(frames[static_cast<FrameNumber>(is_own_.size())]));
+    for (const FrameNumber number : stacks_.numbers(stack))
+        if (is_own_[number]) return &frames[number];
+    return nullptr;
 }
 
-Groups::Group& Groups::group_for(const Hit& hit, std::size_t tenant) {
-    const Frame* frame = naming_frame(by_, hit.stack);
-    const std::string key = group_key(by_, frame != nullptr ? *frame : Frame(), hit.stack, hit.tid);
-    Group*& group = by_key_[{hit.watch_index, fmt::format("{} {}", tenant, key)}];
-    if (group == nullptr) {
-        group = &groups_.emplace_back();
-        group->site.watch = hit.watch;
-        group->site.block = hit.block;
-        group->site.freed = hit.freed;
-        if (hit.block && !single_blocks_.contains(hit.block->number))
-            group->site.block = HeapBlock{.allocated_at = hit.block->allocated_at};
-        if (by_ == GroupBy::thread) group->site.tid = hit.tid;
-    } else if (by_ == GroupBy::caller && frame != nullptr) {
-        group->many_lines |= frame->line != naming_frame(by_, group->site.stack)->line;
+Groups::Key Groups::key_of(std::uint32_t stack) {
+    if (by_ == GroupBy::thread) return {};
+    if (by_ == GroupBy::caller) return {number_of_key(naming_frame(stack))};
+    const FramePool& frames = stacks_.frames();
+    while (keys_of_frames_.size() < frames.size())
+        keys_of_frames_.push_back(number_of_key(frames[static_cast<FrameNumber>(keys_of_frames_.size())]));
+    const std::span<const FrameNumber> numbers = stacks_.numbers(stack);
+    if (by_ == GroupBy::site) return {numbers.empty() ? number_of_key({}) : keys_of_frames_[numbers.front()]};
+    Key key(numbers.size());
+    std::ranges::transform(numbers, key.begin(), [&](FrameNumber number) { return keys_of_frames_[number]; });
+    if (by_ == GroupBy::function) {
+        const Frame* own = first_own_frame(stack);
+        key.push_back(own != nullptr ? own->line : 0);
     }
-    return *group;
+    return key;
+}
+
+std::uint32_t Groups::number_of_key(const Frame& frame) {
+    const bool is_by_place = by_ == GroupBy::site || by_ == GroupBy::stack;
+    return key_numbers_.try_emplace(is_by_place ? place_key(frame) : function_key(frame), key_numbers_.size())
+        .first->second;
+}
+
+/// The reference is into the pool of `stacks_`.
+const Frame& Groups::naming_frame(std::uint32_t stack) const {
+    const Stack whole = stacks_.stack(stack);
+    const FrameView frames(whole);
+    return by_ == GroupBy::caller && !whole.empty() ? *find_caller(frames) : frames[0];
 }
 
 Site Groups::site_of(const Group& group) const {
-    Site site = group.site;
-    site.net = group.net.total();
-    if (const Frame* frame = naming_frame(by_, site.stack)) site.frame = *frame;
+    const Tenant& tenant = tenants_[group.scope.tenant];
+    Site site{.watch = watches_[group.scope.watch],
+              .frame = naming_frame(group.top_stack),
+              .stack = stacks_.stack(group.top_stack),
+              .count = group.count,
+              .unchanged = group.unchanged,
+              .net = group.net.total(),
+              .last_value = group.last_value,
+              .block = tenant.block,
+              .freed = tenant.freed,
+              .last_text = group.last_text};
+    if (by_ == GroupBy::thread) {
+        site.tid = group.scope.tid;
+        site.comm = comms_.at({group.scope.watch, group.scope.tid});
+    }
     if (group.many_lines) {
         site.frame.line = 0;
         site.frame.source.clear();
@@ -198,28 +267,29 @@ Site Groups::site_of(const Group& group) const {
     return site;
 }
 
-std::vector<Site> Groups::sites() const {
-    std::vector<Site> sites;
-    sites.reserve(groups_.size());
-    for (const Group& group : groups_) sites.push_back(site_of(group));
-    rank(sites);
-    return sites;
+void Groups::for_each_site(const std::function<void(Site)>& take) const {
+    std::vector<const Group*> ranked;
+    ranked.reserve(groups_.size());
+    for (const Group& group : groups_) ranked.push_back(&group);
+    std::ranges::stable_sort(ranked, std::greater<>(), &Group::count);
+    for (const Group* group : ranked) take(site_of(*group));
 }
 
 std::vector<Site> Groups::sites_by_own_caller() const {
+    const auto divided = std::ranges::count_if(groups_, &Group::is_divided);
+    if (parts_.size() == static_cast<std::size_t>(divided)) return {};
     std::vector<Site> sites;
     for (const Group& group : groups_)
         if (!group.is_divided) sites.push_back(site_of(group));
     for (const Group& part : parts_) sites.push_back(site_of(part));
-    if (sites.size() == groups_.size()) return {};
     rank(sites);
     return sites;
 }
 
-void Members::add(const Hit& hit) {
+void Members::add(const Hit& hit, std::uint64_t count) {
     constexpr std::size_t most_paths = 16'384;
     if (hit.path.empty() || hit.watch.starts_with(hit.path)) return;
-    ++counts_[hit.path];
+    counts_[hit.path] += count;
     if (counts_.size() <= most_paths) return;
 
     std::vector<std::uint64_t> counts;

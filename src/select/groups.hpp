@@ -2,12 +2,14 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
+#include "select/stack_table.hpp"
 #include "select/values.hpp"
 #include "trapline/records.hpp"
 
@@ -29,71 +31,94 @@ class Groups {
 public:
     explicit Groups(GroupBy by) noexcept : by_(by) {}
 
-    /// `stack_index` is the number of the hit's stack in a `StackTable`.
-    void add(const Hit& hit, std::size_t stack_index);
+    /// `count` hits that are all like this one.
+    void add(const Hit& hit, std::uint64_t count);
 
     /// Most frequent first; equals in the order in which they came. By function, a group is the hits that
     /// have the same functions on their stacks.
-    std::vector<Site> sites() const;
+    void for_each_site(const std::function<void(Site)>& take) const;
     /// By site: the same, with each site in the standard library or the runtime divided by the first frame of
     /// the program's own. Empty if that divides none.
     std::vector<Site> sites_by_own_caller() const;
     GroupBy by() const noexcept { return by_; }
 
 private:
+    /// What the hits of a group have in common besides frames.
+    struct Scope {
+        std::uint32_t watch = 0;
+        std::uint32_t tenant = 0;  ///< An index of `tenants_`.
+        Tid tid;                   ///< Only by thread.
+
+        bool operator==(const Scope&) const = default;
+        std::uint64_t hash() const noexcept { return add_to_hash(add_to_hash(watch, tenant), tid.value); }
+    };
+
+    /// A `Site` is large, and by stack there may be hundreds of thousands.
     struct Group {
-        Site site;
         Sum net;
+        Scope scope;
+        std::uint32_t top_stack = 0;
         std::uint64_t top_stack_count = 0;
+        std::uint64_t count = 0;
+        std::uint64_t unchanged = 0;
+        Value last_value;
+        std::string last_text;
         bool many_lines = false;
         bool is_divided = false;
-
-        /// `stack_count` hits have had the stack of this one.
-        void add(const Hit& hit, std::uint64_t stack_count);
     };
 
     /// The hits of one group that have one stack.
     struct StackCount {
+        Scope scope;
+        std::uint32_t stack = 0;
         Group* group = nullptr;
         Group* part = nullptr;  ///< Null unless the group is divided.
         std::uint64_t count = 0;
     };
 
-    struct StackCountKey {
-        std::size_t stack = 0;
-        std::size_t watch = 0;
-        int tid = 0;
-        std::size_t tenant = 0;
-        bool operator==(const StackCountKey&) const = default;
+    /// The block, or the blocks from one place, whose hits are summed up together.
+    struct Tenant {
+        std::optional<HeapBlock> block;
+        bool freed = false;
     };
 
-    struct StackCountHash {
-        std::size_t operator()(const StackCountKey& key) const noexcept {
-            return key.stack + key.watch * 1'000'003 + static_cast<std::size_t>(key.tid) * 8191 +
-                   key.tenant * 524'287;
-        }
-    };
+    using Key = std::vector<std::uint32_t>;
 
-    Group& group_for(const Hit& hit, std::size_t tenant);
-    Group* part_for(const Hit& hit, Group& whole);
+    static void add_to(Group& group, const Hit& hit, std::uint64_t times, const StackCount& counted);
+    StackCount& count_for(const Hit& hit);
+    std::uint32_t tenant_of(const Hit& hit);
+    Group& group_for(Scope scope, std::uint32_t stack);
+    Group* part_for(const StackCount& counted);
+    /// Null if it has none.
+    const Frame* first_own_frame(std::uint32_t stack);
+    /// Equal for the stacks of one group.
+    Key key_of(std::uint32_t stack);
+    std::uint32_t number_of_key(const Frame& frame);
+    const Frame& naming_frame(std::uint32_t stack) const;
     Site site_of(const Group& group) const;
-    /// From 1, for the hits that are to be summed up as being on one block; 0 for a hit on none.
-    std::size_t tenant_of(const Hit& hit);
 
     GroupBy by_;
-    std::map<std::string, std::size_t> tenants_;
+    StackTable stacks_;
+    std::map<std::string, std::uint32_t> key_numbers_;  ///< Of places or of functions, as `by_` needs.
+    std::vector<std::uint32_t> keys_of_frames_;         ///< By the frames' numbers in `stacks_`.
+    std::vector<bool> is_own_;                          ///< Likewise.
+    std::vector<std::string> watches_;
+    std::map<std::pair<std::uint32_t, Tid>, std::string> comms_;  ///< By watch and thread.
+    std::vector<Tenant> tenants_{{}};                             ///< The first is for hits on no block.
+    std::map<std::string, std::uint32_t> tenant_numbers_;
     std::set<std::uint64_t> single_blocks_;  ///< The numbers of those that have groups of their own.
     std::deque<Group> groups_;
-    std::map<std::pair<std::size_t, std::string>, Group*> by_key_;
+    HashIndex group_index_;
     std::deque<Group> parts_;
     std::map<std::pair<const Group*, std::string>, Group*> parts_by_key_;
-    std::unordered_map<StackCountKey, StackCount, StackCountHash> stack_counts_;
+    std::deque<StackCount> stack_counts_;
+    HashIndex stack_count_index_;
 };
 
 /// Counts how often each member or element of a watch is touched, in bounded memory.
 class Members {
 public:
-    void add(const Hit& hit);
+    void add(const Hit& hit, std::uint64_t count);
 
     /// Most frequent first; empty if every watch was only ever touched as a whole.
     std::vector<std::pair<std::string, std::uint64_t>> top() const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "base/frame_pool.hpp"
 #include "base/text.hpp"
 #include "debuginfo/names/short_forms.hpp"
 
@@ -55,8 +56,9 @@ bool is_in_go(const Frame& frame) noexcept {
 }
 
 bool is_generated_main(const Stack& stack, std::size_t index) {
-    if (index == 0 || stack[index].function != "main") return false;
-    const Frame& callee = stack[index - 1];
+    const FrameView frames(stack);
+    if (index == 0 || frames[index].function != "main") return false;
+    const Frame& callee = frames[index - 1];
     return callee.function.starts_with("std::rt::lang_start") ||
            std::ranges::find(callee.aliases, "MAIN__") != callee.aliases.end();
 }

@@ -37,16 +37,26 @@ bool Selector::accepts(const Hit& hit, Verdict verdict) {
     return true;
 }
 
+Selector::Matches Selector::match(const Frame& frame) {
+    functions_.insert(frame.function);
+    Matches found;
+    for (StackFilter& filter : filters_) {
+        if (!matches(filter.pattern, frame)) continue;
+        filter.matched = true;
+        (filter.wanted ? found.from : found.not_from) = true;
+    }
+    return found;
+}
+
 bool Selector::passes_filters(const Stack& stack) {
-    stacks_.index_of(stack);
     bool chosen = !needs_from_;
     bool barred = false;
-    for (StackFilter& filter : filters_) {
-        if (std::ranges::none_of(stack, [&](const Frame& frame) { return matches(filter.pattern, frame); }))
-            continue;
-        filter.matched = true;
-        (filter.wanted ? chosen : barred) = true;
-    }
+    matches_.for_each(
+        stack, [this](const Frame& frame) { return match(frame); },
+        [&](Matches found) {
+            chosen |= found.from;
+            barred |= found.not_from;
+        });
     return chosen && !barred;
 }
 
@@ -73,7 +83,7 @@ std::vector<Notice> Selector::warnings() const {
     for (const StackFilter& filter : filters_) {
         if (filter.matched) continue;
         NearestNames nearest(filter.pattern);
-        for (const Frame& frame : stacks_.frames()) nearest.consider(frame.function);
+        for (const std::string& function : functions_) nearest.consider(function);
         const std::string suggestion = nearest.suggestion();
         notices.push_back(warning_of("filter-unmatched",
                                      fmt::format("{} '{}' matched no function on any hit's stack{}{}",

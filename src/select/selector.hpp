@@ -2,12 +2,13 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "base/frame_pool.hpp"
 #include "expr/evaluate.hpp"
 #include "select/stack_cache.hpp"
-#include "select/stack_table.hpp"
 #include "trapline/records.hpp"
 
 namespace trapline::select {
@@ -32,6 +33,9 @@ public:
     /// unknown passes `--changes`.
     bool accepts(const Hit& hit, Verdict verdict);
 
+    /// Does it accept every hit that has no condition against it?
+    bool accepts_all() const noexcept { return filters_.empty() && !changes_only_; }
+
     /// If hits were left out because they were undecided, or passed `--changes` for want of a value: the gap
     /// that this makes in the run.
     std::optional<std::string> gap() const;
@@ -49,13 +53,21 @@ private:
         bool matched = false;
     };
 
+    /// Which kinds of filter match a frame.
+    struct Matches {
+        bool from = false;
+        bool not_from = false;
+    };
+
+    Matches match(const Frame& frame);
     bool passes_filters(const Stack& stack);
 
     std::vector<StackFilter> filters_;
     bool needs_from_;
     bool changes_only_;
     StackCache<bool> passed_;
-    StackTable stacks_;  ///< A pattern that never matches is compared with the names on these.
+    FrameCache<Matches> matches_;
+    std::set<std::string> functions_;  ///< A pattern that never matches is compared with these.
     std::uint64_t undecided_ = 0;
     std::uint64_t possible_changes_ = 0;
     std::uint64_t truncated_ = 0;

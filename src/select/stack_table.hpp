@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <span>
 #include <vector>
 
+#include "base/frame_pool.hpp"
 #include "select/stack_cache.hpp"
 
 namespace trapline::select {
@@ -13,26 +13,24 @@ namespace trapline::select {
 /// so a stack takes four bytes for each of its frames.
 class StackTable {
 public:
-    using FrameNumber = std::uint32_t;
-
     std::size_t index_of(const Stack& stack);
     std::size_t size() const noexcept { return stacks_.size(); }
 
     /// Builds a new `Stack` from the frames of that number.
-    Stack stack(std::size_t index) const;
+    Stack stack(std::size_t index) const { return frames().stack(numbers(index)); }
 
-    /// For each frame of that stack, its index in `frames`.
-    std::span<const FrameNumber> numbers(std::size_t index) const noexcept { return *stacks_[index]; }
-    const std::vector<Frame>& frames() const noexcept { return frames_; }
+    /// For each frame of that stack, its number in `frames`.
+    std::span<const FrameNumber> numbers(std::size_t index) const noexcept { return stacks_[index]; }
+    const FramePool& frames() const noexcept { return frames_.pool(); }
 
 private:
-    FrameNumber number_of(const Frame& frame);
+    std::size_t find_or_add(const Stack& stack);
 
-    std::vector<Frame> frames_;
-    std::unordered_multimap<std::size_t, FrameNumber> frames_by_hash_;
-    std::map<std::vector<FrameNumber>, std::size_t> indexes_;
-    std::vector<const std::vector<FrameNumber>*> stacks_;  ///< The keys of `indexes_`.
+    FrameImporter frames_;
+    std::vector<std::vector<FrameNumber>> stacks_;
+    HashIndex index_;
     StackCache<std::size_t> recent_;
+    std::vector<FrameNumber> wanted_;
 };
 
 }  // namespace trapline::select

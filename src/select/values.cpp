@@ -25,20 +25,20 @@ std::optional<double> as_number(const Value& value) {
     return real && std::isfinite(*real) ? std::optional(*real) : std::nullopt;
 }
 
-void Sum::add_change(const Hit& hit) {
+void Sum::add_change(const Hit& hit, std::uint64_t times) {
     if (hit.access == Access::read) return;
     unknown_ |= hit.approximate;
-    add(hit.new_value);
-    subtract(hit.old_value);
+    accumulate(hit.new_value, static_cast<std::int64_t>(times));
+    accumulate(hit.old_value, -static_cast<std::int64_t>(times));
 }
 
-void Sum::accumulate(const Value& term, int sign) {
+void Sum::accumulate(const Value& term, std::int64_t factor) {
     if (const auto* integer = std::get_if<std::int64_t>(&term)) {
-        integers_ += static_cast<__int128>(*integer) * sign;
+        integers_ += static_cast<__int128>(*integer) * factor;
     } else if (const auto* natural = std::get_if<std::uint64_t>(&term)) {
-        integers_ += static_cast<__int128>(*natural) * sign;
+        integers_ += static_cast<__int128>(*natural) * factor;
     } else if (const auto* real = std::get_if<double>(&term)) {
-        reals_ += *real * sign;
+        reals_ += *real * static_cast<double>(factor);
         has_reals_ = true;
     } else {
         unknown_ = true;

@@ -16,12 +16,12 @@ class Sum {
 public:
     void add(const Value& term) { accumulate(term, 1); }
     void subtract(const Value& term) { accumulate(term, -1); }
-    /// Adds new minus old.
-    void add_change(const Hit& hit);
+    /// Adds new minus old, so many times.
+    void add_change(const Hit& hit, std::uint64_t times = 1);
     Value total() const;
 
 private:
-    void accumulate(const Value& term, int sign);
+    void accumulate(const Value& term, std::int64_t factor);
 
     __int128 integers_ = 0;
     long double reals_ = 0;

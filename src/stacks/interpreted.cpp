@@ -3,25 +3,6 @@
 #include <algorithm>
 
 namespace trapline::stacks {
-namespace {
-
-Stack interleave(const Stack& named, std::span<const debuginfo::RawFrame> steps) {
-    std::vector<Frame> frames;
-    const Frame* next = named.begin();
-    for (const debuginfo::RawFrame& step : steps) {
-        // Each step has one frame that is neither inlined nor inferred.
-        const Frame* own = std::find_if(
-            next, named.end(), [](const Frame& frame) { return !frame.inlined && !frame.tail_call; });
-        const Frame* end = own == named.end() ? own : own + 1;
-        frames.insert(frames.end(), next, end);
-        frames.insert(frames.end(), step.interpreted.begin(), step.interpreted.end());
-        next = end;
-    }
-    frames.insert(frames.end(), next, named.end());
-    return Stack(std::move(frames));
-}
-
-}  // namespace
 
 debuginfo::RawFrame* frame_holding(debuginfo::RawStack& walk, Address sp, Address address) noexcept {
     for (std::size_t i = 0; i < walk.frames.size(); ++i) {
@@ -40,9 +21,33 @@ void place_evaluations(std::span<const Evaluation> evaluations, Address sp, debu
     }
 }
 
+Stack MixedStacks::interleave(const Stack& named, std::span<const debuginfo::RawFrame> steps) {
+    std::vector<FrameNumber> native;
+    frames_.append(named, native);
+    const auto is_own = [&](FrameNumber number) {
+        const Frame& frame = frames_.pool()[number];
+        return !frame.inlined && !frame.tail_call;
+    };
+    std::vector<FrameNumber> mixed;
+    auto next = native.begin();
+    for (const debuginfo::RawFrame& step : steps) {
+        // Each step has one frame that is neither inlined nor inferred.
+        const auto own = std::find_if(next, native.end(), is_own);
+        const auto end = own == native.end() ? own : own + 1;
+        mixed.insert(mixed.end(), next, end);
+        frames_.append(step.interpreted, mixed);
+        next = end;
+    }
+    mixed.insert(mixed.end(), next, native.end());
+    return frames_.pool().stack(mixed);
+}
+
 const Stack& MixedStacks::mix(const Stack& named, std::span<const debuginfo::RawFrame> steps) {
     constexpr std::size_t most_frames = 1 << 15;
-    if (std::ranges::all_of(steps, &Stack::empty, &debuginfo::RawFrame::interpreted)) return named;
+    const auto is_native = [](const debuginfo::RawFrame& step) {
+        return step.interpreted.identity() == nullptr;
+    };
+    if (std::ranges::all_of(steps, is_native)) return named;
     std::vector<const void*> key{named.identity()};
     for (const debuginfo::RawFrame& step : steps) key.push_back(step.interpreted.identity());
     if (const auto known = entries_.find(key); known != entries_.end()) return known->second.mixed;
@@ -50,6 +55,7 @@ const Stack& MixedStacks::mix(const Stack& named, std::span<const debuginfo::Raw
     if (frames_held_ > most_frames) {
         entries_.clear();
         frames_held_ = 0;
+        if (frames_.pool().size() > most_frames) frames_ = {};
     }
     Entry entry{{named}, interleave(named, steps)};
     for (const debuginfo::RawFrame& step : steps)

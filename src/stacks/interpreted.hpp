@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/frame_pool.hpp"
 #include "debuginfo/unwind/unwinder.hpp"
 #include "stacks/python_frames.hpp"
 
@@ -29,6 +30,9 @@ private:
         Stack mixed;
     };
 
+    Stack interleave(const Stack& named, std::span<const debuginfo::RawFrame> steps);
+
+    FrameImporter frames_;
     std::map<std::vector<const void*>, Entry> entries_;
     std::size_t frames_held_ = 0;
 };

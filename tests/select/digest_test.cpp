@@ -2,7 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include <array>
 #include <cmath>
+#include <thread>
 
 #include "select/made_up.hpp"
 #include "select/pattern.hpp"
@@ -55,6 +57,17 @@ TEST(Digest, KeepsTheMostFrequentStackOfASite) {
     const Stack stack = summary_of({}, reference_counting()).sites[0].stack;
     ASSERT_EQ(stack.size(), 2);
     EXPECT_EQ(stack[1].function, "leaker");
+}
+
+TEST(Digest, CountsManyEqualHitsAtOnce) {
+    Digest digest({});
+    for (const Hit& hit : reference_counting()) digest.add(hit);
+    digest.add(write_by(stack_of({{"put", 2}, {"writer", 30}}), 5, 3), 10);
+    const Site top = digest.sites().at(0);
+    EXPECT_EQ(digest.hits(), 15);
+    EXPECT_EQ(top.count, 11);
+    EXPECT_EQ(to_string(top.net), "-21");
+    EXPECT_EQ(top.stack[1].function, "writer");
 }
 
 TEST(Digest, ByCallerSkipsRecursionAndGivesALineOnlyIfThereIsOne) {
@@ -215,6 +228,64 @@ TEST(Patterns, SeeThroughTemplatesScopesAndClones) {
     EXPECT_TRUE(select::matches("parse", {.function = "parse.constprop.0"}));
     EXPECT_TRUE(select::matches("operator[]", {.function = "Table<int>::operator[]"}));
     EXPECT_FALSE(select::matches("main", {.function = "main.worker"}));
+}
+
+/// Of `depth` distinct frames, from line `first` on.
+Stack pooled_stack(FramePool& pool, int first, int depth) {
+    std::vector<FrameNumber> numbers;
+    numbers.reserve(depth);
+    for (int line = first; line < first + depth; ++line)
+        numbers.push_back(pool.number_of(frame_at("eval", line)));
+    return pool.stack(numbers);
+}
+
+TEST(FramePools, ExpandAStackOnlyForALookAtItsArray) {
+    FramePool pool;
+    {
+        const Stack stack = pooled_stack(pool, 1, 100);
+        EXPECT_EQ(FrameView(stack)[99], frame_at("eval", 100));
+        EXPECT_EQ(FrameView(stack)[100], Frame());
+        EXPECT_TRUE(std::ranges::equal(expanded_copy(stack), FrameView(stack)));
+        EXPECT_EQ(pool.expanded_frames(), 0);
+        EXPECT_EQ(&stack.front() + 100, stack.end());
+        EXPECT_TRUE(std::ranges::equal(stack, FrameView(stack)));
+        EXPECT_EQ(pool.expanded_frames(), 100);
+    }
+    EXPECT_EQ(pool.expanded_frames(), 0);
+}
+
+TEST(FramePools, HaveStacksThatThreadsMayExpandWhileThePoolGrowsOrEnds) {
+    std::optional<FramePool> pool(std::in_place);
+    const Stack stack = pooled_stack(*pool, 1, 1000);
+    std::array<const Frame*, 4> arrays{};
+    {
+        std::vector<std::jthread> readers;
+        readers.reserve(arrays.size());
+        for (const Frame*& array : arrays) readers.emplace_back([&] { array = stack.begin(); });
+        pooled_stack(*pool, 500, 5000);
+        EXPECT_EQ(pool->size(), 5499);
+        pool.reset();
+    }
+    EXPECT_THAT(arrays, ::testing::Each(stack.begin()));
+    EXPECT_EQ(stack[999], frame_at("eval", 1000));
+}
+
+TEST(FramePools, AreNeverConfusedByACache) {
+    select::StackTable table;
+    for (int line = 0; line < 20; ++line) {
+        FramePool pool;
+        ASSERT_EQ(table.index_of(pooled_stack(pool, 1 + line % 10, 3)), line % 10);
+    }
+}
+
+TEST(Digest, ExpandsNoStackHoweverItSelectsAndGroups) {
+    FramePool pool;
+    std::vector<Hit> hits;
+    for (int line = 1; line <= 5; ++line) hits.push_back(write_by(pooled_stack(pool, line, 10), 0, 1));
+    for (const GroupBy by :
+         {GroupBy::site, GroupBy::caller, GroupBy::stack, GroupBy::thread, GroupBy::function})
+        EXPECT_EQ(summary_of({.from = {"eval"}, .by = by}, hits).hits, 5);
+    EXPECT_EQ(pool.expanded_frames(), 0);
 }
 
 TEST(StackTables, KeepEachFrameOnceAndKnowAStackAgainAfterManyOthers) {

@@ -30,6 +30,11 @@ Frame frame_outside_modules(AddressSpace& space, Address address) {
     return frame;
 }
 
+bool is_in_volatile_code(AddressSpace& space, const RawFrame& raw) {
+    return raw.pc != 0 && !arch::is_kernel_address(raw.pc) &&
+           (space.is_volatile(raw.pc) || space.is_volatile(raw.lookup_pc()));
+}
+
 /// memcpy and memmove are one piece of code, so only the call tells which was meant.
 void call_by_name(Frame& frame, const std::string& name) {
     const auto alias = std::find(frame.aliases.begin(), frame.aliases.end(), name);
@@ -69,7 +74,7 @@ const CallPath& StackBuilder::path_between(AddressSpace& space, Address return_a
     const Address function = remembered(function_starts_, {space.layout(), pc},
                                         [&] { return space.function_at(pc).value_or(Range{pc}).begin; });
     return remembered(paths_, {space.layout(), return_address, function},
-                      [&] { return call_path(space, names_, return_address, pc); });
+                      [&] { return call_path(space, names_, transfers_, return_address, pc); });
 }
 
 void StackBuilder::append_frames(AddressSpace& space, const RawFrame& raw, std::vector<Frame>& frames) {
@@ -104,37 +109,73 @@ void StackBuilder::append_tail_calls(AddressSpace& space, const CallPath& path, 
     }
 }
 
-void StackBuilder::add_source_text(AddressSpace& space, std::vector<Frame>& frames) {
-    constexpr int most_texts = 4;
-    constexpr std::size_t most_tried = 32;
-    int texts = 0;
-    for (Frame& frame : std::span(frames).first(std::min(frames.size(), most_tried))) {
-        const auto loaded = space.module_at(frame.address.value_or(0));
-        if (!loaded || frame.line == 0 || !frame.file.starts_with('/')) continue;
-        frame.source = remembered(source_lines_, {loaded->module, frame.file, frame.line}, [&] {
-            return source_text(space.files(), frame.file, frame.line, loaded->module->file());
-        });
-        if (!frame.source.empty() && ++texts == most_texts) return;
-    }
+FrameNumber StackBuilder::with_source_text(AddressSpace& space, FrameNumber number) {
+    const Frame& frame = pool_[number];
+    const auto loaded = space.module_at(frame.address.value_or(0));
+    if (!loaded || frame.line == 0 || !frame.file.starts_with('/')) return number;
+    Frame with_text = frame;
+    with_text.source = remembered(source_lines_, {loaded->module, frame.file, frame.line}, [&] {
+        return source_text(space.files(), frame.file, frame.line, loaded->module->file());
+    });
+    return pool_.number_of(with_text);
 }
 
-std::vector<Frame> StackBuilder::frames_of(AddressSpace& space, std::span<const RawFrame> raw_frames) {
+std::vector<Frame> StackBuilder::frames_of(AddressSpace& space, const RawFrame& raw, const RawFrame* caller) {
+    if (raw.pc == 0) return {Frame()};
     std::vector<Frame> frames;
-    frames.reserve(raw_frames.size());
-    for (std::size_t i = 0; i < raw_frames.size(); ++i) {
-        if (raw_frames[i].pc == 0) {
-            frames.emplace_back();
-            continue;
-        }
-        append_frames(space, raw_frames[i], frames);
-        if (i + 1 == raw_frames.size() || !raw_frames[i + 1].returns_here) continue;
-        const CallPath& path = path_between(space, raw_frames[i + 1].pc, raw_frames[i].lookup_pc());
-        call_by_name(frames.back(), path.called_as);
-        append_tail_calls(space, path, frames);
-    }
-    add_source_text(space, frames);
-    frames.shrink_to_fit();
+    append_frames(space, raw, frames);
+    if (caller == nullptr) return frames;
+    const CallPath& path = path_between(space, caller->pc, raw.lookup_pc());
+    call_by_name(frames.back(), path.called_as);
+    append_tail_calls(space, path, frames);
     return frames;
+}
+
+/// `caller` is null unless a call has led to the frame. The result lasts until the next call.
+std::span<StackBuilder::PooledFrame> StackBuilder::step_at(AddressSpace& space, const RawFrame& raw,
+                                                           const RawFrame* caller) {
+    const std::array<std::uint64_t, 4> key{space.layout(), raw.pc, caller != nullptr ? caller->pc : 0,
+                                           (raw.returns_here ? 1U : 0U) | (caller != nullptr ? 2U : 0U)};
+    const std::uint64_t hash = hash_of_words(key);
+    if (const auto known = step_index_.find(hash, [&](std::size_t each) { return steps_[each].key == key; }))
+        return steps_[*known].frames;
+
+    std::vector<PooledFrame> frames;
+    for (const Frame& frame : frames_of(space, raw, caller)) frames.push_back({pool_.number_of(frame)});
+    if (is_in_volatile_code(space, raw)) {
+        has_volatile_code_ = true;
+        return volatile_step_ = std::move(frames);
+    }
+    steps_.push_back({key, std::move(frames)});
+    step_index_.add(hash);
+    return steps_.back().frames;
+}
+
+StackBuilder::Result StackBuilder::stack_of(AddressSpace& space, std::span<const RawFrame> raw_frames) {
+    constexpr std::size_t most_entries = 1 << 16;
+    constexpr std::size_t most_with_text = 4;
+    constexpr std::size_t most_tried = 32;
+    if (std::max(pool_.size(), steps_.size()) > most_entries) {
+        pool_ = {};
+        step_index_ = {};
+        steps_.clear();
+    }
+    numbers_.clear();
+    has_volatile_code_ = false;
+    std::size_t with_text = 0;
+    for (std::size_t i = 0; i < raw_frames.size(); ++i) {
+        const bool was_called = i + 1 < raw_frames.size() && raw_frames[i + 1].returns_here;
+        for (PooledFrame& frame : step_at(space, raw_frames[i], was_called ? &raw_frames[i + 1] : nullptr)) {
+            if (with_text == most_with_text || numbers_.size() >= most_tried) {
+                numbers_.push_back(frame.number);
+                continue;
+            }
+            if (!frame.with_source) frame.with_source = with_source_text(space, frame.number);
+            with_text += *frame.with_source != frame.number ? 1 : 0;
+            numbers_.push_back(*frame.with_source);
+        }
+    }
+    return {pool_.stack(numbers_), has_volatile_code_};
 }
 
 }  // namespace trapline::debuginfo

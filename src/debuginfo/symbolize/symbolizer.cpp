@@ -1,38 +1,31 @@
 #include "debuginfo/symbolize/symbolizer.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <unordered_map>
+#include <utility>
 
+#include "base/hash_index.hpp"
 #include "debuginfo/files/perf_map.hpp"
 #include "debuginfo/symbolize/stack_builder.hpp"
 
 namespace trapline::debuginfo {
 namespace {
 
+/// The top bit of an address that is canonical is the same as the next.
+std::uint64_t step_key(const RawFrame& raw) noexcept {
+    return raw.pc << 1 | (raw.returns_here ? 1 : 0);
+}
+
 struct InternedStack {
     std::uint64_t layout = 0;
-    std::vector<RawFrame> raw_frames;
+    std::vector<std::uint64_t> steps;
     Stack stack;
     /// For a stack through code made at run time: whose perf map named it, and in what state.
     std::optional<std::pair<Pid, std::uint64_t>> perf_map;
 
     bool has(std::uint64_t wanted_layout, std::span<const RawFrame> wanted) const noexcept {
-        return layout == wanted_layout && std::equal(raw_frames.begin(), raw_frames.end(), wanted.begin(),
-                                                     wanted.end(), [](const RawFrame& a, const RawFrame& b) {
-                                                         return a.pc == b.pc &&
-                                                                a.returns_here == b.returns_here;
-                                                     });
+        return layout == wanted_layout && std::ranges::equal(steps, wanted, {}, {}, step_key);
     }
 };
-
-std::uint64_t hash_of_steps(std::uint64_t layout, std::span<const RawFrame> raw_frames) noexcept {
-    constexpr std::uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-    std::uint64_t hash = layout;
-    // Only the addition waits for the raw before, so the multiplications overlap.
-    for (const RawFrame& raw : raw_frames) hash = std::rotl(hash, 5) + raw.pc * golden_ratio;
-    return hash;
-}
 
 std::pair<Pid, std::uint64_t> perf_map_state(AddressSpace& space) {
     return {space.pid(), space.perf_map().version()};
@@ -42,32 +35,41 @@ std::pair<Pid, std::uint64_t> perf_map_state(AddressSpace& space) {
 
 struct Symbolizer::State {
     StackBuilder builder;
-    std::unordered_multimap<std::uint64_t, InternedStack> stacks;
-    std::size_t frame_count = 0;
+    std::vector<InternedStack> stacks;
+    HashIndex index;
+    std::size_t bytes_held = 0;
+    std::size_t expanded_elsewhere = 0;  ///< Frames of the stacks that it has let go.
 
-    InternedStack& insert(std::uint64_t hash, AddressSpace& space, std::span<const RawFrame> raw_frames) {
-        // A recursive program can have any number of distinct stacks.
-        constexpr std::size_t most_frames = 1 << 17;
-        if (frame_count > most_frames) {
-            stacks.clear();
-            frame_count = 0;
-        }
-        InternedStack entry{space.layout(), {raw_frames.begin(), raw_frames.end()}};
-        if (std::any_of(raw_frames.begin(), raw_frames.end(), [&](const RawFrame& raw) {
-                return raw.pc != 0 && !arch::is_kernel_address(raw.pc) && space.is_volatile(raw.pc);
-            }))
-            entry.perf_map = perf_map_state(space);
-        entry.stack = Stack(builder.frames_of(space, raw_frames));
-        frame_count += entry.stack.size();
-        return stacks.emplace(hash, std::move(entry))->second;
+    /// A recursive program can have any number of distinct stacks.
+    void make_room() {
+        constexpr std::size_t most_bytes = 8 << 20;
+        constexpr std::size_t most_expanded = 1 << 17;
+        expanded_elsewhere = std::min(expanded_elsewhere, builder.expanded_frames());
+        if (bytes_held < most_bytes && builder.expanded_frames() - expanded_elsewhere < most_expanded) return;
+        index = {};
+        stacks.clear();
+        bytes_held = 0;
+        expanded_elsewhere = builder.expanded_frames();
     }
 
-    void rename_if_changed(AddressSpace& space, InternedStack& entry) {
+    const Stack& insert(std::uint64_t hash, AddressSpace& space, std::span<const RawFrame> raw_frames) {
+        make_room();
+        auto [stack, has_volatile_code] = builder.stack_of(space, raw_frames);
+        InternedStack entry{space.layout(), std::vector<std::uint64_t>(raw_frames.size()), std::move(stack)};
+        std::ranges::transform(raw_frames, entry.steps.begin(), step_key);
+        if (has_volatile_code) entry.perf_map = perf_map_state(space);
+        bytes_held += 3 * sizeof entry + entry.steps.size() * sizeof(std::uint64_t) +
+                      entry.stack.size() * sizeof(FrameNumber);
+        stacks.push_back(std::move(entry));
+        index.add(hash);
+        return stacks.back().stack;
+    }
+
+    void rename_if_changed(AddressSpace& space, InternedStack& entry, std::span<const RawFrame> raw_frames) {
         const auto now = perf_map_state(space);
         if (std::exchange(entry.perf_map, now) == now) return;
-        auto frames = builder.frames_of(space, entry.raw_frames);
-        if (!std::equal(frames.begin(), frames.end(), entry.stack.begin(), entry.stack.end()))
-            entry.stack = Stack(std::move(frames));
+        Stack renamed = builder.stack_of(space, raw_frames).stack;
+        if (!std::ranges::equal(FrameView(renamed), FrameView(entry.stack))) entry.stack = std::move(renamed);
     }
 };
 
@@ -76,14 +78,15 @@ Symbolizer::Symbolizer() : state_(std::make_unique<State>()) {}
 Symbolizer::~Symbolizer() = default;
 
 const Stack& Symbolizer::symbolize(AddressSpace& space, std::span<const RawFrame> raw_frames) {
-    const auto hash = hash_of_steps(space.layout(), raw_frames);
-    for (auto at = state_->stacks.find(hash); at != state_->stacks.end() && at->first == hash; ++at) {
-        InternedStack& entry = at->second;
-        if (!entry.has(space.layout(), raw_frames)) continue;
-        if (entry.perf_map) state_->rename_if_changed(space, entry);
-        return entry.stack;
-    }
-    return state_->insert(hash, space, raw_frames).stack;
+    const std::uint64_t layout = space.layout();
+    std::uint64_t hash = layout;
+    for (const RawFrame& raw : raw_frames) hash = add_to_hash(hash, raw.pc);
+    const auto known = state_->index.find(
+        hash, [&](std::size_t each) { return state_->stacks[each].has(layout, raw_frames); });
+    if (!known) return state_->insert(hash, space, raw_frames);
+    InternedStack& entry = state_->stacks[*known];
+    if (entry.perf_map) state_->rename_if_changed(space, entry, raw_frames);
+    return entry.stack;
 }
 
 }  // namespace trapline::debuginfo

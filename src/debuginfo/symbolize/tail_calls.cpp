@@ -44,8 +44,8 @@ bool is_frameless_at(Module& module, Address address) {
 
 class TailSearch {
 public:
-    TailSearch(AddressSpace& space, FunctionNames& names, PlacedFunction sought)
-        : space_(space), names_(names), sought_(std::move(sought)) {}
+    TailSearch(AddressSpace& space, FunctionNames& names, FunctionTransfers& transfers, PlacedFunction sought)
+        : space_(space), names_(names), transfers_(transfers), sought_(std::move(sought)) {}
 
     Destination follow(const LoadedModule& from, const arch::Transfer& transfer) {
         Destination result{from.bias + transfer.instruction.begin};
@@ -68,7 +68,7 @@ public:
         std::vector<Range> pieces{function.named.range};
         Module& module = *function.loaded.module;
         for (std::size_t i = 0; i < pieces.size(); ++i) {
-            for (const auto& jump : outline_of(module.file(), pieces[i]).transfers) {
+            for (const auto& jump : transfers_.in(module, pieces[i])) {
                 const auto holds_target = [&](Range piece) {
                     return jump.target && piece.contains(*jump.target);
                 };
@@ -113,24 +113,46 @@ private:
 
     AddressSpace& space_;
     FunctionNames& names_;
+    FunctionTransfers& transfers_;
     PlacedFunction sought_;
     std::map<Address, bool> leads_on_;
     int effort_left_ = 200;
 };
 
 /// Decoded from the start of its function, so that it is certain.
-std::optional<arch::Transfer> proven_call_before(Module& module, Address return_address) {
+std::optional<arch::Transfer> proven_call_before(FunctionTransfers& known, Module& module,
+                                                 Address return_address) {
     const auto function = module.function_at(return_address - 1);
     if (!function) return {};
-    const auto transfers = outline_of(module.file(), {function->begin, return_address}).transfers;
-    if (transfers.empty() || !transfers.back().call || transfers.back().instruction.end != return_address)
-        return {};
-    return transfers.back();
+    const auto& transfers = known.in(module, *function);
+    const auto call = std::ranges::lower_bound(
+        transfers, return_address, {}, [](const arch::Transfer& each) { return each.instruction.end; });
+    if (call == transfers.end() || !call->call || call->instruction.end != return_address) return {};
+    return *call;
 }
 
 }  // namespace
 
-CallPath call_path(AddressSpace& space, FunctionNames& names, Address return_address, Address pc) {
+const std::vector<arch::Transfer>& FunctionTransfers::in(Module& module, Range function) {
+    const std::tuple<const Module*, Address, Address> key{&module, function.begin, function.end};
+    auto found = functions_.find(key);
+    if (found == functions_.end()) {
+        found = functions_.emplace(key, outline_of(module.file(), function).transfers).first;
+        size_ += 1 + found->second.size();
+    }
+    return found->second;
+}
+
+void FunctionTransfers::trim() noexcept {
+    constexpr std::size_t most_transfers = 1 << 16;
+    if (size_ < most_transfers) return;
+    functions_.clear();
+    size_ = 0;
+}
+
+CallPath call_path(AddressSpace& space, FunctionNames& names, FunctionTransfers& transfers,
+                   Address return_address, Address pc) {
+    transfers.trim();
     const auto caller = space.module_at(return_address - 1);
     const auto callee = space.module_at(pc);
     if (!caller || !callee || !callee->module->intact() || is_stub(callee->module->file(), pc - callee->bias))
@@ -138,11 +160,11 @@ CallPath call_path(AddressSpace& space, FunctionNames& names, Address return_add
     // The first call through a stub goes to the dynamic linker, before the function has run. musl binds
     // all stubs at the start.
     if (caller != callee && is_dynamic_linker(*callee->module) && !is_musl(*callee->module)) return {};
-    const auto call = proven_call_before(*caller->module, return_address - caller->bias);
+    const auto call = proven_call_before(transfers, *caller->module, return_address - caller->bias);
     if (!call) return {};
 
     const PlacedFunction sought{*callee, names.at(*callee->module, pc - callee->bias)};
-    TailSearch search(space, names, sought);
+    TailSearch search(space, names, transfers, sought);
     CallPath path;
     std::set<Address> passed;
     Destination reached = search.follow(*caller, *call);

@@ -1,8 +1,11 @@
 // Recovering the functions between two frames that left the stack by a tail call.
 #pragma once
 
+#include <map>
+#include <tuple>
 #include <vector>
 
+#include "arch/calls.hpp"
 #include "debuginfo/modules/address_space.hpp"
 #include "debuginfo/symbolize/function_names.hpp"
 
@@ -19,7 +22,21 @@ struct CallPath {
     std::string called_as;
 };
 
+/// Remembers the calls and jumps of each function. An interpreter's loop is long, and calls from many places.
+class FunctionTransfers {
+public:
+    /// In the order of their addresses. The reference lasts until `trim`.
+    const std::vector<arch::Transfer>& in(Module& module, Range function);
+    /// Starts again if it has grown large.
+    void trim() noexcept;
+
+private:
+    std::map<std::tuple<const Module*, Address, Address>, std::vector<arch::Transfer>> functions_;
+    std::size_t size_ = 0;
+};
+
 /// How the call that returns to `return_address` came to the function at `pc`, as far as the code proves it.
-CallPath call_path(AddressSpace& space, FunctionNames& names, Address return_address, Address pc);
+CallPath call_path(AddressSpace& space, FunctionNames& names, FunctionTransfers& transfers,
+                   Address return_address, Address pc);
 
 }  // namespace trapline::debuginfo

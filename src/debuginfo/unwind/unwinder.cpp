@@ -1,9 +1,11 @@
 #include "debuginfo/unwind/unwinder.hpp"
 
+#include <cstring>
 #include <deque>
 #include <utility>
 
 #include "arch/registers.hpp"
+#include "base/hash_index.hpp"
 #include "debuginfo/elf/elf_file.hpp"
 #include "debuginfo/modules/module.hpp"
 #include "debuginfo/unwind/frame_pointer.hpp"
@@ -43,7 +45,6 @@ public:
 
     /// The entry for the key, or the free one where it belongs.
     UnwindCacheEntry& place(std::uint64_t key, std::uint64_t layout) noexcept {
-        constexpr std::uint64_t golden_ratio = 0x9e3779b97f4a7c15;
         for (auto index = (key * golden_ratio >> 40) + layout;; ++index) {
             UnwindCacheEntry& entry = entries_[index & mask_];
             if ((entry.key == key && entry.layout == layout) || entry.layout == 0) return entry;
@@ -67,6 +68,22 @@ private:
     std::vector<UnwindCacheEntry> entries_ = std::vector<UnwindCacheEntry>(mask_ + 1);
     std::size_t count_ = 0;
 };
+
+/// As `word_at`, but leaves `word` alone if the copy lacks it. gcc passes a `std::optional` through memory in
+/// a way that stalls the processor, which would double the time of a walk.
+template <std::size_t WordSize>
+inline bool read_saved(const StackCopy& stack, Address address, Address& word) {
+    const std::uint64_t offset = address - stack.address;
+    if (offset < stack.bytes.size() && stack.bytes.size() - offset >= WordSize) [[likely]] {
+        std::conditional_t<WordSize == 8, std::uint64_t, std::uint32_t> saved = 0;
+        std::memcpy(&saved, stack.bytes.data() + offset, WordSize);
+        word = saved;
+        return true;
+    }
+    const auto beyond = word_at(stack, address, arch::abi_with_word_size(WordSize));
+    if (beyond) word = *beyond;
+    return beyond.has_value();
+}
 
 /// The dynamic linker's entry code has no rule, nor has that of some C libraries.
 bool is_entry_code(const LoadedModule& loaded, Address pc) {
@@ -164,20 +181,18 @@ struct Unwinder::State {
             if (arch::has_miscounted_pushes(abi) && result.truncated && cfa <= sp) return false;
             // Only the innermost frame can have left its return address in a register, and need no stack.
             const bool is_in_register = arch::call_stack_size == 0 && at.plain.saved_return_address == 0;
-            const auto return_address = is_in_register
-                                            ? registers.general[arch::Registers::return_address_number]
-                                            : word_at(stack, cfa + at.plain.saved_return_address, abi);
+            Address return_address = registers.general[arch::Registers::return_address_number];
+            const bool has_return_address =
+                is_in_register ||
+                read_saved<WordSize>(stack, cfa + at.plain.saved_return_address, return_address);
             if (!result.truncated || (is_in_register ? returns_here : cfa <= sp) ||
                 result.frames.size() == deepest_stack)
                 return true;
-            if (!return_address)
+            if (!has_return_address)
                 return arch::call_stack_size != 0 || cfa + at.plain.saved_return_address >= sp;
-            if (at.plain.saved_frame_pointer != 0) {
-                const auto saved = word_at(stack, cfa + at.plain.saved_frame_pointer, abi);
-                if (!saved && cfa + at.plain.saved_frame_pointer >= sp) return false;
-                fp = saved.value_or(fp);
-            }
-            pc = arch::without_signature(*return_address);
+            const Address saved_fp = cfa + at.plain.saved_frame_pointer;
+            if (saved_fp != cfa && !read_saved<WordSize>(stack, saved_fp, fp) && saved_fp >= sp) return false;
+            pc = arch::without_signature(return_address);
             sp = cfa;
         }
         return false;
