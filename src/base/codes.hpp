@@ -26,6 +26,7 @@ inline constexpr auto all_codes = std::to_array<std::string_view>({
     "direction-unknown",
     "ended-early",
     "exclusive-access",
+    "hits-counted-only",
     "hits-not-recorded",
     "inlined-calls",
     "lookup-failed",

@@ -17,6 +17,8 @@ namespace trapline::run {
 
 enum class Message : std::uint32_t {
     records,         ///< The body is from `Encoder`.
+    packed_records,  ///< The same, compressed by zstd.
+    sites,           ///< From `Encoder` too: some of the sites of the summary, which comes later.
     slow_work,       ///< The body is the text for `on_slow_work`.
     end,             ///< No more records follow. The body is empty, or an encoded error.
     command_status,  ///< Only after `end`. The body is an `int` from `waitpid`.

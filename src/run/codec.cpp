@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <tuple>
+#include <utility>
 
 namespace trapline::run {
 namespace {
@@ -128,8 +129,19 @@ void Encoder::put_stack(const Stack& stack) {
     numbers_.try_emplace(stack.identity(), number, stack);
     frames_kept_ += stack.size();
     put(number | frames_follow);
-    put(static_cast<Count>(stack.size()));
-    for (const Frame& frame : stack) put(frame);
+
+    constexpr std::size_t most_distinct_frames = 1 << 16;
+    if (frames_sent_ == 0 || frames_sent_ > most_distinct_frames) {
+        frames_ = {};
+        frames_sent_ = 0;
+    }
+    frame_numbers_.clear();
+    frames_.append(stack, frame_numbers_);
+    put(frames_sent_);
+    put(static_cast<Count>(frames_.pool().size()));
+    while (frames_sent_ < frames_.pool().size()) put(frames_.pool()[frames_sent_++]);
+    put(static_cast<Count>(frame_numbers_.size()));
+    put_bytes(frame_numbers_.data(), frame_numbers_.size() * sizeof(FrameNumber));
 }
 
 void Encoder::forget_stacks() noexcept {
@@ -145,6 +157,7 @@ void Encoder::add_whole(const Parts&... parts) {
     } catch (...) {
         size_ = size_before;
         forget_stacks();
+        frames_sent_ = 0;
         throw;
     }
 }
@@ -156,6 +169,10 @@ void Encoder::add(const Record& record) {
 // Hits come in floods. Inlining the code for their members halves their cost, here and in `get_hit`.
 [[gnu::flatten]] void Encoder::add(const Hit& hit) {
     add_whole(index_of_hit, hit);
+}
+
+void Encoder::add(const Site& site) {
+    add_whole(site);
 }
 
 std::string Encoder::encode(const Error& error) {
@@ -214,8 +231,14 @@ void Decoder::get_stack(Stack& stack) {
 }
 
 [[gnu::noinline]] void Decoder::get_new_stack(std::uint32_t number) {
+    if (get<FrameNumber>() == 0) frames_ = {};
+    // The frames are distinct, so they get the numbers that they have in the encoder's pool.
+    for (const auto size = get<Count>(); frames_.size() < size;) frames_.number_of(get<Frame>());
+    frame_numbers_.resize(get<Count>());
+    const std::size_t size = frame_numbers_.size() * sizeof(FrameNumber);
+    std::memcpy(frame_numbers_.data(), std::exchange(at_, at_ + size), size);
     stacks_.resize(number);
-    stacks_.emplace_back(get<std::vector<Frame>>());
+    stacks_.push_back(frames_.stack(frame_numbers_));
 }
 
 [[gnu::flatten]] void Decoder::get_hit(Hit& hit) {
@@ -231,6 +254,13 @@ void Decoder::take(std::string_view& bytes, Record& record) {
         get(record);
     }
     bytes.remove_prefix(at_ - bytes.data());
+}
+
+Site Decoder::take_site(std::string_view& bytes) {
+    at_ = bytes.data();
+    auto site = get<Site>();
+    bytes.remove_prefix(at_ - bytes.data());
+    return site;
 }
 
 Error Decoder::decode_error(std::string_view bytes) {

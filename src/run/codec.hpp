@@ -7,17 +7,20 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/frame_pool.hpp"
 #include "trapline/error.hpp"
 #include "trapline/records.hpp"
 
 namespace trapline::run {
 
-/// A stack's frames are encoded once, and later copies of the stack as its number.
+/// Each frame is encoded once, a stack as the numbers of its frames, and its later copies as one number.
 class Encoder {
 public:
     /// If one of these throws, nothing has been added.
     void add(const Record& record);
     void add(const Hit& hit);
+    /// For `Decoder::take_site`.
+    void add(const Site& site);
 
     /// What has been added since `clear`.
     std::string_view bytes() const noexcept { return {buffer_.data(), size_}; }
@@ -41,6 +44,9 @@ private:
     /// By identity. The copy keeps that identity from being given to another stack.
     std::unordered_map<const void*, std::pair<std::uint32_t, Stack>> numbers_;
     std::size_t frames_kept_ = 0;
+    FrameImporter frames_;
+    FrameNumber frames_sent_ = 0;  ///< The decoder has the frames below this number.
+    std::vector<FrameNumber> frame_numbers_;
 };
 
 /// It must be given all the bytes of one `Encoder`, in order. Stacks that shared their frames there share
@@ -49,6 +55,8 @@ class Decoder {
 public:
     /// Removes one record from the front of `bytes`. It reuses the memory that `record` holds.
     void take(std::string_view& bytes, Record& record);
+
+    Site take_site(std::string_view& bytes);
 
     static Error decode_error(std::string_view bytes);
 
@@ -65,6 +73,8 @@ private:
 
     const char* at_ = nullptr;
     std::vector<Stack> stacks_{Stack()};  ///< By number; 0 is the empty stack.
+    FramePool frames_;
+    std::vector<FrameNumber> frame_numbers_;
 };
 
 }  // namespace trapline::run

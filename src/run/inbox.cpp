@@ -1,14 +1,18 @@
 #include "run/inbox.hpp"
 
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
+#include <zstd.h>
 
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <new>
 #include <utility>
 
+#include "base/codes.hpp"
 #include "os/clock.hpp"
 
 namespace trapline::run {
@@ -23,6 +27,13 @@ bool is_readable_by(int fd, std::uint64_t deadline_ns) noexcept {
         const int count = ppoll(&source, 1, &left, nullptr);
         if (count >= 0 || errno != EINTR) return count > 0;
     }
+}
+
+std::string_view unpack(std::string_view packed, std::string& buffer) {
+    buffer.resize(ZSTD_getFrameContentSize(packed.data(), packed.size()));
+    if (ZSTD_decompress(buffer.data(), buffer.size(), packed.data(), packed.size()) != buffer.size())
+        throw std::bad_alloc();
+    return buffer;
 }
 
 }  // namespace
@@ -60,11 +71,16 @@ bool Inbox::receive_records(std::optional<std::chrono::nanoseconds> timeout) {
         // If there is no memory for a message, the rest of the stream cannot be read.
         has_ended_ = true;
         const std::optional<Message> kind = receive();
+        was_packed_ = kind == Message::packed_records;
+        if (was_packed_) body_ = unpack(body_, unpacked_);
         has_ended_ = !kind || kind == Message::end;
         if (!kind) {
             failure_ = helper_.explain_early_end();
-        } else if (kind == Message::records) {
+        } else if (kind == Message::records || was_packed_) {
             unread_ = body_;
+        } else if (kind == Message::sites) {
+            for (std::string_view rest = body_; !rest.empty();) sites_.push_back(decoder_.take_site(rest));
+            read_last_byte();
         } else if (kind == Message::slow_work) {
             read_last_byte();
             if (on_slow_work_) on_slow_work_(body_);
@@ -75,8 +91,21 @@ bool Inbox::receive_records(std::optional<std::chrono::nanoseconds> timeout) {
     return true;
 }
 
+void Inbox::complete(Summary& summary) {
+    if (!sites_.empty()) summary.sites = std::exchange(sites_, {});
+    if (hits_skipped_ != 0)
+        add_gap(summary, Code("hits-counted-only").name(),
+                fmt::format("the run had to end at once, so {} of the hits have no record", hits_skipped_));
+}
+
 const Record& Inbox::take() {
     decoder_.take(unread_, record_);
+    // The summary must not wait behind a million hits.
+    for (; was_packed_ && has_record() && std::holds_alternative<Hit>(record_) &&
+           helper_.shared().controls.stop_now;
+         ++hits_skipped_, ++records_read_)
+        decoder_.take(unread_, record_);
+    if (auto* summary = std::get_if<Summary>(&record_)) complete(*summary);
     ++records_read_;
     if (unread_.empty()) {
         helper_.shared().records_read = records_read_;

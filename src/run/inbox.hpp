@@ -38,6 +38,7 @@ private:
     bool receive_records(std::optional<std::chrono::nanoseconds> timeout);
     /// Reads a message up to its last byte. Nothing at the end of the socket.
     std::optional<Message> receive();
+    void complete(Summary& summary);
     void read_last_byte() noexcept;
     bool read_all(void* into, std::size_t size) const noexcept;
 
@@ -45,13 +46,17 @@ private:
     SlowWorkHandler on_slow_work_;
 
     std::string buffer_;
-    std::string_view body_;    ///< Of the latest message, in `buffer_`.
+    std::string unpacked_;
+    std::string_view body_;    ///< Of the latest message, in one of those two.
     std::string_view unread_;  ///< The records in `body_` that have not been taken.
+    bool was_packed_ = false;
     bool owes_last_byte_ = false;
 
     Decoder decoder_;
     Record record_;
+    std::vector<Site> sites_;  ///< Of the summary that is to come.
     std::uint64_t records_read_ = 0;
+    std::uint64_t hits_skipped_ = 0;
     bool has_ended_ = false;
     std::optional<Error> failure_;
 };

@@ -2,7 +2,9 @@
 
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <zstd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <utility>
 
@@ -16,21 +18,42 @@ os::Descriptor open_eventfd() {
 
 Outbox::Outbox(int socket, SharedState& shared) : socket_(socket), shared_(shared), wakeup_(open_eventfd()) {}
 
-void Outbox::push(const Record& record) {
-    batch_.add(record);
+template <typename Item>
+void Outbox::push_into(Message kind, const Item& item) {
+    if (kind != kind_of_batch_) publish();
+    kind_of_batch_ = kind;
+    batch_.add(item);
     if (++in_batch_ >= batch_size) publish();
 }
 
+void Outbox::push(const Record& record) {
+    push_into(Message::records, record);
+}
+
 void Outbox::push(const Hit& hit) {
-    batch_.add(hit);
-    if (++in_batch_ >= batch_size) publish();
+    push_into(Message::records, hit);
+}
+
+void Outbox::push(const Site& site) {
+    push_into(Message::sites, site);
+}
+
+/// Returns false if zstd has no memory.
+bool Outbox::post_packed(std::string_view records) {
+    packed_.resize(std::max(packed_.size(), ZSTD_compressBound(records.size())));
+    const std::size_t size = ZSTD_compress(packed_.data(), packed_.size(), records.data(), records.size(), 1);
+    if (ZSTD_isError(size) != 0) return false;
+    post(Message::packed_records, std::string_view(packed_).substr(0, size));
+    return true;
 }
 
 void Outbox::publish() {
     if (in_batch_ == 0) return;
-    if (!ended_) post(Message::records, batch_.bytes());
+    const bool is_posted = kind_of_batch_ == Message::records && is_behind() && post_packed(batch_.bytes());
+    if (!is_posted && !ended_) post(kind_of_batch_, batch_.bytes());
     batch_.clear();
-    published_ += std::exchange(in_batch_, 0);
+    if (kind_of_batch_ == Message::records) published_ += in_batch_;
+    in_batch_ = 0;
 }
 
 void Outbox::end(std::string_view body) {
@@ -42,7 +65,7 @@ void Outbox::post(Message kind, std::string_view body) {
     std::string message = frame(kind, body);
     {
         const std::lock_guard lock(mutex_);
-        unsent_.push_back(std::move(message));
+        unsent_size_ += unsent_.emplace_back(std::move(message)).size();
     }
     if (send_more()) eventfd_write(wakeup_.get(), 1);
 }
@@ -55,10 +78,12 @@ bool Outbox::send_more() {
         if (count < 0) return true;
         sent_of_first_ += count;
         if (sent_of_first_ < unsent_.front().size()) return true;
+        unsent_size_ -= sent_of_first_;
         unsent_.pop_front();
         sent_of_first_ = 0;
     }
     unsent_.clear();
+    unsent_size_ = 0;
     return false;
 }
 

@@ -44,7 +44,7 @@ void RunLog::deliver(Record record) {
 }
 
 void RunLog::offer(Record record) {
-    if (is_backlogged())
+    if (is_full())
         ++(std::holds_alternative<Moved>(record) ? dropped_moved_ : dropped_unseen_);
     else
         deliver(std::move(record));
@@ -83,6 +83,10 @@ bool RunLog::must_stop_now() const noexcept {
 }
 
 bool RunLog::is_backlogged() const noexcept {
+    return outbox_.is_behind();
+}
+
+bool RunLog::is_full() const noexcept {
     return outbox_.is_full();
 }
 
@@ -97,8 +101,12 @@ void RunLog::report_lost() {
 }
 
 void RunLog::publish() {
-    if (!is_backlogged()) report_lost();
+    if (!is_full()) report_lost();
     outbox_.publish();
+}
+
+void RunLog::add_site(const Site& site) {
+    if (started_) outbox_.push(site);
 }
 
 void RunLog::finish(Summary summary) {

@@ -30,10 +30,10 @@ public:
     void start(Start start);
     bool has_started() const noexcept { return started_; }
 
-    /// These never drop a record, so ask `is_backlogged` first for a kind that has no end.
+    /// These never drop a record, so ask `is_full` first for a kind that has no end.
     void deliver(const Hit& hit);
     void deliver(Record record);
-    /// For `Moved` and `Unseen`: delivers it, or only counts it while the host is far behind.
+    /// For `Moved` and `Unseen`: delivers it, or only counts it while the log is full.
     void offer(Record record);
     /// Counts traps that could not be kept.
     void lost(std::uint64_t count) noexcept;
@@ -53,6 +53,8 @@ public:
 
     /// Has the host fallen far behind?
     bool is_backlogged() const noexcept;
+    /// Is it so far behind that there is no room for more records?
+    bool is_full() const noexcept;
     /// Has the host died, or destroyed its `Run`? Then nothing more will be read.
     bool host_has_gone() const noexcept;
     /// Has the host called `Run::stop_now`?
@@ -62,6 +64,9 @@ public:
 
     /// Lets the host have the records so far. Until then they may wait for a batch to fill.
     void publish();
+    /// In place of the `sites` of the summary that `finish` is to get, so that they are never all in memory
+    /// on both sides.
+    void add_site(const Site& site);
     /// Delivers the counts of what was dropped, and then `summary` with its `lost` and its gaps.
     void finish(Summary summary);
     bool has_finished() const noexcept { return finished_; }

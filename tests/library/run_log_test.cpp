@@ -1,7 +1,9 @@
 // A session of the test's own, in a real helper process.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <fstream>
+#include <random>
 
 #include "library/reading.hpp"
 #include "run/run_state.hpp"
@@ -47,9 +49,13 @@ TEST(RunLogs, CountTheNoticesAndGapsPastTheLimitOfACode) {
 TEST(RunLogs, CountWhatASlowReaderMisses) {
     const Scratch scratch;
     constexpr int offered = 40'000;
+    // No batch of these records can be compressed.
+    constexpr std::size_t text_size = 2000;
+    std::string noise(1000 * text_size, '\0');
+    std::ranges::generate(noise, std::mt19937(1));
     ScriptedRun scripted([&](RunLog& log) {
         log.start({});
-        for (int i = 0; i < offered; ++i) log.offer(Moved{});
+        for (int i = 0; i < offered; ++i) log.offer(Moved{noise.substr(i % 1000 * text_size, text_size)});
         log.offer(Unseen{});
         log.lost(2);
         log.finish({});
@@ -67,6 +73,42 @@ TEST(RunLogs, CountWhatASlowReaderMisses) {
     EXPECT_LT(moves, offered);
     EXPECT_THAT(warning, HasSubstr(fmt::format("so {} moves of a watch and 1 change", offered - moves)));
     EXPECT_EQ(lost, 2);
+}
+
+/// Delivers so many hits, numbered by their times, before its host has read any.
+class EagerRun {
+public:
+    explicit EagerRun(std::uint64_t hits)
+        : run([&, hits](RunLog& log) {
+              log.start({});
+              for (std::uint64_t i = 0; i < hits && !log.is_full(); ++i) log.deliver(Hit{.time_ns = i});
+              log.finish({.hits = hits});
+              std::ofstream(scratch / "done").put('\n');
+          }) {
+        wait_for([&] { return os::read_file(scratch / "done").has_value(); }, "the session's end");
+    }
+
+    Scratch scratch;
+    ScriptedRun run;
+};
+
+TEST(RunLogs, KeepManyHitsForASlowReader) {
+    EagerRun eager(50'000);
+    for (std::uint64_t i = 0; i < 50'000; ++i) ASSERT_EQ(next_of<Hit>(eager.run).time_ns, i);
+    EXPECT_TRUE(next_of<Summary>(eager.run).exact());
+}
+
+TEST(RunLogs, SkipToTheSummaryWhenToldToEndAtOnce) {
+    EagerRun eager(50'000);
+    eager.run.stop_now();
+    int hits = 0;
+    Summary summary;
+    while (const Record* record = eager.run.next()) {
+        hits += std::holds_alternative<Hit>(*record);
+        if (const auto* last = std::get_if<Summary>(record)) summary = *last;
+    }
+    EXPECT_LT(hits, 20'000);
+    EXPECT_THAT(summary.gaps, ElementsAre(HasSubstr(fmt::format("so {} of the hits", 50'000 - hits))));
 }
 
 TEST(RunLogs, TellTheHostOfSlowWork) {
