@@ -44,23 +44,31 @@ struct KnownBytes {
     void set(Address address, std::span<const std::byte> source) noexcept {
         const Range common = range & Range{address, address + source.size()};
         if (common.empty()) return;
-        std::memcpy(&bytes[common.begin - range.begin], &source[common.begin - address], common.size());
+        std::byte* const to = &bytes[common.begin - range.begin];
+        const std::byte* const from = &source[common.begin - address];
+        // With a constant size it is one instruction.
+        common.size() == 8 ? std::memcpy(to, from, 8) : std::memcpy(to, from, common.size());
         known |= mask(common);
     }
 
     /// Makes the bytes of `part` as they are in `other`, which has the same range: known or not.
     void take(const KnownBytes& other, Mask part) noexcept {
-        for (Mask left = part & other.known; left != 0; left &= left - 1)
-            bytes[std::countr_zero(left)] = other.bytes[std::countr_zero(left)];
+        const Mask taken = part & other.known;
+        for (std::size_t at = 0; at < capacity && taken >> at != 0; at += 8) {
+            const std::uint64_t merged =
+                word(at) ^ ((word(at) ^ other.word(at)) & bits_to_bytes(taken >> at));
+            std::memcpy(&bytes[at], &merged, sizeof merged);
+        }
         known = (known & ~part) | (other.known & part);
     }
 
     /// The bytes that both know, and that differ.
     Mask differences(const KnownBytes& other) const noexcept {
+        const Mask both = known & other.known;
         Mask differing = 0;
-        for (Mask left = known & other.known; left != 0; left &= left - 1)
-            if (const int i = std::countr_zero(left); bytes[i] != other.bytes[i]) differing |= Mask{1} << i;
-        return differing;
+        for (std::size_t at = 0; at < capacity && both >> at != 0; at += 8)
+            differing |= bytes_to_bits(word(at) ^ other.word(at)) << at;
+        return differing & both;
     }
 
     /// What `memory` holds in `range` now.
@@ -69,6 +77,29 @@ struct KnownBytes {
         const std::size_t count = memory.read_some(range.begin, std::span(copy.bytes).first(range.size()));
         copy.known = (Mask{1} << count) - 1;
         return copy;
+    }
+
+private:
+    std::uint64_t word(std::size_t at) const noexcept {
+        std::uint64_t value = 0;
+        std::memcpy(&value, &bytes[at], sizeof value);
+        return value;
+    }
+
+    /// The low bit of each byte of the result tells whether that byte of `word` is other than 0.
+    static constexpr std::uint64_t nonzero_bytes(std::uint64_t word) noexcept {
+        constexpr std::uint64_t low_seven = 0x7f7f7f7f7f7f7f7f;
+        return ((((word & low_seven) + low_seven) | word) & ~low_seven) >> 7;
+    }
+
+    /// Byte i of the result is all ones if bit i is set.
+    static constexpr std::uint64_t bits_to_bytes(Mask bits) noexcept {
+        return nonzero_bytes((bits & 0xff) * 0x0101010101010101 & 0x8040201008040201) * 0xff;
+    }
+
+    /// Bit i of the result is set if byte i is other than 0.
+    static constexpr Mask bytes_to_bits(std::uint64_t word) noexcept {
+        return nonzero_bytes(word) * 0x0102040810204080 >> 56;
     }
 };
 
