@@ -64,6 +64,9 @@ struct MemoryAccess {
     bool stopped = false;
     bool reads_memory = false;       ///< Does the source read the slot's word and the `extras` at each trap?
     bool in_parents_memory = false;  ///< Is the process known to share all its memory with its parent?
+    /// So many later traps of this thread, at this instruction and slot, had no room for a record. `Dropped`
+    /// events that follow include them.
+    std::uint32_t repeats = 0;
 
     int cpu = -1;
     std::string_view comm;      ///< Empty if the source does not see it; then `Renamed` tells.

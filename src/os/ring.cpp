@@ -73,10 +73,11 @@ void PerfRing::pop(const perf_event_header& header) noexcept {
     __builtin_prefetch(&words_[wrap(header.size / 8 - 1)]);  // A sample ends with how much stack it holds.
 }
 
-BpfRing::BpfRing(int map_fd, std::size_t size)
+BpfRing::BpfRing(int map_fd, std::size_t size, std::size_t longest_record)
     : size_(size),
       consumer_(map_fd, page_size(), PROT_READ | PROT_WRITE, MAP_SHARED),
-      producer_(map_fd, page_size() + 2 * size, PROT_READ, MAP_SHARED, page_size()),
+      producer_(map_fd, page_size() + size + std::min(size, BPF_RINGBUF_HDR_SZ + longest_record), PROT_READ,
+                MAP_SHARED, page_size()),
       data_(producer_.as<std::byte>(page_size())) {}
 
 double BpfRing::fill() const noexcept {

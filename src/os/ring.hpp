@@ -67,7 +67,8 @@ private:
 /// A BPF ring buffer whose records are whole 64-bit words.
 class BpfRing {
 public:
-    BpfRing(int map_fd, std::size_t size);
+    /// Both sizes are in bytes.
+    BpfRing(int map_fd, std::size_t size, std::size_t longest_record);
 
     double fill() const noexcept;
 
@@ -79,7 +80,7 @@ public:
 private:
     std::size_t size_;
     MappedMemory consumer_;
-    MappedMemory producer_;  ///< Its position, then the data twice over, so that no record wraps.
+    MappedMemory producer_;  ///< Its position, the data, and their start again, so that no record wraps.
     const std::byte* data_;
     std::uint64_t head_ = 0;
     std::uint64_t tail_ = 0;

@@ -79,6 +79,26 @@ void HitBuilder::on_access(const ProcessView& process, const capture::Event& eve
     }
 }
 
+std::optional<Hit> HitBuilder::describe_repeats(const ProcessView& process, const capture::Event& event) {
+    const auto trap = traps_.decode(process, event, std::get<capture::MemoryAccess>(event.what).slot());
+    if (!trap || trap->ranges.size() != 1) return {};
+    PendingHit pending{.watched = *trap->ranges.front()};
+    const WatchedRange& watched = *pending.watched;
+    const arch::Effect* effect = trap->evidence.effect;
+    // Any number of jumps can lead to where the thread stands.
+    const bool traps_once = effect != nullptr ? !effect->repeat && !effect->sparse && !effect->exclusive &&
+                                                    !effect->sp_before_jump
+                                              : watched.access == Access::execute;
+    const bool has_whole_slot =
+        watched.slots.size() == 1 && watched.slots[0].range == trap->evidence.slot.range;
+    pending.hit.access = effect != nullptr ? effect->access : watched.access;
+    if (!traps_once || !has_whole_slot || watched.call || !watched.reports(pending.hit.access) ||
+        !describe(trap->access, pending))
+        return {};
+    set_values(pending.hit, watched.place, {}, {});
+    return std::move(pending.hit);
+}
+
 void HitBuilder::advance(std::uint64_t time_ns) {
     confirmer_.advance(time_ns);
     queue_.close_overdue(time_ns);

@@ -22,6 +22,10 @@ public:
     /// `event` holds a `capture::MemoryAccess`. Events must come in the order of their times.
     void on_access(const ProcessView& process, const capture::Event& event);
 
+    /// What the `repeats` of an access have in common: the watch, the thread and the instruction. Nothing
+    /// unless each of those traps is sure to have been one hit.
+    std::optional<Hit> describe_repeats(const ProcessView& process, const capture::Event& event);
+
     /// `fired` has a word as it was at `event`, which was no access.
     void on_word(const ProcessView& process, const capture::Event& event, const capture::FiredSlot& fired);
 

@@ -154,7 +154,7 @@ void EngineRun::sleep(std::chrono::nanoseconds /*limit*/) {
     const std::uint64_t now = os::now_ns();
     const std::uint64_t limit_ns =
         budget_ ? std::clamp(budget_->due_ns(), now, now + tick_ns) - now : tick_ns;
-    if (log_.is_backlogged() || (budget_ && !budget_->allows_work()))
+    if (log_.is_full() || (budget_ && !budget_->allows_work()))
         std::this_thread::sleep_for(std::chrono::nanoseconds(std::min(limit_ns, os::millisecond)));
     else
         engine().wait(std::chrono::nanoseconds(limit_ns));

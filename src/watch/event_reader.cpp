@@ -84,6 +84,7 @@ resolve::ProcessView EventReader::view_of(control::Process& process, Tid thread)
     const auto& expressions = watches.names().at_hit;
     const auto found = process.threads.find(thread);
     const bool is_known = found != process.threads.end();
+    const capture::Abilities abilities = engine_->abilities();
     return {.pid = process.pid,
             .space = process.space,
             .decoder = process.decoder,
@@ -94,9 +95,9 @@ resolve::ProcessView EventReader::view_of(control::Process& process, Tid thread)
             .thread_is_watched = !is_known || found->second.selected,
             .has_other_threads = process.threads.size() > 1,
             .has_unwatched_threads = !request_.target.threads.empty() && !process.selects_every_thread(),
-            .sees_kernel = engine_->abilities().sees_kernel,
+            .sees_kernel = abilities.sees_kernel,
             .is_compared_after_syscalls = compares_after_syscalls(),
-            .knows_of_vfork = engine_->abilities().reads_memory};
+            .knows_of_vfork = abilities.reads_memory};
 }
 
 std::vector<resolve::ProcessView> EventReader::views() const {
@@ -192,7 +193,7 @@ void EventReader::drain() {
 
 bool EventReader::take_while_there_is_room() {
     const bool stops = engine_->abilities().stops;
-    while (stops || !(log_.is_backlogged() || reporter_.has_enough()))
+    while (stops || !(log_.is_full() || reporter_.has_enough()))
         if (!engine_->deliver_next()) return true;
     return false;
 }
@@ -310,10 +311,11 @@ void EventReader::on_trap(const capture::Event& event) {
     if (process == nullptr || process->data<WatchSet>() == nullptr) return;
     if (access.in_parents_memory) resolve::ValueTracker::share_with_parent(ranges_of(*process));
     const resolve::ProcessView view = view_of(*process, event.tid);
-    if (request_.options.raw_traps)
-        resolve::report_raw_trap(hits_, view, event);
-    else
-        hits_.on_access(view, event);
+    if (request_.options.raw_traps) return resolve::report_raw_trap(hits_, view, event);
+    hits_.on_access(view, event);
+    if (access.repeats == 0) return;
+    if (const auto hit = hits_.describe_repeats(view, event); hit && reporter_.count(*hit, access.repeats))
+        counted_drops_ += access.repeats;
 }
 
 void EventReader::on_touch(const capture::Event& event, const capture::TouchedRanges& touched) {
@@ -387,7 +389,9 @@ void EventReader::on_process_event(control::Process& process, const capture::Eve
 
 void EventReader::on_drop(const capture::Dropped& dropped) {
     traps_ += dropped.traps;
-    reporter_.lost(dropped.traps);
+    const std::uint64_t counted = std::min(counted_drops_, dropped.traps);
+    counted_drops_ -= counted;
+    reporter_.lost(dropped.traps - counted);
     if (dropped.traps != 0 && machine_) resolve::ValueTracker::forget(ranges_of(*template_));
     if (dropped.others != 0 && machine_) machine_->read_proc();
     for (control::Process* process : watched()) {

@@ -118,8 +118,9 @@ private:
     std::optional<WholeMachine> machine_;
     std::optional<Pid> skipped_;  ///< During `skip_events_of`.
     std::uint64_t traps_ = 0;
-    std::uint64_t own_traps_ = 0;    ///< On the kernel's memory, by trapline itself.
-    std::uint64_t idle_faults_ = 0;  ///< On protected pages, outside the watched bytes.
+    std::uint64_t counted_drops_ = 0;  ///< Traps that are counted as hits, and whose `Dropped` is to come.
+    std::uint64_t own_traps_ = 0;      ///< On the kernel's memory, by trapline itself.
+    std::uint64_t idle_faults_ = 0;    ///< On protected pages, outside the watched bytes.
     control::Controller::Subscription subscription_;
 };
 

@@ -53,14 +53,27 @@ void Reporter::hit(const Hit& hit, select::Verdict verdict, bool keep) {
 
 void Reporter::report_if_selected(const Hit& hit, select::Verdict verdict, bool keep) {
     if (has_enough() || !selector_.accepts(hit, verdict)) return;
-    const bool delivered = !request_.options.summary_only && !request_.options.selection.last;
-    if (delivered && !keep && log_.is_backlogged()) return lost(1);
+    bool delivered = !request_.options.summary_only && !request_.options.selection.last;
+    if (delivered && !keep && log_.is_full()) {
+        if (request_.options.max_hits) return lost(1);
+        delivered = false;
+        ++counted_only_;
+    }
     auto block = find_block_ ? find_block_(hit) : std::nullopt;
     if (!block) return take(hit, delivered);
     Hit in_block = hit;
     in_block.freed = !block->freed_at.empty();
     in_block.block = std::move(block);
     take(in_block, delivered);
+}
+
+bool Reporter::count(const Hit& hit, std::uint64_t count) {
+    if (request_.condition || !selector_.accepts_all() || request_.options.max_hits || find_block_ ||
+        covered_[hit.watch_index].place.container || has_enough())
+        return false;
+    digest_.add(hit, count);
+    counted_only_ += count;
+    return true;
 }
 
 void Reporter::take(const Hit& hit, bool is_delivered) {
@@ -128,6 +141,11 @@ void Reporter::finish(Summary summary) {
     flush_last();
     if (const auto gap = selector_.gap()) log_.warn_of_gap("condition-unknown", *gap);
     if (const auto gap = selector_.truncation_gap()) log_.warn_of_gap("stack-truncated", *gap);
+    if (counted_only_ != 0)
+        log_.gap("hits-counted-only",
+                 fmt::format("trapline fell behind, so {} of the hits were only counted: their records are "
+                             "missing, and their values and callers may be",
+                             counted_only_));
     for (Notice& warning : selector_.warnings()) log_.notice(std::move(warning));
     for (Notice& warning : digest_.warnings()) log_.notice(std::move(warning));
     for (std::size_t watch = 0; watch < unplaced_reasons_.size(); ++watch)
@@ -140,7 +158,7 @@ void Reporter::finish(Summary summary) {
                   fmt::format("--until released no watch: {} never {} the pointer that one was made through",
                               printable(request_.until->where),
                               request_.until->on_return ? "returned" : "got as its first argument"));
-    digest_.summarize(summary);
+    digest_.summarize(summary, [this](const Site& site) { log_.add_site(site); });
     summary.time_ns = os::now_ns();
     log_.finish(std::move(summary));
 }

@@ -27,9 +27,11 @@ public:
     /// Is it one of the processes that the run began with?
     bool is_root(Pid pid) const { return std::ranges::count(roots_, pid) != 0; }
 
-    /// A hit that is selected is dropped and counted as lost if the host is far behind, unless `keep` is
-    /// set.
+    /// While the log is full, a hit that is selected is only counted, unless `keep` is set.
     void hit(const Hit& hit, select::Verdict verdict, bool keep) override;
+    /// Counts so many hits of which only the watch, the thread and the instruction are known. Returns false
+    /// if the run needs more than that to select them.
+    bool count(const Hit& hit, std::uint64_t count);
     /// Have there been all the hits that were asked for, or will nobody wait for more?
     bool has_enough() const noexcept;
     /// With `--stop`: the process that made the hit, once there is one.
@@ -78,6 +80,7 @@ private:
     select::Digest digest_;
     std::function<std::optional<HeapBlock>(const Hit&)> find_block_;
     bool released_ = false;
+    std::uint64_t counted_only_ = 0;
     std::vector<Pid> roots_;
     std::vector<Covered> covered_;
     MappedWords mapped_words_;

@@ -28,6 +28,7 @@ void pops_what_was_pushed() {
         record = {.time_ns = *rc::gen::arbitrary<std::uint64_t>(),
                   .lost = *rc::gen::arbitrary<std::uint64_t>(),
                   .thread = *rc::gen::inRange<std::uint32_t>(0, 16),
+                  .repeats = *rc::gen::arbitrary<std::uint32_t>(),
                   .fields = some_words(),
                   .stack_address =
                       *rc::gen::oneOf(rc::gen::inRange<Address>(0, 400), rc::gen::arbitrary<Address>()),

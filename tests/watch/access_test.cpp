@@ -244,6 +244,64 @@ TEST(BpfHits, AreKeptForAReaderThatBeginsAfterTheProgramHasEnded) {
     EXPECT_EQ(summary["lost"], 0);
 }
 
+/// The last descendant of the command, when that starts no program.
+Pid helper_of(Pid command) {
+    const std::string children =
+        os::read_file(os::proc_path(command.value, fmt::format("task/{}/children", command.value)))
+            .value_or("");
+    return children.empty() ? command : helper_of(std::stoi(children));
+}
+
+/// Has the program make so many stores, from deep stacks, while trapline's helper process is stopped.
+WatchRun flood_unread(const Words& options, int count) {
+    Process program({build("timed_stores.c", {"-pthread"}), std::to_string(count), "stacks=50", "pause"});
+    program.answer();
+    RunningWatch watch(Words{"total", "--engine", "bpf", "-p", std::to_string(program.pid().value)} +
+                       options);
+    watch.await("start");
+    const Pid helper = helper_of(watch.process().pid());
+    kill(helper.value, SIGSTOP);
+    program.close_input();
+    program.answer();
+    kill(helper.value, SIGCONT);
+    program.finish();
+    return watch.finish();
+}
+
+TEST(BpfHits, AreCountedByInstructionWhenTheRingIsFull) {
+    NEEDS_ENGINE("bpf");
+    const WatchRun run = flood_unread({"--summary-only"}, 20'000);
+    EXPECT_EQ(run.summary()["hits"], 20'000);
+    EXPECT_EQ(run.summary()["lost"], 0);
+    EXPECT_EQ(run.summary()["gap_codes"], Json{"hits-counted-only"});
+    ASSERT_EQ(run.summary()["sites"].size(), 1);
+    const Json& site = run.summary()["sites"][0];
+    EXPECT_EQ(site["function"], "store_along");
+    EXPECT_EQ(site["count"], 20'000);
+    EXPECT_EQ(site["net"], nullptr);
+    EXPECT_THAT(run.all("unseen"), ::testing::IsEmpty());
+}
+
+TEST(BpfHits, AreLostRatherThanCountedIfAFilterNeedsTheirDetails) {
+    NEEDS_ENGINE("bpf");
+    const WatchRun run = flood_unread({"--summary-only", "--not-from", "absent"}, 20'000);
+    EXPECT_GT(run.summary()["lost"], 0);
+    EXPECT_EQ(run.summary()["hits"].get<int>() + run.summary()["lost"].get<int>(), 20'000);
+}
+
+// The summary takes several messages from the helper, and several writes.
+TEST_P(Accesses, EachOfManyDeepStacksIsASiteOfItsOwn) {
+    const WatchRun run = launch({"total", "--summary-only", "--by", "stack"},
+                                {build("timed_stores.c", {"-pthread"}), "300", "stacks=300"});
+    std::set<std::string> stacks;
+    for (const Json& site : run.summary()["sites"]) {
+        ASSERT_EQ(site["count"], 1);
+        ASSERT_THAT(functions_of(site), Contains("main"));
+        stacks.insert(site["stack"].dump());
+    }
+    EXPECT_EQ(stacks.size() + run.summary()["lost"].get<std::size_t>(), 300);
+}
+
 // No ring outlasts a host that takes the reader's processor away. The benchmark `loss` bounds how often it
 // does.
 TEST_P(Accesses, EachStoreOfATightLoopIsAHitOrCountedAsLost) {
@@ -253,8 +311,9 @@ TEST_P(Accesses, EachStoreOfATightLoopIsAHitOrCountedAsLost) {
         launch({"last_id", "--summary-only"}, {build("watch_family.c"), "flood", std::to_string(count)});
     const int lost = run.summary()["lost"];
     EXPECT_EQ(run.summary()["hits"], count - lost);
-    EXPECT_EQ(run.summary()["exact"], lost == 0);
-    EXPECT_TRUE(lost == 0 || engine() != "ptrace") << lost;
+    const bool has_every_detail = lost == 0 && run.summary()["gap_codes"] != Json{"hits-counted-only"};
+    EXPECT_EQ(run.summary()["exact"], has_every_detail);
+    EXPECT_TRUE(has_every_detail || engine() != "ptrace") << lost;
     const int from_second_site = run.summary()["sites"].at(1)["count"];
     EXPECT_LE(from_second_site, count / 10);
     EXPECT_GE(from_second_site, count / 10 - lost);

@@ -22,7 +22,7 @@ constexpr std::size_t words_of = sizeof(Part) / 8;
 class BpfFeed final : public Feed {
 public:
     BpfFeed(const BpfProgram& program, std::size_t size)
-        : fd_(program.ring_fd()), control_(program.control()), ring_(fd_, size) {}
+        : fd_(program.ring_fd()), control_(program.control()), ring_(fd_, size, trapline_longest_record) {}
 
     int fd() const noexcept override { return fd_; }
     double fill() const noexcept override { return ring_.fill(); }
@@ -36,6 +36,7 @@ public:
         record.time_ns = time_ns_ = trap.time_ns;
         record.lost = lost_ = std::max<std::uint64_t>(lost_, trap.dropped);
         record.thread = trap.tid;
+        record.repeats = trap.tally != 0 ? close_tally(trap.tally - 1) : 0;
         record.fields.assign(words.begin(), stack.begin());
         record.fields[offsetof(TraplineTrap, time_ns) / 8] = 0;
         record.stack_address = trap.stack_address;
@@ -45,6 +46,10 @@ public:
     }
 
 private:
+    std::uint32_t close_tally(std::size_t index) noexcept {
+        return static_cast<std::uint32_t>(__atomic_exchange_n(&control_.tallies[index], 0, __ATOMIC_SEQ_CST));
+    }
+
     /// Tells of traps that were dropped after the last that fitted.
     bool read_loss(Record& record) {
         const std::uint64_t dropped = shared_load(control_.dropped);
@@ -54,7 +59,7 @@ private:
     }
 
     int fd_;
-    const TraplineControl& control_;
+    TraplineControl& control_;
     os::BpfRing ring_;
     std::uint64_t time_ns_ = 0;
     std::uint64_t lost_ = 0;

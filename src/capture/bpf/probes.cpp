@@ -62,7 +62,7 @@ public:
     ProbeProgram()
         : object_(load_bpf_object(probe_object_file(), {})),
           sites_(map_fd(object_, ".bss"), sizeof(TraplineSites), PROT_READ | PROT_WRITE, MAP_SHARED),
-          ring_(map_fd(object_, "ring"), trapline_arrival_ring_size) {}
+          ring_(map_fd(object_, "ring"), trapline_arrival_ring_size, sizeof(TraplineArrival)) {}
 
     TraplineSite& site(std::size_t index) const noexcept { return sites_.as<TraplineSites>()->sites[index]; }
     std::uint64_t lost() const noexcept { return shared_load(sites_.as<TraplineSites>()->lost); }

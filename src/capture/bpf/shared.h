@@ -21,6 +21,9 @@ enum {
     trapline_arrival_ring_size = 1 << 20,  // A thread has one record there at most.
     trapline_history_size = 128,           // Processes for each filter. A power of two.
     trapline_history_probes = 4,
+    trapline_tally_count = 8192,  // A power of two.
+    trapline_tally_probes = 8,
+    trapline_longest_record = 272 << 10,
 };
 
 // Where the kernel keeps what the program reads, in bytes.
@@ -105,6 +108,11 @@ struct TraplineControl {
     __u64 words[trapline_max_words];  // To read after a fault on their pages. They end at the first 0.
     struct TraplineExtra extras[trapline_max_extras];
     struct TraplineFilter filters[trapline_max_filters];
+
+    // While the ring is nearly full, a thread's first trap at an instruction gets a record and opens a tally,
+    // and its next traps there only add to that. The loader closes the tally when it reads the record. The
+    // high half is a hash of the thread, the instruction and the slot, and the low half the count; 0 if free.
+    __u64 tallies[trapline_tally_count];
 };
 
 enum {
@@ -128,7 +136,8 @@ struct TraplineTrap {
     __u32 pid;
     __u32 tid;
     __u32 cpu;
-    __u32 extra_count;
+    __u16 extra_count;
+    __u16 tally;  // One more than the index of the tally that it has opened; else 0.
     __u64 slot;
     __u64 word;
     __u64 previous_word;

@@ -27,6 +27,8 @@ _Static_assert(sizeof(struct TraplineTrap) + sizeof(struct TraplineKernelPart) +
                        trapline_max_extras * (sizeof(struct TraplineExtra) + trapline_max_extra_size) <
                    8 << 10,
                "what precedes the stack must fit");
+_Static_assert(max_before_stack + trapline_max_stack + trapline_page_size <= trapline_longest_record,
+               "the loader must be able to read any record");
 
 // Where readable memory ended above one page of a stack that is not a thread's own.
 struct StackEnd {
@@ -357,20 +359,63 @@ __noinline int deliver_in_place(__u64 used) {
     return deliver_with_room(own, used, 65536);
 }
 
+// Opens the tally at `index` if it is free, or adds to it if it has that key. Returns whether it did.
+__noinline int try_tally(__u32 index, __u64 key, int opens) {
+    __u64* tally = &control.tallies[index % trapline_tally_count];
+    const __u64 seen = *(volatile __u64*)tally;
+    if (opens) return seen == 0 && __sync_val_compare_and_swap(tally, 0, key) == 0;
+    return ((seen + 1) ^ key) >> 32 == 0 && __sync_val_compare_and_swap(tally, seen, seen + 1) == seen;
+}
+
+// For a trap that has no room for its details. It delivers only the registers, and only if the thread has no
+// open tally at that instruction. Returns whether the trap has got a record.
+__noinline int deliver_or_count(void) {
+    struct Scratch* own = own_scratch();
+    if (!own) return 0;
+    struct TraplineTrap* trap = &own->trap;
+    // The kernel's instruction would not tell which system call it was.
+    if (trap->flags & trapline_in_kernel) return 0;
+    const __u64 golden_ratio = 0x9e3779b97f4a7c15;
+    __u64 hash = (trap->registers[trapline_pt_regs_ip] ^ (__u64)trap->tid << 40) * golden_ratio;
+    hash = (hash ^ hash >> 32 ^ trap->slot) * golden_ratio;
+    hash = (hash ^ hash >> 32) * golden_ratio;
+    const __u64 key = (hash >> 32 | 1) << 32;
+    const __u32 first = (__u32)hash >> 8;
+#pragma nounroll
+    for (__u32 i = 0; i < trapline_tally_probes; ++i) {
+        if (try_tally(first + i, key, 0)) return 0;
+    }
+#pragma nounroll
+    for (__u32 i = 0; i < trapline_tally_probes; ++i) {
+        if (!try_tally(first + i, key, 1)) continue;
+        const __u32 index = (first + i) % trapline_tally_count;
+        trap->tally = index + 1;
+        trap->stack_size = trap->extra_count = 0;
+        trap->stack_offset = sizeof *trap / 8;
+        const __u64 wake = wake_flag(bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA), sizeof *trap);
+        if (bpf_ringbuf_output(&ring, trap, sizeof *trap, wake) == 0) return 1;
+        control.tallies[index] = 0;
+        break;
+    }
+    return 0;
+}
+
+// Returns whether the trap has got a record.
 __noinline int deliver(void) {
     struct Scratch* own = own_scratch();
     if (!own) return 0;
     // A short stack is better than a lost trap.
     const __u64 eighth = control.ring_size / 8;
     const __u64 used = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
+    own->trap.dropped = control.dropped;
+    if (used >= 7 * eighth + eighth / 2 && !(own->trap.flags & trapline_in_kernel)) return deliver_or_count();
     const __u64 limit = used < 6 * eighth ? trapline_max_stack : used < 7 * eighth ? 2048 : 512;
     const __u64 live = measure_stack();
     own->trap.stack_size = at_most(live, limit);
     if (own->stack_end && used < 4 * eighth) add_outer_pages(own->trap.stack_address + live, own->stack_end);
     own->trap.stack_offset = own->size / 8;
-    own->trap.dropped = control.dropped;
     const int is_usual = own->size == sizeof own->trap && used < 4 * eighth;
-    if (is_usual && deliver_in_place(used)) return 0;
+    if (is_usual && deliver_in_place(used)) return 1;
 
     own->trap.stack_size = copy_stack(own->trap.stack_size, live > limit || own->stack_end);
     const __u64 size = at_most(own->size + own->trap.stack_size, sizeof own->bytes);
@@ -378,10 +423,9 @@ __noinline int deliver(void) {
     // For a trap in the kernel, the helper fails rather than wait for another CPU.
 #pragma nounroll
     for (int attempt = 0; attempt < 4; ++attempt) {
-        if (bpf_ringbuf_output(&ring, own->bytes, size, wake) == 0) return 0;
+        if (bpf_ringbuf_output(&ring, own->bytes, size, wake) == 0) return 1;
     }
-    __sync_fetch_and_add(&control.dropped, 1);
-    return 0;
+    return deliver_or_count();
 }
 
 static __always_inline void copy_registers(__u64* to, const struct bpf_perf_event_data* context) {
@@ -429,7 +473,7 @@ int trapline_trap(struct bpf_perf_event_data* context) {
 
     own->size = sizeof *trap;
     if (trap->flags & trapline_in_kernel) add_kernel_part(own, context);
-    trap->extra_count = 0;
+    trap->extra_count = trap->tally = 0;
 #pragma nounroll
     for (__u32 i = 0; i < trapline_max_extras && i < control.extra_count; ++i) {
         add_extra(control.extras[i].address, at_most(control.extras[i].size, trapline_max_extra_size));
@@ -437,7 +481,7 @@ int trapline_trap(struct bpf_perf_event_data* context) {
     trap->cpu = bpf_get_smp_processor_id();
     trap->thread_pointer = kernel_word(task + control.layout.task_thread_pointer);
     bpf_get_current_comm(trap->comm, sizeof trap->comm);
-    deliver();
+    if (!deliver()) __sync_fetch_and_add(&control.dropped, 1);
     return 0;  // No perf sample.
 }
 
@@ -466,8 +510,8 @@ __noinline int deliver_word(__u64 address) {
         if ((control.filters[i].slot & -8ULL) == address) exchange_word(i);
     }
     trap->dropped = control.dropped;
-    trap->stack_size = trap->extra_count = 0;
-    trap->stack_offset = sizeof *trap;
+    trap->stack_size = trap->extra_count = trap->tally = 0;
+    trap->stack_offset = sizeof *trap / 8;
     const __u64 wake = wake_flag(bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA), sizeof *trap);
     bpf_ringbuf_output(&ring, trap, sizeof *trap, wake);
     return 0;

@@ -69,6 +69,7 @@ void Backlog::push(Record& record) {
     put_number(encoded_, record.thread);
     put_number(encoded_, record.time_ns - latest.time_ns);
     put_number(encoded_, record.lost - latest.lost);
+    put_number(encoded_, record.repeats);
     put_number(encoded_, record.fields.size());
     latest.fields.resize(record.fields.size());
     put_changes(encoded_, latest.fields, record.fields);
@@ -94,6 +95,7 @@ void Backlog::pop(Record& record) {
     latest.thread = thread;
     latest.time_ns += get_number(in);
     latest.lost += get_number(in);
+    latest.repeats = static_cast<std::uint32_t>(get_number(in));
     latest.fields.resize(get_number(in));
     apply_changes(in, latest.fields);
     const Address address = latest.stack_address ^ get_number(in);

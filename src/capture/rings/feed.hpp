@@ -11,8 +11,9 @@ namespace trapline::capture {
 /// One record, copied out of its ring.
 struct Record {
     std::uint64_t time_ns = 0;
-    std::uint64_t lost = 0;    ///< How many records the ring has lost before this one, in all.
-    std::uint32_t thread = 0;  ///< For `Backlog`, since the records of one thread tend to be alike.
+    std::uint64_t lost = 0;     ///< How many records the ring has lost before this one, in all.
+    std::uint32_t thread = 0;   ///< For `Backlog`, since the records of one thread tend to be alike.
+    std::uint32_t repeats = 0;  ///< See `MemoryAccess::repeats`.
     /// Laid out as the feed likes; empty if the record only tells of loss.
     std::vector<std::uint64_t> fields;
     Address stack_address = 0;

@@ -18,6 +18,9 @@ namespace trapline::capture {
 namespace {
 
 constexpr std::size_t trap_backlog_limit = 56 << 20;
+/// Past this, the backlog keeps only the innermost words of each stack, and so has room for many more traps.
+constexpr std::size_t whole_stacks_limit = 44 << 20;
+constexpr std::size_t innermost_words = 24;
 constexpr std::size_t sideband_backlog_limit = 8 << 20;
 
 /// A ring this full wakes the reader, and one this full is emptied for it.
@@ -146,6 +149,7 @@ void Merger::rescue(Queue& queue, Record& scratch) {
     std::atomic<std::size_t>& size = backlog_size(queue.kind);
     for (int left = 1 << 14; left > 0 && size < limit && queue.feed->read(scratch); --left) {
         const std::size_t before = queue.backlog.size();
+        if (size >= whole_stacks_limit) scratch.stack.resize(std::min(scratch.stack.size(), innermost_words));
         queue.backlog.push(scratch);
         if (const std::size_t taken = queue.backlog.size() - before) size += taken;
     }

@@ -135,6 +135,7 @@ bool RingEngine::take(const Merger::Item& item) {
         trap->reads_memory = abilities().reads_memory;
     }
     trap->stack = {item.record->stack_address, std::as_bytes(std::span(item.record->stack))};
+    trap->repeats = item.record->repeats;
     const bool is_wanted = decode(*item.record, event_, *trap);
     traps_received_ += std::holds_alternative<MemoryAccess>(event_.what) ? 1 : 0;
     return is_wanted;
