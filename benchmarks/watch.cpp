@@ -24,6 +24,11 @@ Command summary_by(const std::string& engine) {
     return {"--engine", engine, "--summary-only"};
 }
 
+/// The CPU time of all of trapline's threads.
+double own_seconds(const Run& run) {
+    return run.cpu_seconds - run.number("cpu_s=");
+}
+
 class Benchmarks : Contenders {
 public:
     void cost() const {
@@ -118,15 +123,44 @@ public:
                       total, {.must = 0});
             print_row("The same with every core writing", together.number(summary_lost), "hits", total,
                       {.aim = 0});
-            const auto own_seconds = [](const Run& run) { return run.cpu_seconds - run.number("cpu_s="); };
             const double seconds = own_seconds(alone) - own_seconds(brief);
             print_row(fmt::format("trapline's CPU time for a repeated hit, `{}`", engine),
                       seconds * 1e6 / alone.number(summary_hits), "µs",
-                      fmt::format("{:.0f} ms for {}", seconds * 1000, total), {.must = 1, .aim = 0.3});
+                      fmt::format("{:.0f} ms for {}", seconds * 1000, total), {.must = 0.7, .aim = 0.3});
         }
         // Each sample takes 8 KiB of disk.
         print_row("Lost in a tight loop, `perf record`", perf_record(count / 10).lost_percent, "%",
                   fmt::format("{} hits", count / 10));
+    }
+
+    void stacks() const {
+        const long count = sized(300'000), recorded = sized(100'000), distinct = sized(100'000);
+        const Command varied{"stacks=5000"};
+        const std::string total = fmt::format("{} hits", count);
+        double lost = 0, cpu_seconds = 0;
+        const auto watched_seconds = [&] {
+            const Run run = flooded(count, {"--summary-only"}, varied);
+            lost = std::max(lost, run.number(summary_lost));
+            cpu_seconds = own_seconds(run);
+            return run.seconds;
+        };
+        const auto seconds =
+            medians(rounds(3), {[&] { return floor(count, varied).seconds; }, watched_seconds});
+        print_row("Whole run with 5,000 deep stacks", seconds[1] / seconds[0], "× floor",
+                  fmt::format("{:.2f} s against {:.2f} s", seconds[1], seconds[0]),
+                  {.must = 1.5, .aim = 1.2});
+        print_row("Lost meanwhile", lost, "hits", total, {.must = 0});
+        print_row("trapline's CPU time for each of those hits",
+                  cpu_seconds * 1e6 / static_cast<double>(count), "µs", total);
+        print_row("Missing or incomplete in a recording",
+                  static_cast<double>(recorded - whole_records(stores(recorded, varied))), "hits",
+                  fmt::format("{} hits", recorded), {.must = 0});
+
+        const Run by_stack = watch_exactly(distinct, {"--summary-only", "--by", "stack"},
+                                           stores(distinct, {fmt::format("stacks={}", distinct)}));
+        by_stack.expect_occurrences(R"("count":1,)", distinct);
+        print_row("Peak memory with `--by stack`", by_stack.peak_megabytes, "MB",
+                  fmt::format("{} distinct stacks", distinct), {.must = 150, .aim = 60});
     }
 
     void loss() const {
@@ -263,6 +297,7 @@ int main(int argc, char** argv) {
                                                         {"arguments", &Benchmarks::arguments},
                                                         {"runs", &Benchmarks::runs},
                                                         {"flood", &Benchmarks::flood},
+                                                        {"stacks", &Benchmarks::stacks},
                                                         {"loss", &Benchmarks::loss},
                                                         {"memory", &Benchmarks::memory},
                                                         {"last", &Benchmarks::last},

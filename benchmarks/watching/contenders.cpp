@@ -23,8 +23,8 @@ Command Contenders::stores(long count, const Command& options) const {
     return Command{stores_, std::to_string(count)} + options;
 }
 
-Run Contenders::floor(long count) const {
-    Run run(stores(count, {"floor"}));
+Run Contenders::floor(long count, const Command& options) const {
+    Run run(stores(count, Command{"floor"} + options));
     run.expect_number("traps=", count);
     return run;
 }
@@ -51,6 +51,16 @@ Run Contenders::watch_unread(long count, const std::string& engine) const {
             stores(count, {"threads=2", "output=" + output}));
     run.expect_number(summary_hits, count - static_cast<long>(run.number(summary_lost)));
     return run;
+}
+
+long Contenders::whole_records(const Command& program) const {
+    const std::string path = scratch_ / "run.jsonl";
+    const std::string script =
+        R"sh("$@" && echo "whole=$(grep -c '^{"type":"hit".*"new":[0-9].*"function":"main"' "$0")")sh";
+    const Run run(Command{"sh", "-c", script, path, TRAPLINE_COMMAND, "watch", "total", "-o", path, "--"} +
+                  program);
+    std::filesystem::remove(path);
+    return static_cast<long>(run.number("whole="));
 }
 
 Run Contenders::run_gdb(const std::string& script, const Command& program) const {

@@ -19,7 +19,7 @@ public:
     Command stores(long count, const Command& options = {}) const;
 
     /// Under a watchpoint that only counts.
-    Run floor(long count) const;
+    Run floor(long count, const Command& options = {}) const;
 
     /// `trapline watch total OPTIONS -- PROGRAM`, with JSON output. The caller checks it.
     static Run watch(const Command& options, const Command& program);
@@ -30,6 +30,9 @@ public:
     /// `count` stores from two threads, while nothing reads trapline's output. It may lose hits, if it counts
     /// them.
     Run watch_unread(long count, const std::string& engine) const;
+
+    /// Records every hit in a file, and returns how many have their value and their whole stack there.
+    long whole_records(const Command& program) const;
 
     /// With a backtrace at each of the `hits` that pass `condition`.
     Run gdb(long hits, const std::string& condition, const Command& program) const;
