@@ -21,8 +21,14 @@ std::shared_ptr<control::ProcessData> WatchSet::forked(control::Process& child, 
     const Tid only_thread = os::main_thread(child.pid);
     copy->process_ = &child;
     copy->plan_ = plan_.forked(creator, only_thread);
-    for (auto& [id, instance] : copy->instances_)
-        if (instance.thread == creator && creator != Tid()) instance.thread = only_thread;
+    for (auto& [id, instance] : copy->instances_) {
+        if (instance.thread == creator && creator != Tid())
+            instance.thread = only_thread;
+        else if (instance.call)
+            // The call does not go on in the child, whose next thread may get that stack.
+            reporter_->gap("other-process",
+                           "a thread made a child process, in which another thread's local was not watched");
+    }
     return copy;
 }
 

@@ -53,6 +53,12 @@ TEST_P(Copies, ALocalIsWatchedInInlinedCallsAndInAChildOfVfork) {
     expect_exactly(watch({"tally::sum"}, "vfork"), {1, 2, 3});
 }
 
+TEST_P(Copies, ALocalInAnotherThreadsForkIsAGap) {
+    const WatchRun run = watch({"lend_to_fork::lent"}, "fork");
+    EXPECT_EQ(run.column("new"), "[1]"_json) << run.err;
+    EXPECT_EQ(run.summary()["gap_codes"], Json::array({"other-process"}));
+}
+
 TEST_P(Copies, InlinedCallsAreSeenButNotVouchedFor) {
     const WatchRun calls = watch({"tally:x"}, "inlined");
     EXPECT_EQ(calls.culprits(), Words(3, "tally"));

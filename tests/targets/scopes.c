@@ -96,6 +96,23 @@ OUTLINED static void spawn(void) {
     call_tally(3);
 }
 
+static void* fork_and_put(void* cell) {
+    if (fork() == 0) {
+        put(cell, 2);
+        _exit(0);
+    }
+    wait(NULL);
+    return NULL;
+}
+
+OUTLINED static void lend_to_fork(void) {
+    long lent;
+    put(&lent, 1);
+    pthread_t thread;
+    pthread_create(&thread, NULL, fork_and_put, &lent);
+    pthread_join(thread, NULL);
+}
+
 // clang addresses `errors` from a third register.
 OUTLINED static void realigned(int count) {
     long errors;
@@ -147,6 +164,7 @@ int main(int argc, char** argv) {
     if (strcmp(scene, "lent") == 0) lent_blocks();
     if (strcmp(scene, "inlined") == 0) inlined();
     if (strcmp(scene, "vfork") == 0) spawn();
+    if (strcmp(scene, "fork") == 0) lend_to_fork();
     if (strcmp(scene, "realigned") == 0) realigned(argc);
     if (strcmp(scene, "scan") == 0) scan(entries + 2 + argc, 2 + argc, &total, argc);
     if (strcmp(scene, "large") == 0) {
