@@ -7,10 +7,6 @@ trapline_part(why
     evidence.cpp
     execution.cpp
     explainer.cpp
-    inputs.cpp
-    journal.cpp
-    launcher.cpp
-    layout.cpp
     named_bytes.cpp
     origin.cpp
     pointers.cpp

@@ -8,11 +8,19 @@
 #include <set>
 
 #include "control/controller.hpp"
+#include "repeat/inputs.hpp"
 #include "run/controls.hpp"
 #include "run/run_log.hpp"
-#include "why/inputs.hpp"
+#include "why/moment.hpp"
 
 namespace trapline::why {
+
+using repeat::Inputs;
+using repeat::Journal;
+using repeat::Launcher;
+using repeat::Pins;
+using repeat::Recorded;
+using repeat::written_by;
 
 struct CheckpointSeries;
 

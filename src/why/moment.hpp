@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "arch/registers.hpp"
+#include "repeat/thread_key.hpp"
 
 namespace trapline::why {
 
-/// A thread, by its descent: {2, 0} is the first thread or process that was started by the third that the
-/// command started. The command itself is {}.
-using ThreadKey = std::vector<std::uint32_t>;
+using repeat::Diverged;
+using repeat::ThreadKey;
 
 /// Something that a thread does, and that can be counted.
 struct Event {
@@ -61,9 +61,6 @@ struct Subject {
     ThreadKey descent;   ///< Of the thread with the symptom.
     unsigned execs = 0;  ///< How many it and its ancestors have made.
 };
-
-/// Thrown when a rerun has not done what an earlier run did.
-struct Diverged {};
 
 /// Thrown when the time is up, or the user has asked for the end.
 struct Interrupted {};

@@ -1,4 +1,4 @@
-#include "why/layout.hpp"
+#include "repeat/layout.hpp"
 
 #include <elf.h>
 #include <sys/mman.h>
@@ -7,9 +7,9 @@
 #include <random>
 
 #include "os/proc.hpp"
-#include "why/moment.hpp"
+#include "repeat/thread_key.hpp"
 
-namespace trapline::why {
+namespace trapline::repeat {
 
 InitialStack::InitialStack(trace::Tracer& tracer, Tid thread)
     : tracer_(tracer), thread_(thread), registers_(thread_.registers()) {
@@ -72,4 +72,4 @@ void InitialStack::shift_layout(unsigned seed) {
     tracer_.set_registers(thread_.tid(), registers_);
 }
 
-}  // namespace trapline::why
+}  // namespace trapline::repeat

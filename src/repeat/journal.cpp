@@ -1,4 +1,4 @@
-#include "why/journal.hpp"
+#include "repeat/journal.hpp"
 
 #include <fcntl.h>
 #include <sys/uio.h>
@@ -9,7 +9,7 @@
 
 #include "arch/footprint.hpp"
 
-namespace trapline::why {
+namespace trapline::repeat {
 namespace {
 
 void append_word(std::string& bytes, std::uint64_t word) {
@@ -118,4 +118,4 @@ Journal::Cursor Journal::end() const {
     return cursor;
 }
 
-}  // namespace trapline::why
+}  // namespace trapline::repeat

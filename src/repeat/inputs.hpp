@@ -5,10 +5,10 @@
 #include <optional>
 
 #include "ptrace/tracer.hpp"
-#include "why/journal.hpp"
-#include "why/launcher.hpp"
+#include "repeat/journal.hpp"
+#include "repeat/launcher.hpp"
 
-namespace trapline::why {
+namespace trapline::repeat {
 
 /// What is held still beyond input and random bytes.
 struct Pins {
@@ -75,4 +75,4 @@ private:
     std::map<Pid, Pid> first_pids_;  ///< What each process of this run was in the first.
 };
 
-}  // namespace trapline::why
+}  // namespace trapline::repeat

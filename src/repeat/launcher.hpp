@@ -9,7 +9,7 @@
 #include "ptrace/tracee.hpp"
 #include "trapline/launch.hpp"
 
-namespace trapline::why {
+namespace trapline::repeat {
 
 /// A rerun gets each file that the first run could only read, at the same offset, and /dev/null in place of
 /// every other descriptor: those are "streams".
@@ -43,4 +43,4 @@ private:
     trace::SignalMask ignored_ = 0;
 };
 
-}  // namespace trapline::why
+}  // namespace trapline::repeat

@@ -6,7 +6,7 @@
 
 #include "ptrace/tracer.hpp"
 
-namespace trapline::why {
+namespace trapline::repeat {
 
 /// Of a thread that stands at its exec.
 class InitialStack {
@@ -35,4 +35,4 @@ private:
     std::size_t auxiliary_ = 0;
 };
 
-}  // namespace trapline::why
+}  // namespace trapline::repeat

@@ -1,4 +1,4 @@
-#include "why/inputs.hpp"
+#include "repeat/inputs.hpp"
 
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -8,9 +8,9 @@
 #include <cstring>
 
 #include "os/clock.hpp"
-#include "why/layout.hpp"
+#include "repeat/layout.hpp"
 
-namespace trapline::why {
+namespace trapline::repeat {
 namespace {
 
 bool is_among(long number, std::initializer_list<long> numbers) {
@@ -177,4 +177,4 @@ void Inputs::on_syscall_exit(const ThreadKey& key, trace::Stop& stop, Memory& me
         recording_->add({{}, call.resumes >= 0 ? call.resumes : call.number}, reply_to(call, memory));
 }
 
-}  // namespace trapline::why
+}  // namespace trapline::repeat

@@ -9,9 +9,9 @@
 #include "os/descriptor.hpp"
 #include "ptrace/stop.hpp"
 #include "trapline/memory.hpp"
-#include "why/moment.hpp"
+#include "repeat/thread_key.hpp"
 
-namespace trapline::why {
+namespace trapline::repeat {
 
 /// What a system call gave the program.
 struct Reply {
@@ -52,4 +52,4 @@ private:
     std::map<Key, std::vector<Range>> places_;  ///< In the file.
 };
 
-}  // namespace trapline::why
+}  // namespace trapline::repeat

@@ -1,4 +1,4 @@
-#include "why/launcher.hpp"
+#include "repeat/launcher.hpp"
 
 #include <fcntl.h>
 #include <sys/personality.h>
@@ -11,7 +11,7 @@
 
 #include "os/proc.hpp"
 
-namespace trapline::why {
+namespace trapline::repeat {
 
 Launcher::Launcher(std::vector<std::string> command, Pid first)
     : command_(std::move(command)),
@@ -74,4 +74,4 @@ void Launcher::enter(bool in_new_session) const noexcept {
     pthread_sigmask(SIG_SETMASK, &mask, nullptr);
 }
 
-}  // namespace trapline::why
+}  // namespace trapline::repeat

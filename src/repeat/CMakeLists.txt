@@ -1,0 +1,6 @@
+trapline_part(repeat
+    inputs.cpp
+    journal.cpp
+    launcher.cpp
+    layout.cpp
+)
