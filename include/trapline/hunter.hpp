@@ -31,6 +31,9 @@ struct HuntOptions {
     std::vector<std::string> not_from;  ///< Drop findings with one of these functions on either stack.
     /// As in `WatchOptions`.
     std::function<void(std::string_view)> on_slow_work;
+    /// By how much each run of a command may be slowed in all, beyond the budget.
+    std::chrono::nanoseconds allowance = std::chrono::seconds(1);
+    std::uint64_t runs = 1;  ///< Run the command up to so many times.
 };
 
 /// One hunt, as a stream of records: `Start`, then at the end each `Finding` in order of rank, and `Summary`.

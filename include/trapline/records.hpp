@@ -194,6 +194,12 @@ struct Finding {
     Hit second;               ///< The later access to the same bytes or cache line.
     std::string advice;
     std::vector<Member> line;  ///< For sharing, in address order.
+    bool doubtful = false;     ///< It may be harmless, as a race is whose accesses could be atomic.
+    /// More lines that met on the same memory, and so are likely to have the same cause.
+    std::vector<Frame> other_places;
+
+    /// Could it be chance? One meeting proves a race, and nothing else.
+    bool weak() const noexcept { return kind != Kind::race && count == 1; }
 };
 
 /// "race", "false-sharing", "true-sharing", "dead-store", "silent-store" or "redundant-load".
@@ -279,6 +285,14 @@ struct Progress {
     std::vector<Site> sites;
 };
 
+/// How much a hunt has looked at.
+struct Coverage {
+    std::uint64_t shared = 0;    ///< For races: the instructions that were seen to touch shared memory.
+    std::uint64_t tried = 0;     ///< Those among them at which a thread was held.
+    std::uint64_t runs = 1;      ///< Of the command.
+    std::uint64_t left_out = 0;  ///< Pairs of instructions that raced within a runtime, such as Go's.
+};
+
 /// The last record.
 struct Summary {
     std::uint64_t hits = 0;  ///< All that passed the filters.
@@ -301,6 +315,7 @@ struct Summary {
     /// By function, a hit counts in the site of every function on its stack. Here it counts once, for its
     /// path through the program's own functions, which is the `stack`. These are the leaves of a call tree.
     std::vector<Site> call_paths;
+    std::optional<Coverage> coverage;  ///< For a hunt.
 
     /// Was every access seen, apart from those through other mappings and, without `Start::sees_kernel`, the
     /// kernel's?

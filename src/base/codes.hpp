@@ -63,6 +63,7 @@ inline constexpr auto all_codes = std::to_array<std::string_view>({
     "kernel-symbols",
     "kill-unsafe",
     "members-capped",
+    "more-runs",
     "no-helper",
     "own-accesses",
     "pages-protected",

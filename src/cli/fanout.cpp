@@ -48,7 +48,7 @@ void Fanout::write(const Record& record) {
             branch.sink->write(record);
     });
     if (const auto* finding = std::get_if<Finding>(&record))
-        has_seen_defect_ |= finding->kind != Finding::Kind::true_sharing;
+        has_seen_defect_ |= finding->kind != Finding::Kind::true_sharing && !finding->doubtful;
     const auto* notice = std::get_if<Notice>(&record);
     if (notice != nullptr && prints_notices_)
         print_error((notice->warning ? "warning: " : "") + notice->text);

@@ -15,7 +15,7 @@ constexpr std::string_view hunt_epilogue =
 
 Examples:
   trapline hunt races -- ./server
-  trapline hunt races --fail --budget 50% --not-from 'stats_*' -- ./tests
+  trapline hunt races --fail --runs 10 --not-from 'stats_*' -- ./tests
   trapline hunt sharing -d 10s -p 4242
   trapline hunt waste -o waste.html -- ./app
 
@@ -38,11 +38,19 @@ int hunt_command(CommandLine& line) {
     line.option("-d,--duration", "DURATION", "Stop after so long, such as 10s. The program runs on.",
                 [&](const std::string& text) { options.duration = parse_duration(text); });
     line.option("--budget", "PERCENT",
-                "Slow the program by no more than this; 5% by default. More finds more.",
-                [&](const std::string& text) { options.budget = parse_percent(text); });
+                "Slow the program by no more than this. By default 5%, and a command by a second besides.",
+                [&](const std::string& text) {
+                    options.budget = parse_percent(text);
+                    // A shorter run is reckoned as one second long.
+                    options.allowance = std::chrono::duration_cast<std::chrono::nanoseconds>(
+                        std::min(options.budget, 1.0) * std::chrono::seconds(1));
+                });
+    line.option("--runs", "N", "Run the command up to N times with the same input, and learn from each run.",
+                [&](const std::string& text) { options.runs = parse_count(text); });
     line.heading("Which findings");
     add_stack_options(line, "those", "either stack", options.from, options.not_from);
-    line.flag("--fail", "Exit with status 1 if there is one, other than true sharing.", fails);
+    line.flag("--fail", "Exit with status 1 if there is one, other than true sharing or a doubtful one.",
+              fails);
     add_output_options(line, output);
     line.flag("-g,--call-graph",
               "Show every finding and whole stacks, not only the ten largest of each kind.",

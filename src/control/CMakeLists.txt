@@ -5,6 +5,7 @@ trapline_part(control
     ending.cpp
     hazards.cpp
     loader.cpp
+    loose_breakpoints.cpp
     process.cpp
     signal_hooks.cpp
     symbols.cpp

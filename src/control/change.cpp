@@ -34,6 +34,10 @@ Change::~Change() {
     if (log_) log_->undo(id_);
 }
 
+ChangeLog& Paused::log() const noexcept {
+    return *process_.changes_;
+}
+
 Change Paused::record(Undo undo) const {
     return {process_.changes_, process_.changes_->add(std::move(undo))};
 }

@@ -87,9 +87,11 @@ public:
 
 private:
     friend class Controller;
+    friend class LooseBreakpoints;
     Paused(Controller& controller, Process& process, bool was_running) noexcept
         : controller_(controller), process_(process), was_running_(was_running) {}
 
+    ChangeLog& log() const noexcept;
     bool insert_instructions(const std::vector<Address>& addresses) const;
 
     Controller& controller_;

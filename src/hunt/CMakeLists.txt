@@ -1,16 +1,25 @@
 trapline_part(hunt
     analysis.cpp
+    atomicity.cpp
     candidates.cpp
+    code_reader.cpp
     exemptions.cpp
     findings.cpp
+    history.cpp
+    holds.cpp
     hunter.cpp
     meter.cpp
     outcome_cache.cpp
     pace.cpp
     races.cpp
+    reruns.cpp
     sampler.cpp
     session.cpp
+    shared_memory.cpp
     sharing.cpp
+    statement.cpp
+    sweep.cpp
     tally.cpp
+    turns.cpp
     waste.cpp
 )

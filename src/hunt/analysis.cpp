@@ -3,7 +3,7 @@
 namespace trapline::hunt {
 
 void Analysis::arm(Pid pid, Tid tid) {
-    if (sampler_.may_trap(pid)) sampler_.tracer().set_slots(tid, slots_of(pid, tid));
+    if (sampler_.may_trap(pid) && !is_held(tid)) sampler_.tracer().set_slots(tid, slots_of(pid, tid));
 }
 
 void Analysis::arm(Pid pid) {

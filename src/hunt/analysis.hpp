@@ -23,12 +23,21 @@ public:
     Analysis(Sampler& sampler, Tally& tally) noexcept : sampler_(sampler), tally_(tally) {}
     virtual ~Analysis() = default;
 
-    /// Is there nothing to find in a process with one thread?
-    virtual bool needs_threads() const noexcept = 0;
+    /// Before each run of a command, counted from 0.
+    virtual void begin_run(std::uint64_t /*run*/) {}
 
     virtual void sample(const SamplePoint& moment) = 0;
+    /// In place of a sample, when the thread is in the kernel. It need not be stopped.
+    virtual void sample_outside_code(Pid /*pid*/, Tid /*tid*/) {}
     virtual void on_trap(const trace::Stop& stop, const arch::Slot& slot) = 0;
-    virtual void on_syscall(const trace::Stop& /*entry*/) {}
+    virtual void after_stop(const trace::Stop& /*stop*/) {}
+    /// No stop is waiting, and the threads run on next.
+    virtual void before_resuming() {}
+
+    /// Has it breakpoint instructions in the process? The allowance pays for the stops that those need.
+    virtual bool is_sweeping(Pid /*pid*/) const { return false; }
+    /// Does the allowance pay for all that happens now?
+    virtual bool is_using_allowance() const { return false; }
 
     /// While there is a deadline, no other sample is taken.
     virtual std::optional<std::uint64_t> deadline_ns() const noexcept { return {}; }
@@ -44,10 +53,13 @@ public:
     void arm(Pid pid, Tid tid);
     void arm(Pid pid);
 
-    std::uint64_t samples() const noexcept { return samples_; }
+    virtual std::uint64_t samples() const noexcept { return samples_; }
+    virtual Coverage coverage() const { return {}; }
 
 protected:
     virtual std::vector<arch::Slot> slots_of(Pid pid, Tid tid) const = 0;
+    /// Such a thread gets its slots when it is released.
+    virtual bool is_held(Tid /*tid*/) const { return false; }
 
     Sampler& sampler() const noexcept { return sampler_; }
     Tally& tally() const noexcept { return tally_; }

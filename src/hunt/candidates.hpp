@@ -7,8 +7,7 @@
 #include <set>
 #include <vector>
 
-#include "arch/calls.hpp"
-#include "hunt/sampled_access.hpp"
+#include "hunt/code_reader.hpp"
 
 namespace trapline::hunt {
 
@@ -27,13 +26,13 @@ public:
     void suspect(Address instruction, std::uint64_t delay_ns);
 
     /// The suspects, or else the other candidates, that we have waited at least. At most one for each slot.
-    std::vector<Address> choose(bool suspects);
+    std::vector<Address> choose(bool suspects, CodeReader& reader);
 
     /// Adds to the time that we have waited at the instruction.
     void charge(Address instruction, std::uint64_t time_ns);
 
-    /// Is it a call into a library, which may copy or fill memory, and not an access itself?
-    bool is_call(Address instruction) const;
+    /// Null unless the instruction is a call, and not an access itself.
+    const MemoryFunction* callee_of(Address instruction) const;
 
     /// How long to hold a thread there.
     std::uint64_t hold_ns(Address instruction) const;
@@ -42,12 +41,10 @@ private:
     struct Candidate {
         std::uint64_t waited_ns = 0;
         std::uint64_t delay_ns = 0;  ///< 0 unless it is a suspect.
-        bool is_call = false;
+        const MemoryFunction* callee = nullptr;
     };
 
     void add_function_at(Address address);
-    bool leads_to_library(const arch::Transfer& transfer) const;
-    void read(Range function);
 
     Program program_;
     std::set<Address> functions_;

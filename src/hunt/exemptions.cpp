@@ -1,23 +1,10 @@
 #include "hunt/exemptions.hpp"
 
-#include <bit>
-#include <cctype>
-
 #include "base/text.hpp"
 #include "debuginfo/modules/module.hpp"
 
 namespace trapline::hunt {
 namespace {
-
-using Texts = std::initializer_list<std::string_view>;
-
-bool starts_with_any(std::string_view text, Texts starts) {
-    return std::ranges::any_of(starts, [&](std::string_view start) { return text.starts_with(start); });
-}
-
-bool contains_any(std::string_view text, Texts parts) {
-    return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != text.npos; });
-}
 
 /// A static program has the C library in it, without debug information.
 bool is_linked_from_runtime(debuginfo::AddressSpace& space, const Frame& frame) {
@@ -30,33 +17,37 @@ bool is_linked_from_runtime(debuginfo::AddressSpace& space, const Frame& frame) 
                             "cfree", "tcache_", "unlink_chunk", "sysmalloc", "str"});
 }
 
-/// Is a function or macro called whose name is that of an atomic operation?
-bool calls_atomic(const Frame& frame) {
-    std::string line = frame.source;
-    // A function on one line does not call itself.
-    if (const std::size_t own = line.find(frame.function + '('); !frame.function.empty() && own != line.npos)
-        line.erase(0, own + frame.function.size());
-    std::string name;
-    for (const unsigned char letter : line) {
-        if (letter == '(' && contains_any(name, {"atomic", "relaxed", "_acquire", "_release", "__sync_",
-                                                 "read_once", "write_once", "access_once", "rcu_"}))
-            return true;
-        if (std::isalnum(letter) != 0 || letter == '_')
-            name += static_cast<char>(std::tolower(letter));
-        else if (letter != ' ')
-            name.clear();
-    }
-    return contains_any(line, {"memory_order", "__ATOMIC_"});
+/// What Go's maps do, they do for their callers.
+bool is_of_go_runtime(std::string_view function) {
+    return starts_with_any(function, {"runtime.", "runtime/", "sync.", "internal/", "gosave_", "gogo"}) &&
+           !starts_with_any(function,
+                            {"runtime.mapa", "runtime.mapdelete", "runtime.main", "runtime.goexit"});
 }
 
 }  // namespace
 
+bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> starts) {
+    return std::ranges::any_of(starts, [&](std::string_view start) { return text.starts_with(start); });
+}
+
+bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
+    return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != text.npos; });
+}
+
+bool is_runtime(const debuginfo::Module& module) {
+    return starts_with_any(
+        base_name(module.path()),
+        {"libc.so", "libc-", "libpthread", "ld-", "[vdso]", "libgcc_s", "libatomic", "libgomp", "libomp",
+         "libiomp", "libtbb", "libjemalloc", "libtcmalloc", "libmimalloc", "libjvm", "libcoreclr"});
+}
+
 bool is_in_runtime(debuginfo::AddressSpace& space, Address code) {
     const auto loaded = space.module_at(code);
-    return loaded &&
-           starts_with_any(base_name(loaded->module->path()),
-                           {"libc.so", "libc-", "libpthread", "ld-", "[vdso]", "libgcc_s", "libgomp",
-                            "libomp", "libtbb", "libjemalloc", "libtcmalloc", "libmimalloc"});
+    if (!loaded || is_runtime(*loaded->module)) return loaded.has_value();
+    if (loaded->module->file().section(".go.buildinfo") == nullptr) return false;
+    const debuginfo::Symbol* function = loaded->module->symbol_table().function_holding(code - loaded->bias);
+    // Without symbols, the program cannot be told from its runtime.
+    return function == nullptr || is_of_go_runtime(function->name);
 }
 
 Address caller_outside_runtime(const SampledAccess& sampled) {
@@ -66,34 +57,25 @@ Address caller_outside_runtime(const SampledAccess& sampled) {
 }
 
 bool is_inside_runtime(const SampledAccess& sampled, const Stack& stack) {
-    const Frame* function = std::ranges::find(stack, false, &Frame::inlined);
-    if (function == stack.end()) return false;
     debuginfo::AddressSpace& space = sampled.program->space;
-    if (!is_in_runtime(space, sampled.ip()) && !is_linked_from_runtime(space, *function)) return false;
+    const auto is_of_v8 = [](const Frame& frame) {
+        return starts_with_any(frame.function, {"v8::", "cppgc::", "Builtins_"});
+    };
+    const Frame* function = std::ranges::find(stack, false, &Frame::inlined);
+    if (space.is_volatile(sampled.ip())) return true;
+    if (function == stack.end()) return false;
+    if (is_of_v8(*function) ||
+        (function + 1 != stack.end() && is_of_v8(function[1]) && function->file.empty()))
+        return true;
+    if (!sampled.callee.empty() ||
+        (!is_in_runtime(space, sampled.ip()) && !is_linked_from_runtime(space, *function)))
+        return false;
     if (contains_any(function->function, {"memcpy", "memmove", "mempcpy", "memset"})) return false;
     // The other string functions read past the end of their strings, by design.
     const bool may_be_for_the_caller = function->function.empty()
                                            ? sampled.repeats || sampled.range.size() > sizeof(Address)
-                                           : contains_any(function->function, {"cpy", "cat"});
+                                           : contains_any(function->function, {"cpy", "strcat", "strncat"});
     return !(may_be_for_the_caller && writes(sampled.access));
-}
-
-bool has_atomic_shape(const SampledAccess& sampled) {
-    const std::uint64_t size = sampled.range.size();
-    return sampled.access != Access::read_write && !sampled.repeats && size <= sizeof(Address) &&
-           std::has_single_bit(size) && sampled.range.begin % size == 0;
-}
-
-bool shows_atomic(const Stack& stack) {
-    for (const Frame& frame : stack) {
-        if (starts_with_any(frame.function, {"std::atomic", "std::__atomic", "std::__1::__cxx_atomic",
-                                             "core::sync::atomic", "__gnu_cxx::__atomic"}) ||
-            (frame.inlined && frame.function.starts_with("atomic_")) ||
-            (&frame == stack.begin() && calls_atomic(frame)))
-            return true;
-        if (!frame.inlined) break;
-    }
-    return false;
 }
 
 }  // namespace trapline::hunt

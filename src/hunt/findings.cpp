@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "base/codes.hpp"
 #include "expr/address_names.hpp"
+#include "hunt/atomicity.hpp"
 #include "hunt/exemptions.hpp"
 #include "report/findings.hpp"
 #include "report/wording.hpp"
@@ -16,7 +16,7 @@ namespace {
 
 using Kind = Finding::Kind;
 
-enum class Judgement { reported, excused, undecided };
+enum class Judgement { reported, excused, of_the_runtime };
 
 std::string advice_for(Kind kind) {
     switch (kind) {
@@ -43,7 +43,7 @@ std::string source_of_access(const Stack& stack) {
     std::string text;
     for (const Frame& frame : stack) {
         text += frame.source + '\n';
-        if (!frame.inlined && !report::is_in_the_system(frame)) break;
+        if (!frame.inlined && frame.address && !report::is_in_the_system(frame)) break;
     }
     return text;
 }
@@ -78,6 +78,8 @@ public:
                    .advice = advice_for(evidence.kind)},
           names_(example.first.program->space,
                  source_of_access(finding_.first.stack) + source_of_access(finding_.second.stack)) {
+        if (report::is_one_access(finding_))
+            finding_.advice = "This stores what is there already: skip the work when nothing has changed.";
         learn_names(names_, example);
         // Unless they are different bytes, what matters is what both have touched.
         const Range common = example.first.range & example.second.range;
@@ -87,19 +89,33 @@ public:
 
     Finding& finding() noexcept { return finding_; }
 
-    Judgement judge_race() {
+    /// `is_atomic_elsewhere` if an atomic instruction has been seen on that memory.
+    Judgement judge_race(bool is_atomic_elsewhere) {
+        using enum Atomicity;
         const SampledAccess& first = example_.first;
         const SampledAccess& second = example_.second;
         if (is_inside_runtime(first, finding_.first.stack) ||
-            is_inside_runtime(second, finding_.second.stack) || is_atomic())
-            return Judgement::excused;
-        const bool can_tell = place_.type || (has_text(finding_.first) && has_text(finding_.second)) ||
-                              !has_atomic_shape(first) || !has_atomic_shape(second);
-        if (can_tell) return Judgement::reported;
-        // Publishing a value takes a store and a load. Two stores are seldom meant to meet.
-        if (!writes(first.access) || !writes(second.access)) return Judgement::undecided;
-        finding_.advice += " If it is atomic already, build with -g so that this shows.";
-        return Judgement::reported;
+            is_inside_runtime(second, finding_.second.stack))
+            return second.atomic || is_atomic_elsewhere ? Judgement::excused : Judgement::of_the_runtime;
+        const Atomicity of_first = atomicity_of(first, finding_.first.stack, place_);
+        const Atomicity of_second = atomicity_of(second, finding_.second.stack, place_);
+        if (of_first == plain && of_second == plain && !is_atomic_elsewhere) return Judgement::reported;
+        if (of_first != plain && of_second != plain) {
+            if (of_first == atomic || of_second == atomic || is_atomic_elsewhere) return Judgement::excused;
+            return doubt("Both could be atomic. If they are not: ");
+        }
+        const bool plain_side_writes =
+            (of_first == plain && writes(first.access)) || (of_second == plain && writes(second.access));
+        if (of_first == atomic || of_second == atomic || is_atomic_elsewhere) {
+            // Code from before C11 reads, and unlocks, with plain or volatile accesses.
+            if (!plain_side_writes && (second.atomic || is_atomic_elsewhere)) return Judgement::excused;
+            const bool is_ordinary = place_.type && !contains_any(expr::type_name(place_), {"volatile"});
+            return plain_side_writes && is_ordinary ? Judgement::reported
+                                                    : doubt("Only some accesses are atomic. ");
+        }
+        // The plain name of an `_Atomic` variable is an atomic load.
+        return plain_side_writes || place_.type ? Judgement::reported
+                                                : doubt("Both could be atomic. If they are not: ");
     }
 
     /// What is stored for another thread or process, or loaded from one, is not wasted.
@@ -123,6 +139,24 @@ public:
     }
 
 private:
+    Judgement doubt(std::string_view reason) {
+        finding_.doubtful = true;
+        if (reason.ends_with(": ")) finding_.advice.front() = 'h';
+        finding_.advice.insert(0, reason);
+        if (!has_text(finding_.first) || !has_text(finding_.second))
+            finding_.advice += " With -g and the source files in place, a hunt can tell.";
+        return Judgement::reported;
+    }
+
+    /// A subscript can lead from any pointer to any address, but an array lies in one mapping and one block.
+    std::optional<expr::Place> place_at(Range range) {
+        const auto whole = example_.mapping.empty() ? std::nullopt : names_.object_at(range);
+        if (whole && (!example_.mapping.contains(whole->range.begin) ||
+                      example_.other_blocks.contains(whole->range.begin)))
+            return {};
+        return names_.at(range);
+    }
+
     void add_line(std::set<Use> uses, stacks::StackService& stacks) {
         uses.insert(use_of(example_.first, example_.thread_names[0]));
         uses.insert(use_of(example_.second, example_.thread_names[1]));
@@ -130,7 +164,7 @@ private:
         for (Address address = line.begin; address < line.end;) {
             const auto use =
                 std::ranges::find_if(uses, [&](const Use& each) { return each.range.contains(address); });
-            const auto named = names_.at({address, address + 1});
+            const auto named = place_at({address, address + 1});
             const bool is_member = named && (!named->type || named->type->members.empty());
             const expr::Place place =
                 is_member ? *named : unnamed({address, use != uses.end() ? use->range.end : address + 1});
@@ -147,13 +181,19 @@ private:
     static Hit hit_of(const SampledAccess& sampled, const std::string& thread_name,
                       stacks::StackService& stacks) {
         Hit hit{.access = sampled.access};
+        Stack stack = stacks.name(sampled.program->space, sampled.unwound.frames);
+        if (!sampled.callee.empty()) {
+            std::vector frames{Frame{.function = std::string(sampled.callee)}};
+            frames.insert(frames.end(), stack.begin(), stack.end());
+            stack = Stack(std::move(frames));
+        }
         resolve::set_maker(hit, {.time_ns = sampled.time_ns,
                                  .pid = sampled.pid(),
                                  .tid = sampled.tid,
                                  .comm = thread_name,
                                  .ip = sampled.ip(),
                                  .instruction = sampled.text.get(),
-                                 .stack = stacks.name(sampled.program->space, sampled.unwound.frames),
+                                 .stack = stack,
                                  .stack_truncated = sampled.unwound.truncated});
         return hit;
     }
@@ -177,22 +217,20 @@ private:
     }
 
     expr::Place name(Hit& hit, const SampledAccess& sampled, Range range) {
-        expr::Place place = names_.at(range).value_or(unnamed(range));
+        expr::Place place = place_at(range).value_or(unnamed(range));
         std::span<const std::byte> value;
         if (!sampled.value.empty() && sampled.range.contains(place.range))
             value =
                 std::span(sampled.value).subspan(place.range.begin - sampled.range.begin, place.range.size());
         resolve::set_values(hit, place, {}, value);
         hit.watch = place.path;
+        hit.address += sampled.offset;
         return place;
     }
 
     bool is_atomic() const {
-        const auto shows_it = [](const SampledAccess& sampled, const Hit& hit) {
-            return sampled.atomic || (has_atomic_shape(sampled) && shows_atomic(hit.stack));
-        };
-        return (place_.type && place_.type->is_atomic) || shows_it(example_.first, finding_.first) ||
-               shows_it(example_.second, finding_.second);
+        return atomicity_of(example_.first, finding_.first.stack, place_) == Atomicity::atomic ||
+               atomicity_of(example_.second, finding_.second.stack, place_) == Atomicity::atomic;
     }
 
     const Example& example_;
@@ -201,23 +239,10 @@ private:
     expr::Place place_;
 };
 
-Notice notice_of_undecided(const std::vector<Finding>& undecided) {
-    const auto place_of = [](const Hit& hit) {
-        return hit.stack.empty() ? "?" : report::describe_frame(hit.stack.front(), {});
-    };
-    return warning_of(
-        "findings-undecided",
-        fmt::format("left out: {} where a load met a store, as between {} and {}. Without debug "
-                    "information, a race cannot be told from atomics there",
-                    report::counted(undecided.size(), "pair") + " of places",
-                    place_of(undecided.front().first), place_of(undecided.front().second)));
-}
-
 }  // namespace
 
-std::vector<Record> findings_of(Tally& tally, const Selection& selection) {
+Verdicts judge(Tally& tally, const Selection& selection) {
     const std::vector<const Evidence*> all = tally.evidence();
-    // Memory that one instruction treats as atomic is so for the plain loads and stores too.
     const auto is_atomic_elsewhere = [&](const SampledAccess& sampled) {
         return std::ranges::any_of(all, [&](const Evidence* other) {
             const SampledAccess& second = other->example->second;
@@ -226,27 +251,23 @@ std::vector<Record> findings_of(Tally& tally, const Selection& selection) {
     };
     stacks::StackService stacks;
     report::Findings findings(selection);
-    report::Findings undecided(selection);
+    Verdicts verdicts;
     for (const Evidence* evidence : all) {
         const Example& example = *evidence->example;
         if (evidence->count <= 2 * evidence->refuted) continue;
-        if (evidence->kind == Kind::race && is_atomic_elsewhere(example.first)) continue;
         Case examined(*evidence, example, stacks);
         Judgement judgement = Judgement::reported;
         if (evidence->kind == Kind::race)
-            judgement = examined.judge_race();
+            judgement = examined.judge_race(is_atomic_elsewhere(example.first));
         else if (report::is_waste(evidence->kind))
             judgement = examined.judge_waste();
         else
             judgement = examined.judge_sharing(tally.uses_near(example.first), stacks);
-        if (judgement != Judgement::excused)
-            (judgement == Judgement::reported ? findings : undecided).add(std::move(examined.finding()));
+        if (judgement == Judgement::reported) findings.add(std::move(examined.finding()));
+        if (judgement == Judgement::of_the_runtime) ++verdicts.left_out;
     }
-    std::vector<Record> records;
-    for (Finding& finding : findings.ranked()) records.emplace_back(std::move(finding));
-    if (const auto left_out = undecided.ranked(); !left_out.empty())
-        records.emplace_back(notice_of_undecided(left_out));
-    return records;
+    verdicts.findings = findings.ranked();
+    return verdicts;
 }
 
 }  // namespace trapline::hunt

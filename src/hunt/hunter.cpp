@@ -18,6 +18,10 @@ run::Job hunt_job(Target target, HuntKind kind, const HuntOptions& options) {
         throw Error(Error::Kind::usage, "a hunt takes either a command or whole processes",
                     "end with `-- COMMAND ARGS`, or give -p PID");
     if (!(options.budget > 0)) throw Error(Error::Kind::usage, "a hunt needs a budget of more than 0%");
+    if (options.runs == 0) throw Error(Error::Kind::usage, "a hunt needs at least one run");
+    if (options.runs > 1 && target.command.empty())
+        throw Error(Error::Kind::usage, "only a command can be run again",
+                    "leave out --runs, or end with `-- COMMAND ARGS`");
     const hunt::Request request{target, kind, options};
     return {
         .target = std::move(target),

@@ -1,6 +1,7 @@
 // Keeping a hunt within its budget.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "os/clock.hpp"
@@ -13,6 +14,8 @@ public:
     /// Leaves out the wait for a processor on an overloaded machine, and the first reading of a module's
     /// tables: either would leave a short run without samples.
     std::uint64_t cost_ns() const noexcept;
+    /// The same with that reading.
+    std::uint64_t full_cost_ns() const noexcept;
 
 private:
     std::uint64_t began_ns_ = os::now_ns();
@@ -20,11 +23,18 @@ private:
 };
 
 /// A program loses time to samples, and to the stops at its system calls that make samples safe. Each has an
-/// account, which fills as time passes.
+/// account, which fills as time passes. A command also has an allowance, which does not.
 class Pace {
 public:
-    /// `budget` is the share of the time that both may take.
+    /// `budget` is the slowdown that both may cause: with 1, they take half of the time.
     Pace(double budget, std::uint64_t now_ns) noexcept;
+
+    /// Samples are free until they have cost so much.
+    void set_credit(std::uint64_t credit_ns) noexcept { credit_ns_ = credit_ns; }
+
+    void set_allowance(std::uint64_t allowance_ns) noexcept { allowance_ns_ = allowance_ns; }
+    bool has_allowance() const noexcept { return allowance_ns_ != 0; }
+    void use_allowance(std::uint64_t cost_ns) noexcept { allowance_ns_ -= std::min(cost_ns, allowance_ns_); }
 
     std::uint64_t sample_due_ns() const noexcept { return samples_.even_ns; }
 
@@ -51,6 +61,8 @@ private:
 
     Account samples_;
     Account syscalls_;
+    std::uint64_t credit_ns_ = 0;
+    std::uint64_t allowance_ns_ = 0;
 };
 
 }  // namespace trapline::hunt

@@ -41,6 +41,13 @@ Program Sampler::program(Pid pid) {
     return latest;
 }
 
+Program Sampler::program_with(Pid pid, Address code) {
+    control::Process& process = *processes_.find(pid);
+    if (process.space.is_volatile(code) && process.space.other_code_at(code) == nullptr)
+        process.invalidate_modules();
+    return program(pid);
+}
+
 void Sampler::allow_traps(control::Process& process, bool allowed) {
     process.state<SamplerState>().allows_traps = allowed;
 }
@@ -53,8 +60,9 @@ bool Sampler::may_trap(Pid pid) const {
 std::optional<Sampler::Position> Sampler::position_of(const Program& program, Tid tid) {
     const trace::Tracee* thread = tracer_.stopped(tid);
     const auto state = thread != nullptr ? thread->state() : std::nullopt;
-    if (!state || state->syscall_number() >= 0) return {};
-    Position position{state->registers()};
+    // A system call that has failed may be about to start again.
+    if (!state || (state->syscall_number() >= 0 && state->syscall_result() < 0)) return {};
+    Position position{.registers = state->registers(), .is_returning = state->syscall_number() >= 0};
     if (!program->decoder.preview(position.registers, {}, position.preview) || position.preview.resists_step)
         return {};
     return position;
@@ -89,6 +97,7 @@ SampledAccess Sampler::sample_at(const Program& program, Tid tid, const Position
 }
 
 void Sampler::add_stack(SampledAccess& sampled, const arch::Registers& registers) {
+    sampled.registers = registers;
     Memory& memory = sampled.program->memory;
     const debuginfo::StackCopy stack = stacks::copy_stack(memory, registers, stack_buffer_);
     debuginfo::RawStack& unwound = sampled.unwound;
@@ -103,10 +112,11 @@ void Sampler::add_stack(SampledAccess& sampled, const arch::Registers& registers
     sampled.stack.assign(kept.begin(), kept.end());
 }
 
-std::optional<Address> Sampler::locate(Pid pid, Tid tid) {
+std::optional<Address> Sampler::locate(Pid pid, Tid tid, bool or_returning) {
     constexpr int remembered = 16;
-    const auto position = position_of(program(pid), tid);
-    if (!position) return {};
+    const auto registers = tracer_.registers(tid);
+    const auto position = registers ? position_of(program_with(pid, registers->ip()), tid) : std::nullopt;
+    if (!position || (position->is_returning && !or_returning)) return {};
     located_ = std::min(located_ + 1, remembered);
     share_repeating_ += ((position->preview.repeats ? 1 : 0) - share_repeating_) / located_;
     return position->registers.ip();
@@ -143,18 +153,46 @@ std::vector<SampledAccess> Sampler::accesses_ahead(Pid pid, Tid tid, const Filte
 
 debuginfo::RawStack Sampler::unwind(Pid pid, Tid tid) {
     SampledAccess sampled{program(pid)};
-    if (const auto state = trace::Tracee(tid).state()) add_stack(sampled, state->registers());
+    if (const auto registers = tracer_.registers(tid)) add_stack(sampled, *registers);
     return std::move(sampled.unwound);
 }
 
-std::optional<SampledAccess> Sampler::next_access(Pid pid, Tid tid, const Filter& wanted, int most_steps) {
-    const Program running = program(pid);
-    for (int steps = 0; const auto position = position_of(running, tid); ++steps) {
-        if (const auto operand = operand_of(running, *position, wanted))
-            return sample_at(running, tid, *position, *operand);
-        if (steps == most_steps || !step(tid)) break;
+std::vector<PendingAccess> Sampler::pending(const Program& program, const arch::Registers& registers,
+                                            const MemoryFunction* callee, const Filter& wanted) {
+    std::vector<PendingAccess> accesses;
+    arch::Preview preview;
+    if (!program->decoder.preview(registers, {}, preview) || preview.resists_step) return accesses;
+    const auto add = [&](Range range, Access access) {
+        if (!range.empty() && arch::is_user_range(range) && wanted(program, registers, preview, range))
+            accesses.push_back({registers, preview.text, range, access, preview.repeats,
+                                callee != nullptr ? callee->name : ""});
+    };
+    if (callee == nullptr) {
+        for (const arch::Preview::Operand& operand : std::span(preview.operands).first(preview.operand_count))
+            if (!operand.sparse)
+                add(preview.repeats ? next_word_of(operand.range, preview) : operand.range, operand.access);
+        return accesses;
     }
-    return {};
+    const auto argument = [&](std::size_t index) {
+        return registers.general.at(arch::argument_register(index, arch::Abi::native).value());
+    };
+    const std::uint64_t size = callee->has_size ? argument(2) : 1;
+    if (callee->first) add({argument(0), argument(0) + size}, *callee->first);
+    if (callee->second) add({argument(1), argument(1) + size}, *callee->second);
+    return accesses;
+}
+
+SampledAccess Sampler::describe(const Program& program, Tid tid, const PendingAccess& pending) {
+    SampledAccess sampled{.program = program,
+                          .tid = tid,
+                          .time_ns = os::now_ns(),
+                          .text = pending.text,
+                          .range = pending.range,
+                          .access = pending.access,
+                          .repeats = pending.repeats,
+                          .callee = pending.callee};
+    add_stack(sampled, pending.registers);
+    return sampled;
 }
 
 bool Sampler::step(Tid tid) {
@@ -176,7 +214,7 @@ bool Sampler::perform(const SampledAccess& sampled) {
 }
 
 std::optional<SampledAccess> Sampler::explain(const trace::Stop& stop, const arch::Slot& slot) {
-    const Program running = program(stop.pid);
+    const Program running = program_with(stop.pid, stop.registers.ip());
     arch::Effect effect;
     if (!running->decoder.explain(stop.registers, slot, running->memory, {}, effect) || effect.spurious ||
         effect.sparse)

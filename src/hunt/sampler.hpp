@@ -6,7 +6,7 @@
 #include <random>
 
 #include "control/controller.hpp"
-#include "hunt/sampled_access.hpp"
+#include "hunt/code_reader.hpp"
 #include "stacks/stack_service.hpp"
 
 namespace trapline::hunt {
@@ -20,19 +20,23 @@ public:
     static constexpr int window = 8;
 
     explicit Sampler(control::Controller& controller) noexcept
-        : processes_(controller.processes()), tracer_(controller.tracer()) {}
+        : controller_(controller), processes_(controller.processes()), tracer_(controller.tracer()) {}
 
+    control::Controller& controller() const noexcept { return controller_; }
     trace::Tracer& tracer() const noexcept { return tracer_; }
 
     /// For a process that is in the controller's table.
     Program program(Pid pid);
+    /// The same, for a thread that runs `code`. No stop need have told of the library that holds that code.
+    Program program_with(Pid pid, Address code);
 
     /// Whether threads of the process may be stepped and given slots. The controller must provide traps then.
     static void allow_traps(control::Process& process, bool allowed);
     bool may_trap(Pid pid) const;
 
-    /// Where a thread that was stopped at a random moment stands; nothing if it is in the kernel.
-    std::optional<Address> locate(Pid pid, Tid tid);
+    /// Where a thread that was stopped at a random moment stands; nothing if it is in the kernel. With
+    /// `or_returning`, one that has just finished a system call counts too.
+    std::optional<Address> locate(Pid pid, Tid tid, bool or_returning);
 
     /// Steps the thread past `skipped` instructions, a random number below `window`, and on to an access. The
     /// weights make up for which instruction a timer favours, and for how dense the accesses are.
@@ -45,11 +49,15 @@ public:
     /// that it met.
     std::vector<SampledAccess> accesses_ahead(Pid pid, Tid tid, const Filter& wanted, int length);
 
-    /// The frames of a stopped thread.
+    /// The frames of a thread; none unless it is stopped.
     debuginfo::RawStack unwind(Pid pid, Tid tid);
 
-    /// Steps a stopped thread to its next access, if that comes within so many steps.
-    std::optional<SampledAccess> next_access(Pid pid, Tid tid, const Filter& wanted, int most_steps);
+    /// The accesses of the instruction that `registers` stand at or, if that is a call of `callee`, of the
+    /// callee.
+    static std::vector<PendingAccess> pending(const Program& program, const arch::Registers& registers,
+                                              const MemoryFunction* callee, const Filter& wanted);
+    /// Adds the stack. The thread must still be in the same call.
+    SampledAccess describe(const Program& program, Tid tid, const PendingAccess& pending);
 
     /// Has the thread, which still stands before the access, make it. Returns false if it did something else,
     /// as when it faults or its restartable sequence is aborted.
@@ -72,6 +80,7 @@ private:
     struct Position {
         arch::Registers registers;
         arch::Preview preview;
+        bool is_returning = false;  ///< From a system call.
     };
 
     bool step(Tid tid);
@@ -82,6 +91,7 @@ private:
                             arch::Preview::Operand operand);
     void add_stack(SampledAccess& sampled, const arch::Registers& registers);
 
+    control::Controller& controller_;
     control::ProcessTable& processes_;
     trace::Tracer& tracer_;
     stacks::StackService stacks_;

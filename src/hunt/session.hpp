@@ -5,7 +5,9 @@
 
 #include "control/controller.hpp"
 #include "hunt/analysis.hpp"
+#include "hunt/findings.hpp"
 #include "hunt/meter.hpp"
+#include "hunt/reruns.hpp"
 #include "run/controls.hpp"
 #include "run/run_log.hpp"
 #include "trapline/hunter.hpp"
@@ -20,9 +22,9 @@ struct Request {
     bool launches() const noexcept { return !target.command.empty(); }
 };
 
-/// Decides when to take a sample, and of which thread. Single steps and traps are safe only while the program
-/// stops at each system call. It does so all the time if the budget allows, and otherwise for a moment after
-/// each sample.
+/// Decides when to take a sample, and of which thread. In some programs single steps are safe only while the
+/// program stops at each system call, and a hunt for waste needs those stops in all. They go on all the time
+/// if the budget allows, and otherwise for a moment after each sample.
 class Session final : control::Client {
 public:
     /// Attaches, and delivers `Start`. Throws `Error`; then `child` has been reaped.
@@ -48,19 +50,26 @@ private:
     void on_leave(control::Process& process, std::string_view hazard) override;
 
     void begin(std::optional<SuspendedChild> child);
-    void charge_for_stop(const trace::Stop& stop, std::uint64_t cost_ns);
+    void begin_run(std::uint64_t run);
+    void run_again();
+    bool is_time_up() const;
+    void charge_for_stop(const trace::Stop& stop, const Stopwatch& stopwatch);
     void put_off_sample();
     void meet_deadlines();
 
+    bool has_company(Pid pid);
     std::optional<RunningThread> choose_thread();
+    void sample_idle_process();
     void take_sample(const RunningThread& thread);
     std::uint64_t disarm_due_ns() const noexcept;
     void charge_for_repeats();
     void disarm(Pid pid);
 
+    control::Needs needs_of_traps() const;
     void allow_traps(control::Process& process);
     void end_traps(control::Process& process);
     void tell_of_leaving(Pid pid, std::string_view reason);
+    Verdicts verdicts();
     void summarize();
 
     const Request& request_;
@@ -72,6 +81,8 @@ private:
     Tally tally_;
     std::unique_ptr<Analysis> analysis_;
     Meter meter_;
+    std::optional<Reruns> reruns_;  ///< Only if more than one run is asked for.
+    std::optional<ExitStatus> first_exit_;
 
     std::optional<std::uint64_t> end_ns_;
     std::optional<std::uint64_t> sample_due_ns_;  ///< During a wait; nothing while the analysis is busy.
@@ -81,6 +92,8 @@ private:
     std::uint64_t sampled_ns_ = 0;           ///< When the latest was due.
     std::optional<std::uint64_t> armed_ns_;  ///< Since when slots may have been on without being charged for.
     double usual_interval_ns_ = 0;
+    std::uint64_t modules_read_ns_ = 0;
+    std::set<Tid> seen_asleep_;
     bool saw_threads_ = false;
     control::Controller::Subscription subscription_ = controller_.subscribe(*this);
 };

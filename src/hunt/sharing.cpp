@@ -1,5 +1,6 @@
 // False and true sharing: which bytes of a sampled access's cache line does another thread touch?
 #include "hunt/analysis.hpp"
+#include "hunt/shared_memory.hpp"
 #include "os/clock.hpp"
 
 namespace trapline::hunt {
@@ -24,13 +25,15 @@ bool can_be_shared(const Program& /*program*/, const arch::Registers& registers,
     return !is_own_memory(registers, range);
 }
 
+constexpr Range moved(Range range, Address offset) noexcept {
+    return {range.begin + offset, range.end + offset};
+}
+
 /// A trial first searches the line for a second thread. If that touches other bytes, it is false sharing only
 /// if both keep at it, and neither needs the bytes of the other: as a rule, a lock and its data share a line.
 class Sharing final : public Analysis {
 public:
     using Analysis::Analysis;
-
-    bool needs_threads() const noexcept override { return true; }
 
     void sample(const SamplePoint& moment) override {
         std::vector<SampledAccess> ahead =
@@ -46,24 +49,28 @@ public:
         line_ = line_at(sampled.range.begin);
         part_ = sampled.range.begin - sampled.range.begin % part_size;
         parts_left_ = line_.size() / part_size;
+        offsets_ = offsets_of_sharers(moment.pid, line_.begin, sampler().tracer().processes());
         join(std::move(sampled), search_ns);
     }
 
     void on_trap(const trace::Stop& stop, const arch::Slot& slot) override {
         if (sides_.empty() || std::ranges::count(slots_of(stop.pid, stop.tid), slot) == 0) return;
+        const Address offset = offsets_.at(stop.pid);
         for (Side& side : sides_) {
-            if (side.sampled.tid != stop.tid || side.slot != slot.range) continue;
+            if (side.sampled.tid != stop.tid || moved(side.slot, offset) != slot.range) continue;
             side.recurs = true;
             if (std::ranges::all_of(sides_, &Side::recurs)) deadline_ns_ = os::now_ns() + check_ns;
             return;
         }
         auto sampled = sampler().explain(stop, slot);
         if (!sampled) return cancel(stop.pid);
+        sampled->range = moved(sampled->range, -offset);
+        sampled->offset = offset;
         const auto shared = std::ranges::find_if(sides_, [&](const Side& side) {
             return side.sampled.tid != stop.tid && side.sampled.range.overlaps(sampled->range);
         });
-        tally().note_use(sides_.front().sampled);
-        tally().note_use(*sampled);
+        for (const SampledAccess* each : {&sides_.front().sampled, &*sampled})
+            tally().note_use(sides_.front().sampled.pid(), *each);
         if (shared == sides_.end() && sides_.size() == 1) return join(std::move(*sampled), return_ns);
 
         if (sides_.size() == 2) tally().refute(Kind::false_sharing, sides_[0].sampled, sides_[1].sampled);
@@ -88,7 +95,7 @@ public:
     }
 
     void cancel(Pid pid) override {
-        if (!sides_.empty() && sides_.front().sampled.pid() == pid) sides_.clear();
+        if (offsets_.contains(pid)) sides_.clear();
     }
 
 private:
@@ -120,8 +127,15 @@ private:
     }
 
     std::vector<arch::Slot> slots_of(Pid pid, Tid tid) const override {
+        if (sides_.empty() || !offsets_.contains(pid)) return {};
+        std::vector<arch::Slot> slots = slots_as_sampled(tid);
+        for (arch::Slot& slot : slots) slot.range = moved(slot.range, offsets_.at(pid));
+        return slots;
+    }
+
+    /// At the addresses of the process that was sampled.
+    std::vector<arch::Slot> slots_as_sampled(Tid tid) const {
         std::vector<arch::Slot> slots;
-        if (sides_.empty() || sides_.front().sampled.pid() != pid) return slots;
         const SampledAccess& first = sides_.front().sampled;
         if (sides_.size() == 1 && tid != first.tid)
             for (Address word = part_; word < part_ + part_size; word += arch::slot_width)
@@ -143,7 +157,7 @@ private:
     }
 
     void watch_for(std::uint64_t period_ns) {
-        arm(sides_.front().sampled.pid());
+        for (const auto& [pid, offset] : offsets_) arm(pid);
         deadline_ns_ = os::now_ns() + period_ns;
     }
 
@@ -154,6 +168,7 @@ private:
     }
 
     std::vector<Side> sides_;  ///< None between trials; the sample; then the other thread's access too.
+    std::map<Pid, Address> offsets_;  ///< Of the line, in each process that has it.
     std::set<CodeSite> tried_sites_;
     std::set<std::pair<Pid, Address>> tried_lines_;
     Range line_;

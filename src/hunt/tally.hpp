@@ -35,6 +35,10 @@ struct Example {
     /// The program's global words that pointed to the memory, or a little before it: where, and to what.
     std::map<Address, Address> pointers;
     bool in_shared_mapping = false;
+    Range mapping;  ///< That holds the memory, unless a module does.
+    /// The values in its registers, stack and `pointers` that begin a block of `malloc` which ends before the
+    /// memory.
+    std::set<Address> other_blocks;
 };
 
 /// The samples of one kind between two instructions.
@@ -74,7 +78,12 @@ public:
     /// The two accesses looked like a finding of that kind, and proved not to be.
     void refute(Finding::Kind kind, const SampledAccess& sample, const SampledAccess& second);
 
-    void note_use(const SampledAccess& sampled);
+    /// A store has been compared with what it overwrote. That shows a silent store with no earlier store to
+    /// pair it with.
+    void compare_store(const SampledAccess& store, bool is_silent);
+
+    /// `pid` is the process whose addresses `sampled` has.
+    void note_use(Pid pid, const SampledAccess& sampled);
     std::set<Use> uses_near(const SampledAccess& sampled) const;
 
     /// The pairs that were seen often enough to have an example, with their shares worked out.
@@ -84,6 +93,7 @@ private:
     struct Weights {
         double opened = 0;
         double settled = 0;
+        double compared = 0;
     };
 
     struct Pair {
@@ -91,7 +101,9 @@ private:
         double weight = 0;
     };
 
-    Pair& pair_of(Finding::Kind kind, const SampledAccess& first, const SampledAccess& second);
+    /// A store that was compared has no `second`.
+    Pair& pair_of(Finding::Kind kind, const CodeSite& first, const CodeSite& second);
+    void count(Pair& pair, const SampledAccess& sample, const SampledAccess& second);
 
     std::map<Finding::Kind, double> totals_;
     std::map<std::pair<Finding::Kind, CodeSite>, Weights> sites_;

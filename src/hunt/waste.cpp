@@ -26,18 +26,20 @@ class Waste final : public Analysis {
 public:
     using Analysis::Analysis;
 
-    bool needs_threads() const noexcept override { return false; }
-
     void sample(const SamplePoint& moment) override {
         const CodeSite place = site_of(sampler().program(moment.pid), moment.ip);
         if (const auto skipped = outcomes_.plan(place, sampler())) {
             auto sampled = sampler().pick(moment.pid, moment.tid, can_be_waste, *skipped);
-            if (sampled && !perform(*sampled)) sampled.reset();
+            std::vector<std::byte> before;
+            if (sampled && !perform(*sampled, before)) sampled.reset();
             outcomes_.record(place, sampled ? &*sampled : nullptr,
                              sampled ? kinds_of(*sampled) : std::vector<Kind>{});
+            outcomes_.count(place, moment.weight, tally());
+            if (sampled && writes(sampled->access)) tally().compare_store(*sampled, before == sampled->value);
             if (sampled) begin_watch(std::move(*sampled));
+        } else {
+            outcomes_.count(place, moment.weight, tally());
         }
-        outcomes_.count(place, moment.weight, tally());
     }
 
     void on_trap(const trace::Stop& stop, const arch::Slot& slot) override {
@@ -56,7 +58,8 @@ public:
     }
 
     /// No slot traps on what the kernel does.
-    void on_syscall(const trace::Stop& entry) override {
+    void after_stop(const trace::Stop& entry) override {
+        if (entry.kind != trace::Stop::Kind::syscall_entry) return;
         using CallKind = arch::Footprint::Kind;
         for (Watch& watch : watches_) {
             const auto state =
@@ -98,10 +101,11 @@ private:
         return {Kind::dead_store, Kind::silent_store};
     }
 
-    /// Has the thread make the access, and reads what it leaves.
-    bool perform(SampledAccess& sampled) const {
+    /// Has the thread make the access, and reads what it finds and what it leaves.
+    bool perform(SampledAccess& sampled, std::vector<std::byte>& before) const {
         // No other thread may get at the bytes before it has a slot on them.
         sampler().tracer().hold(sampled.pid());
+        before = bytes_at(sampled.program, sampled.range);
         if (sampler().perform(sampled)) sampled.value = bytes_at(sampled.program, sampled.range);
         return !sampled.value.empty();
     }

@@ -36,7 +36,7 @@ void Resumer::prepare(Thread& thread) {
     Process& process = *thread.process;
     const bool must_step =
         (thread.space().breakpoints.is_set(thread.step.at_breakpoint) || thread.must_step_over_slot()) &&
-        thread.signal == 0;
+        thread.signal == 0 && !thread.parked;
     // If other threads ran, a trap in one could reset the handler just before this signal is delivered.
     const SignalAction* action =
         process.masks == Masks::tracked ? process.trap_actions.find(thread.signal) : nullptr;

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "arch/dataflow.hpp"
 #include "os/clock.hpp"
 #include "repeat/layout.hpp"
 

@@ -8,8 +8,8 @@
 
 #include "os/descriptor.hpp"
 #include "ptrace/stop.hpp"
-#include "trapline/memory.hpp"
 #include "repeat/thread_key.hpp"
+#include "trapline/memory.hpp"
 
 namespace trapline::repeat {
 

@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "os/proc.hpp"
+#include "ptrace/thread.hpp"
 
 namespace trapline::repeat {
 
@@ -72,6 +73,10 @@ void Launcher::enter(bool in_new_session) const noexcept {
         std::signal(signal, (ignored_ & trace::mask_of(signal)) != 0 ? SIG_IGN : SIG_DFL);
     }
     pthread_sigmask(SIG_SETMASK, &mask, nullptr);
+}
+
+void end_with_tracer(Tid thread) noexcept {
+    trace::Tracee(thread).set_options(trace::trace_options | PTRACE_O_EXITKILL);
 }
 
 }  // namespace trapline::repeat

@@ -43,4 +43,7 @@ private:
     trace::SignalMask ignored_ = 0;
 };
 
+/// If trapline is killed, a rerun must not go on by itself. Children inherit the option.
+void end_with_tracer(Tid thread) noexcept;
+
 }  // namespace trapline::repeat

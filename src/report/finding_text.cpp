@@ -7,8 +7,8 @@
 
 namespace trapline::report {
 
-std::string title_of(Finding::Kind kind) {
-    std::string title(to_string(kind));
+std::string title_of(const Finding& finding) {
+    std::string title = (finding.doubtful ? "doubtful " : "") + std::string(to_string(finding.kind));
     std::ranges::replace(title, '-', ' ');
     return title;
 }
@@ -19,7 +19,8 @@ std::string subject_of(const Finding& finding) {
 }
 
 std::string describe_extent(const Finding& finding) {
-    std::string seen = "seen " + counted(finding.count, "time");
+    std::string seen =
+        "seen " + counted(finding.count, "time") + (finding.weak() ? ", which is weak evidence" : "");
     // The search for races favours rare accesses, so their shares say little.
     if (finding.kind == Finding::Kind::race) return seen;
     const char* sort = finding.kind == Finding::Kind::redundant_load ? "loads"
@@ -53,8 +54,34 @@ std::string describe_users(const Finding::Member& member) {
     return join(parts, "; ");
 }
 
+std::string describe_other_places(const Finding& finding) {
+    std::vector<std::string> places;
+    places.reserve(finding.other_places.size());
+    for (const Frame& frame : finding.other_places) places.push_back(describe_frame(frame, {}));
+    return places.empty() ? "" : "also at " + join(places, "; ");
+}
+
+std::string describe_result(std::uint64_t findings, std::uint64_t doubtful, const Summary& summary) {
+    const std::uint64_t samples = summary.samples.value_or(0);
+    if (samples == 0 && findings == 0) return "the hunt could not look: it got no sample";
+    const std::uint64_t runs = summary.coverage ? summary.coverage->runs : 1;
+    return fmt::format("{}{} in {}{}",
+                       findings == doubtful ? "no findings" : counted(findings - doubtful, "finding"),
+                       doubtful != 0 ? fmt::format(", and {} doubtful,", doubtful) : "",
+                       counted(samples, "sample"), runs > 1 ? " from " + counted(runs, "run") : "");
+}
+
 std::vector<std::string> caveats_of(const Start& start, const Summary& summary) {
     std::vector<std::string> caveats;
+    const Coverage coverage = summary.coverage.value_or(Coverage{});
+    if (coverage.shared != 0)
+        caveats.push_back(fmt::format("tried {} of the {} seen to touch shared memory",
+                                      grouped(coverage.tried), counted(coverage.shared, "instruction")));
+    else if (summary.coverage && start.hunt == "races" && summary.samples != 0U)
+        caveats.emplace_back("no instruction was seen to touch shared memory");
+    if (coverage.left_out != 0)
+        caveats.push_back(fmt::format("left out {} within the language's runtime or the C library",
+                                      counted(coverage.left_out, "race")));
     if (start.hunt != "races" && summary.weighted_by == "time" && summary.samples != 0U)
         caveats.emplace_back("shares are weighted by time: an access in slow code counts for more");
     caveats.emplace_back("a hunt sees only its samples: finding nothing proves nothing");

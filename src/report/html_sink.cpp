@@ -255,11 +255,7 @@ private:
     }
 
     void put_finding(const Finding& finding) {
-        json_.open('{')
-            .key("title")
-            .string(title_of(finding.kind))
-            .key("subject")
-            .string(subject_of(finding));
+        json_.open('{').key("title").string(title_of(finding)).key("subject").string(subject_of(finding));
         json_.key("extent").string(describe_extent(finding)).key("advice").string(printable(finding.advice));
         json_.key("sides").open('[');
         for (const Hit* side : {&finding.first, &finding.second}) {

@@ -123,7 +123,11 @@ private:
 
     void put(const Finding& finding) {
         begin("finding").key("kind").string(to_string(finding.kind)).key("count").number(finding.count);
-        json_.key("share").value(finding.share).key("advice").string(finding.advice).key("first").open('{');
+        json_.key("share").value(finding.share).key("advice").string(finding.advice);
+        if (finding.doubtful) json_.key("doubtful").boolean(true);
+        if (finding.weak()) json_.key("weak").boolean(true);
+        if (!finding.other_places.empty()) put_stack("other_places", Stack(finding.other_places));
+        json_.key("first").open('{');
         put_hit_keys(finding.first);
         json_.close('}').key("second").open('{');
         put_hit_keys(finding.second);
@@ -187,6 +191,11 @@ private:
         if (summary.watched_share) json_.key("watched_share").value(*summary.watched_share);
         if (summary.samples)
             json_.key("samples").number(*summary.samples).key("weighted_by").string(summary.weighted_by);
+        if (const auto& coverage = summary.coverage) {
+            json_.key("coverage").open('{').key("shared").number(coverage->shared);
+            json_.key("tried").number(coverage->tried).key("left_out").number(coverage->left_out).close('}');
+            json_.key("runs").number(coverage->runs);
+        }
         json_.key("time_ns").number(summary.time_ns).key("by").string(to_string(summary.by));
         json_.key("sites").open('[');
         for (const Site& site : summary.sites) put_site(site);

@@ -400,6 +400,9 @@ private:
         finding.count = object["count"].count();
         finding.share = std::clamp(object["share"].real(), 0.0, 1.0);
         finding.advice = object["advice"].text();
+        finding.doubtful = object["doubtful"].truth();
+        const Stack other_places = stack_from(object["other_places"]);
+        finding.other_places.assign(other_places.begin(), other_places.end());
         read_hit(object["first"], finding.first);
         read_hit(object["second"], finding.second);
         finding.line = object["line"].list([this](const Field& member) {
@@ -463,6 +466,9 @@ private:
         if (object["samples"].is_given()) summary.samples = object["samples"].count();
         summary.call_paths = object["call_paths"].list([this](const Field& site) { return site_from(site); });
         if (object["verdict"].is_given()) summary.explanation = explanation_from(object);
+        if (const auto& coverage = object["coverage"]; coverage.is_given())
+            summary.coverage = {coverage["shared"].count(), coverage["tried"].count(), object["runs"].count(),
+                                coverage["left_out"].count()};
         summary.weighted_by = object["weighted_by"].text();
         if (summary.exact() && object["exact"].is_given() && !object["exact"].truth())
             summary.gaps.emplace_back("the recording does not say why");

@@ -248,6 +248,7 @@ private:
         const std::uint64_t samples = recorded != nullptr ? recorded->samples.value_or(0) : 0;
         total_.samples = total_.samples.value_or(0) + samples;
         if (recorded != nullptr && total_.weighted_by != "time") total_.weighted_by = recorded->weighted_by;
+        if (recorded != nullptr && recorded->coverage) add_coverage(*recorded->coverage);
         const double weight = std::max(static_cast<double>(samples), 1.0);
         Hunts& hunts = hunts_[source.hunt];
         hunts.weight += weight;
@@ -255,6 +256,14 @@ private:
             finding.share *= weight;
             hunts.findings.push_back(std::move(finding));
         }
+    }
+
+    /// Recordings do not say which instructions they have in common, so the one that saw most stands for all.
+    void add_coverage(Coverage coverage) {
+        const Coverage before = total_.coverage.value_or(Coverage{.runs = 0});
+        total_.coverage = before.shared > coverage.shared ? before : coverage;
+        total_.coverage->runs = before.runs + coverage.runs;
+        total_.coverage->left_out = std::max(before.left_out, coverage.left_out);
     }
 
     void warn_of_gap(Code code, const std::string& gap) {

@@ -7,6 +7,7 @@
 
 #include "base/text.hpp"
 #include "report/finding_text.hpp"
+#include "report/findings.hpp"
 #include "report/sinks.hpp"
 #include "report/story.hpp"
 #include "report/text_summary.hpp"
@@ -101,11 +102,17 @@ private:
     void put(const Finding& finding) {
         constexpr std::uint64_t most_of_a_kind = 10;
         ++findings_;
-        if (++findings_by_kind_[finding.kind] > most_of_a_kind && !options_.every_stack) return;
-        std::string text = fmt::format("{}  {}   {}\n", paint_(Ink::alarm, title_of(finding.kind)),
-                                       paint_(Ink::bold, subject_of(finding)), describe_extent(finding));
+        if (finding.doubtful && doubtful_++ == 0)
+            print_paragraph(paint_(Ink::bold, "These may be harmless, and --fail ignores them:") + '\n');
+        const std::string title = title_of(finding);
+        if (++findings_by_title_[title] > most_of_a_kind && !options_.every_stack) return;
+        std::string text =
+            fmt::format("{}  {}   {}\n", paint_(finding.doubtful ? Ink::warning : Ink::alarm, title),
+                        paint_(Ink::bold, subject_of(finding)), describe_extent(finding));
         for (const Hit* side : {&finding.first, &finding.second})
-            text += "  " + describe_side(finding, *side) + '\n' + details(*side);
+            if (side == &finding.first || !is_one_access(finding))
+                text += "  " + describe_side(finding, *side) + '\n' + details(*side);
+        if (!finding.other_places.empty()) text += "  " + describe_other_places(finding) + '\n';
         Table members;
         for (const Finding::Member& member : finding.line)
             members.add({{fmt::format("{:#x}", member.address), Ink::faint},
@@ -163,8 +170,7 @@ private:
     }
 
     std::string end_of_hunt(const Summary& summary) const {
-        std::string text = paint_(Ink::bold, findings_ == 0 ? "no findings" : counted(findings_, "finding")) +
-                           " in " + counted(summary.samples.value_or(0), "sample");
+        std::string text = paint_(Ink::bold, describe_result(findings_, doubtful_, summary));
         if (findings_shown_ < findings_)
             text += fmt::format("; the {} largest are shown, and -g shows all", findings_shown_);
         for (const std::string& caveat : caveats_of(start_, summary)) text += '\n' + caveat;
@@ -289,7 +295,8 @@ private:
     std::uint64_t hits_ = 0;
     std::uint64_t findings_ = 0;
     std::uint64_t findings_shown_ = 0;
-    std::map<Finding::Kind, std::uint64_t> findings_by_kind_;
+    std::uint64_t doubtful_ = 0;
+    std::map<std::string, std::uint64_t> findings_by_title_;
     std::uint64_t skipped_hits_ = 0;
     std::uint64_t skipped_others_ = 0;
     std::uint64_t unreported_loss_ = 0;

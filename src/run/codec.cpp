@@ -41,7 +41,8 @@ TRAPLINE_MEMBERS(Unseen, watch, path, old_value, new_value, time_ns, pid, old_te
 TRAPLINE_MEMBERS(Crash, signal, address, time_ns, pid, tid, comm, stack, instruction, registers)
 TRAPLINE_MEMBERS(Finding::User, tid, comm, stack)
 TRAPLINE_MEMBERS(Finding::Member, path, address, size, readers, writers, users)
-TRAPLINE_MEMBERS(Finding, kind, count, share, first, second, advice, line)
+TRAPLINE_MEMBERS(Finding, kind, count, share, first, second, advice, line, doubtful, other_places)
+TRAPLINE_MEMBERS(Coverage, shared, tried, runs, left_out)
 TRAPLINE_MEMBERS(Cause, kind, blamed, hit, reason)
 TRAPLINE_MEMBERS(Explanation, verdict, runs, symptom, stack, causes, advice, watch_arguments)
 TRAPLINE_MEMBERS(Notice, warning, text, code)
@@ -49,7 +50,7 @@ TRAPLINE_MEMBERS(Site, watch, frame, stack, tid, comm, count, unchanged, net, la
                  last_text)
 TRAPLINE_MEMBERS(Progress, time_ns, hits, lost, sites)
 TRAPLINE_MEMBERS(Summary, hits, lost, gaps, watched_share, exit, time_ns, by, sites, final_writes, members,
-                 samples, weighted_by, gap_codes, explanation, call_paths)
+                 samples, weighted_by, gap_codes, explanation, call_paths, coverage)
 
 #undef TRAPLINE_MEMBERS
 

@@ -42,11 +42,6 @@ struct Killer final : control::Observer {
     std::set<Pid>& pids;
 };
 
-/// If trapline is killed, a rerun or a checkpoint must not go on by itself. Children inherit the option.
-void end_with_tracer(Tid thread) noexcept {
-    trace::Tracee(thread).set_options(trace::trace_options | PTRACE_O_EXITKILL);
-}
-
 void run_before_each(const Command& command) {
     const Pid shell = command.launcher.launch_shell(command.before_each).resume().pid();
     int status = 0;

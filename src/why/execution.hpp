@@ -15,6 +15,7 @@
 
 namespace trapline::why {
 
+using repeat::end_with_tracer;
 using repeat::Inputs;
 using repeat::Journal;
 using repeat::Launcher;
