@@ -6,7 +6,6 @@
 
 #include "control/symbols.hpp"
 #include "hunt/exemptions.hpp"
-#include "hunt/sampler.hpp"
 
 namespace trapline::hunt {
 namespace {
@@ -68,27 +67,24 @@ std::optional<Address> slot_of(debuginfo::AddressSpace& space, const arch::Trans
                                                                        : outline.transfers.front().slot;
 }
 
-/// With these registers, the address of an operand shows whether the operand is on the stack.
-arch::Registers made_up_registers(bool has_frame_pointer) {
-    constexpr Address frame_size = 32 << 10;
-    arch::Registers registers;
-    registers.general.fill(Address{1} << 32);
-    registers.set_sp(Address{1} << 44);
-    if (has_frame_pointer)
-        registers.general[arch::Registers::frame_pointer_number] = registers.sp() + frame_size;
-    registers.thread_pointer = Address{1} << 45;
-    return registers;
-}
-
-bool may_be_shared(debuginfo::AddressSpace& space, const arch::Registers& registers,
-                   const arch::Preview& preview) {
+/// For an operand that is no simple sum. The decoder is slow, since it prepares to explain traps too.
+bool is_thread_local(arch::Decoder& decoder, Address instruction) {
     constexpr Address most_thread_locals = 1 << 24;
+    arch::Registers registers{.thread_pointer = Address{1} << 45};
+    registers.set_ip(instruction);
+    arch::Preview preview;
     const Range thread_locals{registers.thread_pointer - most_thread_locals,
                               registers.thread_pointer + most_thread_locals};
-    const Range range = preview.operands[0].range;
-    if (preview.operand_count == 0 || preview.atomic || preview.resists_step) return false;
-    return preview.repeats || !(is_own_memory(registers, range) || thread_locals.overlaps(range) ||
-                                is_constant(space, range.begin));
+    return decoder.preview(registers, {}, preview) && preview.operand_count != 0 &&
+           thread_locals.overlaps(preview.operands[0].range);
+}
+
+/// A local may be shared too, but the other thread then gets at it through a pointer, and is held there.
+bool is_local_or_constant(debuginfo::AddressSpace& space, const arch::InstructionOutline::Sum& sum,
+                          bool has_frame_pointer) {
+    if (!sum.base) return is_constant(space, sum.offset);
+    return sum.base == arch::Registers::stack_pointer_number ||
+           (has_frame_pointer && sum.base == arch::Registers::frame_pointer_number);
 }
 
 /// Drops the instructions that no path from the entry leads to. Returns false if a jump lands inside one.
@@ -132,28 +128,41 @@ bool is_constant(debuginfo::AddressSpace& space, Address address) {
            });
 }
 
-std::string_view CodeReader::import_at(debuginfo::AddressSpace& space, Address slot) {
+CodeReader::Import* CodeReader::import_at(debuginfo::AddressSpace& space, Address slot) {
     const auto loaded = space.module_at(slot);
-    if (!loaded || !loaded->module->intact()) return {};
+    if (!loaded || !loaded->module->intact()) return nullptr;
     const auto [imports, is_new] = imports_.try_emplace(loaded->module);
-    if (is_new) imports->second = imports_of(loaded->module->file());
+    if (is_new)
+        for (const auto& [address, name] : imports_of(loaded->module->file()))
+            imports->second[address].name = name;
     const auto found = imports->second.find(slot - loaded->bias);
-    return found != imports->second.end() ? found->second : std::string_view();
+    return found != imports->second.end() ? &found->second : nullptr;
 }
 
-void CodeReader::add_transfer(debuginfo::AddressSpace& space, const arch::Transfer& transfer,
+/// The pointer itself may not have been set yet.
+std::optional<Address> CodeReader::definition_of(debuginfo::AddressSpace& space, Import& import) {
+    const std::vector<debuginfo::LoadedModule> modules = space.modules();
+    const bool is_new = !std::exchange(import.is_looked_up, true);
+    // The program comes first, and seldom defines what is imported. Its table can be very large.
+    for (const debuginfo::LoadedModule& loaded :
+         std::span(modules).subspan(std::min<std::size_t>(modules.size(), 1))) {
+        const auto* symbol = is_new && !is_runtime(*loaded.module)
+                                 ? control::defined_symbol(*loaded.module, import.name, false)
+                                 : nullptr;
+        if (symbol != nullptr) import = {import.name, true, loaded.module, symbol->address};
+        if (loaded.module == import.module) return loaded.bias + import.address;
+    }
+    return {};
+}
+
+void CodeReader::add_transfer(debuginfo::AddressSpace& space, const arch::Transfer& transfer, bool is_certain,
                               FunctionOutline& outline) {
     const auto slot = slot_of(space, transfer);
-    const std::string_view name = slot ? import_at(space, *slot) : std::string_view();
-    if (const MemoryFunction* callee = memory_function(name)) {
-        outline.points.push_back({transfer.instruction.begin, callee});
-    } else if (!name.empty()) {
-        // The pointer itself may not have been set yet.
-        for (const debuginfo::LoadedModule& loaded : space.modules()) {
-            const auto* symbol =
-                is_runtime(*loaded.module) ? nullptr : control::defined_symbol(*loaded.module, name, false);
-            if (symbol != nullptr) return outline.callees.push_back(loaded.bias + symbol->address);
-        }
+    if (Import* import = slot ? import_at(space, *slot) : nullptr) {
+        if (const MemoryFunction* callee = memory_function(import->name); callee != nullptr && is_certain)
+            outline.points.push_back({transfer.instruction.begin, callee});
+        else if (const auto definition = definition_of(space, *import))
+            outline.callees.push_back(*definition);
     } else if (transfer.target) {
         outline.callees.push_back(*transfer.target);
     } else if (transfer.call) {
@@ -172,23 +181,22 @@ FunctionOutline CodeReader::read(debuginfo::AddressSpace& space, Range function)
     const arch::Outline jumps = arch::outline(code, function.begin, arch::Abi::native);
     outline.callees = jumps.addresses_taken;
     for (const arch::Transfer& transfer : jumps.transfers) {
-        const bool is_reachable = std::ranges::binary_search(
-            instructions, transfer.instruction.begin, {}, [](const auto& each) { return each.bytes.begin; });
-        if (is_reachable && !function.contains(transfer.target.value_or(0)))
-            add_transfer(space, transfer, outline);
+        const auto found = std::ranges::lower_bound(instructions, transfer.instruction.begin, {},
+                                                    [](const auto& each) { return each.bytes.begin; });
+        if (found != instructions.end() && found->bytes == transfer.instruction &&
+            !function.contains(transfer.target.value_or(0)))
+            add_transfer(space, transfer, transfer.call || !found->falls_through, outline);
     }
 
     // The program's own decoder would remember every instruction.
     arch::Decoder decoder(space);
-    arch::Registers registers = made_up_registers(jumps.sets_frame_pointer);
     std::set<Address> accesses;
     // Backwards, so that a store is known before the loads that lead to it.
     for (std::size_t index = instructions.size(); index-- > 0;) {
         const arch::InstructionOutline& each = instructions[index];
-        registers.set_ip(each.bytes.begin);
-        arch::Preview preview;
-        if (!each.access || each.calls || each.jumps_indirectly || !decoder.preview(registers, {}, preview) ||
-            !may_be_shared(space, registers, preview))
+        if (!each.access || each.calls || each.jumps_indirectly ||
+            (each.accessed ? is_local_or_constant(space, *each.accessed, jumps.sets_frame_pointer)
+                           : is_thread_local(decoder, each.bytes.begin)))
             continue;
         const Address store =
             writes(*each.access) ? 0 : next_store_in(std::span(instructions).subspan(index));

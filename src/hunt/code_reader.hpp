@@ -42,12 +42,21 @@ public:
     FunctionOutline read(debuginfo::AddressSpace& space, Range function);
 
 private:
-    void add_transfer(debuginfo::AddressSpace& space, const arch::Transfer& transfer,
-                      FunctionOutline& outline);
-    /// The name that the dynamic linker looks up for the pointer at `slot`; empty if there is none.
-    std::string_view import_at(debuginfo::AddressSpace& space, Address slot);
+    /// A name that the dynamic linker looks up for a pointer.
+    struct Import {
+        std::string_view name;
+        bool is_looked_up = false;
+        const debuginfo::Module* module = nullptr;  ///< That defines it.
+        Address address = 0;                        ///< In that module's file.
+    };
 
-    std::map<const debuginfo::Module*, std::map<Address, std::string_view>> imports_;
+    /// `is_certain` unless it is a conditional jump.
+    void add_transfer(debuginfo::AddressSpace& space, const arch::Transfer& transfer, bool is_certain,
+                      FunctionOutline& outline);
+    Import* import_at(debuginfo::AddressSpace& space, Address slot);
+    static std::optional<Address> definition_of(debuginfo::AddressSpace& space, Import& import);
+
+    std::map<const debuginfo::Module*, std::map<Address, Import>> imports_;
 };
 
 /// Is it memory that a module maps read-only, at least once it is relocated?

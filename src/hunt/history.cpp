@@ -12,7 +12,7 @@ void History::note_hold(const CodeSite& site) {
 }
 
 void History::note_sharing(const Visit& visit) {
-    constexpr std::size_t most_visits = 3;
+    constexpr std::size_t most_visits = 6;
     if (visit.site.module == nullptr ||
         (shared_.size() == most_instructions && !shared_.contains(visit.site)))
         return;

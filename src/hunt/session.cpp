@@ -75,7 +75,7 @@ void Session::begin(std::optional<SuspendedChild> child) {
 
 void Session::begin_run(std::uint64_t run) {
     // What the allowance pays for is an estimate, and the sweep has to be undone too.
-    constexpr double share_for_a_sweep = 0.75;
+    constexpr double share_for_a_sweep = 0.6;
     // Random samples would use up any amount, also in a long run that has no need of them.
     constexpr double share_for_credit = 0.2;
     sampled_ns_ = os::now_ns();

@@ -33,17 +33,22 @@ std::uint64_t scrambled(std::uint64_t number, std::uint64_t seed) {
 }  // namespace
 
 SweepPlan SweepPlan::for_run(std::uint64_t run, const History& history, Sampler& sampler) {
-    constexpr std::uint32_t furthest_visit = 32;
+    constexpr std::uint32_t furthest_visit = 24;
     if (run == 0) return {};
     const std::uint64_t shuffle = sampler.random(UINT64_MAX) + 1;
-    if (run % 2 == 1 && history.has_sharing()) return {.is_directed = true, .shuffle = shuffle};
+    if (run % 2 == 1 && history.has_sharing())
+        return {.is_directed = true,
+                .last_held = run % 4 == 3 ? furthest_visit / 2 : 0,
+                .shuffle = shuffle,
+                .youngest_first = run % 8 == 1 || sampler.random(2) == 0};
     // The first pass of a loop is often a special case.
-    if (run <= 2 && (run == 1 || history.has_sharing())) return {.visit = 2, .visits_counted = 8};
-    if (run % 4 == 0) return {.shuffle = shuffle};
-    return {
-        .visit = static_cast<std::uint32_t>(1 + sampler.random(sampler.random(2) == 0 ? 3 : furthest_visit)),
-        .visits_counted = furthest_visit,
-        .shuffle = sampler.random(2) * shuffle};
+    if (run <= 2) return {.first_held = 2, .last_held = 2, .last_counted = furthest_visit};
+    const auto visit = static_cast<std::uint32_t>(run % 4 == 0 ? 1 : 1 + sampler.random(furthest_visit));
+    return {.first_held = visit,
+            .last_held = visit,
+            .last_counted = visit,
+            .shuffle = shuffle,
+            .youngest_first = sampler.random(2) == 0};
 }
 
 Sweep::Sweep(const control::Paused& paused, const SweepTools& tools, SweepPlan plan)
@@ -59,9 +64,10 @@ Sweep::Sweep(const control::Paused& paused, const SweepTools& tools, SweepPlan p
 
 /// These need not be called from any code that has been read: a runtime may get them from a table.
 void Sweep::add_own_functions() {
-    constexpr std::size_t most_symbols = 4096;
+    constexpr std::size_t most_code = 1 << 20;
     for (const debuginfo::LoadedModule& loaded : program_->space.modules()) {
-        if (!is_the_users(*loaded.module) || loaded.module->own_symbols().size() > most_symbols) continue;
+        const debuginfo::Section* code = loaded.module->file().section(".text");
+        if (!is_the_users(*loaded.module) || code == nullptr || code->bytes.size() > most_code) continue;
         for (const debuginfo::Symbol& symbol : loaded.module->own_symbols())
             if (symbol.kind == debuginfo::Symbol::Kind::function) add_entry(loaded.bias + symbol.address);
     }
@@ -101,11 +107,11 @@ void Sweep::add_function_at(Address address) {
 void Sweep::add_point(const HoldPoint& point) {
     Site site{.point = point,
               .code = site_of(program_, point.instruction),
-              .visits_wanted = std::max(plan_.visit, plan_.visits_counted)};
+              .visits_wanted = std::max(plan_.last_held, plan_.last_counted)};
     if (plan_.is_directed) {
         const auto* visits = tools_.history.shared_visits(site.code);
         if (visits == nullptr) return;
-        site.visits_wanted = visits->empty() ? 1 : *visits->rbegin();
+        site.visits_wanted = std::max(site.visits_wanted, visits->empty() ? 1 : *visits->rbegin());
     }
     if (breakpoints_.insert(point.instruction)) sites_[point.instruction] = std::move(site);
 }
@@ -184,9 +190,9 @@ void Sweep::pass(Tid tid, Address ip) {
 }
 
 bool Sweep::is_held_at(const Site& site, std::uint32_t visit) const {
-    if (!plan_.is_directed) return visit == plan_.visit;
-    const auto* visits = tools_.history.shared_visits(site.code);
-    return visits->empty() ? visit == 1 : visits->contains(visit);
+    if (visit >= plan_.first_held && visit <= plan_.last_held) return true;
+    const auto* visits = plan_.is_directed ? tools_.history.shared_visits(site.code) : nullptr;
+    return visits != nullptr && (visits->empty() ? visit == 1 : visits->contains(visit));
 }
 
 void Sweep::note_use(Tid tid, const HeldAccess& access) {
@@ -285,9 +291,9 @@ void Sweep::release(std::vector<Waiting>::iterator waiting) {
 void Sweep::on_deadline() {
     constexpr std::uint64_t shortest_look_ns = 100'000;
     constexpr std::uint64_t longest_look_ns = os::millisecond;
-    // Threads that keep waking each other never finish their turns, nor do those that job control has
-    // stopped.
-    constexpr std::uint64_t longest_pause_ns = 300 * os::millisecond;
+    // A thread may get no processor at all, or be kept stopped.
+    constexpr std::uint64_t longest_pause_ns = 2000 * os::millisecond;
+    // Threads that keep waking each other never finish their turns.
     const std::uint64_t most_turns_ns = (plan_.is_directed ? 300 : 20) * os::millisecond;
 
     const auto has_raced = [&](const Waiting& each) { return tools_.holds.find(each.tid) == nullptr; };
@@ -301,12 +307,11 @@ void Sweep::on_deadline() {
     tools_.pace.use_allowance(elapsed_ns);
     waited_ns_ += elapsed_ns;
     if (is_time || waited_ns_ > most_turns_ns || os::now_ns() > changed_ns_ + longest_pause_ns) {
-        tools_.pace.use_allowance(is_time ? least_wait_ns : (os::now_ns() - changed_ns_) / 2);
+        tools_.pace.use_allowance(least_wait_ns);
         auto next = std::ranges::min_element(waiting_, {}, &Waiting::order);
-        // At one place the oldest goes first: where the next thread's work begins, its own is likely to end.
         for (auto each = waiting_.begin(); each != waiting_.end(); ++each)
             if (each->ip == next->ip &&
-                (plan_.shuffle % 4 == 1 ? each->tid > next->tid : each->tid < next->tid))
+                (plan_.youngest_first ? each->tid > next->tid : each->tid < next->tid))
                 next = each;
         release(next);
     }

@@ -16,11 +16,17 @@ namespace trapline::hunt {
 
 /// What one run does differently from the others.
 struct SweepPlan {
-    /// Hold only at instructions that earlier runs saw touch shared memory, at the visits that did.
+    /// Only the instructions that earlier runs saw touch shared memory get breakpoints, and threads are also
+    /// held at the visits that did so.
     bool is_directed = false;
-    std::uint32_t visit = 1;  ///< Otherwise: at which of its visits to an instruction a thread is held.
-    std::uint32_t visits_counted = 1;  ///< So many of them show their addresses.
-    std::uint64_t shuffle = 0;         ///< Seeds the order of releases; 0 keeps the threads in step.
+    /// A thread's visits to each instruction are numbered from 1. It is held at these.
+    std::uint32_t first_held = 1;
+    std::uint32_t last_held = 1;
+    std::uint32_t last_counted = 1;  ///< So many visits show their addresses.
+    std::uint64_t shuffle = 0;       ///< Seeds the order of releases; 0 keeps the threads in step.
+    /// Of the threads at one place. The oldest is the better guess: its work is likely to end where the next
+    /// thread's begins.
+    bool youngest_first = false;
 
     /// For a run, counted from 0.
     static SweepPlan for_run(std::uint64_t run, const History& history, Sampler& sampler);
@@ -43,7 +49,6 @@ class Sweep final : public control::ProcessData {
 public:
     Sweep(const control::Paused& paused, const SweepTools& tools, SweepPlan plan);
 
-    /// Both threads are new to the sweep, or at new places.
     void on_birth(Tid creator, Tid born);
     void on_end(Tid tid);
     void on_breakpoint(const trace::Stop& stop);

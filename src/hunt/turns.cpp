@@ -25,6 +25,11 @@ std::optional<std::uint64_t> first_number_in(std::string_view text) {
     return parse_unsigned(text.substr(0, text.find(' ')));
 }
 
+bool sleeps_for_a_time(Tid tid) {
+    const auto syscall = first_number_in(thread_file(tid, "syscall"));
+    return syscall == SYS_nanosleep || syscall == SYS_clock_nanosleep || syscall == SYS_restart_syscall;
+}
+
 }  // namespace
 
 bool Turns::is_over(Tid tid) {
@@ -33,19 +38,17 @@ bool Turns::is_over(Tid tid) {
     const std::size_t name_end = stat.rfind(") ");
     const char state = name_end != stat.npos ? stat[name_end + 2] : 'Z';
     // In a ptrace stop, it has something to tell.
-    bool is_over = state != 't' && state != 'D';
+    bool is_over = state != 't';
     if (state == 'R') is_over = has_run_enough(tid, turn);
-    if (state == 'S') is_over = has_slept_enough(tid, turn);
+    if (state == 'S' || state == 'D')
+        is_over = has_slept_enough(turn, state == 'D' || sleeps_for_a_time(tid));
     turn.looked_ns = os::now_ns();
     return is_over;
 }
 
-bool Turns::has_slept_enough(Tid tid, Turn& turn) {
-    turn.ran_ns.reset();
-    if (turn.slept_ns >= sleep_ns_) return true;
-    const auto syscall = first_number_in(thread_file(tid, "syscall"));
-    if (syscall != SYS_nanosleep && syscall != SYS_clock_nanosleep && syscall != SYS_restart_syscall)
-        return true;
+bool Turns::has_slept_enough(Turn& turn, bool will_wake) {
+    if (turn.ran_ns >= turn_ns_) turn.ran_ns.reset();
+    if (!will_wake || turn.slept_ns >= sleep_ns_) return true;
     if (const std::uint64_t since_ns = os::now_ns() - turn.looked_ns; since_ns < longest_between_looks_ns) {
         turn.slept_ns += since_ns;
         elapsed_ns_ += since_ns;

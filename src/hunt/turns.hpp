@@ -33,7 +33,7 @@ private:
         std::uint64_t slept_ns = 0;
     };
 
-    bool has_slept_enough(Tid tid, Turn& turn);
+    bool has_slept_enough(Turn& turn, bool will_wake);
     bool has_run_enough(Tid tid, Turn& turn);
 
     std::uint64_t turn_ns_;

@@ -52,6 +52,7 @@ inline std::vector<KnownPair> known_races() {
         {in_c("heap_array"), "count_in_bin", "count_in_bin", "bins["},
         {in_c("other_stack"), "increment", "increment", "*"},
         {in_c("among_calls"), "add_to_total", "add_to_total", "total"},
+        {in_c("between_waits"), "add_to_total", "add_to_total", "total"},
         {in_c("wrong_lock"), "add_to_total", "add_to_total", "total"},
         {in_c("unlocked_reader"), "add_to_total", "get_total", "total"},
         {in_c("bit_fields"), "flip_left", "flip_right", "flags"},

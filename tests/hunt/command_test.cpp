@@ -127,8 +127,33 @@ TEST(HuntCommand, PassesOnTheStatusAndSaysWhenThereWasOneThread) {
     const Outcome outcome = command({"hunt", "races", "--fail", "--", "sh", "-c", "echo out; exit 3"});
     EXPECT_EQ(outcome.status, 3);
     EXPECT_EQ(outcome.out, "out\n");
-    EXPECT_THAT(outcome.err, AllOf(HasSubstr("no findings in 0 samples"), HasSubstr("second thread")));
+    EXPECT_THAT(outcome.err, AllOf(HasSubstr("could not look"), Not(HasSubstr("no findings")),
+                                   HasSubstr("second thread")));
     EXPECT_EQ(command({"hunt", "waste", "--fail", "--from", "nothing", "--", "true"}).status, 0);
+}
+
+TEST(HuntCommand, RunsAgainWithTheSameInputAndWithoutOutput) {
+    const Scratch scratch;
+    // Only the first run exits with 7.
+    const std::string script = R"("$0" | tee -a "$1"; [ $(wc -l <"$1") != 1 ] || exit 7)";
+    const Outcome outcome = run({"sh", "-c", R"(echo locked | "$@")", "sh", trapline_command(), "hunt", "races", "--runs", "3", "--",
+                                 "sh", "-c", script, build("hunted_briefly.c"), scratch / "log"});
+    EXPECT_EQ(outcome.status, 7) << outcome.err;
+    EXPECT_EQ(outcome.out, "read locked\n");
+    EXPECT_EQ(os::read_file(scratch / "log"), "read locked\nread locked\nread locked\n");
+    EXPECT_THAT(outcome.err, AllOf(HasSubstr("from 3 runs"), HasSubstr("seen to touch shared memory")));
+}
+
+TEST(HuntCommand, ListsWhatCouldBeAtomicApartAndDoesNotFailForIt) {
+    const Scratch scratch;
+    const std::string path = scratch / "run.jsonl";
+    const Outcome outcome = command({"hunt", "races", "--fail", "--runs", "3", "-o", path, "--",
+                                     build("hunted_briefly.c"), "behind_macro"});
+    EXPECT_EQ(outcome.status, 0);
+    EXPECT_THAT(command({"report", path}).out,
+                AllOf(HasSubstr("doubtful race  level"), HasSubstr("no findings, and 1 doubtful, in"),
+                      HasSubstr("tried 1 of")));
+    EXPECT_EQ(of_type(command({"report", path, "--format", "json"}).out, "finding").at(0)["doubtful"], true);
 }
 
 TEST(HuntCommand, RefusesBadUsageBeforeTheProgramRuns) {
@@ -138,6 +163,8 @@ TEST(HuntCommand, RefusesBadUsageBeforeTheProgramRuns) {
              {Words{"bugs"} + program, "races, sharing, waste"},
              {Words{"races", "--budget", "0"} + program, "--budget"},
              {Words{"races", "-p", std::to_string(getpid())} + program, "more than one kind of target"},
+             {Words{"races", "--runs", "0"} + program, "--runs"},
+             {{"races", "--runs", "2", "-p", std::to_string(getpid())}, "only a command"},
              {{"races"}, "no target"}}) {
         const Outcome outcome = command(Words{"hunt"} + words);
         EXPECT_EQ(outcome.status, 2) << cause;

@@ -92,15 +92,87 @@ TEST(Races, AreToldFromAtomicsInOtherBuildsToo) {
     EXPECT_EQ(races_in(command_of(in_c("relaxed_heap"), {"-O0"})), "");
 }
 
-TEST(Races, InAStrippedProgramAreReportedOnlyIfTheyCannotBePublishing) {
-    const Bag racy = hunt_until(command_of(in_c("hot_global"), {"-s"}), Quarry::races,
-                                [](const Bag& bag) { return !bag.findings.empty(); });
-    EXPECT_THAT(racy.findings.front().first.path, StartsWith("0x"));
+bool has_finding(const Bag& bag) {
+    return !bag.findings.empty();
+}
 
-    const Bag clean = hunt_until(command_of(in_c("ring"), {"-s"}), Quarry::races,
-                                 [](const Bag& bag) { return !bag.notices.empty(); });
-    EXPECT_EQ(listed(clean), "");
-    EXPECT_THAT(clean.notices.front(), HasSubstr("cannot be told from atomics"));
+TEST(Races, InAStrippedProgramAreDoubtfulIfTheyCouldBeAtomic) {
+    const Bag clean = hunt_until(command_of(in_c("ring"), {"-s"}), Quarry::races, has_finding);
+    for (const Finding& each : clean.findings) EXPECT_TRUE(each.doubtful) << listed(clean);
+    EXPECT_THAT(clean.findings.front().first.path, StartsWith("0x"));
+    EXPECT_THAT(clean.findings.front().advice, HasSubstr("With -g"));
+
+    const Bag racy =
+        hunt_until(command_of(in_c("in_memset"), {"-s", "-fno-builtin"}), Quarry::races, has_finding);
+    EXPECT_FALSE(racy.findings.front().doubtful);
+}
+
+TEST(Races, OfCodeMadeAtRunTimeAreOnlyCounted) {
+    const Bag bag = hunt_until(command_of(in_c("in_generated_code")), Quarry::races, [](const Bag& so_far) {
+        return so_far.coverage.left_out != 0 || has_finding(so_far);
+    });
+    EXPECT_EQ(listed(bag), "");
+}
+
+/// The allowance is one that even a build with sanitizers does not use up.
+Bag sweep(const std::string& name, std::uint64_t runs = 1, const std::vector<std::string>& flags = {}) {
+    Bag bag;
+    bag.hunt(Target{.command = {build("hunted_briefly.c", flags), name}}, Quarry::races,
+             {.allowance = std::chrono::minutes(1), .runs = runs});
+    return bag;
+}
+
+std::string only_race_in(const Bag& bag) {
+    return bag.findings.size() == 1 && !bag.findings.front().doubtful ? bag.findings.front().first.path
+                                                                      : "but " + listed(bag);
+}
+
+TEST(ShortCommands, ShowTheirRacesInOneRun) {
+    EXPECT_EQ(only_race_in(sweep("count")), "counter");
+    EXPECT_EQ(only_race_in(sweep("count", 1, {"-O0"})), "counter");
+    EXPECT_EQ(only_race_in(sweep("release")), "references");
+}
+
+TEST(ShortCommands, ShowARaceThatHappensOnce) {
+    EXPECT_EQ(only_race_in(sweep("shift", 4)), "cells[1000]");
+}
+
+TEST(ShortCommands, ShowRacesInMemcpyAndInLibraries) {
+    const Bag copied = sweep("copy", 1, {"-fno-builtin"});
+    EXPECT_THAT(only_race_in(copied), StartsWith("message"));
+    EXPECT_NE(copied.find(Kind::race, "memcpy", "copy"), nullptr);
+
+    const std::string library = build("hunted_briefly.c", {"-DLIBRARY", "-shared", "-fPIC"});
+    EXPECT_EQ(only_race_in(sweep("call_library", 1, {"-Wl,--no-as-needed", library})), "calls");
+}
+
+TEST(ShortCommands, AreHeldLongerWhereEarlierRunsSawSharing) {
+    EXPECT_EQ(only_race_in(sweep("late", 6)), "counter");
+}
+
+TEST(ShortCommands, HaveOneFindingForOneVariable) {
+    const Bag bag = sweep("several_lines", 4);
+    ASSERT_EQ(only_race_in(bag), "counter");
+    EXPECT_GT(bag.findings.front().count, 1);
+    EXPECT_THAT(bag.findings.front().other_places, ::testing::Not(::testing::IsEmpty()));
+}
+
+TEST(ShortCommands, WithoutARaceAreTriedEverywhere) {
+    for (const char* name : {"locked", "hand_over"}) {
+        const Bag bag = sweep(name, 6);
+        EXPECT_EQ(listed(bag), "") << name;
+        EXPECT_EQ(bag.coverage.runs, 6) << name;
+        EXPECT_GE(bag.coverage.tried, 2) << name;
+    }
+    EXPECT_THAT(sweep("locked").notices, ::testing::ElementsAre("more-runs"));
+}
+
+TEST(ShortCommands, AreUnharmedWhenTheAllowanceEnds) {
+    for (const int microseconds : {1, 1000, 3000, 10'000}) {
+        Hunter hunter({.command = {build("hunted_briefly.c"), "locked"}}, Quarry::races,
+                      {.allowance = std::chrono::microseconds(microseconds)});
+        EXPECT_EQ(hunter.wait_for_command().value().shell_status(), 0) << microseconds;
+    }
 }
 
 class SharingBetweenNeighbours : public ::testing::TestWithParam<KnownPair> {};
@@ -132,6 +204,20 @@ TEST_P(SharingOfPaddedOrCommonData, IsNotFalse) {
 TEST(Sharing, OfOneVariableIsTrue) {
     hunt_for({in_c("hot_global"), "add_to_total", "add_to_total", "total"}, Quarry::sharing,
              Kind::true_sharing);
+}
+
+TEST(Sharing, IsFoundBetweenProcesses) {
+    Bag bag;
+    // The shell gives the program an input that ends.
+    for (int tenths = 3; bag.count(Kind::false_sharing) == 0; tenths *= 2)
+        bag.hunt(Target{.command = {"sh", "-c",
+                                    "sleep " + std::to_string(tenths * 0.1) + " | \"$0\" between_processes",
+                                    build("hunted_briefly.c")}},
+                 Quarry::sharing, {.budget = 1});
+    const Finding& found = bag.findings.front();
+    EXPECT_NE(found.first.pid, found.second.pid);
+    EXPECT_NE(found.first.address / 4096, found.second.address / 4096);
+    EXPECT_EQ(found.first.address % 4096 + found.second.address % 4096, sizeof(long));
 }
 
 class WasteInLoops : public ::testing::TestWithParam<KnownWaste> {};
@@ -177,6 +263,29 @@ TEST(Waste, IsAPairOfPlacesInOrder) {
     EXPECT_EQ(dead.second.stack.front().function, "fill");
     EXPECT_THAT(dead.first.path, StartsWith("cells["));
     EXPECT_EQ(dead.first.new_value, Value(std::int64_t{0}));
+}
+
+TEST(Waste, IncludesASilentStoreThatIsMadeOnce) {
+    const Bag bag = hunt_until({build("hunted_briefly.c"), "silent_once"}, Quarry::waste,
+                               [](const Bag& so_far) { return so_far.count(Kind::silent_store) != 0; });
+    EXPECT_NE(bag.find(Kind::silent_store, "scale", "scale"), nullptr) << listed(bag);
+}
+
+TEST(Waste, IsNotNamedThroughAPointerToAnotherBlock) {
+    const Bag bag = hunt_until({build("hunted_briefly.c"), "other_block"}, Quarry::waste,
+                               [](const Bag& so_far) { return so_far.count(Kind::redundant_load) != 0; });
+    for (const Finding& each : bag.findings)
+        EXPECT_THAT(each.first.path, ::testing::MatchesRegex("0x.*|\\*small|small\\[[0-3]\\]"));
+}
+
+TEST(Conduct, OfACommandThatIsSweptIsAsAlone) {
+    for (const char* name : {"handlers", "forks", "thread_churn", "saved_flags", "whole_writes"}) {
+        const std::vector<std::string> command = command_of({"hunted_conduct.c", name});
+        const Outcome outcome = run({trapline_command(), "hunt", "races", "--", "sh", "-c",
+                                     "sleep 0.3 | \"$0\" \"$1\"", command.front(), command.back()});
+        EXPECT_EQ(outcome.status, 0) << name << ": " << outcome.err;
+        EXPECT_EQ(outcome.out, "ready\n") << name;
+    }
 }
 
 TEST(Conduct, OfTheProgramIsAsAlone) {

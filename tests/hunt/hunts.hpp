@@ -27,15 +27,23 @@ struct Prey : Process {
 /// What one hunt, or several, have brought in.
 struct Bag {
     std::vector<Finding> findings;
-    std::vector<std::string> notices;
+    std::vector<std::string> notices;  ///< Their codes.
     std::uint64_t samples = 0;
+    Coverage coverage;  ///< Of the latest.
 
     void hunt(Pid pid, Quarry quarry, const HuntOptions& options) {
-        Hunter hunter({.processes = {pid}}, quarry, options);
+        hunt(Target{.processes = {pid}}, quarry, options);
+    }
+
+    void hunt(const Target& target, Quarry quarry, const HuntOptions& options) {
+        Hunter hunter(target, quarry, options);
         while (const Record* record = hunter.next()) {
             if (const auto* finding = std::get_if<Finding>(record)) findings.push_back(*finding);
-            if (const auto* notice = std::get_if<Notice>(record)) notices.push_back(notice->text);
-            if (const auto* summary = std::get_if<Summary>(record)) samples += summary->samples.value_or(0);
+            if (const auto* notice = std::get_if<Notice>(record)) notices.push_back(notice->code);
+            if (const auto* summary = std::get_if<Summary>(record)) {
+                samples += summary->samples.value_or(0);
+                coverage = summary->coverage.value_or(Coverage{});
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 // Threads that race, that share cache lines, and that do neither. tests/hunt/answers.hpp has the answers.
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 
 #include "hunted.h"
 
@@ -64,6 +65,10 @@ static void other_stack(long thread) {
 }
 static void among_calls(long thread) {
     think(500), getppid(), add_to_total();
+}
+
+static void between_waits(long thread) {
+    usleep(300), add_to_total();
 }
 
 static void wrong_lock(long thread) {
@@ -188,6 +193,14 @@ static void beside_string(long thread) {
     if (strlen(label.name) != 5) abort();
 }
 
+// As a JIT compiler's counters do, this races in code that belongs to no file.
+static void in_generated_code(long thread) {
+    char* code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memcpy(code, (const void*)increment, 64);
+    __builtin___clear_cache(code, code + 64);
+    for (;;) ((void (*)(long*))code)(&total);
+}
+
 // Sharing
 
 static struct {
@@ -252,6 +265,8 @@ static const struct hunted_case cases[] = {
     CASE(heap_array),
     CASE(other_stack),
     CASE(among_calls),
+    CASE(between_waits),
+    CASE(in_generated_code),
     CASE(wrong_lock),
     CASE(unlocked_reader),
     CASE(bit_fields),
