@@ -19,6 +19,7 @@ trapline_part(hunt
     sharing.cpp
     statement.cpp
     sweep.cpp
+    switch_cost.cpp
     tally.cpp
     turns.cpp
     waste.cpp

@@ -201,7 +201,7 @@ void Session::meet_deadlines() {
     if (is_late) {
         analysis_->on_deadline();
     } else {
-        charge_for_repeats();
+        charge_for_slots();
         for (const control::Process* process : controller_.processes().all()) disarm(process->pid);
     }
     is_using_allowance ? pace_.use_allowance(stopwatch.cost_ns() / 2)
@@ -242,7 +242,12 @@ void Session::sample_idle_process() {
     if (seen_asleep_.insert(tid).second)
         controller_.tracer().interrupt(tid, std::chrono::nanoseconds(longest_wait_ns));
     controller_.dispatch_waiting();
-    if (sampler_.may_trap(pid) && !analysis_->deadline_ns()) analysis_->sample_outside_code(pid, tid);
+    switch_cost_.measure(tid, threads.size());
+    if (sampler_.may_trap(pid) && !analysis_->deadline_ns()) {
+        charge_for_slots();
+        analysis_->sample_outside_code(pid, tid);
+        armed_ns_ = os::now_ns();
+    }
     pace_.charge_sample(stopwatch.cost_ns(), os::now_ns());
 }
 
@@ -298,38 +303,51 @@ void Session::take_sample(const RunningThread& thread) {
     const auto ip = is_usable && is_free
                         ? sampler_.locate(pid, thread.tid, request_.kind == HuntKind::sharing)
                         : std::nullopt;
-    if (!ip && is_free && sampler_.may_trap(pid)) analysis_->sample_outside_code(pid, thread.tid);
-    if (ip && rate) {
-        charge_for_repeats();
-        analysis_->sample(
-            {pid, thread.tid, *ip, *rate * usual_interval_ns_ * static_cast<double>(thread.candidates)});
+    switch_cost_.measure(thread.tid, controller_.tracer().threads(pid).size());
+    if (is_free && sampler_.may_trap(pid)) {
+        charge_for_slots();
+        if (!ip)
+            analysis_->sample_outside_code(pid, thread.tid);
+        else if (rate)
+            analysis_->sample(
+                {pid, thread.tid, *ip, *rate * usual_interval_ns_ * static_cast<double>(thread.candidates)});
         armed_ns_ = os::now_ns();
     }
     pace_.charge_sample(stopwatch.cost_ns(), os::now_ns());
     put_off_sample();
 }
 
-/// While a slot is on, a processor may run repeated instructions, as in a large `memcpy`, many times slower.
-/// So in a program that spends time in them, slots are charged for that share of the time, and do not stay
+/// While a slot is on, a processor may run repeated instructions, as in a large `memcpy`, many times slower,
+/// and each switch of threads is dearer. So slots are charged for that share of the time, and may not stay
 /// long.
+double Session::share_of_slots() const noexcept {
+    return std::min(sampler_.share_repeating() + switch_cost_.share(), 1.0);
+}
+
 std::uint64_t Session::disarm_due_ns() const noexcept {
-    constexpr double most_cost_ns = 500'000;
+    // A trial of sharing is of no use unless it gets to its end.
+    const double most_cost_ns = request_.kind == HuntKind::sharing ? 4'000'000 : 500'000;
     constexpr double least_share = 0.002;
-    const double share = sampler_.share_repeating();
-    if (!armed_ns_ || share < least_share) return UINT64_MAX;
+    const double share = share_of_slots();
+    if (!armed_ns_ || share < least_share || analysis_->is_using_allowance()) return UINT64_MAX;
     return *armed_ns_ + static_cast<std::uint64_t>(most_cost_ns / share);
 }
 
-void Session::charge_for_repeats() {
+void Session::charge_for_slots() {
     const std::uint64_t now = os::now_ns();
     const auto time_ns = static_cast<double>(std::min(now, disarm_due_ns()) - armed_ns_.value_or(now));
-    pace_.charge_sample(static_cast<std::uint64_t>(time_ns * sampler_.share_repeating()), now);
+    pace_.charge_sample(static_cast<std::uint64_t>(time_ns * share_of_slots()), now);
     armed_ns_.reset();
 }
 
 void Session::disarm(Pid pid) {
     analysis_->cancel(pid);
     analysis_->arm(pid);
+    // Even an event that is off makes a switch dearer.
+    constexpr double share_worth_closing = 0.1;
+    if (switch_cost_.share() > share_worth_closing)
+        for (const Tid tid : controller_.tracer().threads(pid))
+            controller_.tracer().free_spare_registers(tid);
 }
 
 /// No slot traps on what a system call reads, and that makes a store no waste.

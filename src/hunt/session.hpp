@@ -8,6 +8,7 @@
 #include "hunt/findings.hpp"
 #include "hunt/meter.hpp"
 #include "hunt/reruns.hpp"
+#include "hunt/switch_cost.hpp"
 #include "run/controls.hpp"
 #include "run/run_log.hpp"
 #include "trapline/hunter.hpp"
@@ -62,7 +63,8 @@ private:
     void sample_idle_process();
     void take_sample(const RunningThread& thread);
     std::uint64_t disarm_due_ns() const noexcept;
-    void charge_for_repeats();
+    double share_of_slots() const noexcept;
+    void charge_for_slots();
     void disarm(Pid pid);
 
     control::Needs needs_of_traps() const;
@@ -81,6 +83,7 @@ private:
     Tally tally_;
     std::unique_ptr<Analysis> analysis_;
     Meter meter_;
+    SwitchCost switch_cost_;
     std::optional<Reruns> reruns_;  ///< Only if more than one run is asked for.
     std::optional<ExitStatus> first_exit_;
 
