@@ -33,6 +33,21 @@ public:
 
     void copying() const { compare("copying", {mix_, std::to_string(sized(2000)), "copy"}, {}); }
 
+    void serving() const { compare("serving", {mix_, std::to_string(sized(5000)), "serve"}, {}); }
+
+    void reruns() const {
+        const Command command{
+            TRAPLINE_COMMAND, "hunt", "races", "--runs", "10", "--", testing::build("hunted_briefly.c"),
+            "locked"};
+        const auto measure = [&] {
+            const Run run(command);
+            run.expect_occurrences("from 10 runs", 1);
+            return run.seconds;
+        };
+        print_row("Ten runs of a small clean program", medians(rounds(7), {measure}).front(), "s",
+                  "two threads and a lock", {Target::at_most, 1, 0.3});
+    }
+
     void memory() const {
         for (const char* quarry : quarries) {
             const auto peak = [&](long length) {
@@ -89,7 +104,7 @@ private:
         for (const char* quarry : quarries)
             all.push_back({fmt::format("`hunt {}`", quarry),
                            under_hunt(quarry, program),
-                           {Target::at_most, 1.10, 1.03}});
+                           {Target::at_most, 1.07, 1.03}});
         all.insert(all.end(), others.begin(), others.end());
         std::vector<std::function<double()>> measures;
         measures.reserve(all.size());
@@ -147,6 +162,8 @@ int main(int argc, char** argv) {
     using Benchmarks = trapline::benchmarks::HuntBenchmarks;
     return trapline::benchmarks::run_named<Benchmarks>({{"cost", &Benchmarks::cost},
                                                         {"copying", &Benchmarks::copying},
+                                                        {"serving", &Benchmarks::serving},
+                                                        {"reruns", &Benchmarks::reruns},
                                                         {"memory", &Benchmarks::memory},
                                                         {"races", &Benchmarks::races},
                                                         {"sharing", &Benchmarks::sharing},

@@ -28,6 +28,12 @@ void Holds::add(Hold hold) {
     holds_[hold.tid] = std::move(hold);
 }
 
+void Holds::count_unopposed(const CodeSite& site) {
+    ++count_;
+    history_.note_hold(site);
+    tally_.open(Finding::Kind::race, {}, 1);
+}
+
 void Holds::release(Tid tid) {
     const auto entry = holds_.extract(tid);
     if (!entry) return;

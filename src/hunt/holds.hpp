@@ -40,7 +40,10 @@ public:
 
     /// Parks the thread.
     void add(Hold hold);
-    /// Unparks it. Its memory stays watched for as long as slots are spare, which shows whether it is shared.
+    /// In place of a hold during which no other thread could have run.
+    void count_unopposed(const CodeSite& site);
+    /// Unparks the thread. Its memory stays watched for as long as slots are spare, which shows whether it is
+    /// shared.
     void release(Tid tid);
     /// Releases the threads of the process, and watches nothing there.
     void cancel(Pid pid);

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::size_t most_sites = 1 << 16;
 constexpr std::size_t most_words = 1 << 16;
-constexpr std::uint32_t most_insertions = 12;
+constexpr std::uint32_t most_removals = 12;
 constexpr std::uint32_t calls_followed = 8;
 
 /// A thread that has had its turn, and runs on, gets so long to meet a new hold.
@@ -185,8 +185,18 @@ void Sweep::pass(Tid tid, Address ip) {
         step(tid, ip);
         return;
     }
+    remove_for_now(ip);
+}
+
+void Sweep::remove_for_now(Address ip) {
     breakpoints_.remove(ip);
-    if (++site.insertions < most_insertions) removed_.insert(ip);
+    if (++sites_.at(ip).removals < most_removals) removed_.insert(ip);
+}
+
+bool Sweep::is_alone(Tid tid) {
+    return waiting_.empty() && std::ranges::all_of(tools_.sampler.tracer().threads(pid_), [&](Tid other) {
+               return other == tid || turns_.is_blocked(other);
+           });
 }
 
 bool Sweep::is_held_at(const Site& site, std::uint32_t visit) const {
@@ -231,6 +241,13 @@ void Sweep::visit(Tid tid, arch::Registers registers) {
     auto accesses = examine(tid, first, registers);
     if (!accesses) return;
     if (accesses->empty() || !is_held_at(first, first.visits[tid])) return pass(tid, registers.ip());
+
+    if (is_alone(tid)) {
+        // A hold would end at once. The visit is kept for a time when other threads run.
+        tools_.holds.count_unopposed(first.code);
+        --first.visits[tid];
+        return remove_for_now(registers.ip());
+    }
 
     // One hold at the store serves for the loads before it too.
     const Address store = first.point->next_store;

@@ -71,7 +71,7 @@ private:
         CodeSite code;
         std::map<Tid, std::uint32_t> visits;
         std::uint32_t visits_wanted = 0;  ///< Of each thread.
-        std::uint32_t insertions = 0;
+        std::uint32_t removals = 0;
     };
 
     struct Waiting {
@@ -102,6 +102,8 @@ private:
     void hold(Hold hold);
     bool step(Tid tid, Address ip);
     void pass(Tid tid, Address ip);
+    void remove_for_now(Address ip);
+    bool is_alone(Tid tid);
 
     bool have_others_had_turns();
     void release(std::vector<Waiting>::iterator waiting);

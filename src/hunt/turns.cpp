@@ -25,6 +25,13 @@ std::optional<std::uint64_t> first_number_in(std::string_view text) {
     return parse_unsigned(text.substr(0, text.find(' ')));
 }
 
+/// As /proc shows it: R, S and so on.
+char state_of(Tid tid) {
+    const std::string stat = thread_file(tid, "stat");
+    const std::size_t name_end = stat.rfind(") ");
+    return name_end != stat.npos ? stat[name_end + 2] : 'Z';
+}
+
 bool sleeps_for_a_time(Tid tid) {
     const auto syscall = first_number_in(thread_file(tid, "syscall"));
     return syscall == SYS_nanosleep || syscall == SYS_clock_nanosleep || syscall == SYS_restart_syscall;
@@ -32,11 +39,13 @@ bool sleeps_for_a_time(Tid tid) {
 
 }  // namespace
 
+bool Turns::is_blocked(Tid tid) {
+    return state_of(tid) == 'S' && (threads_[tid].slept_ns >= sleep_ns_ || !sleeps_for_a_time(tid));
+}
+
 bool Turns::is_over(Tid tid) {
     Turn& turn = threads_[tid];
-    const std::string stat = thread_file(tid, "stat");
-    const std::size_t name_end = stat.rfind(") ");
-    const char state = name_end != stat.npos ? stat[name_end + 2] : 'Z';
+    const char state = state_of(tid);
     // In a ptrace stop, it has something to tell.
     bool is_over = state != 't';
     if (state == 'R') is_over = has_run_enough(tid, turn);

@@ -21,6 +21,8 @@ public:
 
     /// For a thread that is not stopped.
     bool is_over(Tid tid);
+    /// Does it sleep, in such a way that it would not be waited for?
+    bool is_blocked(Tid tid);
 
     /// How long the threads that were asked about have run or slept in their turns, since the last call.
     std::uint64_t take_elapsed_ns() noexcept;

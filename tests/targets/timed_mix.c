@@ -1,4 +1,5 @@
-// timed_mix ROUNDS [copy]: two threads that hash, sort and, now and then, take a lock; or that copy memory.
+// timed_mix ROUNDS [copy|serve]: two threads that hash, sort and, now and then, take a lock; or that copy
+// memory; or that wait for each other's requests.
 #include <time.h>
 
 #include "target.h"
@@ -37,6 +38,16 @@ static void* work(void* seed) {
     return NULL;
 }
 
+static int pipes[2][2];
+
+static void* serve(void* thread) {
+    const long own = (long)thread - 1;
+    char byte = 0;
+    for (long left = rounds * 200; left > 0; left--)
+        if (write(pipes[1 - own][1], &byte, 1) != 1 || read(pipes[own][0], &byte, 1) != 1) abort();
+    return NULL;
+}
+
 static double now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -45,11 +56,13 @@ static double now_ns(void) {
 
 int main(int argc, char** argv) {
     rounds = argc > 1 ? atol(argv[1]) : 1;
-    copies = argc > 2;
+    copies = argc > 2 && strcmp(argv[2], "copy") == 0;
+    void* (*const task)(void*) = argc > 2 && !copies ? serve : work;
+    if (task == serve && (pipe(pipes[0]) != 0 || pipe(pipes[1]) != 0)) return 1;
     const double began_ns = now_ns();
     pthread_t other;
-    pthread_create(&other, NULL, work, (void*)1);
-    work((void*)2);
+    pthread_create(&other, NULL, task, (void*)1);
+    task((void*)2);
     pthread_join(other, NULL);
     printf("each_ns=%.0f checksum=%lu\n", (now_ns() - began_ns) / rounds, checksum);
 }
