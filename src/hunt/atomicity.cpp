@@ -81,9 +81,9 @@ Atomicity atomicity_of(const SampledAccess& sampled, const Stack& stack, const e
     const std::string statement = statement_at(frame.line, [&](int line) {
         return debuginfo::source_text(files, frame.file, line, loaded->module->file());
     });
-    return atomicity_in(statement,
-                        {last_name_of(place.path), writes(sampled.access),
-                         [&](std::string_view name) { return is_function_of(space, stack, name); }});
+    return atomicity_in(
+        statement, {last_name_of(place.path), contains_any(place.path, {".", "->"}), writes(sampled.access),
+                    [&](std::string_view name) { return is_function_of(space, stack, name); }});
 }
 
 }  // namespace trapline::hunt

@@ -325,8 +325,9 @@ double Session::share_of_slots() const noexcept {
 }
 
 std::uint64_t Session::disarm_due_ns() const noexcept {
-    // A trial of sharing is of no use unless it gets to its end.
-    const double most_cost_ns = request_.kind == HuntKind::sharing ? 4'000'000 : 500'000;
+    // What the budget earns in this time. A trial of sharing is of no use unless it gets to its end.
+    const std::uint64_t period_ns = (request_.kind == HuntKind::sharing ? 120 : 15) * os::millisecond;
+    const auto most_cost_ns = static_cast<double>(pace_.earned_in(period_ns));
     constexpr double least_share = 0.002;
     const double share = share_of_slots();
     if (!armed_ns_ || share < least_share || analysis_->is_using_allowance()) return UINT64_MAX;

@@ -101,6 +101,9 @@ struct Bracket {
 class StatementReader {
 public:
     StatementReader(const Tokens& tokens, const StatementAccess& access) : tokens_(tokens), access_(access) {
+        // A local often has the name of the member that it is a copy of.
+        for (std::size_t at = 0; at < tokens.size(); ++at)
+            only_members_ |= access.is_member && tokens[at] == access.variable && follows_object(at);
         for (std::size_t at = 0; at < tokens.size(); ++at) read(at);
         while (!open_.empty()) close();
     }
@@ -124,12 +127,14 @@ private:
         return at >= distance ? tokens_[at - distance] : std::string_view();
     }
 
+    bool follows_object(std::size_t at) const { return is_one_of(before(at, 1), {".", "->"}); }
+
     Bracket bracket_at(std::size_t at) const {
         const std::string_view name = before(at, 1);
         if (tokens_[at] == "[") return {.is_call = true};
         if (!is_name(name) || is_one_of(name, {"if", "while", "for", "switch", "return", "sizeof", "else"}))
             return {};
-        const bool is_member = is_one_of(before(at, 2), {".", "->"});
+        const bool is_member = follows_object(at - 1);
         if (is_atomic_operation(name) || (is_member && before(at, 3) == "atomic"))
             return {Atomicity::atomic, true};
         return {is_member || access_.is_function(name) ? Atomicity::plain : Atomicity::unknown, true};
@@ -148,7 +153,7 @@ private:
         } else if (token == ",") {
             end_argument();
         } else if (token == access_.variable) {
-            open_.back().has_variable = true;
+            open_.back().has_variable |= !only_members_ || follows_object(at);
         } else if (!is_name_letter(token.front()) && !is_one_of(token, {".", "->", "::"})) {
             const bool is_cast = token == "*" && at + 1 < tokens_.size() && tokens_[at + 1] == ")";
             open_.back().computes |= !is_one_of(token, {"&", "*"}) || (follows_operand && !is_cast);
@@ -179,6 +184,7 @@ private:
     const StatementAccess& access_;
     std::vector<Bracket> open_{Bracket{}};
     std::vector<Atomicity> uses_;
+    bool only_members_ = false;
     bool calls_atomic_ = false;
     bool calls_unknown_ = false;
     bool assigns_ = false;

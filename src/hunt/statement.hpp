@@ -16,6 +16,7 @@ std::string statement_at(int line, const std::function<std::string(int)>& text_o
 
 struct StatementAccess {
     std::string_view variable;  ///< The last name in the path of the memory; empty if it has none.
+    bool is_member = false;
     bool writes = false;
     /// A function's accesses show in a frame of its own. Whatever else is called may be a macro, and hide an
     /// atomic.

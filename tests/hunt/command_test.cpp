@@ -136,8 +136,9 @@ TEST(HuntCommand, RunsAgainWithTheSameInputAndWithoutOutput) {
     const Scratch scratch;
     // Only the first run exits with 7.
     const std::string script = R"("$0" | tee -a "$1"; [ $(wc -l <"$1") != 1 ] || exit 7)";
-    const Outcome outcome = run({"sh", "-c", R"(echo locked | "$@")", "sh", trapline_command(), "hunt", "races", "--runs", "3", "--",
-                                 "sh", "-c", script, build("hunted_briefly.c"), scratch / "log"});
+    const Outcome outcome =
+        run({"sh", "-c", R"(echo locked | "$@")", "sh", trapline_command(), "hunt", "races", "--runs", "3",
+             "--", "sh", "-c", script, build("hunted_briefly.c"), scratch / "log"});
     EXPECT_EQ(outcome.status, 7) << outcome.err;
     EXPECT_EQ(outcome.out, "read locked\n");
     EXPECT_EQ(os::read_file(scratch / "log"), "read locked\nread locked\nread locked\n");

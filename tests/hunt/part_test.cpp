@@ -58,7 +58,7 @@ hunt::Atomicity atomicity_in(const std::vector<std::string>& lines, std::string_
     };
     return hunt::atomicity_in(
         hunt::statement_at(line != 0 ? line : static_cast<int>(lines.size()), text_of),
-        {variable, true, [](std::string_view name) { return name.ends_with("release"); }});
+        {variable, true, true, [](std::string_view name) { return name.ends_with("release"); }});
 }
 
 TEST(Statements, TellAtomicAccessesFromPlainOnes) {
@@ -80,6 +80,7 @@ TEST(Statements, TellAtomicAccessesFromPlainOnes) {
              {{"atomic_store_explicit((atomic_int*)&x, 1, order);"}, atomic},
              {{"__atomic_store_n(", "&x, 1, 0);"}, atomic},
              {{"__atomic_store_n(pointer, 1, 0);"}, atomic},
+             {{"__atomic_store_n(&queue.x, x + 1, 0);"}, atomic},
              {{"atomic.StoreInt32(&x, 1)"}, atomic},
              {{"#pragma omp atomic write", "x = 1;"}, atomic},
              {{"#  pragma omp atomic capture", "{", "x++;"}, atomic},
