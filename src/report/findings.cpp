@@ -45,6 +45,11 @@ std::vector<std::string> causes_of(const Finding& finding) {
     causes.push_back("memory " + both([](const Hit& hit) {
                          return fmt::format("{} {}", hit.path, hit.address % smallest_page);
                      }));
+    // A local has another address in each run.
+    if (finding.kind != Finding::Kind::false_sharing && !root_of_path(finding.first.path).empty())
+        causes.push_back("variable " + both([](const Hit& hit) {
+                             return hit.path + ' ' + function_of(place_of_access(hit.stack));
+                         }));
     // One array that wants padding shows at each of its members, in each line of the loop.
     if (finding.kind == Finding::Kind::false_sharing && !root_of_path(finding.first.path).empty())
         causes.push_back("object " + both([](const Hit& hit) {
