@@ -102,7 +102,7 @@ public:
         if (of_first == plain && of_second == plain && !is_atomic_elsewhere) return Judgement::reported;
         if (of_first != plain && of_second != plain) {
             if (of_first == atomic || of_second == atomic || is_atomic_elsewhere) return Judgement::excused;
-            return doubt("Both could be atomic. If they are not: ");
+            return doubt("This is no race if both are atomic.");
         }
         const bool plain_side_writes =
             (of_first == plain && writes(first.access)) || (of_second == plain && writes(second.access));
@@ -111,11 +111,11 @@ public:
             if (!plain_side_writes && (second.atomic || is_atomic_elsewhere)) return Judgement::excused;
             const bool is_ordinary = place_.type && !contains_any(expr::type_name(place_), {"volatile"});
             return plain_side_writes && is_ordinary ? Judgement::reported
-                                                    : doubt("Only some accesses are atomic. ");
+                                                    : doubt("Only some of the accesses are atomic.");
         }
         // The plain name of an `_Atomic` variable is an atomic load.
         return plain_side_writes || place_.type ? Judgement::reported
-                                                : doubt("Both could be atomic. If they are not: ");
+                                                : doubt("This is no race if both are atomic.");
     }
 
     /// What is stored for another thread or process, or loaded from one, is not wasted.
@@ -141,8 +141,7 @@ public:
 private:
     Judgement doubt(std::string_view reason) {
         finding_.doubtful = true;
-        if (reason.ends_with(": ")) finding_.advice.front() = 'h';
-        finding_.advice.insert(0, reason);
+        finding_.advice = fmt::format("{} {}", reason, finding_.advice);
         if (!has_text(finding_.first) || !has_text(finding_.second))
             finding_.advice += " With -g and the source files in place, a hunt can tell.";
         return Judgement::reported;

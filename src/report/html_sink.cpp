@@ -9,6 +9,7 @@
 
 #include "page_source.hpp"
 #include "report/finding_text.hpp"
+#include "report/findings.hpp"
 #include "report/html_stacks.hpp"
 #include "report/json.hpp"
 #include "report/numbering.hpp"
@@ -247,6 +248,8 @@ private:
 
     void put_hunt(const Summary& summary) {
         json_.key("hunt").open('{').key("quarry").string(printable(start_.hunt));
+        const auto doubtful = std::ranges::count(findings_, true, &Finding::doubtful);
+        json_.key("result").string(describe_result(findings_.size(), doubtful, summary));
         json_.key("samples").number(summary.samples.value_or(0)).key("caveats").open('[');
         for (const std::string& caveat : caveats_of(start_, summary)) json_.string(caveat);
         json_.close(']').key("findings").open('[');
@@ -257,8 +260,9 @@ private:
     void put_finding(const Finding& finding) {
         json_.open('{').key("title").string(title_of(finding)).key("subject").string(subject_of(finding));
         json_.key("extent").string(describe_extent(finding)).key("advice").string(printable(finding.advice));
-        json_.key("sides").open('[');
+        json_.key("also").string(describe_other_places(finding)).key("sides").open('[');
         for (const Hit* side : {&finding.first, &finding.second}) {
+            if (side == &finding.second && is_one_access(finding)) break;
             json_.open('{').key("text").string(describe_side(finding, *side));
             json_.key("instruction").string(printable(side->instruction));
             json_.key("stack").number(stacks_.index_of(side->stack)).close('}');

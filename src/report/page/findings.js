@@ -18,16 +18,18 @@ function findingPanel(finding) {
       make("span", "quiet", finding.extent)),
     make("p", "", finding.advice),
     make("div", "sides", ...sides),
+    ...finding.also ? [make("p", "quiet", finding.also)] : [],
     ...finding.line.length > 0 ? [make("h3", "", "The cache line"), ...finding.line.map(memberRow)] : []);
 }
 
 /** @param {Hunt} hunt */
-function drawHunt({quarry, samples, caveats, findings}) {
+function drawHunt({quarry, result, samples, caveats, findings}) {
   drawHeader(quarry, ["A hunt for ", make("code", "", quarry)], [
     {label: findings.length === 1 ? "finding" : "findings", value: grouped(findings.length)},
     {label: "samples", value: grouped(samples)},
   ]);
-  drawNotices(caveats.map(text => `${text[0].toUpperCase()}${text.slice(1)}.`));
-  const nothing = make("section", "", make("p", "empty", `No findings in ${counted(samples, "sample")}.`));
+  const sentence = (/** @type {string} */ text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
+  drawNotices(caveats.map(sentence));
+  const nothing = make("section", "", make("p", "empty", sentence(result)));
   byId("panels").replaceChildren(...findings.length > 0 ? findings.map(findingPanel) : [nothing]);
 }

@@ -18,9 +18,9 @@
  *     instruction: string}} RunEvent
  * @typedef {{name: string, type: string, valueNames: [value: number, name: string][]}} Watch
  * @typedef {{address: string, path: string, size: number, users: {text: string, stack?: number}[]}} Member
- * @typedef {{title: string, subject: string, extent: string, advice: string,
+ * @typedef {{title: string, subject: string, extent: string, advice: string, also: string,
  *     sides: {text: string, instruction: string, stack: number}[], line: Member[]}} Finding
- * @typedef {{quarry: string, samples: number, caveats: string[], findings: Finding[]}} Hunt
+ * @typedef {{quarry: string, result: string, samples: number, caveats: string[], findings: Finding[]}} Hunt
  * @typedef {{kind: string, blamed: boolean, reason: string, text: string, instruction: string, stack: number}} Cause
  * @typedef {{verdict: string, runs: number, symptom: string, stack: number, causes: Cause[], advice: string,
  *     command: string}} Explanation
