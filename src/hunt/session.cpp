@@ -79,7 +79,10 @@ void Session::begin_run(std::uint64_t run) {
     // Random samples would use up any amount, also in a long run that has no need of them.
     constexpr double share_for_credit = 0.2;
     sampled_ns_ = os::now_ns();
-    pace_ = Pace(request_.options.budget, sampled_ns_);
+    // A round stops every thread several times, and measures about this much of what that costs.
+    constexpr double share_seen_of_a_round = 0.65;
+    const double share_seen = request_.kind == HuntKind::races ? share_seen_of_a_round : 1;
+    pace_ = Pace(request_.options.budget * share_seen, sampled_ns_);
     const double allowance_ns =
         request_.launches() ? std::max(static_cast<double>(request_.options.allowance.count()), 0.0) : 0;
     if (request_.kind == HuntKind::races)
