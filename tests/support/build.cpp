@@ -30,6 +30,9 @@ std::string build(const std::string& source, const std::vector<std::string>& fla
     std::string inputs = join(command, "\n") + output_name + os::read_file(target_source("target.h")).value();
     for (const auto& word : command)
         if (fs::is_regular_file(word)) inputs += os::read_file(word).value();
+    // A source that is newer than its program is not shown, even if a checkout has only touched it.
+    if (const std::string path = target_source(source); fs::exists(path))
+        inputs += std::to_string(fs::last_write_time(path).time_since_epoch().count());
     const auto folder =
         fs::path(TRAPLINE_TARGET_CACHE) / fmt::format("{:x}", std::hash<std::string>()(inputs));
     const auto program = folder / (output_name.empty() ? fs::path(source).stem().string() : output_name);
