@@ -2,6 +2,8 @@
 
 #include <sys/syscall.h>
 
+#include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/text.hpp"
@@ -33,8 +35,9 @@ char state_of(Tid tid) {
 }
 
 bool sleeps_for_a_time(Tid tid) {
+    constexpr std::array<std::uint64_t, 3> sleeps{SYS_nanosleep, SYS_clock_nanosleep, SYS_restart_syscall};
     const auto syscall = first_number_in(thread_file(tid, "syscall"));
-    return syscall == SYS_nanosleep || syscall == SYS_clock_nanosleep || syscall == SYS_restart_syscall;
+    return syscall && std::ranges::count(sleeps, *syscall) != 0;
 }
 
 }  // namespace
