@@ -18,6 +18,6 @@ run::Job why_job(std::vector<std::string> command, const ExplainOptions& options
 }  // namespace
 
 Explainer::Explainer(std::vector<std::string> command, ExplainOptions options)
-    : Run(std::make_unique<State>(why_job(std::move(command), options), options.on_slow_work)) {}
+    : Run(std::make_unique<State>(why_job(std::move(command), options), std::move(options.on_slow_work))) {}
 
 }  // namespace trapline

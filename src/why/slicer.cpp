@@ -239,7 +239,7 @@ std::optional<Position> Slicer::entry(const Position& inside, const Call& call, 
 std::optional<Position> Slicer::arguments(const Position& inside, const Call& call, Address pc) {
     // The call site saves the way through the dynamic linker. But another function may lie between, which has
     // changed the arguments and left by a jump.
-    const auto entered = entry(inside, call, pc);
+    auto entered = entry(inside, call, pc);
     const auto site = entered ? call_site(*entered, *(*entered)->call) : std::nullopt;
     for (std::size_t index = 0; site && index < 3; ++index)
         if ((*site)->value_of(argument_location(index)) != (*entered)->value_of(argument_location(index)))

@@ -116,12 +116,10 @@ void StartFinder::start_at_abort(const Position& end) {
             break;
         // The functions that throw for the library, such as `__throw_length_error`, are cold all through.
         const bool has_thrown = mentions(names, {"__cxa_throw"});
-        if (never_returns(pc) && (!program_.is_cold_part(pc) || (has_thrown && is_library)))
-            reporter = call;
-        else if (!is_library)
-            break;
-        else if (reporter == nullptr && !program_.is_library(call->returns_to))
-            reporter = call;
+        const bool only_reports =
+            never_returns(pc) && (!program_.is_cold_part(pc) || (has_thrown && is_library));
+        if (!only_reports && !is_library) break;
+        if (only_reports || (reporter == nullptr && !program_.is_library(call->returns_to))) reporter = call;
         names += name + ' ';
     }
     if (mentions(names, {"__cxa_throw", "__cxa_rethrow"})) start_.text = "an exception was not caught";

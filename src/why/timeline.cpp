@@ -34,8 +34,8 @@ Timeline::Timeline(Command& command, Subject subject, Moment end, bool with_chec
 
 /// Threads take their stacks and heaps in an order that can vary, so a second try may match where one did
 /// not.
-bool Timeline::start(const Moment& target, std::vector<Event> logged, const Moment& moment, std::size_t most,
-                     const Unlogged& unlogged) {
+bool Timeline::start(const Moment& target, const std::vector<Event>& logged, const Moment& moment,
+                     std::size_t most, const Unlogged& unlogged) {
     constexpr int most_tries = 3;
     for (int tries = 1;; ++tries) {
         rerun_.reset();

@@ -69,7 +69,7 @@ private:
     std::vector<Occurrence> until_end(const std::vector<Event>& events, Moment moment,
                                       const Filter& is_wanted);
     Moment counted_from(const Moment& moment, const Checkpoint* earlier);
-    bool start(const Moment& target, std::vector<Event> logged, const Moment& moment, std::size_t most,
+    bool start(const Moment& target, const std::vector<Event>& logged, const Moment& moment, std::size_t most,
                const Unlogged& unlogged = {});
 
     Command& command_;

@@ -229,7 +229,7 @@ std::optional<Position> Windows::search(Moment moment, std::vector<Event> anchor
     return {};
 }
 
-std::optional<Position> Windows::ending_at(Moment moment, std::shared_ptr<const Call> call) {
+std::optional<Position> Windows::ending_at(const Moment& moment, std::shared_ptr<const Call> call) {
     for (const auto& [end, position] : known_)
         if (end.is_same(moment)) return position;
     const Address ip = moment.registers.ip();

@@ -65,7 +65,7 @@ public:
 
     /// The end of a window that ends at `moment`; nothing if none was found. `call` is the one that the
     /// thread is in at the moment's event, if that is known.
-    std::optional<Position> ending_at(Moment moment, std::shared_ptr<const Call> call = nullptr);
+    std::optional<Position> ending_at(const Moment& moment, std::shared_ptr<const Call> call = nullptr);
     /// The same state as the window's first, as the end of the window before it.
     std::optional<Position> before(const Window& window);
 
