@@ -15,6 +15,6 @@ foreach(library trapline trapline_core)
 endforeach()
 
 # Each folder may use only those before it.
-foreach(folder base os arch count self debuginfo expr select report run ptrace stacks control repeat heap capture resolve watch hunt why inspect measure doctor cli)
+foreach(folder base os arch count self debuginfo expr select report run ptrace stacks control repeat heap capture resolve patch watch hunt why inspect measure doctor cli)
     add_subdirectory(${folder})
 endforeach()

@@ -122,6 +122,8 @@ struct Hit {
     std::vector<std::string> show_texts;  ///< The same for each of `show`; or empty.
     /// With `Selection::last`: its place among all the hits of its run, from 1. Otherwise 0.
     std::uint64_t number = 0;
+    /// With `WatchOptions::fold_repeats`: the earlier hits with its thread and stack that were not delivered.
+    std::uint64_t repeats = 0;
 };
 
 /// A watch has moved: a pointer in its SPEC changed, or its local or library came or went. Or, with

@@ -53,6 +53,10 @@ struct WatchOptions {
     bool raw_traps = false;
     bool heap = false;  ///< `--heap`: fill in `Hit::block`, and deliver each `Moved::block_change`.
     std::vector<std::string> allocators;  ///< `--allocator`: each is `NEW,FREE`, and implies `heap`.
+    bool patch = false;  ///< `--patch`: rewrite the instructions that hit most, so that they do not trap.
+    std::optional<std::uint64_t> patch_after;  ///< `--patch-after`: the traps that it waits for.
+    /// With `patch`: one `Hit` may stand for many, as thinned text allows. See `Hit::repeats`.
+    bool fold_repeats = false;
 };
 
 /// One run of watches, as a stream of records.

@@ -1,5 +1,6 @@
 set(x86_sources
     x86/abi.cpp
+    x86/assembler.cpp
     x86/blame.cpp
     x86/calls.cpp
     x86/dataflow.cpp
@@ -9,15 +10,18 @@ set(x86_sources
     x86/frame_layout.cpp
     x86/instruction.cpp
     x86/instructions.cpp
+    x86/jumps.cpp
     x86/keys.cpp
     x86/listing.cpp
     x86/operands.cpp
     x86/origins.cpp
     x86/own_syscalls.cpp
+    x86/plain_write.cpp
     x86/preview.cpp
     x86/restoring_syscall.cpp
     x86/saved_state.cpp
     x86/symbolic_frame.cpp
+    x86/trampoline.cpp
     x86/update.cpp
     x86/uprobes.cpp
     x86/values.cpp
@@ -36,6 +40,7 @@ set(arm64_sources
     arm64/page_protection.cpp
     arm64/text.cpp
     arm64/tracing.cpp
+    arm64/trampoline.cpp
     arm64/uprobes.cpp
 )
 

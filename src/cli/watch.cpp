@@ -60,6 +60,10 @@ void add_placement_options(CommandLine& line, WatchOptions& options) {
         "--allocator", "NEW,FREE",
         "The same for a pool of the program's own: NEW returns a block, and FREE takes it. Repeatable.",
         options.allocators);
+    line.flag("--patch", "Rewrite the instructions that hit most, so that their hits cost no trap.",
+              options.patch);
+    line.option("--patch-after", "COUNT", "Patch an instruction after so many traps.",
+                [&](const std::string& text) { options.patch_after = parse_count(text); });
     line.flag("--stop", "At the first reported hit, leave the process stopped there, for gdb.",
               options.stop_at_hit);
     line.flag("--no-aslr", "Start the command without address randomisation.", options.no_aslr);
@@ -99,6 +103,10 @@ int watch_command(CommandLine& line) {
     };
     options.registers = detail.registers;
     options.summary_only = detail.summary_only && std::ranges::none_of(destinations, is_drawn_from_hits);
+    options.fold_repeats =
+        !detail.every_stack && std::ranges::all_of(destinations, [](const Destination& each) {
+            return each.format == Format::text;
+        });
     options.progress =
         detail.summary_only && terminal_is_capable() && std::ranges::any_of(destinations, is_screen);
     detail.last_hits = options.selection.last.has_value();

@@ -42,7 +42,17 @@ Change Paused::record(Undo undo) const {
     return {process_.changes_, process_.changes_->add(std::move(undo))};
 }
 
+void Paused::announce_change(Range bytes) const {
+    for (Observer* observer : controller_.observers_) observer->before_change(process_, bytes);
+}
+
+bool Paused::has_breakpoint_in(Range code) const {
+    const auto& breakpoints = process_.changes_->breakpoints;
+    return breakpoints.lower_bound(code.begin) != breakpoints.lower_bound(code.end);
+}
+
 Change Paused::add_breakpoint(Address address, bool* failed, const trace::BreakpointOptions& options) const {
+    announce_change({address, address + 1});
     ChangeLog& log = *process_.changes_;
     trace::Tracer& tracer = controller_.tracer();
     Change change = record([&controller = controller_, &log, address, options](Pid user) {

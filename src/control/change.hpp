@@ -74,6 +74,10 @@ public:
     /// For a change that the caller is about to make.
     [[nodiscard]] Change record(Undo undo) const;
 
+    /// Calls `Observer::before_change`.
+    void announce_change(Range bytes) const;
+    bool has_breakpoint_in(Range code) const;
+
     /// Threads stop at `address` for as long as any such `Change` lives. Sets `failed` if no code is there.
     ///
     /// The stop has the registers from before the instruction, but the thread may be past it: see

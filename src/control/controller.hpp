@@ -92,6 +92,7 @@ public:
 
 private:
     friend class Ending;
+    friend class Paused;
 
     struct Departure {
         std::uint64_t deadline_ns = 0;  ///< Until then, the process may run on to a better moment.

@@ -45,6 +45,9 @@ public:
     /// The threads are held: resolves the accesses that they have made so far.
     virtual void on_hold(Pid /*pid*/) {}
 
+    /// Code in `bytes` is about to get a breakpoint, or their pages another protection.
+    virtual void before_change(Process& /*process*/, Range /*bytes*/) {}
+
     /// Nobody needs the `lifecycle` of this stopped process any more. Its entry stays in the table.
     virtual void on_unfollow(Process& /*process*/) {}
 

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
@@ -209,6 +210,14 @@ bool Injector::can_suspend_seccomp(Tid tid) const {
     return thread != nullptr && thread->is_stopped() &&
            thread->tracee.set_options(trace_options | PTRACE_O_SUSPEND_SECCOMP) &&
            thread->tracee.set_options(trace_options);
+}
+
+bool Injector::is_confined(Tid tid) const {
+    const auto differs = [&](const char* key) {
+        const auto its = os::status_field(tid, key);
+        return its && its != "0" && its != os::status_field(Tid(gettid()), key);
+    };
+    return (differs("Seccomp") || differs("Seccomp_filters")) && !can_suspend_seccomp(tid);
 }
 
 void Injector::set_scratch_memory(Pid pid, Address address) {

@@ -31,6 +31,10 @@ public:
     /// Do injected system calls bypass this stopped thread's seccomp filter? That needs privilege.
     bool can_suspend_seccomp(Tid tid) const;
 
+    /// Might a seccomp filter kill this stopped thread for them? The filters that we share with it, as in a
+    /// container, evidently allow the usual ones.
+    bool is_confined(Tid tid) const;
+
     /// Gives the tracer memory for the arguments of the system calls that it injects itself. Without any, or
     /// with 0, it uses the stack, which fails if that is protected.
     void set_scratch_memory(Pid pid, Address address);

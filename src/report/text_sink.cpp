@@ -36,7 +36,8 @@ private:
 
     void put(const Hit& hit) {
         if (options_.summary_only) return;
-        ++hits_;
+        hits_ += 1 + hit.repeats;
+        skipped_hits_ += hit.repeats;
         const auto detail = thinning_.judge(hit, hits_, options_.every_stack || options_.last_hits);
         if (detail == Thinning::Detail::nothing) {
             ++skipped_hits_;

@@ -4,6 +4,7 @@ trapline_part(resolve
     hit_builder.cpp
     hit_fields.cpp
     hit_queue.cpp
+    logged_write.cpp
     range_set.cpp
     raw_traps.cpp
     touched_ranges.cpp

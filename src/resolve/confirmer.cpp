@@ -55,6 +55,14 @@ void Confirmer::on_write(const PendingHit& pending) {
     if (chain != chains_.end() && ends_at(*chain, pending)) chains_.erase(chain);
 }
 
+void Confirmer::on_exact_value(const WatchedRange& watched, const KnownBytes& found) {
+    const auto chain = chain_of(watched);
+    if (chain == chains_.end()) return;
+    chain->found = found;
+    try_to_confirm(*chain);
+    chains_.erase(chain);
+}
+
 void Confirmer::advance(std::uint64_t time_ns) {
     std::erase_if(chains_, [&](const Chain& chain) {
         return time_ns >= chain.to_ns &&

@@ -20,6 +20,8 @@ public:
     void await(PendingHit& pending, KnownBytes::Mask assumed, Memory& memory);
     /// Call it for each trap of a write, before `await`.
     void on_write(const PendingHit& pending);
+    /// The range is known to have held `found` just after the writes so far.
+    void on_exact_value(const WatchedRange& watched, const KnownBytes& found);
     /// Every write up to that time has been given. UINT64_MAX ends all waiting.
     void advance(std::uint64_t time_ns);
 

@@ -184,18 +184,23 @@ void HitBuilder::on_word(const ProcessView& process, const capture::Event& event
                          const capture::FiredSlot& fired) {
     for (const auto& watched : process.ranges.in_registers()) {
         const bool is_in_word = watched->value.range().overlaps(arch::word_around(fired.address));
-        if (watched->role != WatchedRange::Role::data || watched->outlived || !is_in_word) continue;
-        const auto before = ValueTracker::note_word(*watched, fired, {event.tid, event.time_ns});
-        if (!before) continue;
-        PendingHit& pending = queue_.push(watched, false);
-        pending.hit.tid = event.tid;
-        pending.hit.time_ns = pending.resumed_ns = event.time_ns;
-        pending.hit.access = Access::read;
-        const KnownBytes after = watched->value.bytes();
-        pending.transition.start(after);
-        report_change(pending, *before, after, after.differences(*before), process);
+        if (watched->role == WatchedRange::Role::data && !watched->outlived && is_in_word)
+            look_at_word(process, watched, fired, {event.tid, event.time_ns});
     }
     release(event.time_ns);
+}
+
+void HitBuilder::look_at_word(const ProcessView& process, const std::shared_ptr<WatchedRange>& watched,
+                              const capture::FiredSlot& fired, const ValueTracker::Accessor& finder) {
+    const auto before = ValueTracker::note_word(*watched, fired, finder);
+    if (!before) return;
+    PendingHit& pending = queue_.push(watched, false);
+    pending.hit.tid = finder.tid;
+    pending.hit.time_ns = pending.resumed_ns = finder.time_ns;
+    pending.hit.access = Access::read;
+    const KnownBytes after = watched->value.bytes();
+    pending.transition.start(after);
+    report_change(pending, *before, after, after.differences(*before), process);
 }
 
 /// Has the change reported ahead of the hit, unless a rival's trap explains it in time.

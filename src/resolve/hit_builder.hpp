@@ -4,6 +4,7 @@
 #include "resolve/access_stack.hpp"
 #include "resolve/confirmer.hpp"
 #include "resolve/hit_queue.hpp"
+#include "resolve/logged_write.hpp"
 #include "resolve/trap_decoder.hpp"
 #include "resolve/value_tracker.hpp"
 
@@ -29,6 +30,15 @@ public:
     /// `fired` has a word as it was at `event`, which was no access.
     void on_word(const ProcessView& process, const capture::Event& event, const capture::FiredSlot& fired);
 
+    // For the logged writes of some stretch of time, in which there was no trap.
+
+    /// For the first to each word. With `follows_last_seen`, no other logged write can have come before it.
+    void before_logged(const ProcessView& process, const LoggedWrite& first, bool follows_last_seen);
+    /// For those that may be hits. `--if` must need nothing but the hit.
+    void add_logged(const ProcessView& process, const LoggedWrite& write, const LoggedDetail& detail);
+    /// For each thread's last to each word.
+    void after_logged(const LoggedWrite& last);
+
     /// Every access up to that time has been given.
     void advance(std::uint64_t time_ns);
     /// Every trap of the instructions so far has been given, as when their threads are stopped.
@@ -47,6 +57,8 @@ public:
 private:
     void on_trap(const DecodedTrap& trap, const std::shared_ptr<WatchedRange>& watched);
     PendingHit& begin_hit(const DecodedTrap& trap, const std::shared_ptr<WatchedRange>& watched);
+    void look_at_word(const ProcessView& process, const std::shared_ptr<WatchedRange>& watched,
+                      const capture::FiredSlot& fired, const ValueTracker::Accessor& finder);
     void report_change(PendingHit& pending, const KnownBytes& before, const KnownBytes& after,
                        KnownBytes::Mask changed, const ProcessView& process);
     bool settle_direction(const AccessInProcess& access, PendingHit& pending);

@@ -84,6 +84,7 @@ PendingHit& HitQueue::push(const std::shared_ptr<WatchedRange>& watched, bool ke
     pending.unseen.reset();
     pending.reported = pending.unseen_bytes = 0;
     pending.unconfirmed = 0;
+    pending.repeats = {};
     pending.keep = keep;
     pending.due_ns = 0;
     pending.open = false;
@@ -193,7 +194,7 @@ void HitQueue::pass_on(PendingHit& pending) {
         }
         hit.approximate = is_known(hit.new_value);
     }
-    output_.hit(hit, *pending.verdict, pending.keep || keep_all_);
+    output_.hit(hit, *pending.verdict, pending.keep || keep_all_, pending.repeats);
 }
 
 void HitQueue::release(std::uint64_t time_ns) {

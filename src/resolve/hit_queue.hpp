@@ -24,8 +24,9 @@ struct PendingHit {
     KnownBytes::Mask unseen_bytes = 0;
     KnownBytes::Mask unconfirmed_before = 0;  ///< `TrackedValue::unconfirmed`, when the instruction began.
     std::uint64_t unconfirmed = 0;  ///< What `Confirmer` must pass to `confirm`, or else it is approximate.
-    bool keep = false;              ///< As in `Output::hit`.
-    std::uint64_t due_ns = 0;       ///< It waits at least until every trap up to this time has been seen.
+    select::Repeats repeats;
+    bool keep = false;         ///< As in `Output::hit`.
+    std::uint64_t due_ns = 0;  ///< It waits at least until every trap up to this time has been seen.
 
     // For recognising further traps of the same instruction. All are as of its latest trap.
     bool open = false;  ///< More may come.

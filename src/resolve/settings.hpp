@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/codes.hpp"
+#include "select/repeats.hpp"
 #include "select/selector.hpp"
 #include "trapline/records.hpp"
 
@@ -35,7 +36,7 @@ class Output {
 public:
     /// Takes every hit, in order, for a `select::Selector` to decide on. If `keep` is set, the hit must not
     /// be dropped however slow the host is.
-    virtual void hit(const Hit& hit, select::Verdict verdict, bool keep) = 0;
+    virtual void hit(const Hit& hit, select::Verdict verdict, bool keep, const select::Repeats& repeats) = 0;
     virtual void unseen(Unseen change) = 0;
     virtual void gap(Code code, const std::string& reason) = 0;
 

@@ -335,6 +335,19 @@ std::optional<KnownBytes> ValueTracker::note_word(WatchedRange& watched, const c
     return was_reliable ? std::optional(before) : std::nullopt;
 }
 
+void ValueTracker::note_exact_write(WatchedRange& watched, const KnownBytes& left, const Accessor& writer) {
+    History& history = history_of(watched);
+    if (std::exchange(history.is_stale, false)) history.bytes.known = 0;
+    history.bytes.take(left, left.known);
+    history.unconfirmed &= ~left.known;
+    history.read_late &= ~left.known;
+    history.ahead.before.known &= ~left.known;
+    if (history.writes++ != 0 && history.writer != writer.tid) history.rival_write_ns = history.write_ns;
+    history.writer = writer.tid;
+    history.write_ns = writer.time_ns;
+    history.written = left.known;
+}
+
 void ValueTracker::read_again(WatchedRange& watched, Memory& memory) {
     History& history = history_of(watched);
     history.bytes = KnownBytes::read(memory, watched.value.range());

@@ -124,6 +124,8 @@ public:
     /// went unseen, or that a rival's trap is on its way, returns what the range held before.
     static std::optional<KnownBytes> note_word(WatchedRange& watched, const capture::FiredSlot& fired,
                                                const Accessor& finder);
+    /// A write that took no trap has left the known bytes of `left`.
+    static void note_exact_write(WatchedRange& watched, const KnownBytes& left, const Accessor& writer);
     /// Page protection has caught an access to the range, and no thread has run since.
     static void read_again(WatchedRange& watched, Memory& memory);
     /// The engine has skipped writes, and the last of them left `word` in the range's one slot.

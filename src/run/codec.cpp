@@ -35,7 +35,7 @@ TRAPLINE_MEMBERS(HeapBlock, number, address, size, allocated_at, freed_at)
 TRAPLINE_MEMBERS(BlockChange, event, block, moved_to, tid, comm)
 TRAPLINE_MEMBERS(Hit, watch, watch_index, path, address, size, access, old_value, new_value, approximate,
                  time_ns, pid, tid, comm, cpu, kernel, ip, instruction, stack, stack_truncated, origin, show,
-                 registers, block, freed, old_text, new_text, show_texts, number)
+                 registers, block, freed, old_text, new_text, show_texts, number, repeats)
 TRAPLINE_MEMBERS(Moved, watch, address, time_ns, pid, block_change)
 TRAPLINE_MEMBERS(Unseen, watch, path, old_value, new_value, time_ns, pid, old_text, new_text)
 TRAPLINE_MEMBERS(Crash, signal, address, time_ns, pid, tid, comm, stack, instruction, registers)

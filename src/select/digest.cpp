@@ -57,14 +57,20 @@ Digest::Digest(const Selection& selection)
 
 Digest::~Digest() = default;
 
-void Digest::add(const Hit& hit, std::uint64_t count) {
-    state_->hits += count;
-    state_->groups.add(hit, count);
-    state_->members.add(hit, count);
+void Digest::count(const Hit& hit, const Repeats& repeats) {
+    state_->hits += 1 + repeats.count;
+    state_->groups.add(hit, repeats);
+    state_->members.add(hit, 1 + repeats.count);
 }
 
-void Digest::add(const Hit& hit) {
-    add(hit, 1);
+void Digest::add(const Hit& hit, std::uint64_t times) {
+    Repeats repeats{times - 1, is_silent_write(hit) ? times - 1 : 0};
+    repeats.net.add_change(hit, repeats.count);
+    count(hit, repeats);
+}
+
+void Digest::add(const Hit& hit, const Repeats& repeats) {
+    count(hit, repeats);
     State& state = *state_;
     if (hit.watch_index >= state.watches.size()) state.watches.resize(hit.watch_index + 1);
     WatchHistory& watch = state.watches[hit.watch_index];

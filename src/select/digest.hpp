@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "select/repeats.hpp"
 #include "trapline/records.hpp"
 
 namespace trapline::select {
@@ -18,9 +19,9 @@ public:
     ~Digest();
 
     /// Counts a hit, and keeps it if `last` is set. Allocates nothing for a stack that it has seen before.
-    void add(const Hit& hit);
+    void add(const Hit& hit, const Repeats& repeats = {});
     /// Counts so many hits that are all like this one, and keeps none.
-    void add(const Hit& hit, std::uint64_t count);
+    void add(const Hit& hit, std::uint64_t times);
     /// Only with `last`: keeps as many changes of blocks for each watch as it keeps hits.
     void add(Moved block_change);
 
@@ -40,6 +41,8 @@ public:
     std::vector<Notice> warnings() const;
 
 private:
+    void count(const Hit& hit, const Repeats& repeats);
+
     struct State;
     std::unique_ptr<State> state_;
 };

@@ -127,24 +127,25 @@ void merge(Summary& total, const Summary& part) {
     total.members = top_members({members.begin(), members.end()});
 }
 
-void Groups::add(const Hit& hit, std::uint64_t count) {
+void Groups::add(const Hit& hit, const Repeats& repeats) {
     StackCount& counted = count_for(hit);
-    counted.count += count;
-    add_to(*counted.group, hit, count, counted);
-    if (counted.part != nullptr) add_to(*counted.part, hit, count, counted);
+    if (repeats.has_whole_stack) counted.count += 1 + repeats.count;
+    add_to(*counted.group, hit, repeats, counted);
+    if (counted.part != nullptr) add_to(*counted.part, hit, repeats, counted);
     if (by_ == GroupBy::thread) comms_[{counted.scope.watch, hit.tid}] = hit.comm;
 }
 
-void Groups::add_to(Group& group, const Hit& hit, std::uint64_t times, const StackCount& counted) {
-    if (counted.count > group.top_stack_count) {
+void Groups::add_to(Group& group, const Hit& hit, const Repeats& repeats, const StackCount& counted) {
+    if (counted.count > group.top_stack_count || group.count == 0) {
         group.top_stack_count = counted.count;
         group.top_stack = counted.stack;
     }
-    group.count += times;
-    group.unchanged += is_silent_write(hit) ? times : 0;
+    group.count += 1 + repeats.count;
+    group.unchanged += repeats.unchanged + (is_silent_write(hit) ? 1 : 0);
     group.last_value = hit.new_value;
     if (group.last_text != hit.new_text) group.last_text = hit.new_text;
-    group.net.add_change(hit, times);
+    group.net.add_change(hit);
+    if (repeats.count != 0) group.net.add_sum(repeats.net);
 }
 
 Groups::StackCount& Groups::count_for(const Hit& hit) {

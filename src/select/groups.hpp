@@ -9,8 +9,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "select/repeats.hpp"
 #include "select/stack_table.hpp"
-#include "select/values.hpp"
 #include "trapline/records.hpp"
 
 namespace trapline::select {
@@ -31,8 +31,7 @@ class Groups {
 public:
     explicit Groups(GroupBy by) noexcept : by_(by) {}
 
-    /// `count` hits that are all like this one.
-    void add(const Hit& hit, std::uint64_t count);
+    void add(const Hit& hit, const Repeats& repeats);
 
     /// Most frequent first; equals in the order in which they came. By function, a group is the hits that
     /// have the same functions on their stacks.
@@ -84,7 +83,7 @@ private:
 
     using Key = std::vector<std::uint32_t>;
 
-    static void add_to(Group& group, const Hit& hit, std::uint64_t times, const StackCount& counted);
+    static void add_to(Group& group, const Hit& hit, const Repeats& repeats, const StackCount& counted);
     StackCount& count_for(const Hit& hit);
     std::uint32_t tenant_of(const Hit& hit);
     Group& group_for(Scope scope, std::uint32_t stack);

@@ -45,6 +45,13 @@ void Sum::accumulate(const Value& term, std::int64_t factor) {
     }
 }
 
+void Sum::add_sum(const Sum& other) noexcept {
+    integers_ += other.integers_;
+    reals_ += other.reals_;
+    has_reals_ |= other.has_reals_;
+    unknown_ |= other.unknown_;
+}
+
 Value Sum::total() const {
     if (unknown_) return {};
     if (has_reals_ || integers_ < INT64_MIN || integers_ > UINT64_MAX)

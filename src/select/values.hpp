@@ -16,6 +16,8 @@ class Sum {
 public:
     void add(const Value& term) { accumulate(term, 1); }
     void subtract(const Value& term) { accumulate(term, -1); }
+    void add_integer(__int128 term) noexcept { integers_ += term; }
+    void add_sum(const Sum& other) noexcept;
     /// Adds new minus old, so many times.
     void add_change(const Hit& hit, std::uint64_t times = 1);
     Value total() const;

@@ -8,6 +8,7 @@ trapline_part(watch
     event_reader.cpp
     mapped_words.cpp
     names.cpp
+    patching.cpp
     plan.cpp
     reporter.cpp
     request.cpp

@@ -63,7 +63,8 @@ EngineRun::EngineRun(Engine kind, control::Controller& controller, Reporter& rep
 void EngineRun::arm() {
     // Its time is before that of any hit.
     Start start = run::start_now(request_.target);
-    if (!request_.launches()) controller_.tracer().pass_signals_at_once();
+    // A handler must not find its thread in a trampoline.
+    if (!request_.launches() && !request_.options.patch) controller_.tracer().pass_signals_at_once();
     const std::vector<control::Process*> roots = controller_.processes().all();
     for (control::Process* process : roots) {
         // Another engine may have been tried.
@@ -111,7 +112,7 @@ void EngineRun::announce(Start start) {
 
     const std::uint64_t now = os::now_ns();
     if (options.duration) deadline_ns_ = now + options.duration->count();
-    drain_ = {tick_ns / 2, now};
+    drain_ = {options.patch ? 0 : tick_ns / 2, now};
     survey_ = {survey_period_ns, now};
     warn_of_sigkill();
     hint_at_cost();
@@ -120,6 +121,7 @@ void EngineRun::announce(Start start) {
 void EngineRun::run() {
     controller_.run(*this);
     if (budget_) budget_->end();
+    if (patch::Patcher* patcher = reader_.patcher()) patcher->end();
     if (!reporter_.has_enough() && compares_values()) compare_values_at_end();
     // A pointer may have changed without a trap since the last sweep.
     controller_.dispatch_waiting();
@@ -147,7 +149,9 @@ control::Client::Wait EngineRun::before_wait() {
     if (has_resumed && engine().abilities().stops) triggers_.check_pointers();
     // These hits cannot wait in the engine, so the program must.
     if (sources_.stops_at_hits() && controller_.tracer().traces_any()) log_.await_host(controls_.stop);
-    return {std::chrono::nanoseconds(budget_ ? tick_ns / 4 : tick_ns)};
+    patch::Patcher* patcher = reader_.patcher();
+    if (patcher != nullptr && !controller_.tracer().has_waiting()) patcher->undo_outdated();
+    return {std::chrono::nanoseconds(budget_ || patcher != nullptr ? tick_ns / 4 : tick_ns)};
 }
 
 void EngineRun::sleep(std::chrono::nanoseconds /*limit*/) {
@@ -175,8 +179,10 @@ void EngineRun::after_stop(const trace::Stop& /*stop*/) {
 void EngineRun::after_wait(const trace::Stop* /*stop*/) {
     const std::uint64_t now = os::now_ns();
     if ((budget_ && !budget_->allows_work()) || !drain_.is_due(now)) return;
-    if (engine().abilities().stops) engine().sync();
+    patch::Patcher* patcher = reader_.patcher();
+    if (engine().abilities().stops || patcher != nullptr) engine().sync();
     reader_.drain();
+    if (patcher != nullptr && !reporter_.has_enough()) patcher->patch_hot_writers();
     // What follows changes plans or compares values, for which no stop may be waiting.
     const bool has_waiting = controller_.tracer().has_waiting();
     if (has_waiting) drain_.done_ns = 0;
@@ -198,6 +204,7 @@ void EngineRun::survey() {
     sources_.look_for_unseen();
     confirm_unseen_ns_ = os::now_ns() + trap_delay_ns;
     triggers_.sweep();
+    if (patch::Patcher* patcher = reader_.patcher()) patcher->survey();
     remove_ended_processes();
     warn_of_sigkill();
     hint_at_cost();
@@ -285,7 +292,9 @@ void EngineRun::hint_at_cost() {
     std::vector<Pid> pids;
     for (const control::Process* process : controller_.processes().all()) pids.push_back(process->pid);
     const auto hint = budget_hint_.update(kind_, reader_.traps(), pids);
-    if (hint && !change_engine(cheaper)) log_.notice("slow", *hint);
+    if (hint && !change_engine(cheaper))
+        log_.notice("slow",
+                    request_.options.patch ? *hint : *hint + ", and --patch would spare most of the traps");
 }
 
 }  // namespace trapline::watch

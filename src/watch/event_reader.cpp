@@ -11,6 +11,7 @@
 #include "resolve/raw_traps.hpp"
 #include "resolve/touched_ranges.hpp"
 #include "watch/engine_choice.hpp"
+#include "watch/patching.hpp"
 
 namespace trapline::watch {
 namespace {
@@ -72,6 +73,12 @@ EventReader::EventReader(Engine kind, control::Controller& controller, stacks::S
                    const capture::TrapFilter* filter = engine_->trap_filter();
                    return filter != nullptr ? filter->last_word(pid, slot) : std::nullopt;
                }}),
+      patcher_(request_.options.patch
+                   ? std::make_unique<patch::Patcher>(
+                         patch::Context{patch_settings(request_, processes_), controller, stacks, hits_,
+                                        std::bind_front(&EventReader::view_of, this)},
+                         log)
+                   : nullptr),
       subscription_(controller.subscribe(*this)) {}
 
 control::Process* EventReader::find_watched(Pid pid) const {
@@ -132,7 +139,10 @@ void EventReader::find_shared_memory(control::Process& process) {
 
 void EventReader::note_mappings(control::Process& process, std::span<const os::Mapping> mappings,
                                 bool are_new) {
-    values_.note_mappings(ranges_of(process), mappings, are_new);
+    // A page that `--patch` has aliased still belongs to this process alone.
+    std::vector<os::Mapping> own(mappings.begin(), mappings.end());
+    for (os::Mapping& mapping : own) mapping.shared &= !patch::SharedMemory::is_mapped_by(mapping);
+    values_.note_mappings(ranges_of(process), own, are_new);
     // The engine's filter compares a value with what the same process last wrote.
     const auto is_shared = [](const auto& watched) { return watched->value.is_in_shared_mapping(); };
     capture::TrapFilter* filter = engine_->trap_filter();
@@ -235,6 +245,7 @@ void EventReader::finish() {
         if (!engine_->deliver_next()) break;
     }
     hits_.flush();
+    if (patcher_) patcher_->report();
     if (own_traps_ != 0)
         log_.notice("own-accesses",
                     fmt::format("{} access{} that the kernel made for trapline itself {} left out",
@@ -279,6 +290,7 @@ bool EventReader::holds_only_pointers(Pid pid, Tid thread, Range slot) {
 
 void EventReader::on_event(const capture::Event& event) {
     if (is_skipped(event)) return;
+    if (patcher_) patcher_->deliver(event.time_ns);
     if (const auto* access = std::get_if<capture::MemoryAccess>(&event.what)) {
         const auto* touched = std::get_if<capture::TouchedRanges>(&access->where);
         touched != nullptr ? on_touch(event, *touched) : on_trap(event);
@@ -312,9 +324,11 @@ void EventReader::on_trap(const capture::Event& event) {
     if (access.in_parents_memory) resolve::ValueTracker::share_with_parent(ranges_of(*process));
     const resolve::ProcessView view = view_of(*process, event.tid);
     if (request_.options.raw_traps) return resolve::report_raw_trap(hits_, view, event);
-    hits_.on_access(view, event);
+    const capture::Event* trap = patcher_ ? patcher_->on_trap(*process, event) : &event;
+    if (trap == nullptr) return;
+    hits_.on_access(view, *trap);
     if (access.repeats == 0) return;
-    if (const auto hit = hits_.describe_repeats(view, event); hit && reporter_.count(*hit, access.repeats))
+    if (const auto hit = hits_.describe_repeats(view, *trap); hit && reporter_.count(*hit, access.repeats))
         counted_drops_ += access.repeats;
 }
 

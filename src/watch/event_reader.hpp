@@ -5,6 +5,7 @@
 
 #include "capture/engine.hpp"
 #include "control/controller.hpp"
+#include "patch/patcher.hpp"
 #include "resolve/hit_builder.hpp"
 #include "resolve/unseen.hpp"
 #include "watch/watch_set.hpp"
@@ -35,6 +36,8 @@ public:
         return std::exchange(engine_, std::move(next));
     }
     resolve::HitBuilder& hits() noexcept { return hits_; }
+    /// Null without `--patch`.
+    patch::Patcher* patcher() noexcept { return patcher_.get(); }
     /// Reads the values of the ranges that a stopped process has been given.
     void read_new_values(control::Process& process);
     /// Finds out which of the process's ranges lie in memory that other processes can have too.
@@ -114,6 +117,7 @@ private:
     resolve::ValueTracker values_;
     resolve::HitBuilder hits_;
     resolve::UnseenFinder unseen_;
+    std::unique_ptr<patch::Patcher> patcher_;
     std::unique_ptr<control::Process> template_;
     std::optional<WholeMachine> machine_;
     std::optional<Pid> skipped_;  ///< During `skip_events_of`.

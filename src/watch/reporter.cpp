@@ -38,7 +38,7 @@ void Reporter::execed(Pid pid, const std::string& comm) {
                                 pid.value, printable(comm)));
 }
 
-void Reporter::hit(const Hit& hit, select::Verdict verdict, bool keep) {
+void Reporter::hit(const Hit& hit, select::Verdict verdict, bool keep, const select::Repeats& repeats) {
     Covered& covered = covered_[hit.watch_index];
     // With --at it is the memory that is watched, whoever has it.
     if (!request_.at && expr::is_freed_by(covered.place, hit.stack)) {
@@ -46,12 +46,14 @@ void Reporter::hit(const Hit& hit, select::Verdict verdict, bool keep) {
         covered.freed_in = hit.pid;
         return;
     }
-    if (covered.place.type || hit.size != covered.word_size) return report_if_selected(hit, verdict, keep);
+    if (covered.place.type || hit.size != covered.word_size)
+        return report_if_selected(hit, verdict, keep, repeats);
     Hit in_hex;
-    report_if_selected(mapped_words_.show_in_hex(hit, in_hex) ? in_hex : hit, verdict, keep);
+    report_if_selected(mapped_words_.show_in_hex(hit, in_hex) ? in_hex : hit, verdict, keep, repeats);
 }
 
-void Reporter::report_if_selected(const Hit& hit, select::Verdict verdict, bool keep) {
+void Reporter::report_if_selected(const Hit& hit, select::Verdict verdict, bool keep,
+                                  const select::Repeats& repeats) {
     if (has_enough() || !selector_.accepts(hit, verdict)) return;
     bool delivered = !request_.options.summary_only && !request_.options.selection.last;
     if (delivered && !keep && log_.is_full()) {
@@ -60,11 +62,11 @@ void Reporter::report_if_selected(const Hit& hit, select::Verdict verdict, bool 
         ++counted_only_;
     }
     auto block = find_block_ ? find_block_(hit) : std::nullopt;
-    if (!block) return take(hit, delivered);
+    if (!block) return take(hit, delivered, repeats);
     Hit in_block = hit;
     in_block.freed = !block->freed_at.empty();
     in_block.block = std::move(block);
-    take(in_block, delivered);
+    take(in_block, delivered, repeats);
 }
 
 bool Reporter::count(const Hit& hit, std::uint64_t count) {
@@ -76,9 +78,15 @@ bool Reporter::count(const Hit& hit, std::uint64_t count) {
     return true;
 }
 
-void Reporter::take(const Hit& hit, bool is_delivered) {
-    digest_.add(hit);
-    if (is_delivered) log_.deliver(hit);
+void Reporter::take(const Hit& hit, bool is_delivered, const select::Repeats& repeats) {
+    digest_.add(hit, repeats);
+    if (is_delivered && repeats.count == 0) {
+        log_.deliver(hit);
+    } else if (is_delivered) {
+        Hit folded = hit;
+        folded.repeats = repeats.count;
+        log_.deliver(folded);
+    }
     if (request_.options.stop_at_hit) stopper_ = hit.pid;
 }
 

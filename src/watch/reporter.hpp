@@ -28,7 +28,7 @@ public:
     bool is_root(Pid pid) const { return std::ranges::count(roots_, pid) != 0; }
 
     /// While the log is full, a hit that is selected is only counted, unless `keep` is set.
-    void hit(const Hit& hit, select::Verdict verdict, bool keep) override;
+    void hit(const Hit& hit, select::Verdict verdict, bool keep, const select::Repeats& repeats) override;
     /// Counts so many hits of which only the watch, the thread and the instruction are known. Returns false
     /// if the run needs more than that to select them.
     bool count(const Hit& hit, std::uint64_t count);
@@ -71,8 +71,9 @@ private:
         std::optional<Pid> freed_in;  ///< It has been said to be gone there, before its container said so.
     };
 
-    void report_if_selected(const Hit& hit, select::Verdict verdict, bool keep);
-    void take(const Hit& hit, bool is_delivered);
+    void report_if_selected(const Hit& hit, select::Verdict verdict, bool keep,
+                            const select::Repeats& repeats);
+    void take(const Hit& hit, bool is_delivered, const select::Repeats& repeats);
 
     const Request& request_;
     run::RunLog& log_;

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "os/target.hpp"
 #include "trapline/error.hpp"
+#include "watch/patching.hpp"
 
 namespace trapline::watch {
 namespace {
@@ -82,6 +83,7 @@ Request::Request(Target target_given, const std::vector<std::string>& spec_texts
     check_options_fit_target(*this);
     check_triggers(*this);
     check_limits(options);
+    check_patching(*this);
     os::check_target(target);
 }
 

@@ -39,7 +39,7 @@ control::Needs Sources::needs(control::Process& process) {
     auto* watches = process.data<WatchSet>();
     const bool pages = watches != nullptr && watches->plan().ranges().uses_pages();
     const bool slots = watches != nullptr && engine_stops();
-    return {.lifecycle = pages || slots,
+    return {.lifecycle = pages || slots || (watches != nullptr && request_.options.patch),
             .traps = process.data<StepsSequences>() != nullptr,
             .syscalls = slots && reader_.compares_after_syscalls(),
             .slots = slots};
@@ -79,6 +79,7 @@ void Sources::protect(control::Process& process, const std::vector<Plan::Changes
     uses_pages_ = true;
     reserve_slots(process);
     const control::Paused paused = controller_.pause(process);
+    paused.announce_change({0, ~Address{0}});
     for (const auto& [range, access, added] : protections)
         added ? pages_.cover(paused, range, access)
               : capture::PageProtection::uncover(process, range, access);

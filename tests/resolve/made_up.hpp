@@ -58,7 +58,8 @@ protected:
         return *watched;
     }
 
-    void hit(const Hit& made, select::Verdict verdict, bool keep) override {
+    void hit(const Hit& made, select::Verdict verdict, bool keep,
+             const select::Repeats& /*repeats*/) override {
         hits.push_back(made);
         verdicts.push_back(verdict);
         kept.push_back(keep);

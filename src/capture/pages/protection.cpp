@@ -23,14 +23,8 @@ void check_protectable(trace::Tracer& tracer, Pid pid, std::span<const os::Mappi
     const auto state = tid ? tracer.stopped(*tid)->state() : std::nullopt;
     if (!state) return;
     if (!state->is_native()) throw cannot_protect(pid, "it is a 32-bit program");
-    // The filters that we share with it, as in a container, evidently allow `mprotect`.
-    for (const std::string_view key : {"Seccomp", "Seccomp_filters"}) {
-        const auto its = os::status_field(*tid, key);
-        if (its && its != "0" && its != os::status_field(Tid(gettid()), key) &&
-            !tracer.injector().can_suspend_seccomp(*tid))
-            throw cannot_protect(pid,
-                                 "its seccomp filter might kill it for our calls, unless trapline is root");
-    }
+    if (tracer.injector().is_confined(*tid))
+        throw cannot_protect(pid, "its seccomp filter might kill it for our calls, unless trapline is root");
 }
 
 /// For a process that gets its first cover.

@@ -1,0 +1,87 @@
+// The data that trampolines share with trapline. Every `Address` in it is one of the patched process.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "trapline/types.hpp"
+
+namespace trapline::arch {
+
+/// One write that a trampoline has made.
+struct LogEntry {
+    std::uint64_t ticks = 0;   ///< As `read_ticks` gives them.
+    std::uint64_t before = 0;  ///< The aligned word that holds the operand.
+    std::uint64_t after = 0;
+    std::uint32_t label = 0;  ///< Of the `StackNode` or the `PatchTarget`.
+    std::int32_t cpu = -1;
+};
+
+/// A ring of entries, which one thread fills.
+struct alignas(64) ThreadLog {
+    Address thread_pointer = 0;  ///< 0 for a free slot of the table.
+    std::uint64_t head = 0;      ///< How many entries are complete. Only the thread changes it.
+    std::uint64_t limit = 0;     ///< Once `head` has come to this, the thread takes traps.
+    std::uint64_t index_mask = 0;
+    Address entries = 0;
+};
+
+struct PatchControl {
+    static constexpr int log_bits = 10;
+    static constexpr std::uint64_t hash_factor = 0x9e3779b97f4a7c15;
+
+    /// Where the search for a thread's log begins. It goes on to the next slots, up to a free one.
+    static constexpr std::size_t first_slot(Address thread_pointer) noexcept {
+        return thread_pointer * hash_factor >> (64 - log_bits);
+    }
+
+    std::uint8_t is_off = 0;       ///< Every write takes a trap.
+    std::uint8_t has_threads = 0;  ///< Every write must be atomic.
+    std::array<ThreadLog, 1 << log_bits> logs;
+};
+
+/// One frame in a tree of stacks that have been unwound before. The callers of a frame form a binary search
+/// tree, by their return addresses.
+struct StackNode {
+    Address return_address = 0;
+    Address less = 0;
+    Address greater = 0;
+    Address callers = 0;
+    std::int64_t cfa_offset = 0;
+    std::int64_t saved_frame_pointer = 0;  ///< Relative to the CFA; 0 if it is still in its register.
+    std::uint32_t label = 0;               ///< If it is not 0, the stack is recognised at this frame.
+    std::uint8_t from_frame_pointer = 0;   ///< What `cfa_offset` is added to; else the stack pointer.
+};
+
+/// A page of the program that has been replaced by shared memory, which is mapped a second time.
+struct PageAlias {
+    Address page = 0;
+    Address alias = 0;
+    Address spare = 0;  ///< A private mapping of it, which replaces `page` if trapline dies. Then 0.
+};
+
+/// One address that one patched instruction writes without a trap.
+struct PatchTarget {
+    static constexpr std::size_t interval_count = 4;
+
+    Address next = 0;  ///< The instruction's next target.
+    Address operand = 0;
+    Address word = 0;        ///< The aligned one that holds the operand.
+    Address alias = 0;       ///< Of `word`.
+    Address probe = 0;       ///< A byte on the same page that no debug register watches.
+    Address page = 0;        ///< A `PageAlias`.
+    std::int64_t start = 0;  ///< `word` minus `operand`.
+
+    // A write is rejected if it changes none of the bits of `changes`, or if for each i the bits of `tested`
+    // minus low[i] exceed span[i]. It is then logged with `rejected_label`, whatever its stack.
+    std::uint64_t changes = 0;
+    std::uint64_t tested = 0;
+    std::array<std::uint64_t, interval_count> low{};
+    std::array<std::uint64_t, interval_count> span{};
+    std::uint32_t rejected_label = 0;
+
+    Address stacks = 0;  ///< The `StackNode` of the instruction's own frame. Without one, other writes trap.
+};
+
+}  // namespace trapline::arch

@@ -1,0 +1,13 @@
+trapline_part(patch
+    catalogue.cpp
+    clock.cpp
+    code_space.cpp
+    image.cpp
+    log_reader.cpp
+    obstacles.cpp
+    patcher.cpp
+    patches.cpp
+    remote.cpp
+    shared_memory.cpp
+    stack_rules.cpp
+)

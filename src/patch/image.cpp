@@ -1,0 +1,203 @@
+#include "patch/image.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <cstring>
+
+#include "arch/displace.hpp"
+#include "os/clock.hpp"
+
+namespace trapline::patch {
+namespace {
+
+constexpr std::uint64_t read_write = PROT_READ | PROT_WRITE;
+
+}  // namespace
+
+void Image::open(Remote& remote) {
+    const std::uint64_t pages_size = SharedMemory::page_count * os::page_size();
+    const auto map = [&](std::uint64_t size, std::uint64_t protection, std::uint64_t flags,
+                         std::uint64_t file) {
+        const Address begin = remote.call("mmap", SYS_mmap, {0, size, protection, flags, file, 0});
+        mappings_.push_back({begin, begin + size});
+        return begin;
+    };
+    parking_ = map(pages_size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, ~std::uint64_t{0});
+    remote.write(parking_, std::as_bytes(std::span(std::string_view(SharedMemory::file_name))));
+    const std::uint64_t file =
+        remote.call("memfd_create", SYS_memfd_create, {parking_, MFD_CLOEXEC | MFD_ALLOW_SEALING});
+    try {
+        auto shared = std::make_unique<SharedMemory>(
+            os::Descriptor::open(os::proc_path(remote.thread().value, fmt::format("fd/{}", file)), O_RDWR));
+        shared->set_remote(map(SharedMemory::size(), read_write, MAP_SHARED, file));
+        spares_ = map(pages_size, read_write, MAP_PRIVATE, file);
+        remote.call("madvise", SYS_madvise,
+                    {shared->remote().begin + pages_size, SharedMemory::size() - pages_size, MADV_DONTDUMP});
+        shared_ = std::move(shared);
+    } catch (const Obstacle&) {
+        remote.call("close", SYS_close, {file});
+        throw;
+    }
+    remote.call("close", SYS_close, {file});
+}
+
+const arch::PageAlias& Image::alias(Remote& remote, Address page) {
+    for (const auto& [address, known] : pages_)
+        if (address == page) return *known;
+    const std::size_t index = pages_.size();
+    const std::uint64_t size = os::page_size();
+    arch::PageAlias* record = index < SharedMemory::page_count ? shared_->make<arch::PageAlias>() : nullptr;
+    if (record == nullptr) throw Obstacle("too many pages are patched already");
+    const Address alias = shared_->remote(shared_->page(index).data());
+    const Address parked = parking_ + index * size;
+    *record = {page, alias, spares_ + index * size};
+
+    const std::vector<std::byte> contents = remote.read({page, page + size});
+    std::ranges::copy(contents, shared_->page(index).begin());
+    remote.move_page(page, parked);
+    try {
+        // With an old size of 0, mremap maps shared memory a second time.
+        remote.call("mremap", SYS_mremap, {alias, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, page});
+    } catch (const Obstacle&) {
+        remote.move_page(parked, page);
+        throw;
+    }
+    pages_.emplace_back(page, record);
+    // To the perf engine, a fault on a missing page would mean that its contents may have been discarded.
+    remote.write(page, std::span(contents).first(1));
+    return *record;
+}
+
+std::vector<Range> Image::aliased_pages() const {
+    std::vector<Range> ranges;
+    for (const auto& [page, record] : pages_) ranges.push_back({page, page + os::page_size()});
+    return ranges;
+}
+
+bool Image::is_alias(const os::Mapping& mapping) const {
+    return mapping.shared && mapping.inode == shared_->inode() && SharedMemory::is_mapped_by(mapping);
+}
+
+bool Image::keeps_aliases(Pid pid) const {
+    const std::vector<os::Mapping> mappings = os::mappings_of(pid);
+    return std::ranges::all_of(aliased_pages(), [&](Range page) {
+        return std::ranges::any_of(
+            mappings, [&](const os::Mapping& each) { return each.range.contains(page) && is_alias(each); });
+    });
+}
+
+bool Image::is_in(Pid pid) const {
+    return is_open() &&
+           std::ranges::any_of(os::mappings_of(pid), [&](const os::Mapping& each) { return is_alias(each); });
+}
+
+/// The instruction as it is now, and as many bytes after it as will not change: those of its own function
+/// that have no breakpoint.
+std::vector<std::byte> Image::usable_code(Remote& remote, const control::Paused& paused, Range site) const {
+    debuginfo::AddressSpace& space = paused.process().space;
+    const Address function_end = space.function_at(site.begin).value_or(site).end;
+    std::vector<std::byte> expected(
+        std::clamp(function_end, site.end, site.begin + arch::longest_instruction) - site.begin);
+    expected.resize(space.read_some(site.begin, expected));
+    for (auto later = sites_.upper_bound(site.begin); later != sites_.end(); ++later) {
+        const std::uint64_t offset = later->first - site.begin;
+        if (offset >= expected.size()) break;
+        const std::vector<std::byte>& jump = later->second.jump;
+        std::copy_n(jump.begin(), std::min(jump.size(), expected.size() - offset), &expected[offset]);
+    }
+    std::vector<std::byte> code = remote.read({site.begin, site.begin + expected.size()});
+    code.erase(std::ranges::mismatch(code, expected).in1, code.end());
+    while (!code.empty() && paused.has_breakpoint_in({site.begin, site.begin + code.size()})) code.pop_back();
+    if (code.size() < site.size()) throw Obstacle("it has a breakpoint, or differs from its file");
+    return code;
+}
+
+void Image::restore_sites_that_use(Remote& remote, Range code) {
+    while (true) {
+        const auto user = std::ranges::find_if(sites_, [&](const auto& each) {
+            return each.first < code.begin && each.second.frozen.overlaps(code);
+        });
+        if (user == sites_.end()) return;
+        restore_sites_that_use(remote, {user->first, user->first + user->second.jump.size()});
+        if (remote.holds(user->first, user->second.jump)) remote.write(user->first, user->second.original);
+        sites_.erase(user);
+    }
+}
+
+void Image::patch(Remote& remote, const control::Paused& paused, arch::TrampolinePlan plan) {
+    plan.control = shared_->remote(&shared_->control());
+    plan.owner = shared_->owner_futex();
+    const auto draft = arch::make_trampoline(plan, plan.site);
+    if (!draft) throw Obstacle("it is not a plain write");
+    const Range site = draft->site;
+    const std::vector<std::byte> code = usable_code(remote, paused, site);
+
+    const auto place = [&](const arch::JumpForm& form, std::optional<Address> room) {
+        auto trampoline = room ? arch::make_trampoline(plan, *room) : std::nullopt;
+        if (!trampoline) return false;
+        remote.write(*room, trampoline->code);
+        trampolines_.emplace(*room, std::move(*trampoline));
+        restore_sites_that_use(remote, site);
+        Site& added = sites_[site.begin];
+        added = {{site.begin, std::max(site.end, form.bytes.end)},
+                 code,
+                 arch::encode_jump(site, form, *room),
+                 os::now_ns()};
+        added.original.resize(added.jump.size());
+        remote.write(site.begin, added.jump);
+        return true;
+    };
+    const std::vector<arch::JumpForm> forms = arch::jump_forms(site, code);
+    for (const arch::JumpForm& form : forms)
+        if (place(form, code_.take(form.reach, draft->code.size()))) return;
+    for (const arch::JumpForm& form : forms)
+        if (place(form, code_.map(remote, form.reach, draft->code.size()))) return;
+    throw Obstacle("it is too short for a jump to any free address");
+}
+
+const arch::Trampoline* Image::trampoline_at(Address address) const {
+    const auto after = trampolines_.upper_bound(address);
+    if (after == trampolines_.begin()) return nullptr;
+    const arch::Trampoline& trampoline = std::prev(after)->second;
+    return trampoline.range().contains(address) ? &trampoline : nullptr;
+}
+
+/// A library may have been unloaded, and other code put in its place.
+void Image::restore_code(Remote& remote) const {
+    for (const auto& [address, site] : sites_)
+        if (remote.holds(address, site.jump)) remote.write(address, site.original);
+}
+
+/// Each goes where its replacement is now, with the protection that the program has given that. Since it is
+/// the page that was there before, the kernel joins it to its old mapping again.
+void Image::restore_pages(Remote& remote) const {
+    const std::uint64_t size = os::page_size();
+    // First of all, since in a forked child the parent's threads go on changing them.
+    std::vector<std::vector<std::byte>> contents;
+    for (std::size_t index = 0; index < pages_.size(); ++index)
+        contents.emplace_back(shared_->page(index).begin(), shared_->page(index).end());
+    if (contents.empty()) return;
+
+    for (const os::Mapping& mapping : os::mappings_of(remote.pid())) {
+        if (!is_alias(mapping) || mapping.range.overlaps(shared_->remote())) continue;
+        std::uint64_t index = static_cast<std::uint64_t>(mapping.offset) / size;
+        for (Address page = mapping.range.begin; page < mapping.range.end && index < contents.size();
+             page += size, ++index) {
+            remote.write(parking_ + index * size, contents[index]);
+            remote.move_page(parking_ + index * size, page);
+            if (mapping.protection != read_write)
+                remote.call("mprotect", SYS_mprotect,
+                            {page, size, static_cast<std::uint64_t>(mapping.protection)});
+        }
+    }
+}
+
+void Image::unmap(Remote& remote) const {
+    for (const Range range : code_.mappings()) remote.unmap(range);
+    for (const Range range : mappings_) remote.unmap(range);
+}
+
+}  // namespace trapline::patch

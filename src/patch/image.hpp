@@ -1,0 +1,68 @@
+// All that patching has changed in a process's memory, and how to change it back.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "arch/trampoline.hpp"
+#include "control/change.hpp"
+#include "control/process.hpp"
+#include "patch/code_space.hpp"
+#include "patch/shared_memory.hpp"
+
+namespace trapline::patch {
+
+/// What takes a `Remote` throws `Obstacle`. The process is whole after that, and `undo` is still due.
+class Image {
+public:
+    /// An instruction that a jump has replaced.
+    struct Site {
+        Range frozen;  ///< The instruction, and the bytes after it that the jump uses.
+        std::vector<std::byte> original;
+        std::vector<std::byte> jump;
+        std::uint64_t since_ns = 0;
+    };
+
+    /// Maps the shared memory. The other functions but `undo` need this first.
+    void open(Remote& remote);
+    bool is_open() const noexcept { return shared_ != nullptr; }
+    SharedMemory& shared() const noexcept { return *shared_; }
+
+    /// Replaces a private page by shared memory that holds the same, unless it has done so before.
+    const arch::PageAlias& alias(Remote& remote, Address page);
+    std::vector<Range> aliased_pages() const;
+    /// False once the program has unmapped, replaced or moved one of them.
+    bool keeps_aliases(Pid pid) const;
+
+    /// Makes the instruction of `plan` jump to a trampoline. It may put back an instruction just before it,
+    /// whose jump has used these bytes.
+    void patch(Remote& remote, const control::Paused& paused, arch::TrampolinePlan plan);
+    const std::map<Address, Site>& sites() const noexcept { return sites_; }
+    /// Also after `undo`. Null if no trampoline holds `address`.
+    const arch::Trampoline* trampoline_at(Address address) const;
+
+    /// Is the shared memory mapped in that process?
+    bool is_in(Pid pid) const;
+    /// These serve the process and its forks alike. No thread may stand in a trampoline for `unmap`.
+    void restore_code(Remote& remote) const;
+    void restore_pages(Remote& remote) const;
+    void unmap(Remote& remote) const;
+
+private:
+    void restore_sites_that_use(Remote& remote, Range code);
+    std::vector<std::byte> usable_code(Remote& remote, const control::Paused& paused, Range site) const;
+    bool is_alias(const os::Mapping& mapping) const;
+
+    std::unique_ptr<SharedMemory> shared_;
+    std::vector<Range> mappings_;  ///< But for those of `code_`.
+    Address parking_ = 0;          ///< Where the program's own pages wait meanwhile.
+    Address spares_ = 0;
+    std::vector<std::pair<Address, const arch::PageAlias*>> pages_;  ///< By their index in `shared_`.
+    CodeSpace code_;
+    std::map<Address, Site> sites_;
+    std::map<Address, arch::Trampoline> trampolines_;
+};
+
+}  // namespace trapline::patch

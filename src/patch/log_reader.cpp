@@ -1,0 +1,214 @@
+#include "patch/log_reader.hpp"
+
+#include <bit>
+
+#include "select/values.hpp"
+
+namespace trapline::patch {
+namespace {
+
+/// Of one ring. They stay in the cache from the first pass over them to the second.
+constexpr std::uint64_t most_entries_at_once = 8192;
+
+void sort_by_time(std::vector<Write>& writes) {
+    std::ranges::stable_sort(writes, {}, [](const Write& write) { return write.entry.ticks; });
+}
+
+}  // namespace
+
+// Rings
+
+const LogReader::Ring* LogReader::ring_of(Tid thread) const {
+    const auto found = std::ranges::find(rings_, thread, &Ring::thread);
+    return found != rings_.end() ? &*found : nullptr;
+}
+
+bool LogReader::has_ring(Tid thread) const {
+    return ring_of(thread) != nullptr;
+}
+
+void LogReader::give_ring(Tid thread, Address thread_pointer) {
+    auto& logs = shared_.control().logs;
+    std::size_t slot = arch::PatchControl::first_slot(thread_pointer);
+    while (slots_.contains(slot) && slots_.at(slot) != thread_pointer) slot = (slot + 1) % logs.size();
+    std::size_t index = 0;
+    while (std::ranges::count(rings_, index, &Ring::index) != 0) ++index;
+    const bool is_table_full = !slots_.contains(slot) && 4 * slots_.size() >= 3 * logs.size();
+    if (index == SharedMemory::ring_count || is_table_full ||
+        std::ranges::count(rings_, &logs[slot], &Ring::log) != 0)
+        return;
+
+    slots_[slot] = thread_pointer;
+    Ring& ring = rings_.emplace_back(Ring{thread, index, &logs[slot], shared_.ring(index)});
+    ring.tail = ring.head();
+    ring.log->index_mask = ring.entries.size() - 1;
+    ring.log->entries = shared_.remote(ring.entries.data());
+    publish(ring.log->thread_pointer, thread_pointer);
+    ring.make_room();
+}
+
+void LogReader::take_ring(Tid thread) {
+    if (const Ring* ring = ring_of(thread)) publish(ring->log->limit, 0);
+    std::erase_if(rings_, [&](const Ring& ring) { return ring.thread == thread; });
+}
+
+void LogReader::complete_entry(Tid thread) {
+    if (const Ring* ring = ring_of(thread)) publish(ring->log->head, ring->head() + 1);
+}
+
+// Entries
+
+bool LogReader::has_entries() const {
+    return std::ranges::any_of(rings_, [](const Ring& ring) { return ring.head() != ring.tail; });
+}
+
+bool LogReader::is_behind() const {
+    return std::ranges::any_of(
+        rings_, [](const Ring& ring) { return ring.head() - ring.tail > ring.entries.size() / 4 * 3; });
+}
+
+/// From `tail` to `end`.
+std::uint64_t LogReader::Ring::first_after(std::uint64_t ticks) const noexcept {
+    std::uint64_t low = tail;
+    for (std::uint64_t high = end; low != high;) {
+        const std::uint64_t middle = low + (high - low) / 2;
+        (*this)[middle].ticks <= ticks ? low = middle + 1 : high = middle;
+    }
+    return low;
+}
+
+/// Every ring ends at the same time, so that no later batch has an earlier entry.
+void LogReader::find_ends(std::uint64_t ticks) {
+    for (Ring& ring : rings_) {
+        ring.end = ring.head();
+        if (ring.end - ring.tail > ring.entries.size()) {
+            is_damaged_ = true;
+            ring.tail = ring.end;
+        }
+        if (ring.end - ring.tail <= most_entries_at_once) continue;
+        ring.end = ring.tail + most_entries_at_once;
+        ticks = std::min(ticks, ring[ring.end - 1].ticks);
+    }
+    for (Ring& ring : rings_) ring.end = ring.first_after(ticks);
+}
+
+/// Finds the first and the last write to each word. With `ends_at_break`, the batch ends before a write that
+/// found another value than the one before it had left.
+void LogReader::scan(Ring& ring, bool ends_at_break) {
+    const std::span<const Label> labels = catalogue_.labels();
+    const std::span<const WatchedWord> words = catalogue_.words();
+    std::array<const arch::LogEntry*, Catalogue::most_words> last{};
+    for (std::uint64_t position = ring.tail, end = ring.end; position != end; ++position) {
+        const arch::LogEntry& entry = ring[position];
+        const std::uint32_t label = entry.label;
+        if (label == 0 || label >= labels.size()) continue;
+        const std::size_t word = labels[label].word;
+        if (last[word] == nullptr) {
+            batch_.firsts.push_back({entry, ring.thread});
+        } else if (ends_at_break && ((entry.before ^ last[word]->after) & words[word].mask) != 0) {
+            ring.end = position;
+            break;
+        }
+        last[word] = &entry;
+    }
+    for (const arch::LogEntry* entry : std::span(last).first(words.size()))
+        if (entry != nullptr) batch_.lasts.push_back({*entry, ring.thread});
+}
+
+void LogReader::Tally::add(const arch::LogEntry& entry, Label label) noexcept {
+    using enum Label::Kind;
+    const int others = label.bits_above + label.bits_below;
+    const std::uint64_t before = entry.before << label.bits_above >> others;
+    const std::uint64_t after = entry.after << label.bits_above >> others;
+    const auto with_sign = [&](std::uint64_t bits) {
+        return static_cast<std::int64_t>(bits << others) >> others;
+    };
+    const auto as_float = [](std::uint64_t bits) -> double {
+        return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
+    };
+    unchanged += before == after ? 1 : 0;
+    if (label.kind == integer)
+        integers += static_cast<__int128>(with_sign(after)) - with_sign(before);
+    else if (label.kind == natural)
+        integers += static_cast<__int128>(after) - before;
+    else if (label.kind == real)
+        reals += std::bit_cast<double>(after) - std::bit_cast<double>(before);
+    else if (label.kind == short_real)
+        reals += as_float(after) - as_float(before);
+}
+
+select::Repeats LogReader::Tally::repeats(std::uint64_t singles, Label label) const {
+    select::Repeats repeats{count - singles, unchanged};
+    if (label.kind == Label::Kind::opaque)
+        repeats.net.add(Value());
+    else if (label.kind == Label::Kind::real || label.kind == Label::Kind::short_real)
+        repeats.net.add(reals);
+    else
+        repeats.net.add_integer(integers);
+    return repeats;
+}
+
+/// Goes backwards, since it is the last hits that are passed on singly.
+void LogReader::sum_up(const Ring& ring) {
+    const std::span<const Label> labels = catalogue_.labels();
+    const std::size_t singles = settings_.single_hits;
+    const auto first_hit = std::ssize(batch_.hits);
+    tallies_.resize(labels.size());
+    for (std::uint64_t position = ring.end, tail = ring.tail; position != tail;) {
+        const arch::LogEntry& entry = ring[--position];
+        const std::uint32_t number = entry.label;
+        if (number == 0 || number >= labels.size()) {
+            is_damaged_ = true;
+            continue;
+        }
+        const Label label = labels[number];
+        if (label.kind == Label::Kind::rejected) continue;
+        Tally& tally = tallies_[number];
+        if (tally.count >= singles) {
+            ++tally.count;
+            tally.add(entry, label);
+            continue;
+        }
+        if (label.kind != Label::Kind::single && tally.count++ == 0) labels_seen_.push_back(number);
+        tally.oldest_hit = batch_.hits.size();
+        batch_.hits.push_back({entry, ring.thread});
+    }
+    for (const std::uint32_t number : labels_seen_) {
+        const Tally tally = std::exchange(tallies_[number], {});
+        if (tally.count > singles)
+            batch_.hits[tally.oldest_hit].repeats = tally.repeats(singles, labels[number]);
+    }
+    labels_seen_.clear();
+    std::reverse(batch_.hits.begin() + first_hit, batch_.hits.end());
+}
+
+const Batch* LogReader::read(std::uint64_t ticks) {
+    find_ends(ticks);
+    const auto has_part = [](const Ring& ring) { return ring.end != ring.tail; };
+    const auto threads = std::ranges::count_if(rings_, has_part);
+    if (threads == 0) return nullptr;
+    batch_.firsts.clear();
+    batch_.hits.clear();
+    batch_.lasts.clear();
+    batch_.size = 0;
+    batch_.is_unbroken = rings_.size() == 1;
+    for (Ring& ring : rings_) {
+        if (!has_part(ring)) continue;
+        scan(ring, batch_.is_unbroken);
+        sum_up(ring);
+        batch_.size += ring.end - ring.tail;
+        ring.tail = ring.end;
+        ring.make_room();
+    }
+    // These are copies, so what is checked here stays so.
+    const auto has_no_label = [&](const Write& write) {
+        return write.entry.label >= catalogue_.labels().size();
+    };
+    for (std::vector<Write>* writes : {&batch_.firsts, &batch_.hits, &batch_.lasts}) {
+        is_damaged_ |= std::erase_if(*writes, has_no_label) != 0;
+        if (threads > 1 || writes == &batch_.lasts) sort_by_time(*writes);
+    }
+    return &batch_;
+}
+
+}  // namespace trapline::patch

@@ -1,0 +1,15 @@
+// What a request asks of `--patch`.
+#pragma once
+
+#include "control/process.hpp"
+#include "patch/settings.hpp"
+#include "watch/request.hpp"
+
+namespace trapline::watch {
+
+/// Throws `Error` if `--patch` cannot go with the other options, or on this machine.
+void check_patching(const Request& request);
+
+patch::Settings patch_settings(const Request& request, const control::ProcessTable& processes);
+
+}  // namespace trapline::watch
