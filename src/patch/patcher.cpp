@@ -149,9 +149,9 @@ void Patcher::examine(control::Process& process, const capture::Event& event, bo
     };
     if (Patches* patches = state.current(); patches != nullptr && patches->covers(writer)) {
         patches->admit(process, writer, event.tid, unwind);
-        // Its library has been loaded afresh, unless we have just moved the thread out of the trampoline.
-        state.is_outdated |= !is_from_trampoline && !access.stopped &&
-                             event.time_ns > patches->image().sites().at(writer.site.begin).since_ns;
+        // Its library has been loaded afresh.
+        state.is_outdated |=
+            !is_from_trampoline && event.time_ns > patches->image().sites().at(writer.site.begin).since_ns;
         return;
     }
     try {

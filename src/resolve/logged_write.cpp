@@ -20,7 +20,10 @@ void HitBuilder::before_logged(const ProcessView& process, const LoggedWrite& fi
     if (const auto read_ns = ValueTracker::retract_late_read(watched, first.time_ns))
         queue_.retract_value(watched, *read_ns);
     confirmer_.on_exact_value(watched, bytes_of_word(watched.value.range(), first.word, first.before));
-    if (follows_last_seen)
+    // Among rivals, it may itself be what a recent trap has taken for a change with no hit.
+    if (ValueTracker::is_contested(watched, process))
+        queue_.retract_found_change(watched, ~KnownBytes::Mask{0}, first.time_ns);
+    else if (follows_last_seen)
         look_at_word(process, first.watched, {first.word, first.before}, {first.tid, first.time_ns});
 }
 

@@ -47,15 +47,17 @@ Filter random_filter(Choices& choices) {
 /// A random program, compiled and run alone, with what to watch in it.
 class Trial {
 public:
-    explicit Trial(int seed) : seed_(seed), choices_(static_cast<std::uint64_t>(seed)) {
+    explicit Trial(int seed, const Words& flags = {})
+        : seed_(seed), choices_(static_cast<std::uint64_t>(seed)) {
         constexpr int storages = 5;
         program_ = random_program(choices_, static_cast<Storage>(seed % storages));
         choose_requests();
         std::ofstream(scratch_ / "random.c") << program_.source;
         compiler_ = {choices_.one_of({"gcc", "clang"}), choices_.one_of({"-O0", "-O2", "-O3"}),
                      choices_.one_of({"-march=x86-64", "-march=native"})};
-        const Outcome compiled = run(compiler_ + Words{"-g", "-w", "-pthread", "-I", target_source("."),
-                                                       scratch_ / "random.c", "-o", scratch_ / "random"});
+        const Outcome compiled = run(compiler_ + flags +
+                                     Words{"-g", "-w", "-pthread", "-I", target_source("."),
+                                           scratch_ / "random.c", "-o", scratch_ / "random"});
         if (compiled.status != 0) throw std::runtime_error(compiled.err);
         description_ = run({scratch_ / "random", "describe"}).out;
     }
@@ -71,6 +73,11 @@ public:
     Words judge(const Way& way, const WatchRun& watched, Tally& tally) const {
         return wrong_answers(program_, Account(description_), request(way), watched, tally);
     }
+
+    bool is_racing(int line) const {
+        return program_.statements.contains(line) && program_.statements.at(line).is_racing;
+    }
+    const Filter& filter() const { return small_.filter; }
 
     /// Keeps the program and the records, and says how to repeat the run.
     std::string keep(const Way& way, const WatchRun& watched) const {
@@ -156,6 +163,66 @@ TEST_P(RandomPrograms, GetNoWrongAnswer) {
         }
     }
     print_tallies(tallies);
+}
+
+/// The hits in order, without those of the threads that race.
+std::vector<Json> comparable_hits(const Trial& trial, const WatchRun& watched) {
+    std::map<int, int> actors;
+    for (const auto& [actor, ids] : Account(watched.out).actors) actors[ids.tid] = actor;
+    std::vector<Json> hits;
+    for (const Json& hit : watched.hits) {
+        Json lines = Json::array();
+        for (const Json& frame : hit.at("stack")) lines.push_back({frame.at("function"), frame.at("line")});
+        if (!lines.empty() && lines[0][1].is_number() && trial.is_racing(lines[0][1])) continue;
+        Json& kept = hits.emplace_back(Json{{"actor", actors[hit.at("tid")]}, {"stack", lines}});
+        for (const char* key : {"watch", "path", "access", "instruction", "old", "new"})
+            kept[key] = hit.at(key);
+        if (hit.value("approximate", false)) kept["new"] = nullptr;
+    }
+    return hits;
+}
+
+/// A value that only one of the two knows is no difference.
+std::string first_difference(std::vector<Json> plain, std::vector<Json> patched) {
+    for (std::size_t i = 0; i < std::min(plain.size(), patched.size()); ++i) {
+        for (const char* key : {"old", "new"})
+            if (plain[i][key].is_null() || patched[i][key].is_null()) plain[i][key] = patched[i][key];
+        if (plain[i] != patched[i]) return fmt::format("{}\n  became {}", plain[i].dump(), patched[i].dump());
+    }
+    return plain.size() == patched.size() ? ""
+                                          : fmt::format("{} hits became {}", plain.size(), patched.size());
+}
+
+TEST_P(RandomPrograms, GiveTheSameHitsWithEveryWriterPatched) {
+    NEEDS_X86("instructions");
+    NEEDS_ENGINE("bpf");
+    const int first = setting("TRAPLINE_FIRST_SEED", 0);
+    int compared = 0;
+    long without_a_trap = 0;
+    for (int seed = first + GetParam(); seed < first + setting("TRAPLINE_SEEDS", 20); seed += shares) {
+        const Trial trial(seed, {"-DROUNDS=3"});
+        // With a condition on `old`, the ptrace engine finds the writes of system calls in time.
+        const Words true_old_values =
+            trial.filter().keeps ? Words{} : Words{"--if", "old == new || old != new || 1"};
+        const bool stops = seed / shares % 4 != 0 && (!trial.filter().keeps || trial.filter().uses_old);
+        Way way{
+            "plain", stops ? Words{"--engine", "ptrace"} + true_old_values : Words{"--engine", "bpf"}, {}};
+        const WatchRun plain = trial.watch(way, trapline_command());
+        way = {"patched", way.options + Words{"--patch", "--patch-after", "1"}, [stops] {
+                   if (!stops) setenv("PAUSE", "", 1);
+               }};
+        const WatchRun patched = trial.watch(way, trapline_command());
+        EXPECT_EQ(Account(patched.out).result, Account(plain.out).result) << trial.keep(way, patched);
+        if (plain.summary().at("exact") == false) continue;
+        EXPECT_EQ(first_difference(comparable_hits(trial, plain), comparable_hits(trial, patched)), "")
+            << trial.keep(way, patched);
+        ++compared;
+        for (const Json& notice : patched.all("notice"))
+            if (const std::string text = notice.at("text"); notice.at("code") == "patched")
+                without_a_trap += std::stol(text.substr(text.find(": ") + 1));
+    }
+    fmt::print("{} programs were compared, in which {} writes took no trap\n", compared, without_a_trap);
+    EXPECT_GT(without_a_trap, 0);
 }
 
 TEST(TheJudge, FindsEachKindOfWrongAnswer) {

@@ -48,7 +48,7 @@ static unsigned char noise[512] __attribute__((aligned(64)));
 static unsigned char copied[sizeof(struct record)];
 static volatile uint64_t total;
 static int channel[2];
-static int is_describing;
+static int is_describing, pauses;
 static int* actors;  // In shared memory, so that no two processes give out the same number.
 static pthread_barrier_t start_line;
 static __thread int actor, call_line;
@@ -69,9 +69,17 @@ static __attribute__((noinline)) void describe(int line, const struct record* re
     dprintf(1, "step %d %d %d %d %s %s\n", line, call_line, actor, cursor == record, from, to);
 }
 
+// With -DROUNDS=N each step is made N times in a row, so that --patch can rewrite it after the first. With
+// PAUSE in the environment, the program leaves time for that.
+#ifdef ROUNDS
+#define EACH_ROUND for (int round = 0; round < OPAQUE(ROUNDS); round++, round == 1 && pauses && usleep(2500))
+#else
+#define EACH_ROUND
+#endif
+
 // One statement on the record `r`.
 #define STEP(target, ...)                         \
-    {                                             \
+    EACH_ROUND {                                  \
         struct record* const r = (target);        \
         if (is_describing) remember(r);           \
         BARRIER();                                \
@@ -177,6 +185,7 @@ static struct record* map_record(void* place, int flags) {
 
 static void begin(int argc, unsigned seed) {
     is_describing = argc > 1;
+    pauses = getenv("PAUSE") != NULL;
     actors = (int*)map_record(NULL, MAP_SHARED);
     socketpair(AF_UNIX, SOCK_STREAM, 0, channel);
     pthread_barrier_init(&start_line, NULL, 2);
