@@ -80,6 +80,35 @@ public:
         print_cost("A hit that `watch if` rejects, gdb", ns[4], ns[0]);
     }
 
+    void patch() const {
+        const long count = sized(40'000'000), trapped = sized(20'000), debugged = sized(300);
+        const auto patched_ns = [&](long hits, const Command& options) {
+            return [=, this] {
+                return watch_exactly(hits, Command{"--patch"} + options, stores(count)).number(each_ns);
+            };
+        };
+        const auto ns =
+            medians(rounds(3), {[&] { return floor(trapped).number(each_ns); },
+                                [&] { return Run(stores(count)).number(each_ns); },
+                                patched_ns(1, {"--if", fmt::format("new == {}", count)}),
+                                patched_ns(count, {"--summary-only"}), patched_ns(count, {"--last", "20"}),
+                                patched_ns(count, {"--summary-only", "--by", "stack"}),
+                                [&] { return perf_record(trapped).each_ns; },
+                                [&] { return gdb(debugged, "", stores(debugged)).number(each_ns); }});
+        const auto print_gain = [&](const std::string& what, double each, double must, double aim) {
+            const double added = std::max(each - ns[1], 0.1);
+            print_row(what, ns[0] / added, "× as cheap as the floor",
+                      fmt::format("{:.1f} ns against {:.0f} ns", added, ns[0]),
+                      {Target::at_least, must, aim});
+        };
+        print_gain("A patched hit that `--if 'new == N'` rejects", ns[2], 200, 500);
+        print_gain("One that is counted by site", ns[3], 100, 400);
+        print_gain("One that is kept for `--last 20`", ns[4], 100, 400);
+        print_gain("One that is counted by its stack of 13 frames", ns[5], 50, 100);
+        print_cost("A sample with a stack, `perf record`", ns[6], ns[0]);
+        print_cost("A hit with a stack, gdb", ns[7], ns[0]);
+    }
+
     void arguments() const {
         const long count = sized(40'000);
         double waits = 0;
@@ -294,6 +323,7 @@ int main(int argc, char** argv) {
     using trapline::benchmarks::Benchmarks;
     return trapline::benchmarks::run_named<Benchmarks>({{"cost", &Benchmarks::cost},
                                                         {"filter", &Benchmarks::filter},
+                                                        {"patch", &Benchmarks::patch},
                                                         {"arguments", &Benchmarks::arguments},
                                                         {"runs", &Benchmarks::runs},
                                                         {"flood", &Benchmarks::flood},

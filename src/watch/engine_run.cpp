@@ -8,6 +8,7 @@
 #include "os/clock.hpp"
 #include "watch/arm.hpp"
 #include "watch/engine_choice.hpp"
+#include "watch/patching.hpp"
 
 namespace trapline::watch {
 namespace {
@@ -292,9 +293,7 @@ void EngineRun::hint_at_cost() {
     std::vector<Pid> pids;
     for (const control::Process* process : controller_.processes().all()) pids.push_back(process->pid);
     const auto hint = budget_hint_.update(kind_, reader_.traps(), pids);
-    if (hint && !change_engine(cheaper))
-        log_.notice("slow",
-                    request_.options.patch ? *hint : *hint + ", and --patch would spare most of the traps");
+    if (hint && !change_engine(cheaper)) log_.notice("slow", *hint + hint_at_patching(request_));
 }
 
 }  // namespace trapline::watch

@@ -52,6 +52,13 @@ void check_patching(const Request& request) {
                     "leave it out; --budget also makes a watch cheap");
 }
 
+std::string hint_at_patching(const Request& request) {
+    const bool can_help = !request.options.patch && !request.options.raw_traps &&
+                          !request.target.whole_machine && !request.watches_reads() &&
+                          patch::machine_obstacle().empty();
+    return can_help ? ", and --patch would spare the hot writers their traps" : "";
+}
+
 patch::Settings patch_settings(const Request& request, const control::ProcessTable& processes) {
     using Depth = patch::Settings::Depth;
     const WatchOptions& options = request.options;

@@ -10,6 +10,9 @@ namespace trapline::watch {
 /// Throws `Error` if `--patch` cannot go with the other options, or on this machine.
 void check_patching(const Request& request);
 
+/// What to add to the hint about a costly watch; empty if `--patch` is given already, or cannot help.
+std::string hint_at_patching(const Request& request);
+
 patch::Settings patch_settings(const Request& request, const control::ProcessTable& processes);
 
 }  // namespace trapline::watch
