@@ -81,7 +81,7 @@ std::shared_ptr<resolve::WatchedRange> range_written(const resolve::RangeSet& ra
             throw Obstacle("it writes two watches at once, or a pointer that a watch follows");
         written = watched;
     }
-    if (!written) throw Obstacle("the watch has moved");
+    if (!written) return nullptr;
     if (written->owner != Tid() || written->call)
         throw Obstacle("it writes a local or thread-local variable");
     if (!word.contains(expr::part_of(written->place, writer.operand).range))

@@ -145,6 +145,11 @@ void Patcher::examine(control::Process& process, const capture::Event& event, bo
         registers.set_ip(writer.site.begin);
         context_.stacks.unwind(process.space, registers, access.stack,
                                access.stopped ? &process.memory : nullptr, walk_, false);
+        // A walk that has ended at a bad return address says nothing of the stacks that have a good one
+        // there.
+        const Address last_cfa = walk_.frames.empty() ? 0 : walk_.frames.back().cfa;
+        const bool was_read = access.stopped || last_cfa <= access.stack.address + access.stack.bytes.size();
+        if (walk_.truncated && last_cfa != 0 && was_read) walk_.frames.emplace_back();
         return walk_;
     };
     if (Patches* patches = state.current(); patches != nullptr && patches->covers(writer)) {
@@ -155,7 +160,7 @@ void Patcher::examine(control::Process& process, const capture::Event& event, bo
         return;
     }
     try {
-        range_written(context_.view_of(process, event.tid).ranges, writer);
+        if (!range_written(context_.view_of(process, event.tid).ranges, writer)) return;
         if (state.faulted.contains(writer.site.begin)) throw Obstacle("it has faulted");
         state.candidates.emplace(writer.key(), Candidate{writer, event.tid, unwind()});
         has_candidates_ = true;
@@ -216,6 +221,7 @@ void Patcher::patch(control::Process& process) {
     for (auto each = candidates.rbegin(); each != candidates.rend(); ++each) {
         const Candidate& candidate = each->second;
         try {
+            if (!range_written(context_.view_of(process, {}).ranges, candidate.writer)) continue;
             patches.add(paused, remote, candidate.writer);
             patches.admit(process, candidate.writer, candidate.thread,
                           [&]() -> const debuginfo::RawStack& { return candidate.walk; });
@@ -291,9 +297,13 @@ void Patcher::end() {
 
 void Patcher::report() {
     if (patched_sites_.empty()) return;
-    log_.notice("patched", fmt::format("{} instruction{} patched: {} of {} accesses took no trap",
-                                       patched_sites_.size(), patched_sites_.size() == 1 ? " was" : "s were",
-                                       logged_writes_, logged_writes_ + traps_));
+    const bool has_every_stack = context_.settings.depth == Settings::Depth::whole || logged_writes_ == 0;
+    log_.notice(
+        "patched",
+        fmt::format(
+            "{} instruction{} patched: {} of {} accesses took no trap{}", patched_sites_.size(),
+            patched_sites_.size() == 1 ? " was" : "s were", logged_writes_, logged_writes_ + traps_,
+            has_every_stack ? "" : "; the summary's stacks are from the others, and --by stack counts all"));
 }
 
 void Patcher::before_change(control::Process& process, Range bytes) {

@@ -76,7 +76,7 @@ patch::Settings patch_settings(const Request& request, const control::ProcessTab
         settings.single_hits = options.summary_only ? 1 : selection.last.value_or(hits_in_a_row);
 
     const GroupBy by = selection.by.value_or(GroupBy::site);
-    if (options.summary_only && by != GroupBy::stack && by != GroupBy::function &&
+    if (options.summary_only && (by == GroupBy::site || by == GroupBy::caller) &&
         !may_depend_on_stack(request, processes))
         settings.depth = by == GroupBy::caller ? Depth::caller : Depth::site;
     return settings;

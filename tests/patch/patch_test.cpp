@@ -103,7 +103,8 @@ TEST_P(PatchedAnswers, AreThoseOfTraps) {
 TEST_P(Patching, KeepsRegistersAndFlagsWhereverASignalComes) {
     const WatchRun run = patched({"counter", "--summary-only"}, scene({"forms", "1000"}));
     expect_every_write(run);
-    EXPECT_EQ(notices(run, "not-patched"), "");
+    // Of two in a row, the first borrows the bytes of the second's jump, which may lead to no free address.
+    EXPECT_GE(std::stoi(notices(run, "patched")), 15) << notices(run, "not-patched");
 }
 
 TEST_P(Patching, AccountsForEveryWriteThroughCyclesUnderThreadsAndSignals) {
@@ -130,7 +131,7 @@ TEST_P(Patching, SurvivesTheUnloadingOfAPatchedLibrary) {
 }
 
 TEST_P(Patching, TellsOfASystemCallsWriteBetweenPatchedOnes) {
-    const WatchRun run = patched({"counter", "--if", "new == 1000000000"}, scene({"syscall"}));
+    const WatchRun run = patched({"counter", "--not-from", "bump"}, scene({"syscall"}));
     const Json& change = run.start().at("sees_kernel") == true ? run.only("hit") : run.only("unseen");
     EXPECT_TRUE(may_have_stored(change, 1'000'000'000)) << change;
     EXPECT_EQ(change.at("old"), std::stol(run.out) - 100);

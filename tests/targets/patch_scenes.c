@@ -38,11 +38,12 @@ struct {
 static long writes;
 static volatile int is_over;
 
-// Each is one short instruction, which the program can look at.
+// Each is one short instruction, which the program can look at. The bytes after it let a jump reach far from
+// the heap.
 #define WRITER(name, instruction)                                                        \
     void name(long* place);                                                              \
     __asm__(".text; .type " #name ", @function; " #name ": .cfi_startproc; " instruction \
-            "; xchg %ax, %ax; nopl 0x10101010(%rax); ret; .cfi_endproc; .size " #name ", . - " #name)
+            "; xchg %ax, %ax; xchg %ax, %ax; ret; .cfi_endproc; .size " #name ", . - " #name)
 WRITER(bump, "incq (%rdi)");
 WRITER(bump_atomically, "lock incq (%rdi)");
 
@@ -142,7 +143,7 @@ static void next_signal_in(long microseconds) {
         register long* r13 __asm__("r13") = place - 1;                                                   \
         __asm__ volatile(                                                                                \
             "sub $128, %%rsp; movq %%rcx, %%xmm1; mov %%rdx, -128(%%rsp); cmp %%rcx, %%rsi;" instruction \
-            "; xchg %%ax, %%ax; nopl 0x10101010(%%rax); pushf; pop %[flags];"                            \
+            "; xchg %%ax, %%ax; xchg %%ax, %%ax; pushf; pop %[flags];"                                   \
             "add -128(%%rsp), %%r9; add $128, %%rsp"                                                     \
             : "+a"(a), "+c"(c), "+d"(d), "+S"(si), "+r"(r8), "+r"(r9), [flags] "=&b"(flags)              \
             : "D"(place), "r"(r13)                                                                       \
