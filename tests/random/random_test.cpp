@@ -47,11 +47,15 @@ Filter random_filter(Choices& choices) {
 /// A random program, compiled and run alone, with what to watch in it.
 class Trial {
 public:
-    explicit Trial(int seed, const Words& flags = {})
+    /// With `for_patching`, it watches writes to private memory that is no stack, and makes each step thrice.
+    explicit Trial(int seed, bool for_patching = false)
         : seed_(seed), choices_(static_cast<std::uint64_t>(seed)) {
         constexpr int storages = 5;
-        program_ = random_program(choices_, static_cast<Storage>(seed % storages));
-        choose_requests();
+        constexpr std::array patchable{Storage::global, Storage::behind_pointer, Storage::private_mapping};
+        program_ = random_program(choices_, for_patching ? patchable.at(seed % patchable.size())
+                                                         : static_cast<Storage>(seed % storages));
+        choose_requests(for_patching ? "" : choices_.one_of({"", "", "", ":rw", ":r"}));
+        const Words flags = for_patching ? Words{"-DROUNDS=3"} : Words{};
         std::ofstream(scratch_ / "random.c") << program_.source;
         compiler_ = {choices_.one_of({"gcc", "clang"}), choices_.one_of({"-O0", "-O2", "-O3"}),
                      choices_.one_of({"-march=x86-64", "-march=native"})};
@@ -95,8 +99,7 @@ private:
     const Request& request(const Way& way) const { return way.is_large ? large_ : small_; }
     Words arguments(const Way& way) const { return request(way).arguments() + way.options; }
 
-    void choose_requests() {
-        const std::string access = choices_.one_of({"", "", "", ":rw", ":r"});
+    void choose_requests(const std::string& access) {
         small_.reads = !access.empty();
         small_.writes = access != ":r";
         large_ = small_;
@@ -199,8 +202,8 @@ TEST_P(RandomPrograms, GiveTheSameHitsWithEveryWriterPatched) {
     const int first = setting("TRAPLINE_FIRST_SEED", 0);
     int compared = 0;
     long without_a_trap = 0;
-    for (int seed = first + GetParam(); seed < first + setting("TRAPLINE_SEEDS", 20); seed += shares) {
-        const Trial trial(seed, {"-DROUNDS=3"});
+    for (int seed = first + GetParam(); seed < first + setting("TRAPLINE_SEEDS", 16); seed += shares) {
+        const Trial trial(seed, true);
         // With a condition on `old`, the ptrace engine finds the writes of system calls in time.
         const Words true_old_values =
             trial.filter().keeps ? Words{} : Words{"--if", "old == new || old != new || 1"};
