@@ -1,18 +1,16 @@
 #include "patch/stack_rules.hpp"
 
 #include "select/groups.hpp"
+#include "select/own_code.hpp"
 
 namespace trapline::patch {
 namespace {
 
-/// The fewest frames that show the first function other than the innermost.
-std::size_t frames_to_caller(std::span<const debuginfo::RawFrame> frames, debuginfo::AddressSpace& space,
-                             stacks::StackService& stacks) {
-    for (std::size_t count = 1; count < frames.size(); ++count) {
-        const Stack& named = stacks.name(space, frames.first(count));
-        if (select::caller_in(named) != named.begin()) return count;
-    }
-    return frames.size();
+/// Do these innermost frames decide a hit's group? A site in the standard library is divided by the first
+/// frame of the program's own code. In an interpreter that would be a script's, which no trampoline sees.
+bool decide_group(const Stack& frames, Settings::Depth depth) {
+    if (depth == Settings::Depth::caller) return select::caller_in(frames) != frames.begin();
+    return stacks::is_python_file(frames.front().module) || std::ranges::any_of(frames, select::is_own_code);
 }
 
 }  // namespace
@@ -21,12 +19,13 @@ std::optional<KnownStack> needed_part(const debuginfo::RawStack& walk, Settings:
                                       debuginfo::AddressSpace& space, stacks::StackService& stacks) {
     std::span frames(walk.frames);
     if (frames.empty()) return {};
-    if (depth == Settings::Depth::site) return KnownStack{{frames.front().pc}, false, true};
-    if (depth == Settings::Depth::caller) frames = frames.first(frames_to_caller(frames, space, stacks));
+    for (std::size_t count = 1; depth != Settings::Depth::whole && count < frames.size(); ++count)
+        if (decide_group(stacks.name(space, frames.first(count)), depth)) frames = frames.first(count);
     KnownStack stack{.is_whole = frames.size() == walk.frames.size()};
     stack.is_truncated = walk.truncated || !stack.is_whole;
     for (const debuginfo::RawFrame& frame : frames) {
-        if (frame.returns_here == stack.addresses.empty() || !frame.interpreted.empty()) return {};
+        const bool needs_script = !frame.interpreted.empty() && depth != Settings::Depth::site;
+        if (frame.returns_here == stack.addresses.empty() || needs_script) return {};
         stack.addresses.push_back(frame.pc);
     }
     return stack;
