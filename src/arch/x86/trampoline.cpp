@@ -290,6 +290,15 @@ private:
         JUMP(JMP, labelled_);
     }
 
+    void log_cpu() {
+        static const bool tells_cpu = has_rdpid();
+        if (!tells_cpu) return EMIT(MOV, FIELD(entry_, LogEntry, cpu), std::int64_t{-1});
+        constexpr std::int64_t without_node = 0xfff;
+        EMIT(RDPID, rax);
+        EMIT(AND, eax, without_node);
+        EMIT(MOV, FIELD(entry_, LogEntry, cpu), eax);
+    }
+
     /// Each return address that is recognised gives the rule for the next frame, so nothing is guessed.
     /// Leaves the label in edx.
     void recognise_stack() {
@@ -297,6 +306,7 @@ private:
         const Label frame = code_.new_label(), has_frame_pointer = code_.new_label();
         const Label search = code_.new_label(), less = code_.new_label();
         code_.bind(wanted_);
+        log_cpu();
         EMIT(MOV, node, FIELD(target_, PatchTarget, stacks));
         EMIT(TEST, node, node);
         JUMP(JZ, give_up_);
@@ -334,17 +344,8 @@ private:
 
     /// The word is replaced only if it still holds what the instruction was run on.
     void store() {
-        static const bool tells_cpu = has_rdpid();
         code_.bind(labelled_);
         EMIT(MOV, FIELD(entry_, LogEntry, label), edx);
-        if (tells_cpu) {
-            constexpr std::int64_t without_node = 0xfff;
-            EMIT(RDPID, rax);
-            EMIT(AND, eax, without_node);
-            EMIT(MOV, FIELD(entry_, LogEntry, cpu), eax);
-        } else {
-            EMIT(MOV, FIELD(entry_, LogEntry, cpu), std::int64_t{-1});
-        }
         const Label failed = code_.new_label(), compare = code_.new_label();
         EMIT(MOV, rax, FIELD(entry_, LogEntry, before));
         EMIT(MOV, rdx, FIELD(entry_, LogEntry, after));
