@@ -238,7 +238,7 @@ TEST_F(Why, RefusesBadRequestsBeforeTheProgramRuns) {
     expect_refusal({"why", "amount", "--", "echo", "ran"}, 2, "both EXPR and --at");
     expect_refusal({"why", "amount", "--at", "bil", "--", shapes(), "wrong_bill"}, 125,
                    "did you mean 'bill'");
-    expect_refusal({"why", "--allocator", "take,give", "--", shapes(), "wrong_bill"}, 125, "take");
+    expect_refusal({"why", "--allocator", "lease,quit", "--", shapes(), "wrong_bill"}, 125, "lease");
     expect_refusal({"why", "--", "/no/such/program"}, 127, "cannot run");
 }
 
