@@ -4,10 +4,12 @@
 #include <gmock/gmock.h>
 #include <rapidcheck.h>
 
+#include <cstring>
 #include <utility>
 
 #include "arch/abi.hpp"
 #include "arch/machine.hpp"
+#include "arch/trampoline.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -140,6 +142,28 @@ TEST(Frames, AreMadeOnceTheStackIsAlignedOrFoundAlignedEnough) {
     EXPECT_EQ(end_of({0x48, 0x89, 0xe5, 0x48, 0x83, 0xe4, 0xe0}), 111U);  // mov rbp, rsp; and rsp, -32
     EXPECT_EQ(end_of({0x48, 0x89, 0xe5, 0x53}), 108U);                    // mov rbp, rsp; push rbx
     EXPECT_EQ(end_of({0x53}), std::nullopt);
+}
+
+TEST(Jumps, LeadToTheirTargetsAndChangeOnlyTheInstruction) {
+    check_property([] {
+        const auto length = *rc::gen::inRange<std::size_t>(2, 9);
+        const auto bytes = *rc::gen::container<std::vector<std::uint8_t>>(
+            15, rc::gen::resize(100, rc::gen::arbitrary<std::uint8_t>()));
+        const Address begin = *rc::gen::element<Address>(0x401000, 0x7f0000001234);
+        const Range site{begin, begin + length};
+        for (const arch::JumpForm& form : arch::jump_forms(site, std::as_bytes(std::span(bytes)))) {
+            for (const Address target : {form.reach.begin, form.reach.end - 1}) {
+                const std::vector<std::byte> jump = arch::encode_jump(site, form, target);
+                RC_ASSERT(jump.size() <= length);
+                std::vector<std::uint8_t> code = bytes;
+                std::memcpy(code.data(), jump.data(), jump.size());
+                std::int32_t distance = 0;
+                std::memcpy(&distance, &code[form.bytes.size() - 4], 4);
+                RC_ASSERT(code[form.bytes.size() - 5] == 0xe9);
+                RC_ASSERT(form.bytes.end + static_cast<Address>(std::int64_t{distance}) == target);
+            }
+        }
+    });
 }
 
 TEST(Slots, CoverARangeExactlyWithAlignedPieces) {

@@ -164,7 +164,8 @@ TEST(ShortCommands, WithoutARaceAreTriedEverywhere) {
         EXPECT_EQ(bag.coverage.runs, 6) << name;
         EXPECT_GE(bag.coverage.tried, 2) << name;
     }
-    EXPECT_THAT(sweep("locked").notices, ::testing::ElementsAre("more-runs"));
+    // Under a lock, one thread may be done before the other gets its turn.
+    EXPECT_THAT(sweep("hand_over").notices, ::testing::ElementsAre("more-runs"));
 }
 
 TEST(ShortCommands, AreUnharmedWhenTheAllowanceEnds) {

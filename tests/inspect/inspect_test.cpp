@@ -1,4 +1,6 @@
 // `read` and `stack`, and the classes behind them.
+#include <fmt/format.h>
+
 #include "support/commands.hpp"
 #include "support/processor.hpp"
 #include "trapline/backtrace.hpp"

@@ -1,7 +1,4 @@
 // `--patch`: the same answers as without it, and no harm. TRAPLINE_CYCLES lengthens the test of cycles.
-#include <rapidcheck/gtest.h>
-
-#include "arch/trampoline.hpp"
 #include "os/proc.hpp"
 #include "watch/run.hpp"
 
@@ -206,26 +203,6 @@ TEST(Patches, AreRefusedWithTheReason) {
     EXPECT_THAT(refusal({"--patch", "--budget", "5%"}), HasSubstr("--budget only some"));
     EXPECT_THAT(refusal({"--patch-after", "5"}), HasSubstr("needs --patch"));
     EXPECT_TRUE(on_x86 || refusal({"--patch"}).find("only for x86-64") != std::string::npos);
-}
-
-RC_GTEST_PROP(Jumps, LeadToTheirTargetsAndChangeOnlyTheInstruction, ()) {
-    const auto length = *rc::gen::inRange<std::size_t>(2, 9);
-    const auto bytes = *rc::gen::container<std::vector<std::uint8_t>>(
-        15, rc::gen::resize(100, rc::gen::arbitrary<std::uint8_t>()));
-    const Address begin = *rc::gen::element<Address>(0x401000, 0x7f0000001234);
-    const Range site{begin, begin + length};
-    for (const arch::JumpForm& form : arch::jump_forms(site, std::as_bytes(std::span(bytes)))) {
-        for (const Address target : {form.reach.begin, form.reach.end - 1}) {
-            const std::vector<std::byte> jump = arch::encode_jump(site, form, target);
-            RC_ASSERT(jump.size() <= length);
-            std::vector<std::uint8_t> code = bytes;
-            std::memcpy(code.data(), jump.data(), jump.size());
-            std::int32_t distance = 0;
-            std::memcpy(&distance, &code[form.bytes.size() - 4], 4);
-            RC_ASSERT(code[form.bytes.size() - 5] == 0xe9);
-            RC_ASSERT(form.bytes.end + static_cast<Address>(std::int64_t{distance}) == target);
-        }
-    }
 }
 
 }  // namespace

@@ -31,9 +31,9 @@ public:
             return slice;
         }
         if (has_members(*type, {"tab", "data"}) || has_members(*type, {"_type", "data"})) {
-            Container interface{.kind = Container::Kind::handle};
-            interface.null_word = self.member({"tab", "_type"});
-            return interface;
+            Container handle{.kind = Container::Kind::handle};
+            handle.null_word = self.member({"tab", "_type"});
+            return handle;
         }
         // A map or a channel is a pointer to one of these.
         const bool is_map = type->own_name.starts_with("hash<") || type->own_name.starts_with("map<");
