@@ -6,6 +6,7 @@
 #include "os/descriptor.hpp"
 #include "os/peek.hpp"
 #include "os/proc.hpp"
+#include "ptrace/while_stopped.hpp"
 #include "race.hpp"
 #include "trapline/launch.hpp"
 #include "trapline/memory.hpp"
@@ -48,11 +49,15 @@ void reads(benchmark::State& state) {
     auto ns = race.run(state);
 
     // Apart from the race: so many system calls in a row would cool the caches for whoever came next.
-    const os::Peeker stopped(os::main_thread(child.pid()));
-    const auto began = std::chrono::steady_clock::now();
-    for (int call = 0; call < burst; ++call) check(stopped.read(address, into));
-    const double peek_ns =
-        std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - began).count() / burst;
+    double peek_ns = 0;
+    const auto time_peeks = [&](const trace::Tracee& stopped) {
+        const auto began = std::chrono::steady_clock::now();
+        for (int call = 0; call < burst; ++call) check(os::peek(stopped.tid(), address, into));
+        peek_ns = std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - began).count() /
+                  burst;
+    };
+    if (!trace::while_stopped(os::main_thread(child.pid()), std::chrono::seconds(10), time_peeks))
+        throw std::runtime_error("the child did not stop");
 
     state.counters["peek_ns"] = peek_ns;
     state.counters["default/best"] = ns["default"] / std::min({ns["raw_vm_readv"], ns["raw_mem"], peek_ns});

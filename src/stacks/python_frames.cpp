@@ -197,7 +197,9 @@ Stack PythonFrames::intern(std::vector<Frame> frames) {
     for (const Frame& frame : frames)
         key += fmt::format("{}{}{}{}{}{}", frame.function, '\0', frame.file, '\0', frame.line, '\0');
     if (stacks_.size() == most_stacks) stacks_.clear();
-    return stacks_.try_emplace(std::move(key), std::move(frames)).first->second;
+    const auto [known, is_new] = stacks_.try_emplace(std::move(key));
+    if (is_new) known->second = Stack(std::move(frames));
+    return known->second;
 }
 
 }  // namespace trapline::stacks

@@ -28,7 +28,7 @@ std::vector<VariableCopy> copies_of_variable(debuginfo::AddressSpace& space, con
                                              std::size_t& most_blocks) {
     std::vector<VariableCopy> copies;
     const auto add = [&](const debuginfo::LoadedModule& loaded, Dwarf_Die real, Dwarf_Die function,
-                         std::optional<CodePoint> call) {
+                         const std::optional<CodePoint>& call) {
         const auto variables = debuginfo::variables_of(function, name.path.back());
         most_blocks = std::max(most_blocks, call || functions.empty() ? variables.size() : 0);
         for (const Dwarf_Die& variable : variables) {

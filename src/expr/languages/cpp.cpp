@@ -336,6 +336,7 @@ Container cpp_tuple(const Field& self, TypeReader& types) {
     }
     tuple.entries = [elements](const Reading&, const Storage& object, std::size_t) {
         std::vector<Entry> entries;
+        entries.reserve(elements.size());
         for (const auto& [index, element] : elements)
             entries.push_back({{object.from(element.offset), element.type}});
         return std::optional(entries);
