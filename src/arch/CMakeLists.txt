@@ -39,7 +39,6 @@ set(arm64_sources
     arm64/own_syscalls.cpp
     arm64/page_protection.cpp
     arm64/text.cpp
-    arm64/tracing.cpp
     arm64/trampoline.cpp
     arm64/uprobes.cpp
 )
