@@ -57,7 +57,8 @@ struct DescribedArray {
             if (__builtin_sub_overflow(*first, *lower, &steps) ||
                 __builtin_mul_overflow(steps, *stride, &offset) ||
                 __builtin_sub_overflow(upper.value_or(*last), *lower, &span) ||
-                __builtin_mul_overflow(span + __int128_t{1}, dense_stride, &dense_stride))
+                __builtin_add_overflow(span, 1, &span) ||
+                __builtin_mul_overflow(span, dense_stride, &dense_stride))
                 return {};
             address += offset;
             if (!wanted.is_range) continue;
