@@ -100,7 +100,9 @@ TEST_F(Kernel, InOneProgramAloneTheOldValueIsNotGuessed) {
     const std::uint64_t forks = forks_so_far();
     watch.process().send("\n");
     const WatchRun run = watch.finish();
-    EXPECT_EQ(run.column("old"), "[null, null]"_json);
+    // Each follows from what the increment has left, and the second is not the last value seen.
+    ASSERT_EQ(run.hits.size(), 2U);
+    for (const Json& hit : run.hits) EXPECT_EQ(hit["old"], hit["new"].get<std::uint64_t>() - 1);
     EXPECT_GT(run.hits.at(1)["new"], forks);
     EXPECT_THAT(run.all("unseen"), ::testing::IsEmpty());
 }
