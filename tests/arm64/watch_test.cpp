@@ -56,7 +56,10 @@ TEST_P(Arm64Conditions, SeeTheMemoryAfterTheStore) {
 TEST_P(Arm64, AtomicInstructionsGiveTheirValues) {
     NEEDS_FEATURE(HWCAP_ATOMICS);
     const WatchRun run = play({"block.first"}, "atomics");
-    EXPECT_EQ(run.changes(), "[[0,5], [5,13], [13,13], [13,2], [2,-7], [-7,0]]"_json);
+    EXPECT_EQ(run.column("new"), "[5, 13, 13, 2, -7, 0]"_json);
+    // perf reads no memory at the trap, so it cannot rule out a system call's write before a computed value.
+    if (engine() == "perf") return;
+    EXPECT_EQ(run.column("old"), "[0, 5, 13, 13, 2, -7]"_json);
     EXPECT_THAT(run.column("approximate"), Each(nullptr));
 }
 
