@@ -316,6 +316,7 @@ struct Summary {
     std::optional<Explanation> explanation;  ///< From an `Explainer`.
     /// By function, a hit counts in the site of every function on its stack. Here it counts once, for its
     /// path through the program's own functions, which is the `stack`. These are the leaves of a call tree.
+    /// By site, these are the sites again, with those in a library divided by their own caller.
     std::vector<Site> call_paths;
     std::optional<Coverage> coverage;  ///< For a hunt.
 
