@@ -99,6 +99,8 @@ static const struct hunted_case cases[] = {
 
 int main(int argc, char** argv) {
     large = calloc(large_count, sizeof *large);
+    // Clearing memory that is still zero would be a silent store.
+    use(large, large_count), use(cells, count);
     nowhere = open("/dev/null", O_WRONLY);
     return RUN_CASE(cases, argv[1]);
 }
