@@ -35,6 +35,16 @@ SignalAction* action_set_by(const SystemCall& syscall, Process& process) {
     return process.trap_actions.find(static_cast<int>(syscall.arguments[0]));
 }
 
+/// `exit_group` and fatal signals send the other threads SIGKILL, which takes them out of any stop.
+bool is_ending(const Thread& thread) {
+    constexpr int flags_field = 9;
+    constexpr std::uint64_t exiting_or_signalled = 0x4 | 0x400;  // PF_EXITING, PF_SIGNALED
+    return thread.place == Thread::Place::exit ||
+           (status_mask(thread.tid(), "SigPnd") & mask_of(SIGKILL)) != 0 ||
+           (os::stat_field(thread.tid(), flags_field).value_or(exiting_or_signalled) &
+            exiting_or_signalled) != 0;
+}
+
 }  // namespace
 
 bool has_sigtrap_action(Tid tid) {
@@ -69,8 +79,13 @@ void SignalRepair::learn(Process& process) {
         if ((ignored & mask_of(signal)) != 0) action.handler = SignalAction::ignore;
         if ((caught & mask_of(signal)) == 0) continue;
         Thread* thread = injector_.usable_own_thread(process);
-        if ((thread == nullptr || inject_sigaction(*thread, signal, action, Direction::get) != 0) &&
-            table_.find(process.pid))
+        if (thread != nullptr && inject_sigaction(*thread, signal, action, Direction::get) == 0) continue;
+        // The handlers of a process that is ending no longer matter.
+        const auto is_over = [&](Tid tid) {
+            const Thread* each = table_.find(tid);
+            return each == nullptr || is_ending(*each);
+        };
+        if (!std::ranges::all_of(tids, is_over))
             throw Error(Error::Kind::system,
                         fmt::format("cannot read the signal handlers of process {}", process.pid.value),
                         "it may be stuck in the kernel; try again, or use --engine bpf or perf");
