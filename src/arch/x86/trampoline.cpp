@@ -201,6 +201,13 @@ private:
         code_.jump_to(result_.site.end);
     }
 
+    /// Turns the count in `entry_` into the address of that entry in the ring.
+    void point_at_entry() {
+        EMIT(AND, entry_, FIELD(log_, ThreadLog, index_mask));
+        EMIT(IMUL, entry_, entry_, number(sizeof(LogEntry)));
+        EMIT(ADD, entry_, FIELD(log_, ThreadLog, entries));
+    }
+
     void find_entry() {
         code_.bind(found_);
         save(bit_of(rdx) | bit_of(target_) | bit_of(log_) | bit_of(entry_) | output());
@@ -231,9 +238,7 @@ private:
         EMIT(MOV, entry_, FIELD(log_, ThreadLog, head));
         EMIT(CMP, entry_, FIELD(log_, ThreadLog, limit));
         JUMP(JNB, give_up_);
-        EMIT(AND, entry_, FIELD(log_, ThreadLog, index_mask));
-        EMIT(IMUL, entry_, entry_, number(sizeof(LogEntry)));
-        EMIT(ADD, entry_, FIELD(log_, ThreadLog, entries));
+        point_at_entry();
         constexpr std::int64_t prefetch_distance = 1024;
         EMIT(PREFETCHW, {entry_, prefetch_distance, 1});
 
@@ -374,9 +379,7 @@ private:
         EMIT(DEC, LOCAL(attempts));
         JUMP(JZ, give_up_);
         EMIT(MOV, entry_, FIELD(log_, ThreadLog, head));
-        EMIT(AND, entry_, FIELD(log_, ThreadLog, index_mask));
-        EMIT(IMUL, entry_, entry_, number(sizeof(LogEntry)));
-        EMIT(ADD, entry_, FIELD(log_, ThreadLog, entries));
+        point_at_entry();
         JUMP(JMP, attempt_);
     }
 
