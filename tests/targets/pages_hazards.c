@@ -1,7 +1,7 @@
 // Uses the kernel's features that page protection could break, or that change memory with no fault. Each
 // scenario checks that it behaves as it would alone. It ends with status 1 if not, and with 77 if this kernel
 // lacks the feature.
-#include "target.h"
+#include "pages.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,8 +18,6 @@
 #include <sys/uio.h>
 #include <sys/wait.h>
 
-#define CHECK(condition) \
-    ((condition) ? (void)0 : (dprintf(2, "line %d: %s (errno %d)\n", __LINE__, #condition, errno), _exit(1)))
 #define REQUIRE(condition) ((condition) ? (void)0 : _exit(77))
 
 enum { page = 4096, per_page = page / sizeof(long), usual = PROT_READ | PROT_WRITE };
@@ -29,10 +27,6 @@ long small;
 
 OUTLINED void put(long* where, long value) {
     *where = value;
-}
-
-OUTLINED long get(const long* where) {
-    return *where;
 }
 
 OUTLINED void ready(void) {
@@ -46,12 +40,6 @@ static void map_cells(int flags, int file) {
 static void reap(pid_t child, int expected) {
     int status = -1;
     CHECK(waitpid(child, &status, 0) == child && status == expected);
-}
-
-static pthread_t start(void* (*work)(void*)) {
-    pthread_t thread;
-    CHECK(pthread_create(&thread, NULL, work, NULL) == 0);
-    return thread;
 }
 
 // Locks
@@ -117,7 +105,7 @@ static void sequences(void) {
     CPU_SET(sched_getcpu(), &one);
     CHECK(sched_setaffinity(0, sizeof one, &one) == 0);
     count_in_sequences(NULL);
-    const pthread_t first = start(count_in_sequences), second = start(count_in_sequences);
+    const pthread_t first = start(count_in_sequences, 0), second = start(count_in_sequences, 0);
     CHECK(pthread_join(first, NULL) == 0 && pthread_join(second, NULL) == 0 && get(cells) == 60);
 }
 
@@ -182,7 +170,7 @@ static void own_userfaults(void) {
     struct uffdio_register range = {{(long)cells, sizeof cells}, UFFDIO_REGISTER_MODE_MISSING};
     REQUIRE((faults = syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY)) >= 0);
     CHECK(ioctl(faults, UFFDIO_API, &api) == 0 && ioctl(faults, UFFDIO_REGISTER, &range) == 0);
-    start(serve_faults);
+    start(serve_faults, 0);
     ready();
     put(&cells[1], 7);
     CHECK(get(cells) == 100 && get(&cells[1]) == 7);

@@ -1,6 +1,6 @@
 // Uses a mebibyte in every way that page protection could disturb. Each scenario checks that it behaves as
 // it would alone, and ends with status 1 if not.
-#include "target.h"
+#include "pages.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -20,9 +20,6 @@
 #include <sys/time.h>
 #include <sys/wait.h>
 
-#define CHECK(condition) \
-    ((condition) ? (void)0 : (dprintf(2, "line %d: %s (errno %d)\n", __LINE__, #condition, errno), _exit(1)))
-
 enum { page = 4096, per_page = page / sizeof(long), cell_count = 1 << 17, crowd = 4 };
 #define ON_A_PAGE __attribute__((aligned(page)))
 
@@ -41,16 +38,6 @@ static int ends[2];
 
 OUTLINED void put(long* where, long value) {
     *where = value;  // @put
-}
-
-OUTLINED long get(const long* where) {
-    return *where;
-}
-
-static pthread_t start(void* (*work)(void*), long argument) {
-    pthread_t thread;
-    CHECK(pthread_create(&thread, NULL, work, (void*)argument) == 0);
-    return thread;
 }
 
 static void in_crowd(void* (*work)(void*)) {

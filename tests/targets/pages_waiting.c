@@ -1,6 +1,6 @@
 // What matters where writes to protected pages wait for the tracer, and system calls do not stop. Each
 // scenario checks that it behaves as it would alone, and ends with status 1 if not.
-#include "target.h"
+#include "pages.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,9 +10,6 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#define CHECK(condition) \
-    ((condition) ? (void)0 : (dprintf(2, "line %d: %s (errno %d)\n", __LINE__, #condition, errno), _exit(1)))
-
 enum { page = 4096, per_page = page / sizeof(long), usual = PROT_READ | PROT_WRITE, rounds = 50 };
 
 long zeroed[256 * per_page] __attribute__((aligned(page)));
@@ -20,16 +17,6 @@ long initialised[4 * per_page] __attribute__((aligned(page))) = {[1] = 5};
 
 OUTLINED void put(long* where, long value) {
     *where = value;
-}
-
-OUTLINED long get(const long* where) {
-    return *where;
-}
-
-static pthread_t start(void* (*work)(void*), long argument) {
-    pthread_t thread;
-    CHECK(pthread_create(&thread, NULL, work, (void*)argument) == 0);
-    return thread;
 }
 
 static long stops(void) {
