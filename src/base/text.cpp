@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <numeric>
 
@@ -103,6 +104,14 @@ std::string join(const std::vector<std::string>& pieces, std::string_view separa
         text += piece;
     }
     return text;
+}
+
+bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> beginnings) noexcept {
+    return std::ranges::any_of(beginnings, [&](std::string_view each) { return text.starts_with(each); });
+}
+
+bool is_name_letter(char letter) noexcept {
+    return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
 }
 
 std::string_view base_name(std::string_view path) noexcept {

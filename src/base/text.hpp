@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,6 +27,11 @@ std::optional<std::uint64_t> parse_unsigned(std::string_view text, int base = 10
 std::vector<std::string_view> split(std::string_view text, char separator);
 
 std::string join(const std::vector<std::string>& pieces, std::string_view separator);
+
+bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> beginnings) noexcept;
+
+/// Is it a letter, a digit or an underscore?
+bool is_name_letter(char letter) noexcept;
 
 /// What follows the last slash.
 std::string_view base_name(std::string_view path) noexcept;

@@ -132,8 +132,7 @@ std::vector<std::string_view> list_items(std::string_view text, std::string_view
 
 /// Where the brace is, if `item` is a group: `{a,b}`, or `name{a,b}`, whose name has no effect.
 std::optional<std::size_t> group_start(std::string_view item) {
-    const auto brace =
-        std::ranges::find_if(item, [](unsigned char each) { return std::isalnum(each) == 0 && each != '_'; });
+    const auto brace = std::ranges::find_if_not(item, is_name_letter);
     return brace != item.end() && *brace == '{' ? std::optional<std::size_t>(brace - item.begin())
                                                 : std::nullopt;
 }

@@ -2,6 +2,7 @@
 
 #include <cctype>
 
+#include "base/text.hpp"
 #include "debuginfo/elf/symbol_table.hpp"
 #include "debuginfo/names/demangle.hpp"
 #include "debuginfo/variables/global.hpp"
@@ -13,9 +14,7 @@ namespace {
 /// Does `name` stand in `source` as a word, with a subscript after it?
 bool is_subscripted(std::string_view source, const std::string& name) {
     for (std::size_t at = 0; (at = source.find(name + '[', at)) != source.npos; ++at)
-        if (at == 0 ||
-            (std::isalnum(static_cast<unsigned char>(source[at - 1])) == 0 && source[at - 1] != '_'))
-            return true;
+        if (at == 0 || !is_name_letter(source[at - 1])) return true;
     return false;
 }
 

@@ -52,14 +52,15 @@ constexpr auto known_functions = std::to_array<KnownFunction>({
 
 /// What a build of jemalloc or tcmalloc may put before those names.
 constexpr std::array<std::string_view, 3> build_prefixes{"je_", "_rjem_", "tc_"};
-/// How the names of their helpers begin, which also run at a thread's end and on threads of their own.
-constexpr std::array<std::string_view, 3> helper_prefixes{"je_", "_rjem_", "_ZN8tcmalloc"};
-constexpr std::array<std::string_view, 2> allocator_libraries{"libjemalloc", "libtcmalloc"};
-/// Their `new` and `delete` only call `malloc` and `free`.
-constexpr std::array<std::string_view, 2> cpp_libraries{"libstdc++", "libc++"};
 
-bool starts_with_any(std::string_view text, std::span<const std::string_view> prefixes) {
-    return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return text.starts_with(prefix); });
+/// Their helpers also run at a thread's end, and on threads of their own.
+bool is_helper(std::string_view function) {
+    return starts_with_any(function, {"je_", "_rjem_", "_ZN8tcmalloc"});
+}
+
+/// Its `new` and `delete` only call `malloc` and `free`.
+bool is_cpp_library(std::string_view file) {
+    return starts_with_any(file, {"libstdc++", "libc++"});
 }
 
 /// The global `new` and `delete`, in every form but that of placement.
@@ -129,11 +130,11 @@ void Allocators::add_module(const debuginfo::LoadedModule& loaded, bool is_progr
     };
     const bool has_malloc = defines("malloc") && defines("free");
     const auto glibc = has_malloc ? glibc_code(symbols) : std::nullopt;
-    const bool is_library = starts_with_any(file, allocator_libraries);
+    const bool is_library = starts_with_any(file, {"libjemalloc", "libtcmalloc"});
 
     for (const auto& [symbol, known] : found) {
         const bool is_operator = known.name.starts_with("operator");
-        if (is_operator ? starts_with_any(file, cpp_libraries) : !has_malloc) continue;
+        if (is_operator ? is_cpp_library(file) : !has_malloc) continue;
         // tcmalloc's `delete` is its `free`, by another name.
         const bool is_alias = std::ranges::any_of(found, [&, address = symbol->address](const auto& other) {
             return other.first->address == address && !other.second.name.starts_with("operator");
@@ -152,7 +153,7 @@ void Allocators::add_module(const debuginfo::LoadedModule& loaded, bool is_progr
     if (glibc) add_code(malloc_code_, place_of(*glibc));
     if (is_library) add_code(malloc_code_, loaded.range);
     for (const Symbol& symbol : symbols)
-        if (symbol.kind == Symbol::Kind::function && starts_with_any(symbol.name, helper_prefixes))
+        if (symbol.kind == Symbol::Kind::function && is_helper(symbol.name))
             add_code(malloc_code_, place_of({symbol.address, symbol.address + symbol.size}));
 }
 

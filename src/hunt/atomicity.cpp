@@ -3,6 +3,7 @@
 #include <bit>
 #include <cctype>
 
+#include "base/text.hpp"
 #include "control/symbols.hpp"
 #include "debuginfo/files/source_text.hpp"
 #include "debuginfo/types/type.hpp"

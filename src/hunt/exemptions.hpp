@@ -22,7 +22,6 @@ Address caller_outside_runtime(const SampledAccess& sampled);
 /// run time does counts as such.
 bool is_inside_runtime(const SampledAccess& sampled, const Stack& stack);
 
-bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> starts);
 bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts);
 
 }  // namespace trapline::hunt

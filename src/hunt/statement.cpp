@@ -4,6 +4,7 @@
 #include <cctype>
 #include <vector>
 
+#include "base/text.hpp"
 #include "debuginfo/dwarf/language.hpp"
 
 namespace trapline::hunt {
@@ -13,10 +14,6 @@ using Tokens = std::vector<std::string_view>;
 
 bool is_one_of(std::string_view token, std::initializer_list<std::string_view> words) {
     return std::ranges::count(words, token) != 0;
-}
-
-bool is_name_letter(char letter) {
-    return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
 }
 
 bool is_name(std::string_view token) {

@@ -167,15 +167,8 @@ const Frame* telling_caller(const Stack& stack) {
 }
 
 std::span<const Frame> without_startup(const Stack& stack) {
-    const auto is_startup = [](const Frame& frame) {
-        for (const char* name :
-             {"_start", "__libc_start_main", "__libc_start_main_impl", "__libc_start_call_main",
-              "start_thread", "clone", "clone3", "__clone", "__clone3"})
-            if (frame.function == name) return true;
-        return frame.function.empty() && base_name(frame.module).starts_with("libc.so");
-    };
     const Frame* end = stack.end();
-    while (end != stack.begin() && is_startup(end[-1])) --end;
+    while (end != stack.begin() && select::is_startup(end[-1])) --end;
     if (end != stack.begin() && select::is_generated_main(stack, end - 1 - stack.begin())) --end;
     // If the start-up code itself made the access, it is all that there is to show.
     return {stack.begin(), std::all_of(stack.begin(), end, is_in_the_system) ? stack.end() : end};

@@ -13,6 +13,9 @@ std::string_view runtime_of(const Frame& frame) noexcept;
 
 bool is_in_go(const Frame& frame) noexcept;
 
+/// Could it be the C library's code that calls `main`, or a thread's function?
+bool is_startup(const Frame& frame) noexcept;
+
 /// Is that frame the `main` that the compiler writes to start a Rust or a Fortran program?
 bool is_generated_main(const Stack& stack, std::size_t index);
 

@@ -10,10 +10,6 @@
 namespace trapline::debuginfo {
 namespace {
 
-bool is_word_character(char character) {
-    return std::isalnum(static_cast<unsigned char>(character)) != 0 || character == '_';
-}
-
 /// One spelling for the many that compilers and demanglers give to the same template arguments.
 std::string canonical_part(std::string_view part) {
     std::string result;
@@ -27,7 +23,7 @@ std::string canonical_part(std::string_view part) {
     };
     for (std::size_t at = 0; at < part.size();) {
         std::size_t end = at;
-        while (end < part.size() && is_word_character(part[end])) ++end;
+        while (end < part.size() && is_name_letter(part[end])) ++end;
         if (end > at) {
             std::string_view word = part.substr(at, end - at);
             if (std::isdigit(static_cast<unsigned char>(word.front())) != 0)
@@ -114,8 +110,8 @@ NamePath split_name(std::string_view qualified) {
             path.back() += part;
             return;
         }
-        const bool has_parameters = is_word_character(part.front()) && !part.starts_with("operator") &&
-                                    part.find('(') < part.find('<');
+        const bool has_parameters =
+            is_name_letter(part.front()) && !part.starts_with("operator") && part.find('(') < part.find('<');
         path.emplace_back(has_parameters ? part.substr(0, part.find('(')) : part);
     };
     int depth = 0;
@@ -216,7 +212,7 @@ bool path_ends_with(std::string_view path, std::string_view tail) {
 std::string quoted_if_odd(std::string_view text) {
     const bool is_file = is_library_name(text) || is_source_name(text);
     const auto is_plain = [&](char character) {
-        return is_word_character(character) || (is_file && std::string_view("./-").find(character) < 3);
+        return is_name_letter(character) || (is_file && std::string_view("./-").find(character) < 3);
     };
     if (std::ranges::all_of(is_file ? text : without_arguments(text), is_plain)) return std::string(text);
     return "'" + std::string(text) + "'";

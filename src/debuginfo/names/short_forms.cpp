@@ -67,14 +67,11 @@ bool is_in_go_library(std::string_view symbol) noexcept {
 }
 
 std::string bare_parameters(std::string_view parameters) {
-    const auto is_in_word = [](char each) {
-        return std::isalnum(static_cast<unsigned char>(each)) != 0 || each == '_';
-    };
     std::string bare;
     int depth = 0;
     for (std::size_t at = 0; at < parameters.size();) {
         const std::string_view rest = parameters.substr(at);
-        const std::string_view word(rest.begin(), std::ranges::find_if_not(rest, is_in_word));
+        const std::string_view word(rest.begin(), std::ranges::find_if_not(rest, is_name_letter));
         const std::string_view after = rest.substr(word.size());
         if (rest.starts_with("(anonymous namespace)::") || after.starts_with("::")) {
             at += rest.find("::") + 2;
