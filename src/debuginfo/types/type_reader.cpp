@@ -203,6 +203,12 @@ std::optional<Dwarf_Die> type_named(Module& module, const Name& name, bool tagge
     return found;
 }
 
+/// gcc gives an array the qualifier that its elements have already.
+std::string qualified(const std::string& name, const std::string& qualifier, bool is_pointer) {
+    if (is_pointer) return name + qualifier;
+    return name.ends_with("[]") && name.starts_with(qualifier + ' ') ? name : qualifier + ' ' + name;
+}
+
 }  // namespace
 
 std::vector<Dwarf_Die> dimensions_of(Dwarf_Die array) {
@@ -473,9 +479,9 @@ std::string TypeReader::spelling(std::optional<Dwarf_Die> entry, int depth) {
     case DW_TAG_rvalue_reference_type:
         return inner + " &&";
     case DW_TAG_const_type:
-        return of_pointer ? inner + "const" : "const " + inner;
+        return qualified(inner, "const", of_pointer);
     case DW_TAG_volatile_type:
-        return of_pointer ? inner + "volatile" : "volatile " + inner;
+        return qualified(inner, "volatile", of_pointer);
     case DW_TAG_atomic_type:
         return "_Atomic " + inner;
     case DW_TAG_array_type:
