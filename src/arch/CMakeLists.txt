@@ -8,11 +8,13 @@ set(x86_sources
     x86/displace.cpp
     x86/fault.cpp
     x86/frame_layout.cpp
+    x86/hook_trampoline.cpp
     x86/instruction.cpp
     x86/instructions.cpp
     x86/jumps.cpp
     x86/keys.cpp
     x86/listing.cpp
+    x86/neighbour_trampoline.cpp
     x86/operands.cpp
     x86/origins.cpp
     x86/own_syscalls.cpp
@@ -22,10 +24,12 @@ set(x86_sources
     x86/saved_state.cpp
     x86/symbolic_frame.cpp
     x86/trampoline.cpp
+    x86/trampoline_writer.cpp
     x86/update.cpp
     x86/uprobes.cpp
     x86/values.cpp
     x86/vectors.cpp
+    x86/write_trampoline.cpp
     x86/zydis.cpp
 )
 set(arm64_sources

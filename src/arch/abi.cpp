@@ -26,10 +26,10 @@ unsigned register_bits(std::string_view name, Abi abi) {
     return value ? std::max(8U, std::bit_ceil(static_cast<unsigned>(std::bit_width(*value)))) : 0;
 }
 
-std::uint64_t first_argument(const Registers& registers, Memory& stack) {
+std::uint64_t argument(const Registers& registers, Memory& stack, std::size_t index) {
     const Abi abi = abi_of(registers);
-    if (!pushes_arguments(abi)) return first_argument(registers);
-    return read_word(stack, registers.sp() + word_size(abi), abi).value_or(0);
+    if (const auto number = argument_register(index, abi)) return registers.general[*number];
+    return read_word(stack, registers.sp() + (index + 1) * word_size(abi), abi).value_or(0);
 }
 
 }  // namespace trapline::arch

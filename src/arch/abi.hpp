@@ -82,6 +82,8 @@ constexpr bool has_miscounted_pushes(Abi abi) noexcept {
 
 /// The DWARF number of the register in which integer or pointer argument `index` arrives, if one does.
 std::optional<int> argument_register(std::size_t index, Abi abi) noexcept;
+/// Likewise for a function's integer result, in a native program.
+int result_register() noexcept;
 
 /// Where a call leaves its return address, from the canonical frame address; nothing if in a register.
 std::optional<std::int64_t> return_slot_at_entry() noexcept;

@@ -85,9 +85,6 @@ constexpr std::size_t longest_operation = 16;
 std::optional<Operation> operation_of(std::span<const std::byte> code, const Registers& before,
                                       VectorState vectors);
 
-/// The index in `Registers::general` of the register in which a function returns an integer or a pointer.
-int result_register() noexcept;
-
 /// Where a thread keeps the value against which functions check their stack canaries.
 Range canary_of(const Registers& registers) noexcept;
 

@@ -20,6 +20,9 @@ enum class KeyRights : std::uint8_t {
     other,       ///< The program has set them.
 };
 
+/// Have the processor and the kernel?
+bool has_keys();
+
 /// Of a stopped thread. Nothing if the thread has gone, or if this machine has no keys.
 std::optional<KeyRights> key_rights(Tid thread);
 

@@ -1,6 +1,7 @@
 // Tests of a thread that is about to run an instruction, simple enough for the kernel to make.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -36,10 +37,33 @@ struct Operand {
     bool operator==(const Operand&) const = default;
 };
 
+/// Of a test's operand with another, after both have been extended to 64 bits.
+struct Comparison {
+    enum class Relation : std::uint8_t { less, less_equal, greater, greater_equal, equal, not_equal };
+
+    Relation relation = Relation::equal;
+    Operand other;
+    bool extends_sign = false;
+    bool extends_sign_of_other = false;
+    bool is_signed = false;
+
+    bool operator==(const Comparison&) const = default;
+};
+
 /// Fails if the operand is known, and lies in none of the intervals.
 struct OperandTest {
     Operand operand;
     std::vector<Interval> intervals;
+    // The kernel leaves out a test that has either of these. Only a trampoline makes it.
+    std::optional<Comparison> comparison;  ///< In place of the intervals.
+    std::vector<OperandTest> or_else;      ///< It fails only if these fail too.
+
+    bool is_for_kernel() const noexcept { return !comparison && or_else.empty(); }
+    /// Is that so for any operand in it?
+    bool any_operand(bool (*test)(const Operand&)) const {
+        return test(operand) || (comparison && test(comparison->other)) ||
+               std::ranges::any_of(or_else, [&](const OperandTest& each) { return each.any_operand(test); });
+    }
 
     bool operator==(const OperandTest&) const = default;
 };

@@ -83,9 +83,10 @@ std::uint64_t perf_countdown_mask() noexcept;
 /// From the kernel's `struct pt_regs`, as a BPF program sees it.
 Registers from_pt_regs(std::span<const std::uint64_t> words) noexcept;
 
-/// At a function's first instruction: its first integer argument, which the ABI may put on the `stack`.
-std::uint64_t first_argument(const Registers& registers, Memory& stack);
-/// The register that has it in a native program, and has the first argument of a system call.
+/// At a function's first instruction: one of its first four integer arguments, which the ABI may put on the
+/// `stack`.
+std::uint64_t argument(const Registers& registers, Memory& stack, std::size_t index);
+/// The register that has the first in a native program, and has the first argument of a system call.
 std::uint64_t first_argument(const Registers& registers) noexcept;
 /// Just after a function has returned: its integer result.
 std::uint64_t returned_value(const Registers& registers) noexcept;

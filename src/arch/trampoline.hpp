@@ -1,15 +1,16 @@
-// Code that stands in for one instruction which writes memory, and makes that write without a trap.
+// Code that stands in for one instruction, and spares the thread a trap, a stop or a fault there.
 //
-// It runs the instruction on a copy of the word, logs the result, and stores it through a second mapping of
-// the page. Whatever it has no data for, it leaves to the instruction itself, which then traps as usual.
+// A trampoline is only a short cut. Whatever it has no data for, it leaves to the usual way.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <span>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "arch/registers.hpp"
@@ -23,25 +24,51 @@ std::string_view trampoline_obstacle() noexcept;
 /// The counter with which trampolines stamp their entries.
 std::uint64_t read_ticks() noexcept;
 
-struct TrampolinePlan {
-    Address site = 0;
-    std::span<const std::byte> code;  ///< Begins with the instruction at `site`.
-    Address control = 0;              ///< A `PatchControl`.
-    Address owner = 0;                ///< A robust futex, which the kernel marks when trapline dies.
-    Address targets = 0;              ///< Where the address of the first `PatchTarget` is.
-    bool tests_changes = false;       ///< Does it heed `PatchTarget::changes`?
+/// For a plain write of at most a word, to watched memory. The trampoline runs the instruction on a copy of
+/// the word, logs the result, and stores it through a second mapping of the page.
+struct WritePlan {
+    Address targets = 0;         ///< Where the address of the first `PatchTarget` is.
+    bool tests_changes = false;  ///< Does it heed `PatchTarget::changes`?
     bool tests_intervals = false;
 };
 
+/// For an instruction with a breakpoint. The trampoline sends the arrivals that a hook wants to `stop_code`.
+struct HookPlan {
+    std::vector<Hook> hooks;
+    Address stop_code = 0;
+    std::array<Address, Hook::owner_count> ranges{};  ///< Each owner's `RangeList`.
+    Address stacks = 0;  ///< Where the address of the `StackNode` of the instruction's own frame is.
+};
+
+/// For an instruction that touches unwatched bytes of a page under our protection keys. The trampoline runs
+/// it with the rights to those keys.
+struct NeighbourPlan {
+    Address ranges = 0;  ///< The `RangeList` of such bytes.
+};
+
+struct TrampolinePlan {
+    Address site = 0;
+    std::span<const std::byte> code;  ///< Begins with the instruction at `site`.
+    std::variant<WritePlan, HookPlan, NeighbourPlan> job;
+    /// Where the jump's bytes end. To come back into them takes a processor some ten nanoseconds, since it
+    /// expects that jump there. So the trampoline runs copies of the instructions that begin in them.
+    Address jump_end = 0;
+    Address control = 0;  ///< A `PatchControl`.
+    Address owner = 0;    ///< A robust futex, which the kernel marks when trapline dies.
+};
+
 struct Trampoline {
+    enum class Kind : std::uint8_t { write, hook, neighbour };
+
     /// How far a thread has got, from `offset` up to that of the next step.
     struct Step {
         enum class Phase : std::uint8_t {
-            before,    ///< The write has not been made.
-            compared,  ///< The flags tell whether it has been.
-            stored,    ///< It has been made on the alias, and its entry is not yet counted in `head`.
-            logged,
-            after,  ///< All registers are as the instruction leaves them.
+            before,    ///< The instruction has had no effect.
+            compared,  ///< The flags tell whether the write has been made.
+            /// The write has been made on the alias, or the open call has been closed. Its entry is not yet
+            /// counted in the ring's `head`.
+            owing,
+            done,  ///< The instruction has had its effect.
         };
 
         std::size_t offset = 0;
@@ -49,32 +76,56 @@ struct Trampoline {
         bool has_frame = false;
         bool has_saved_flags = false;
         RegisterSet saved = 0;
+        Address next = 0;  ///< Once it is `done`, the program's next instruction; 0 for that after the site.
     };
 
+    /// An instruction that runs in the trampoline with all the program's registers, but for the ip.
+    struct Copy {
+        Range original;
+        Range place;
+    };
+
+    Kind kind = Kind::write;
     Range site;
     Address address = 0;
     std::vector<std::byte> code;
     std::vector<Step> steps;
-    std::optional<int> output;  ///< The register that the instruction writes.
+    std::optional<int> output;  ///< The register that a write changes.
     bool touches_flags = false;
-    Address trap_address = 0;  ///< Where a thread stands after the instruction itself has run here.
+    std::vector<Copy> copies;  ///< The first is the instruction itself, for the usual way.
 
     Range range() const noexcept { return {address, address + code.size()}; }
+    const Step& step_at(Address ip) const {
+        return *std::prev(std::ranges::upper_bound(steps, ip - address, {}, &Step::offset));
+    }
+    /// Null unless one begins there, or ends there.
+    const Copy* copy_at(Address ip, Address Range::*side) const {
+        const auto found = std::ranges::find(copies, ip, [&](const Copy& copy) { return copy.place.*side; });
+        return found != copies.end() ? &*found : nullptr;
+    }
 };
 
-/// To lie at `address`. Nothing if the instruction is not a plain write of at most a word, or is out of
-/// reach.
+/// To lie at `address`. Nothing if the instruction is not fit for the job, or is out of reach.
 std::optional<Trampoline> make_trampoline(const TrampolinePlan& plan, Address address);
+
+/// A mere jump to `target`, for a place that has no room for more.
+std::optional<Trampoline> make_relay(const Trampoline& target, Address address);
+constexpr std::size_t relay_size = 5;
+
+/// One instruction that leads back into a hook's trampoline. It gets the breakpoint of all hooks.
+std::span<const std::byte> stop_code() noexcept;
+/// The registers that a thread which stands at it will have after it.
+Registers after_stop_code(Registers registers) noexcept;
 
 /// Where a thread that stands in a trampoline would be without it.
 struct TrampolineExit {
-    Registers registers;       ///< Before the instruction, or after it.
-    bool has_written = false;  ///< After it.
-    bool owes_entry = false;   ///< The `head` of the thread's log must be raised for it.
+    Registers registers;      ///< Before the instruction, or after it.
+    bool is_after = false;    ///< After it.
+    bool owes_entry = false;  ///< The `head` of the thread's ring must be raised.
 };
 
-/// `is_aliased` says whether the page is still the one that the alias maps. Nothing if the stack is
-/// unreadable.
+/// `is_aliased` says whether the page of a write is still the one that the alias maps. Nothing if the stack
+/// is unreadable.
 std::optional<TrampolineExit> exit_from(const Trampoline& trampoline, const Registers& registers,
                                         Memory& stack, const std::function<bool()>& is_aliased);
 
@@ -84,6 +135,9 @@ struct JumpForm {
     Range bytes;  ///< Those of the jump. They must not change for as long as it stands.
     Range reach;  ///< Where it can lead.
 };
+
+/// Where a whole jump at `from` can lead, and a jump from there back.
+Range jump_reach(Address from) noexcept;
 
 /// `code` begins with the instruction at `site`, and has as many bytes after it as may be used.
 std::vector<JumpForm> jump_forms(Range site, std::span<const std::byte> code);

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "arch/hook.hpp"
 #include "trapline/types.hpp"
 
 namespace trapline::arch {
@@ -18,27 +19,83 @@ struct LogEntry {
     std::int32_t cpu = -1;
 };
 
+struct CallTag {
+    enum class Event : std::uint16_t {
+        released,  ///< These two are logged at the entry, with the block that is given.
+        reallocating,
+        reallocated,  ///< These are logged at the return, with the result.
+        allocated,
+        allocated_by_realloc,  ///< It was given no block.
+    };
+
+    std::uint32_t label = 0;  ///< Of the `StackNode`.
+    std::uint16_t layer = 0;
+    Event event = Event::released;
+};
+
+/// One call of an allocator that has not stopped.
+struct CallEntry {
+    std::uint64_t ticks = 0;
+    Address pointer = 0;
+    std::uint64_t size = 0;  ///< Of a new block. For one that is given, the word before it.
+    CallTag tag;
+};
+
+constexpr std::size_t ring_entry_size = 32;
+static_assert(sizeof(LogEntry) == ring_entry_size && sizeof(CallEntry) == ring_entry_size);
+
 /// A ring of entries, which one thread fills.
-struct alignas(64) ThreadLog {
-    Address thread_pointer = 0;  ///< 0 for a free slot of the table.
-    std::uint64_t head = 0;      ///< How many entries are complete. Only the thread changes it.
-    std::uint64_t limit = 0;     ///< Once `head` has come to this, the thread takes traps.
+struct Ring {
+    std::uint64_t head = 0;   ///< How many entries are complete. Only the thread changes it.
+    std::uint64_t limit = 0;  ///< Once `head` has come to this, the thread goes the usual way.
     std::uint64_t index_mask = 0;
     Address entries = 0;
 };
 
+/// A call that has begun without a stop, and has yet to return.
+struct OpenCall {
+    /// As `frame`: the owner of the hook knows of a call itself. Each of its hooks then stops the thread.
+    static constexpr Address known_to_owner = 1;
+
+    Address frame = known_to_owner;  ///< The stack pointer after the return; 0 if no call is open.
+    std::uint64_t size = 0;
+    CallTag tag;
+};
+
+struct alignas(128) ThreadLog {
+    Address thread_pointer = 0;  ///< 0 for a free slot of the table.
+    Ring writes;
+    Ring calls;
+    /// What a call is stamped with, since the counter takes as long to read as `malloc` to run. It is 0 while
+    /// several threads have logs, whose calls must be put in order.
+    std::uint64_t recent_ticks = 0;
+    std::array<OpenCall, Hook::owner_count> open;
+};
+
 struct PatchControl {
     static constexpr int log_bits = 10;
-    static constexpr std::uint64_t hash_factor = 0x9e3779b97f4a7c15;
+    static constexpr std::uint32_t hash_factor = 0x61c88647;
 
     /// Where the search for a thread's log begins. It goes on to the next slots, up to a free one.
     static constexpr std::size_t first_slot(Address thread_pointer) noexcept {
-        return thread_pointer * hash_factor >> (64 - log_bits);
+        return static_cast<std::uint32_t>(thread_pointer * hash_factor) >> (32 - log_bits);
     }
 
-    std::uint8_t is_off = 0;       ///< Every write takes a trap.
+    std::uint8_t is_off = 0;       ///< No thread may use its log.
     std::uint8_t has_threads = 0;  ///< Every write must be atomic.
     std::array<ThreadLog, 1 << log_bits> logs;
+};
+
+struct ListedRange {
+    Address first = ~Address{0};
+    Address last = ~Address{0};
+};
+
+/// In order, and apart. The rest have only the highest address.
+struct RangeList {
+    static constexpr std::size_t capacity = 64;
+
+    std::array<ListedRange, capacity + 1> ranges;
 };
 
 /// One frame in a tree of stacks that have been unwound before. The callers of a frame form a binary search

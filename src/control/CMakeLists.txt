@@ -4,6 +4,7 @@ trapline_part(control
     crash.cpp
     ending.cpp
     hazards.cpp
+    hook_owner.cpp
     loader.cpp
     loose_breakpoints.cpp
     process.cpp

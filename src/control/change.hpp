@@ -33,10 +33,12 @@ public:
     /// The latest first.
     void undo_all() noexcept;
 
-    /// How many owners each of our breakpoints has.
-    std::map<Address, unsigned> breakpoints;
+    /// Our breakpoints, with what each of their owners has asked for.
+    std::map<Address, std::vector<trace::BreakpointOptions>> breakpoints;
     /// Those among them that are breakpoint instructions, since `trace::EventBreakpoints` had no way.
     std::set<Address> instructions;
+    /// The places where a trampoline with these hooks stands in for any breakpoint.
+    std::map<Address, std::vector<arch::Hook>> lifted;
 
 private:
     std::set<Pid> users_;
@@ -74,8 +76,9 @@ public:
     /// For a change that the caller is about to make.
     [[nodiscard]] Change record(Undo undo) const;
 
-    /// Calls `Observer::before_change`.
-    void announce_change(Range bytes) const;
+    /// Calls `Observer::before_protection`.
+    void announce_protection() const;
+    /// One that is lifted does not count.
     bool has_breakpoint_in(Range code) const;
 
     /// Threads stop at `address` for as long as any such `Change` lives. Sets `failed` if no code is there.
@@ -84,6 +87,11 @@ public:
     /// `arch::UprobeFit`.
     [[nodiscard]] Change add_breakpoint(Address address, bool* failed = nullptr,
                                         const trace::BreakpointOptions& options = {}) const;
+
+    /// Takes the breakpoint out of the process, though it keeps its owners, until `restore_breakpoint`.
+    /// Meanwhile it can get more owners with one of those hooks, and the caller must bring about their stops.
+    void lift_breakpoint(Address address, std::vector<arch::Hook> hooks) const;
+    void restore_breakpoint(Address address) const;
 
     /// Leaves `count` debug registers of each thread free of breakpoints. Returns false if that has cost a
     /// breakpoint.
@@ -96,6 +104,7 @@ private:
         : controller_(controller), process_(process), was_running_(was_running) {}
 
     ChangeLog& log() const noexcept;
+    bool set_breakpoint(Address address, const trace::BreakpointOptions& options, bool is_first) const;
     bool insert_instructions(const std::vector<Address>& addresses) const;
 
     Controller& controller_;

@@ -175,7 +175,7 @@ void Controller::set_tick(std::chrono::nanoseconds period) noexcept {
 
 /// One observer's failure must not keep a stop from the others: a forked child has its parent's changes, and
 /// can be rid of them only by an observer that has heard of its birth.
-void Controller::dispatch(const trace::Stop& stop) {
+void Controller::dispatch(trace::Stop& stop) {
     std::exception_ptr failure;
     const auto tell_all = [&](auto handler) {
         for (Observer* observer : observers_) {
@@ -187,6 +187,7 @@ void Controller::dispatch(const trace::Stop& stop) {
         }
     };
     resolved_.reset();
+    tell_all(&Observer::translate);
     tell_all(&Observer::on_stop);
     update_table(stop);
     tell_all(&Observer::after_stop);
@@ -260,8 +261,14 @@ Paused Controller::pause(Process& process) {
     return {*this, process, hold(process.pid)};
 }
 
+void Controller::restore_breakpoints(Pid pid) {
+    Process* process = followed(pid);
+    while (process != nullptr && !process->changes_->lifted.empty())
+        Paused(*this, *process, false).restore_breakpoint(process->changes_->lifted.begin()->first);
+}
+
 void Controller::dispatch_waiting() {
-    while (const auto stop = tracer_.next_waiting()) dispatch(*stop);
+    while (auto stop = tracer_.next_waiting()) dispatch(*stop);
 }
 
 void Controller::stop_all() {

@@ -15,6 +15,8 @@
 
 namespace trapline::control {
 
+class HookOwner;
+
 /// Launches or attaches, passes each stop to the observers, traces each process no more than they need, and
 /// leaves it as it would have been alone. From its first `launch` or `attach` it must stay on
 /// one thread, and takes SIGURG there.
@@ -68,6 +70,13 @@ public:
     /// Stops every traced thread, and passes on their stops.
     void stop_all();
 
+    /// Null unless there is one of that name.
+    HookOwner* hook_owner(arch::Hook::Owner name) const {
+        return hook_owners_.at(static_cast<std::size_t>(name));
+    }
+    /// For a stopped process: calls `Paused::restore_breakpoint` for each that is lifted.
+    void restore_breakpoints(Pid pid);
+
     /// Provides these events from now on, until a `review` finds that nobody needs them.
     void require(Pid pid, Needs needs);
     /// Asks the observers for their needs again, before the process is next resumed.
@@ -92,6 +101,7 @@ public:
 
 private:
     friend class Ending;
+    friend class HookOwner;
     friend class Paused;
 
     struct Departure {
@@ -106,7 +116,7 @@ private:
     std::optional<trace::Stop> wait(Client* client, Client::Wait how);
 
     void set_tick(std::chrono::nanoseconds period) noexcept;
-    void dispatch(const trace::Stop& stop);
+    void dispatch(trace::Stop& stop);
     void update_table(const trace::Stop& stop);
     void follow_startup(Process& process, const trace::Stop& stop);
     void leave_at_hazard(const trace::Stop& stop);
@@ -126,6 +136,7 @@ private:
     std::set<Pid> to_review_;
     std::map<Pid, Departure> departures_;
     std::vector<Observer*> observers_;
+    std::array<HookOwner*, arch::Hook::owner_count> hook_owners_{};
     ProcessTable processes_;
 
     std::optional<Pid> resolved_;  ///< `hold` has told the observers of it, and no thread has run since.

@@ -36,7 +36,7 @@ bool LooseBreakpoints::insert(Address address) {
         !has_code_of_its_file(address) || !tracer.insert_breakpoint(process_.pid, address))
         return false;
     addresses_.insert(address);
-    log_.breakpoints[address] = 1;
+    log_.breakpoints[address].emplace_back();
     log_.instructions.insert(address);
     return true;
 }
@@ -46,7 +46,10 @@ void LooseBreakpoints::remove(Address address) {
 }
 
 void LooseBreakpoints::remove(Pid user, Address address) {
-    if (addresses_.erase(address) == 0 || --log_.breakpoints[address] != 0) return;
+    if (addresses_.erase(address) == 0) return;
+    auto& owners = log_.breakpoints[address];
+    owners.erase(owners.begin());
+    if (!owners.empty()) return;
     log_.breakpoints.erase(address);
     log_.instructions.erase(address);
     controller_.tracer().remove_breakpoint(user, address);

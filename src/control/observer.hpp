@@ -36,6 +36,8 @@ public:
     /// Asked after `Controller::review`.
     virtual Needs needs(Process& /*process*/) { return {}; }
 
+    /// Before any observer is told of it: may make a stop into the one that it stands for.
+    virtual void translate(trace::Stop& /*stop*/) {}
     /// The process table still describes the moment before the stop. For a `debug_trap` stop this may be
     /// called from within `Controller::hold`, and then `after_stop` is not.
     virtual void on_stop(const trace::Stop& /*stop*/) {}
@@ -45,8 +47,10 @@ public:
     /// The threads are held: resolves the accesses that they have made so far.
     virtual void on_hold(Pid /*pid*/) {}
 
-    /// Code in `bytes` is about to get a breakpoint, or their pages another protection.
-    virtual void before_change(Process& /*process*/, Range /*bytes*/) {}
+    /// The code there is about to get a breakpoint that no trampoline serves.
+    virtual void before_breakpoint(Process& /*process*/, Address /*address*/) {}
+    /// Pages are about to be protected, or no longer.
+    virtual void before_protection(Process& /*process*/) {}
 
     /// Nobody needs the `lifecycle` of this stopped process any more. Its entry stays in the table.
     virtual void on_unfollow(Process& /*process*/) {}

@@ -79,6 +79,9 @@ public:
     bool selects_any_thread() const;
     bool selects_every_thread() const;
 
+    /// For a followed process.
+    const auto& breakpoints() const noexcept { return changes_->breakpoints; }
+
     const Pid pid;
     debuginfo::AddressSpace space;
     arch::Decoder decoder;

@@ -1,5 +1,6 @@
 // What a condition asks of the registers, and of the memory that they lead to, at one instruction.
 #include <algorithm>
+#include <bit>
 
 #include "arch/registers.hpp"
 #include "expr/term.hpp"
@@ -44,6 +45,7 @@ public:
     std::optional<arch::Operand> value_of(const Term& term) const {
         if (!is_integer(term.shape)) return {};
         if (term.kind == Term::Kind::register_value) return register_of(term);
+        if (term.kind == Term::Kind::returned) return result_of(term);
         if (term.kind == Term::Kind::load) return contents_of(term.operands[0]);
         if (term.kind != Term::Kind::conversion) return term.is_object() ? contents_of(term) : std::nullopt;
         auto operand = value_of(term.operands[0]);
@@ -64,6 +66,14 @@ private:
                 return arch::Operand{.base = index, .bits = bits};
         }
         return {};
+    }
+
+    static std::optional<arch::Operand> result_of(const Term& term) {
+        const auto bits = static_cast<unsigned>(term.shape.type->size * 8);
+        if (std::countr_one(term.number) < static_cast<int>(bits) ||
+            term.has_type(debuginfo::Type::Kind::boolean))
+            return {};
+        return arch::Operand{.base = arch::result_register(), .bits = bits};
     }
 
     std::optional<arch::Operand> contents_of(const Term& object) const {
@@ -137,13 +147,60 @@ void add_tests(const OperandFinder& finder, const Term& condition, const Term& t
     if (std::ranges::count(tests, test) == 0) tests.push_back(std::move(test));
 }
 
+/// For a comparison of two operands, with C's conversions.
+std::optional<arch::OperandTest> comparison_of(const OperandFinder& finder, const Term& term) {
+    const auto left = finder.value_of(term.operands[0]);
+    const auto right = finder.value_of(term.operands[1]);
+    if (!left || !right) return {};
+    const debuginfo::Type& left_type = *term.operands[0].shape.type;
+    const debuginfo::Type& right_type = *term.operands[1].shape.type;
+    const auto relation =
+        static_cast<arch::Comparison::Relation>(static_cast<int>(term.op) - static_cast<int>(Operator::less));
+    arch::Comparison comparison{relation, *right, left_type.is_signed, right_type.is_signed,
+                                left_type.is_signed};
+    if (left_type.is_signed != right_type.is_signed) {
+        if (left->bits != left_type.size * 8 || right->bits != right_type.size * 8) return {};
+        constexpr unsigned int_bits = 32;
+        const unsigned signed_bits = left_type.is_signed ? left->bits : right->bits;
+        const unsigned unsigned_bits = left_type.is_signed ? right->bits : left->bits;
+        comparison.is_signed = unsigned_bits < std::max(signed_bits, int_bits);
+        if (unsigned_bits == int_bits && signed_bits < int_bits) return {};
+        if (unsigned_bits == signed_bits && !comparison.is_signed)
+            comparison.extends_sign = comparison.extends_sign_of_other = false;
+    }
+    return arch::OperandTest{.operand = *left, .comparison = comparison};
+}
+
+arch::Precondition tests_for(const OperandFinder& finder, const Term& condition);
+
+/// For each comparison of two operands that must hold, and each `||`.
+void add_compound_tests(const OperandFinder& finder, const Term& term, arch::Precondition& tests) {
+    if (term.kind != Term::Kind::binary) return;
+    if (term.op == Operator::logical_and) {
+        for (const Term& each : term.operands) add_compound_tests(finder, each, tests);
+    } else if (term.op == Operator::logical_or) {
+        arch::Precondition left = tests_for(finder, term.operands[0]);
+        const arch::Precondition right = tests_for(finder, term.operands[1]);
+        if (left.empty() || right.empty()) return;
+        left.front().or_else.push_back(right.front());
+        tests.push_back(std::move(left.front()));
+    } else if (auto test = is_comparison(term.op) ? comparison_of(finder, term) : std::nullopt) {
+        tests.push_back(std::move(*test));
+    }
+}
+
+arch::Precondition tests_for(const OperandFinder& finder, const Term& condition) {
+    arch::Precondition tests;
+    add_tests(finder, condition, condition, tests);
+    add_compound_tests(finder, condition, tests);
+    return tests;
+}
+
 }  // namespace
 
 arch::Precondition precondition_of(const Term& condition, debuginfo::AddressSpace& space, Address code) {
-    arch::Precondition tests;
-    if (arch::word_size(space.abi()) == sizeof(Address))
-        add_tests(OperandFinder(space, code), condition, condition, tests);
-    return tests;
+    if (arch::word_size(space.abi()) != sizeof(Address)) return {};
+    return tests_for(OperandFinder(space, code), condition);
 }
 
 }  // namespace trapline::expr

@@ -73,6 +73,13 @@ Address BlockTable::next_after(Address address, Layer layer) const {
     return next != pieces->second.end() ? next->first : UINT64_MAX;
 }
 
+Address BlockTable::end_before(Address address, Layer layer) const {
+    const auto pieces = layers_.find(layer);
+    if (pieces == layers_.end()) return 0;
+    const auto after = pieces->second.lower_bound(address);
+    return after != pieces->second.begin() ? std::min(address, std::prev(after)->second.end) : 0;
+}
+
 std::vector<BlockPointer> BlockTable::in(Range range) const {
     std::set<Address> boundaries{range.begin};
     for (const auto& [layer, pieces] : layers_)
@@ -116,6 +123,13 @@ void BlockTable::replace(const BlockPointer& changed) {
 void BlockTable::remove(Range range, Layer layer) {
     const auto [first, last] = isolate(layers_[layer], range);
     layers_[layer].erase(first, last);
+}
+
+bool BlockTable::remove_if(const std::function<bool(const Block&)>& test) {
+    std::size_t count = 0;
+    for (auto& [layer, pieces] : layers_)
+        count += std::erase_if(pieces, [&](const auto& each) { return test(*each.second.block); });
+    return count != 0;
 }
 
 void BlockTable::set_unmapped(Range range) {

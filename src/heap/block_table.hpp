@@ -1,6 +1,7 @@
 // Which block each byte of a process's heap belongs to, or last belonged to.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -46,6 +47,8 @@ public:
     BlockPointer before(Address address) const;
     /// Where the next block of that layer begins above `address`; the highest address if there is none.
     Address next_after(Address address, Layer layer) const;
+    /// Where the nearest block of that layer below `address` ends; 0 if there is none.
+    Address end_before(Address address, Layer layer) const;
     /// Each block that `at` gives for some of `range`, in the order of their addresses.
     std::vector<BlockPointer> in(Range range) const;
     /// Has the allocator given the memory of that freed block back to the kernel? What is there now is new.
@@ -59,6 +62,8 @@ public:
     /// All that `block` has still; empty if it has nothing.
     Range extent_of(const Block& block) const;
     void remove(Range range, Layer layer);
+    /// Returns whether there was any.
+    bool remove_if(const std::function<bool(const Block&)>& test);
     void set_unmapped(Range range);
 
 private:

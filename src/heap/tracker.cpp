@@ -5,16 +5,12 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "control/loader.hpp"
-#include "os/proc.hpp"
+#include "heap/tracker_state.hpp"
 
 namespace trapline::heap {
 namespace {
 
 using FunctionKind = Function::Kind;
-
-/// How many arguments of a call are kept.
-constexpr std::size_t argument_count = 4;
 
 /// Accesses are resolved a while after they are made. This many calls that have returned are kept for those.
 constexpr std::size_t most_past_calls = 4096;
@@ -22,18 +18,12 @@ constexpr std::size_t most_past_calls = 4096;
 /// Two blocks of a pool that lie further apart than this tell nothing of their size.
 constexpr std::uint64_t largest_stride = 4096;
 
-std::uint64_t argument_at_entry(const arch::Registers& registers, Memory& stack, std::size_t index) {
-    const arch::Abi abi = arch::abi_of(registers);
-    if (const auto number = arch::argument_register(index, abi)) return registers.general[*number];
-    return arch::read_word(stack, registers.sp() + (index + 1) * arch::word_size(abi), abi).value_or(0);
-}
-
 /// What glibc's header of the chunk at `pointer` leaves for the program.
-std::optional<std::uint64_t> usable_size_of_chunk(Memory& memory, Address pointer, arch::Abi abi) {
+std::optional<std::uint64_t> usable_size_of_chunk(Memory& memory, Address pointer, std::uint64_t header,
+                                                  arch::Abi abi) {
     constexpr std::uint64_t flags = 7;
     constexpr std::uint64_t is_mapped = 2;
     const std::size_t word = arch::word_size(abi);
-    const std::uint64_t header = arch::read_word(memory, pointer - word, abi).value_or(0);
     const std::uint64_t overhead = (header & is_mapped) != 0 ? 2 * word : word;
     const std::uint64_t size = (header & ~flags) - overhead;
     if ((header & ~flags) <= overhead || !memory.try_read<char>(pointer + size - 1)) return {};
@@ -47,65 +37,13 @@ Range at_least_one_byte(Range bytes) noexcept {
 
 }  // namespace
 
-struct Tracker::OpenCall {
-    Function function;
-    Address entry = 0;
-    Address frame = 0;  ///< The canonical frame address.
-    Address returns_to = 0;
-    std::array<std::uint64_t, argument_count> arguments{};
-    Call call;
-    BlockPointer block;  ///< The one that it was given.
-    std::uint64_t blocks_before = 0;
-
-    std::optional<std::uint64_t> size() const noexcept {
-        if (function.fixed_size != 0) return function.fixed_size;
-        if (function.size_argument.value_or(argument_count) >= argument_count) return {};
-        const std::uint64_t given = arguments[*function.size_argument];
-        if (function.kind == FunctionKind::allocate_array) return given * arguments[0];
-        const std::uint64_t unit = function.kind == FunctionKind::allocate_pages ? os::page_size() : 1;
-        return (given + unit - 1) / unit * unit;
-    }
-};
-
-struct Tracker::State final : control::ProcessData {
-    /// What a fork inherits.
-    struct Knowledge {
-        std::optional<control::Loader> loader;
-        std::shared_ptr<const Allocators> allocators;
-        BlockTable table;
-        bool has_older_blocks = false;
-        /// For each FREE of a pool, the first of its arguments that has been seen to be a block.
-        std::map<Address, std::size_t> block_arguments;
-        /// For each pool of unknown size, the least distance between two of its blocks.
-        std::map<Layer, std::uint64_t> strides;
-    } known;
-
-    std::map<Address, control::Change> entries;
-    /// They stay for the next call from the same place, since setting one stops every thread.
-    std::map<Address, control::Change> returns;
-    std::map<Tid, std::vector<OpenCall>> open;
-    /// Each thread's outermost calls that have returned, as the times of their returns by those of their
-    /// entries.
-    std::map<std::pair<Tid, std::uint64_t>, std::uint64_t> past;
-
-    std::shared_ptr<ProcessData> forked(control::Process& child, Tid creator) const override {
-        const auto copy = std::make_shared<State>();
-        copy->known = known;
-        if (const auto calls = open.find(creator); calls != open.end())
-            copy->open[os::main_thread(child.pid)] = calls->second;
-        return copy;
-    }
-
-    bool awaits_return_to(Address address) const {
-        return std::ranges::any_of(open, [&](const auto& thread) {
-            return std::ranges::count(thread.second, address, &OpenCall::returns_to) != 0;
-        });
-    }
-};
-
 Tracker::Tracker(control::Controller& controller, stacks::StackService& stacks, std::vector<Pool> pools,
                  Listener& listener)
-    : controller_(controller), stacks_(stacks), pools_(std::move(pools)), listener_(listener) {}
+    : HookOwner(controller, arch::Hook::Owner::heap),
+      controller_(controller),
+      stacks_(stacks),
+      pools_(std::move(pools)),
+      listener_(listener) {}
 
 const BlockTable* Tracker::blocks(const control::Process& process) noexcept {
     const State* state = process.data<State>();
@@ -128,7 +66,7 @@ bool Tracker::was_in_allocator(const control::Process& process, Tid thread, std:
     if (later != state.past.begin() && std::prev(later)->first.first == thread &&
         time_ns <= std::prev(later)->second)
         return true;
-    return state.known.allocators->is_own(stack);
+    return state.known.allocators->is_own(stack) || (state.has_hooks && state.is_called_as_allocator(stack));
 }
 
 // Breakpoints
@@ -163,16 +101,18 @@ void Tracker::set_breakpoints(const control::Paused& paused) {
         return each.first != at_loader && !functions.contains(each.first);
     });
     if (at_loader != 0) add_breakpoint(paused, state.entries, at_loader);
-    for (const auto& [entry, function] : functions) add_breakpoint(paused, state.entries, entry);
+    for (const auto& [entry, function] : functions)
+        add_breakpoint(paused, state.entries, entry, hook_for(*state.known.allocators, function));
     for (const auto& [thread, calls] : state.open)
-        for (const OpenCall& call : calls) add_breakpoint(paused, state.returns, call.returns_to);
+        for (const OpenCall& call : calls)
+            add_breakpoint(paused, state.returns, call.returns_to, hook_for_returns());
 }
 
 void Tracker::add_breakpoint(const control::Paused& paused, std::map<Address, control::Change>& set,
-                             Address address) {
+                             Address address, std::optional<arch::Hook> hook) {
     if (set.contains(address)) return;
     bool failed = false;
-    set.emplace(address, paused.add_breakpoint(address, &failed, {.recurs = true}));
+    set.emplace(address, paused.add_breakpoint(address, &failed, {.recurs = true, .hook = std::move(hook)}));
     if (failed)
         listener_.on_gap("breakpoint-refused", fmt::format("no breakpoint could be set at {:#x}", address));
 }
@@ -211,6 +151,7 @@ void Tracker::after_stop(const trace::Stop& stop) {
         set_breakpoints(controller_.pause(*process));
     } else if (stop.kind == ended) {
         state->open.erase(stop.tid);
+        state->reallocating.erase(stop.tid);
     } else if (stop.kind == breakpoint) {
         if (state->returns.contains(*stop.address)) on_return_address(*process, stop);
         const auto& loader = state->known.loader;
@@ -229,7 +170,7 @@ void Tracker::on_entry(control::Process& process, const trace::Stop& stop, const
     State& state = process.state<State>();
     OpenCall call{.function = function, .entry = *stop.address, .blocks_before = blocks_seen_};
     for (std::size_t i = 0; i < argument_count; ++i)
-        call.arguments[i] = argument_at_entry(stop.registers, process.memory, i);
+        call.arguments[i] = arch::argument(stop.registers, process.memory, i);
     if (function.kind == FunctionKind::unmap)
         return forget(process, {call.arguments[0], call.arguments[0] + call.arguments[1]});
     if (function.kind == FunctionKind::release && function.layer < first_pool_layer && call.arguments[0] == 0)
@@ -263,9 +204,17 @@ void Tracker::on_entry(control::Process& process, const trace::Stop& stop, const
     call.call = {stop.time_ns, stop.tid, stacks_.name(process.space, frames)};
     call.block = block_given(process, call);
     if (call.block && function.kind == FunctionKind::release) release(process, *call.block, call.call);
+    await_return(process, std::move(call));
+}
+
+void Tracker::await_return(control::Process& process, OpenCall call) {
+    State& state = process.state<State>();
     if (!state.returns.contains(call.returns_to))
-        add_breakpoint(controller_.pause(process), state.returns, call.returns_to);
-    open.push_back(std::move(call));
+        add_breakpoint(controller_.pause(process), state.returns, call.returns_to, hook_for_returns());
+    if (const auto loaded = state.has_hooks ? process.space.module_at(call.entry) : std::nullopt)
+        state.call_sites[call.returns_to] = loaded->range;
+    state.reallocating.erase(call.call.tid);
+    state.open[call.call.tid].push_back(std::move(call));
 }
 
 void Tracker::on_return_address(control::Process& process, const trace::Stop& stop) {
@@ -274,11 +223,13 @@ void Tracker::on_return_address(control::Process& process, const trace::Stop& st
     const auto returns_here = [&](const OpenCall& call) {
         return call.returns_to == stop.address && call.frame == stop.registers.sp();
     };
+    const std::uint64_t result =
+        arch::as_word(arch::returned_value(stop.registers), arch::abi_of(stop.registers));
     // After a tail call, more than one returns. Any later one has been left without a return.
     const auto outermost = std::ranges::find_if(open, returns_here) - open.begin();
     const bool has_returned = outermost != std::ssize(open);
     while (std::ssize(open) > outermost) {
-        if (returns_here(open.back())) on_return(process, stop, open.back());
+        if (returns_here(open.back())) on_return(process, open.back(), result, stop.time_ns);
         if (open.size() == 1) state.past[{stop.tid, open.back().call.time_ns}] = stop.time_ns;
         open.pop_back();
     }
@@ -292,35 +243,37 @@ void Tracker::on_return_address(control::Process& process, const trace::Stop& st
         !state.awaits_return_to(*stop.address)) {
         controller_.pause(process);
         state.returns.erase(*stop.address);
+        // Each logged call would pay for a uprobe that was kept there.
+        if (state.has_hooks) controller_.tracer().event_breakpoints().release_unused(process.pid);
     }
 }
 
-void Tracker::on_return(control::Process& process, const trace::Stop& stop, const OpenCall& call) {
-    const arch::Abi abi = arch::abi_of(stop.registers);
-    const std::uint64_t result = arch::as_word(arch::returned_value(stop.registers), abi);
-    const Call ending{stop.time_ns, stop.tid, call.call.stack};
+void Tracker::on_return(control::Process& process, const OpenCall& call, std::uint64_t result,
+                        std::uint64_t time_ns) {
+    const arch::Abi abi = process.space.abi();
+    const Call ending{time_ns, call.call.tid, call.call.stack};
     switch (call.function.kind) {
     case FunctionKind::allocate:
     case FunctionKind::allocate_array:
     case FunctionKind::allocate_pages:
-        return allocate(process, call, result, stop.time_ns);
+        return allocate(process, call, result, time_ns);
     case FunctionKind::allocate_into:
         if (static_cast<std::uint32_t>(result) != 0) return;
         return allocate(process, call, arch::read_word(process.memory, call.arguments[0], abi).value_or(0),
-                        stop.time_ns);
+                        time_ns);
     case FunctionKind::reallocate:
         if (call.block && result == call.block->bytes.begin)
             return resize(process, *call.block, *call.size(), true);
         if (call.block && result != 0) release(process, *call.block, ending, result);
         if (call.block && result == 0 && call.size() == 0) release(process, *call.block, ending);
-        return allocate(process, call, result, stop.time_ns);
+        return allocate(process, call, result, time_ns);
     case FunctionKind::measure:
         if (call.block) resize(process, *call.block, result, false);
         return;
     case FunctionKind::extend_data:
         // Memory that `malloc` takes again is still free, until it is handed out.
         if (arch::as_signed_word(call.arguments[0], abi) > 0 && arch::as_signed_word(result, abi) != -1 &&
-            process.state<State>().open[stop.tid].front().function.kind == FunctionKind::extend_data)
+            process.state<State>().open[call.call.tid].front().function.kind == FunctionKind::extend_data)
             forget(process, {result, result + call.arguments[0]});
         return;
     case FunctionKind::release:
@@ -367,7 +320,12 @@ BlockPointer Tracker::older_block(control::Process& process, const OpenCall& cal
     const Function& function = call.function;
     if (!known.has_older_blocks || pointer == 0 || known.table.at(pointer, function.layer)) return {};
     std::optional<std::uint64_t> size = function.kind == FunctionKind::release ? call.size() : std::nullopt;
-    if (function.has_chunk_header) size = usable_size_of_chunk(process.memory, pointer, process.space.abi());
+    if (const arch::Abi abi = process.space.abi(); function.has_chunk_header) {
+        const auto header = call.logged_header
+                                ? call.logged_header
+                                : arch::read_word(process.memory, pointer - arch::word_size(abi), abi);
+        size = usable_size_of_chunk(process.memory, pointer, header.value_or(0), abi);
+    }
     auto block = std::make_shared<const Block>(Block{.number = ++blocks_seen_,
                                                      .layer = function.layer,
                                                      .bytes = {pointer, pointer + size.value_or(0)},

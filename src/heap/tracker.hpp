@@ -3,12 +3,13 @@
 
 #include "base/codes.hpp"
 #include "control/controller.hpp"
+#include "control/hook_owner.hpp"
 #include "heap/allocators.hpp"
 #include "stacks/stack_service.hpp"
 
 namespace trapline::heap {
 
-/// It is told of changes while the thread that makes them is stopped.
+/// It is told of changes while the thread that makes them is stopped, unless `--patch` has logged the call.
 class Listener {
 public:
     /// The table is about to change for these bytes.
@@ -18,6 +19,8 @@ public:
     virtual void on_change(control::Process& /*process*/, const BlockPointer& /*block*/) {}
     /// For a block of unknown size: the end of the object at `pointer`, as far as the listener knows it.
     virtual Address known_end(control::Process& /*process*/, Address pointer) { return pointer; }
+    /// The bytes whose blocks it must be told of at once. Of the others it may be told late, or not at all.
+    virtual std::vector<Range> urgent_bytes(control::Process& /*process*/) { return {{0, ~Address{0}}}; }
     /// The table may be wrong from now on.
     virtual void on_gap(Code /*code*/, const std::string& /*reason*/) {}
 
@@ -28,7 +31,7 @@ protected:
 /// Keeps a `BlockTable` for each process that it is started in, and for their forks. Each call of an
 /// allocator stops its thread twice. A block counts as freed from the entry of that call, and as allocated
 /// from the return, so that no other thread can be given it in between.
-class Tracker final : control::Observer {
+class Tracker final : control::Observer, control::HookOwner {
 public:
     Tracker(control::Controller& controller, stacks::StackService& stacks, std::vector<Pool> pools,
             Listener& listener);
@@ -58,14 +61,25 @@ private:
     bool prepare_to_leave(control::Process& process) override;
     void on_leave(control::Process& process, std::string_view hazard) override;
 
+    // For `--patch` (logged_calls.cpp)
+    static std::optional<arch::Hook> hook_for(const Allocators& allocators, const Function& function);
+    static arch::Hook hook_for_returns();
+    std::vector<Range> wanted_ranges(control::Process& process) override;
+    bool has_open_call(control::Process& process, Tid thread) override;
+    void adopt_call(control::Process& process, Tid thread, const debuginfo::RawStack& stack,
+                    std::uint64_t size) override;
+    void on_logged_call(control::Process& process, const control::LoggedCall& logged) override;
+
     void find_allocators(const control::Paused& paused, bool is_loaded);
     void set_breakpoints(const control::Paused& paused);
     void add_breakpoint(const control::Paused& paused, std::map<Address, control::Change>& set,
-                        Address address);
+                        Address address, std::optional<arch::Hook> hook = {});
+    void await_return(control::Process& process, OpenCall call);
 
     void on_entry(control::Process& process, const trace::Stop& stop, const Function& function);
     void on_return_address(control::Process& process, const trace::Stop& stop);
-    void on_return(control::Process& process, const trace::Stop& stop, const OpenCall& call);
+    void on_return(control::Process& process, const OpenCall& call, std::uint64_t result,
+                   std::uint64_t time_ns);
 
     /// The block in use that a call is given; null if there is none.
     BlockPointer block_given(control::Process& process, const OpenCall& call);

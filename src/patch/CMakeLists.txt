@@ -1,13 +1,21 @@
 trapline_part(patch
+    call_reader.cpp
     catalogue.cpp
     clock.cpp
     code_space.cpp
+    hooks.cpp
+    hot_breakpoints.cpp
+    hot_neighbours.cpp
+    hot_writers.cpp
     image.cpp
     log_reader.cpp
     obstacles.cpp
     patcher.cpp
     patches.cpp
+    range_list.cpp
     remote.cpp
     shared_memory.cpp
     stack_rules.cpp
+    stack_trees.cpp
+    thread_logs.cpp
 )

@@ -46,13 +46,6 @@ void set_intervals(arch::PatchTarget& target, const expr::Bound* condition, cons
 
 }  // namespace
 
-template <typename Object>
-Object& Catalogue::make() {
-    auto* made = shared_.make<Object>();
-    if (made == nullptr) throw Obstacle("the tables of the trampolines are full");
-    return *made;
-}
-
 std::uint8_t Catalogue::index_of(const WatchedWord& word) {
     const auto is_same = [&](const WatchedWord& each) {
         return each.watched == word.watched && each.address == word.address;
@@ -72,14 +65,14 @@ std::uint32_t Catalogue::add_label(Label label, Origin origin) {
 Address Catalogue::add(const Writer& writer, const std::shared_ptr<resolve::WatchedRange>& watched,
                        const expr::Bound* condition, const arch::PageAlias& page, Address probe) {
     auto& [field, first] = first_targets_[writer.site.begin];
-    if (field == nullptr) field = &make<Address>();
+    if (field == nullptr) field = &shared_.make<Address>();
     if (knows(writer)) return shared_.remote(field);
 
     const Range word = arch::word_around(writer.operand.begin);
     const expr::Place part = expr::part_of(watched->place, writer.operand);
     const std::uint64_t bits = bits_of(part.range);
     const std::uint8_t index = index_of({watched, word.begin, bits_of(watched->place.range & word)});
-    auto& shared = make<arch::PatchTarget>();
+    auto& shared = shared_.make<arch::PatchTarget>();
     shared = {.next = first,
               .operand = writer.operand.begin,
               .word = word.begin,
@@ -92,67 +85,18 @@ Address Catalogue::add(const Writer& writer, const std::shared_ptr<resolve::Watc
     set_intervals(shared, condition, watched->place);
     const Label label{kind_of(part), index, static_cast<std::uint8_t>(std::countl_zero(bits)),
                       static_cast<std::uint8_t>(std::countr_zero(bits))};
-    targets_.emplace(writer.key(), Target{writer, label, &shared});
+    targets_.emplace(writer.key(), Target{writer, label, {&shared.stacks}});
     publish(*field, first = shared_.remote(&shared));
     return shared_.remote(field);
 }
 
 bool Catalogue::takes_every_stack(const Writer& writer) const {
-    const Node* root = targets_.at(writer.key()).stacks;
-    return root != nullptr && root->is_last;
+    return targets_.at(writer.key()).stacks.takes_every_stack();
 }
 
-/// A chain of them, for the frames from `first` outwards. Null if a trampoline cannot follow those.
-Catalogue::Node* Catalogue::make_nodes(const Target& target, KnownStack stack, std::size_t first,
-                                       debuginfo::AddressSpace& space) {
-    const std::vector<debuginfo::RawFrame> frames = frames_of(stack);
-    std::vector<arch::StackNode> steps;
-    for (std::size_t i = first; i + 1 < frames.size(); ++i) {
-        const auto [rule, is_new] = rules_.try_emplace({frames[i].pc, frames[i].returns_here});
-        if (is_new) rule->second = rule_for_trampoline(space, frames[i]);
-        if (!rule->second) return nullptr;
-        steps.push_back({.return_address = frames[i].pc,
-                         .cfa_offset = rule->second->cfa_offset,
-                         .saved_frame_pointer = rule->second->saved_frame_pointer,
-                         .from_frame_pointer = rule->second->from_frame_pointer});
-    }
-    steps.push_back({.return_address = frames.back().pc});
-
-    Node* callers = nullptr;
-    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-        auto* shared = shared_.make<arch::StackNode>();
-        if (shared == nullptr) return nullptr;
-        *shared = *step;
-        if (callers != nullptr)
-            shared->callers = shared_.remote(callers->shared);
-        else
-            shared->label = add_label(target.label, {&target.writer, std::exchange(stack, {})});
-        callers = &nodes_.emplace_back(Node{.return_address = step->return_address,
-                                            .shared = shared,
-                                            .callers = callers,
-                                            .is_last = callers == nullptr});
-    }
-    return callers;
-}
-
-void Catalogue::add_stack(const Writer& writer, KnownStack stack, debuginfo::AddressSpace& space) {
+void Catalogue::add_stack(const Writer& writer, const KnownStack& stack, debuginfo::AddressSpace& space) {
     Target& target = targets_.at(writer.key());
-    Node** link = &target.stacks;
-    Address* shared_link = &target.shared->stacks;
-    std::size_t depth = 0;
-    while (Node* node = *link) {
-        const Address address = stack.addresses[depth];
-        if (address != node->return_address) {
-            link = address < node->return_address ? &node->less : &node->greater;
-            shared_link = address < node->return_address ? &node->shared->less : &node->shared->greater;
-            continue;
-        }
-        if (node->is_last || ++depth == stack.addresses.size()) return;
-        link = &node->callers;
-        shared_link = &node->shared->callers;
-    }
-    *link = make_nodes(target, std::move(stack), depth, space);
-    if (*link != nullptr) publish(*shared_link, shared_.remote((*link)->shared));
+    trees_.add(target.stacks, stack, space, [&] { return add_label(target.label, {&target.writer, stack}); });
 }
 
 }  // namespace trapline::patch

@@ -6,8 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "patch/shared_memory.hpp"
-#include "patch/stack_rules.hpp"
+#include "patch/stack_trees.hpp"
 #include "resolve/watched_range.hpp"
 
 namespace trapline::patch {
@@ -60,14 +59,15 @@ public:
         Stack named;  ///< Empty until it is needed.
     };
 
-    explicit Catalogue(SharedMemory& shared) : shared_(shared), labels_(1), origins_(1) {}
+    Catalogue(SharedMemory& shared, StackTrees& trees)
+        : shared_(shared), trees_(trees), labels_(1), origins_(1) {}
 
     bool knows(const Writer& writer) const { return targets_.contains(writer.key()); }
-    /// Returns what `TrampolinePlan::targets` is to be. `condition` may be null. Throws `Obstacle`.
+    /// Returns what `arch::WritePlan::targets` is to be. `condition` may be null. Throws `Obstacle`.
     Address add(const Writer& writer, const std::shared_ptr<resolve::WatchedRange>& watched,
                 const expr::Bound* condition, const arch::PageAlias& page, Address probe);
     /// From now on a write by that known writer with that stack takes no trap, if a trampoline can tell.
-    void add_stack(const Writer& writer, KnownStack stack, debuginfo::AddressSpace& space);
+    void add_stack(const Writer& writer, const KnownStack& stack, debuginfo::AddressSpace& space);
     /// Does a write with any stack take no trap?
     bool takes_every_stack(const Writer& writer) const;
 
@@ -76,36 +76,20 @@ public:
     const std::vector<WatchedWord>& words() const noexcept { return words_; }
 
 private:
-    /// Our own copy of the links of an `arch::StackNode`.
-    struct Node {
-        Address return_address = 0;
-        arch::StackNode* shared = nullptr;
-        Node* less = nullptr;
-        Node* greater = nullptr;
-        Node* callers = nullptr;
-        bool is_last = false;
-    };
-
     struct Target {
         Writer writer;
         Label label;
-        arch::PatchTarget* shared = nullptr;
-        Node* stacks = nullptr;
+        StackTrees::Tree stacks;
     };
 
-    template <typename Object>
-    Object& make();
     std::uint8_t index_of(const WatchedWord& word);
     std::uint32_t add_label(Label label, Origin origin);
-    Node* make_nodes(const Target& target, KnownStack stack, std::size_t first,
-                     debuginfo::AddressSpace& space);
 
     SharedMemory& shared_;
+    StackTrees& trees_;
     std::map<std::pair<Address, Address>, Target> targets_;
     /// For each instruction: the field that holds its latest target, and the address of that target.
     std::map<Address, std::pair<Address*, Address>> first_targets_;
-    std::deque<Node> nodes_;
-    std::map<std::pair<Address, bool>, std::optional<debuginfo::PlainRule>> rules_;
     std::vector<Label> labels_;  ///< No entry has label 0.
     std::deque<Origin> origins_;
     std::vector<WatchedWord> words_;

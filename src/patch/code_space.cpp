@@ -51,11 +51,17 @@ std::vector<Range> free_ranges(const Remote& remote) {
 }  // namespace
 
 std::optional<Address> CodeSpace::take(Range reach, std::size_t size) {
-    for (Chunk& chunk : chunks_) {
-        const Address begin =
-            std::max(round_down(chunk.free + code_alignment - 1, code_alignment), reach.begin);
-        if (begin >= reach.end || begin + size > chunk.range.end) continue;
-        chunk.free = begin + size;
+    const auto aligned = [&](Address address) {
+        const Address up = round_down(address + code_alignment - 1, code_alignment);
+        return up < reach.end ? up : address;
+    };
+    for (const Range chunk : chunks_) {
+        Address begin = aligned(std::max(chunk.begin, reach.begin));
+        for (auto used = used_.lower_bound({chunk.begin, 0});
+             used != used_.end() && used->begin < begin + size; ++used)
+            begin = std::max(begin, aligned(used->end));
+        if (begin >= reach.end || begin + size > chunk.end) continue;
+        used_.insert({begin, begin + size});
         return begin;
     }
     return {};
@@ -83,14 +89,8 @@ std::optional<Address> CodeSpace::map(Remote& remote, Range reach, std::size_t s
         remote.call("mmap", SYS_mmap,
                     {best->begin, best->size(), PROT_READ | PROT_EXEC,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, ~std::uint64_t{0}, 0});
-    chunks_.push_back({{mapped, mapped + best->size()}, mapped});
+    chunks_.push_back({mapped, mapped + best->size()});
     return take(reach, size);
-}
-
-std::vector<Range> CodeSpace::mappings() const {
-    std::vector<Range> ranges;
-    for (const Chunk& chunk : chunks_) ranges.push_back(chunk.range);
-    return ranges;
 }
 
 }  // namespace trapline::patch

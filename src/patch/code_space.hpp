@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "patch/remote.hpp"
@@ -15,15 +16,11 @@ public:
     /// The same in a new mapping, which leaves the heap and the stack room to grow. Throws `Obstacle`.
     std::optional<Address> map(Remote& remote, Range reach, std::size_t size);
 
-    std::vector<Range> mappings() const;
+    const std::vector<Range>& mappings() const noexcept { return chunks_; }
 
 private:
-    struct Chunk {
-        Range range;
-        Address free = 0;  ///< Nothing from here up is in use.
-    };
-
-    std::vector<Chunk> chunks_;
+    std::vector<Range> chunks_;
+    std::set<Range> used_;
 };
 
 }  // namespace trapline::patch

@@ -14,6 +14,7 @@ namespace trapline::patch {
 namespace {
 
 constexpr std::uint64_t read_write = PROT_READ | PROT_WRITE;
+constexpr std::uint64_t function_alignment = 16;
 
 }  // namespace
 
@@ -49,8 +50,8 @@ const arch::PageAlias& Image::alias(Remote& remote, Address page) {
         if (address == page) return *known;
     const std::size_t index = pages_.size();
     const std::uint64_t size = os::page_size();
-    arch::PageAlias* record = index < SharedMemory::page_count ? shared_->make<arch::PageAlias>() : nullptr;
-    if (record == nullptr) throw Obstacle("too many pages are patched already");
+    if (index == SharedMemory::page_count) throw Obstacle("too many pages are patched already");
+    arch::PageAlias* record = &shared_->make<arch::PageAlias>();
     const Address alias = shared_->remote(shared_->page(index).data());
     const Address parked = parking_ + index * size;
     *record = {page, alias, spares_ + index * size};
@@ -94,13 +95,14 @@ bool Image::is_in(Pid pid) const {
            std::ranges::any_of(os::mappings_of(pid), [&](const os::Mapping& each) { return is_alias(each); });
 }
 
-/// The instruction as it is now, and as many bytes after it as will not change: those of its own function
-/// that have no breakpoint.
+/// The instruction as it is now, and as many bytes after it as will not change: those of its own function,
+/// and of the padding after that, which have no breakpoint.
 std::vector<std::byte> Image::usable_code(Remote& remote, const control::Paused& paused, Range site) const {
     debuginfo::AddressSpace& space = paused.process().space;
-    const Address function_end = space.function_at(site.begin).value_or(site).end;
-    std::vector<std::byte> expected(
-        std::clamp(function_end, site.end, site.begin + arch::longest_instruction) - site.begin);
+    const Address limit = site.begin + 2 * arch::longest_instruction;
+    Address end = std::clamp(space.function_at(site.begin).value_or(site).end, site.end, limit);
+    while (end != limit && end % function_alignment != 0 && !space.function_at(end)) ++end;
+    std::vector<std::byte> expected(end - site.begin);
     expected.resize(space.read_some(site.begin, expected));
     for (auto later = sites_.upper_bound(site.begin); later != sites_.end(); ++later) {
         const std::uint64_t offset = later->first - site.begin;
@@ -111,51 +113,115 @@ std::vector<std::byte> Image::usable_code(Remote& remote, const control::Paused&
     std::vector<std::byte> code = remote.read({site.begin, site.begin + expected.size()});
     code.erase(std::ranges::mismatch(code, expected).in1, code.end());
     while (!code.empty() && paused.has_breakpoint_in({site.begin, site.begin + code.size()})) code.pop_back();
+    if (const auto clear = keep_clear_.lower_bound(site.end); clear != keep_clear_.end())
+        code.resize(std::min<std::uint64_t>(code.size(), *clear - site.begin));
     if (code.size() < site.size()) throw Obstacle("it has a breakpoint, or differs from its file");
     return code;
 }
 
-void Image::restore_sites_that_use(Remote& remote, Range code) {
-    while (true) {
-        const auto user = std::ranges::find_if(sites_, [&](const auto& each) {
-            return each.first < code.begin && each.second.frozen.overlaps(code);
-        });
-        if (user == sites_.end()) return;
-        restore_sites_that_use(remote, {user->first, user->first + user->second.jump.size()});
-        if (remote.holds(user->first, user->second.jump)) remote.write(user->first, user->second.original);
-        sites_.erase(user);
+/// The earlier ones whose jumps borrow bytes of `code`, or of one another.
+std::set<Address> Image::sites_that_use(Range code) const {
+    std::set<Address> users;
+    for (auto each = sites_.lower_bound(code.begin - arch::longest_instruction);
+         each != sites_.end() && each->first < code.begin; ++each) {
+        if (!each->second.frozen.overlaps(code)) continue;
+        users.insert(each->first);
+        users.merge(sites_that_use({each->first, each->first + each->second.jump.size()}));
     }
+    return users;
+}
+
+/// Writes the trampoline, and returns the address within `reach` that leads to it.
+std::optional<Address> Image::place(Remote& remote, const arch::TrampolinePlan& plan, Range reach,
+                                    bool may_map) {
+    // Elsewhere the trampoline may need more bytes for its own address.
+    constexpr std::size_t margin = 8;
+    constexpr std::uint64_t narrow_reach = 256;
+    const auto find_room = [&](CodeSpace& space, Range within, std::size_t bytes, bool or_map) {
+        const auto found = space.take(within, bytes);
+        return found || !or_map ? found : space.map(remote, within, bytes);
+    };
+    const auto draft = arch::make_trampoline(plan, plan.site);
+    if (!draft) return {};
+    const std::size_t size = draft->code.size() + margin;
+    const bool needs_relay = reach.size() <= narrow_reach;
+    const auto landing = needs_relay ? find_room(relays_, reach, arch::relay_size, may_map)
+                                     : find_room(code_, reach, size, may_map);
+    const auto room =
+        landing && needs_relay
+            ? find_room(code_, arch::jump_reach(plan.site) & arch::jump_reach(*landing), size, true)
+            : landing;
+    auto trampoline = room ? arch::make_trampoline(plan, *room) : std::nullopt;
+    if (!trampoline || trampoline->code.size() > size) return {};
+    if (needs_relay) {
+        auto relay = arch::make_relay(*trampoline, *landing);
+        if (!relay) return {};
+        remote.write(*landing, relay->code);
+        trampolines_.emplace(*landing, std::move(*relay));
+    }
+    remote.write(*room, trampoline->code);
+    trampolines_.emplace(*room, std::move(*trampoline));
+    return landing;
 }
 
 void Image::patch(Remote& remote, const control::Paused& paused, arch::TrampolinePlan plan) {
     plan.control = shared_->remote(&shared_->control());
     plan.owner = shared_->owner_futex();
     const auto draft = arch::make_trampoline(plan, plan.site);
-    if (!draft) throw Obstacle("it is not a plain write");
+    if (!draft) throw Obstacle("no trampoline can stand in for it");
     const Range site = draft->site;
     const std::vector<std::byte> code = usable_code(remote, paused, site);
+    plan.code = code;
+    const std::set<Address> users = sites_that_use(site);
+    if (std::ranges::any_of(users, [&](Address user) { return has(user, arch::Trampoline::Kind::hook); }))
+        throw Obstacle("the jump of a patched breakpoint needs its bytes");
 
-    const auto place = [&](const arch::JumpForm& form, std::optional<Address> room) {
-        auto trampoline = room ? arch::make_trampoline(plan, *room) : std::nullopt;
-        if (!trampoline) return false;
-        remote.write(*room, trampoline->code);
-        trampolines_.emplace(*room, std::move(*trampoline));
-        restore_sites_that_use(remote, site);
-        Site& added = sites_[site.begin];
-        added = {{site.begin, std::max(site.end, form.bytes.end)},
-                 code,
-                 arch::encode_jump(site, form, *room),
-                 os::now_ns()};
-        added.original.resize(added.jump.size());
-        remote.write(site.begin, added.jump);
-        return true;
-    };
-    const std::vector<arch::JumpForm> forms = arch::jump_forms(site, code);
-    for (const arch::JumpForm& form : forms)
-        if (place(form, code_.take(form.reach, draft->code.size()))) return;
-    for (const arch::JumpForm& form : forms)
-        if (place(form, code_.map(remote, form.reach, draft->code.size()))) return;
+    for (const bool may_map : {false, true}) {
+        for (const arch::JumpForm& form : arch::jump_forms(site, code)) {
+            plan.jump_end = form.bytes.end;
+            const auto landing = place(remote, plan, form.reach, may_map);
+            if (!landing) continue;
+            for (const Address user : users) {
+                const Site earlier = std::move(sites_.extract(user).mapped());
+                if (remote.holds(user, earlier.jump)) remote.write(user, earlier.original);
+            }
+            Site& added = sites_[site.begin];
+            added = {draft->kind,
+                     {site.begin, std::max(site.end, form.bytes.end)},
+                     code,
+                     arch::encode_jump(site, form, *landing),
+                     os::now_ns()};
+            added.original.resize(added.jump.size());
+            return remote.write(site.begin, added.jump);
+        }
+    }
     throw Obstacle("it is too short for a jump to any free address");
+}
+
+Address Image::add_code(Remote& remote, Address near, std::span<const std::byte> code) {
+    auto room = code_.take({0, ~Address{0}}, code.size());
+    if (!room) room = code_.map(remote, arch::jump_reach(near), code.size());
+    if (!room) throw Obstacle("there is no free address for a trampoline");
+    remote.write(*room, code);
+    return *room;
+}
+
+bool Image::has(Address site, arch::Trampoline::Kind kind) const {
+    const auto found = sites_.find(site);
+    return found != sites_.end() && found->second.kind == kind;
+}
+
+std::optional<Address> Image::site_using(Address address) const {
+    if (sites_.contains(address)) return address;
+    const std::set<Address> users = sites_that_use({address, address + 1});
+    return users.empty() ? std::nullopt : std::optional(*users.begin());
+}
+
+bool Image::keeps_jumps(Memory& memory) const {
+    return std::ranges::all_of(sites_, [&](const auto& each) {
+        std::vector<std::byte> found(each.second.jump.size());
+        return memory.read_some(each.first, found) == found.size() && found == each.second.jump;
+    });
 }
 
 const arch::Trampoline* Image::trampoline_at(Address address) const {
@@ -196,8 +262,8 @@ void Image::restore_pages(Remote& remote) const {
 }
 
 void Image::unmap(Remote& remote) const {
-    for (const Range range : code_.mappings()) remote.unmap(range);
-    for (const Range range : mappings_) remote.unmap(range);
+    for (const auto* ranges : {&code_.mappings(), &relays_.mappings(), &mappings_})
+        for (const Range range : *ranges) remote.unmap(range);
 }
 
 }  // namespace trapline::patch

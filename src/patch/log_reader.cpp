@@ -16,82 +16,6 @@ void sort_by_time(std::vector<Write>& writes) {
 
 }  // namespace
 
-// Rings
-
-const LogReader::Ring* LogReader::ring_of(Tid thread) const {
-    const auto found = std::ranges::find(rings_, thread, &Ring::thread);
-    return found != rings_.end() ? &*found : nullptr;
-}
-
-bool LogReader::has_ring(Tid thread) const {
-    return ring_of(thread) != nullptr;
-}
-
-void LogReader::give_ring(Tid thread, Address thread_pointer) {
-    auto& logs = shared_.control().logs;
-    std::size_t slot = arch::PatchControl::first_slot(thread_pointer);
-    while (slots_.contains(slot) && slots_.at(slot) != thread_pointer) slot = (slot + 1) % logs.size();
-    std::size_t index = 0;
-    while (std::ranges::count(rings_, index, &Ring::index) != 0) ++index;
-    const bool is_table_full = !slots_.contains(slot) && 4 * slots_.size() >= 3 * logs.size();
-    if (index == SharedMemory::ring_count || is_table_full ||
-        std::ranges::count(rings_, &logs[slot], &Ring::log) != 0)
-        return;
-
-    slots_[slot] = thread_pointer;
-    Ring& ring = rings_.emplace_back(Ring{thread, index, &logs[slot], shared_.ring(index)});
-    ring.tail = ring.head();
-    ring.log->index_mask = ring.entries.size() - 1;
-    ring.log->entries = shared_.remote(ring.entries.data());
-    publish(ring.log->thread_pointer, thread_pointer);
-    ring.make_room();
-}
-
-void LogReader::take_ring(Tid thread) {
-    if (const Ring* ring = ring_of(thread)) publish(ring->log->limit, 0);
-    std::erase_if(rings_, [&](const Ring& ring) { return ring.thread == thread; });
-}
-
-void LogReader::complete_entry(Tid thread) {
-    if (const Ring* ring = ring_of(thread)) publish(ring->log->head, ring->head() + 1);
-}
-
-// Entries
-
-bool LogReader::has_entries() const {
-    return std::ranges::any_of(rings_, [](const Ring& ring) { return ring.head() != ring.tail; });
-}
-
-bool LogReader::is_behind() const {
-    return std::ranges::any_of(
-        rings_, [](const Ring& ring) { return ring.head() - ring.tail > ring.entries.size() / 4 * 3; });
-}
-
-/// From `tail` to `end`.
-std::uint64_t LogReader::Ring::first_after(std::uint64_t ticks) const noexcept {
-    std::uint64_t low = tail;
-    for (std::uint64_t high = end; low != high;) {
-        const std::uint64_t middle = low + (high - low) / 2;
-        (*this)[middle].ticks <= ticks ? low = middle + 1 : high = middle;
-    }
-    return low;
-}
-
-/// Every ring ends at the same time, so that no later batch has an earlier entry.
-void LogReader::find_ends(std::uint64_t ticks) {
-    for (Ring& ring : rings_) {
-        ring.end = ring.head();
-        if (ring.end - ring.tail > ring.entries.size()) {
-            is_damaged_ = true;
-            ring.tail = ring.end;
-        }
-        if (ring.end - ring.tail <= most_entries_at_once) continue;
-        ring.end = ring.tail + most_entries_at_once;
-        ticks = std::min(ticks, ring[ring.end - 1].ticks);
-    }
-    for (Ring& ring : rings_) ring.end = ring.first_after(ticks);
-}
-
 /// Finds the first and the last write to each word. With `ends_at_break`, the batch ends before a write that
 /// found another value than the one before it had left.
 void LogReader::scan(Ring& ring, bool ends_at_break) {
@@ -158,7 +82,7 @@ void LogReader::sum_up(const Ring& ring) {
         const arch::LogEntry& entry = ring[--position];
         const std::uint32_t number = entry.label;
         if (number == 0 || number >= labels.size()) {
-            is_damaged_ = true;
+            rings_.note_damage();
             continue;
         }
         const Label label = labels[number];
@@ -183,9 +107,7 @@ void LogReader::sum_up(const Ring& ring) {
 }
 
 const Batch* LogReader::read(std::uint64_t ticks) {
-    find_ends(ticks);
-    const auto has_part = [](const Ring& ring) { return ring.end != ring.tail; };
-    const auto threads = std::ranges::count_if(rings_, has_part);
+    const std::size_t threads = rings_.find_parts(ticks, most_entries_at_once);
     if (threads == 0) return nullptr;
     batch_.firsts.clear();
     batch_.hits.clear();
@@ -193,19 +115,18 @@ const Batch* LogReader::read(std::uint64_t ticks) {
     batch_.size = 0;
     batch_.is_unbroken = rings_.size() == 1;
     for (Ring& ring : rings_) {
-        if (!has_part(ring)) continue;
+        if (ring.end == ring.tail) continue;
         scan(ring, batch_.is_unbroken);
         sum_up(ring);
         batch_.size += ring.end - ring.tail;
-        ring.tail = ring.end;
-        ring.make_room();
+        ring.finish_part();
     }
     // These are copies, so what is checked here stays so.
     const auto has_no_label = [&](const Write& write) {
         return write.entry.label >= catalogue_.labels().size();
     };
     for (std::vector<Write>* writes : {&batch_.firsts, &batch_.hits, &batch_.lasts}) {
-        is_damaged_ |= std::erase_if(*writes, has_no_label) != 0;
+        if (std::erase_if(*writes, has_no_label) != 0) rings_.note_damage();
         if (threads > 1 || writes == &batch_.lasts) sort_by_time(*writes);
     }
     return &batch_;

@@ -6,6 +6,7 @@
 
 #include <fstream>
 
+#include "arch/displace.hpp"
 #include "arch/trampoline.hpp"
 #include "base/text.hpp"
 #include "capture/pages/space_state.hpp"
@@ -156,8 +157,10 @@ void CodeChecker::check(control::Process& process, Range site) {
     if (facts == modules_.end()) facts = modules_.insert(facts, examine(process, *loaded));
     if (std::ranges::none_of(facts->fixed_code, [&](Range code) { return code.contains(site); }))
         throw Obstacle("its code is writable or shared");
-    if (std::ranges::any_of(facts->critical_sections, [&](Range section) { return section.overlaps(site); }))
-        throw Obstacle("it is part of a restartable sequence");
+    const Range around{site.begin, site.begin + arch::longest_instruction};
+    if (std::ranges::any_of(facts->critical_sections,
+                            [&](Range section) { return section.overlaps(around); }))
+        throw Obstacle("it is part of a restartable sequence, or just before one");
 }
 
 }  // namespace trapline::patch

@@ -2,75 +2,29 @@
 
 #include <fmt/format.h>
 
-#include <unordered_map>
-
 #include "base/text.hpp"
+#include "control/loader.hpp"
 #include "control/symbols.hpp"
-#include "os/clock.hpp"
+#include "patch/process_state.hpp"
 
 namespace trapline::patch {
 namespace {
+
+using TrampolineKind = arch::Trampoline::Kind;
 
 /// The first patch of a process costs about as much as so many traps, and a later one as a few.
 constexpr std::uint64_t traps_before_first_patch = 200;
 constexpr std::uint64_t traps_before_later_patch = 2;
 
-constexpr std::uint64_t longest_lag_ns = 3 * os::millisecond;
-
 /// The C library's functions that would treat an aliased page otherwise than the page itself. Each takes an
 /// address and a length first.
 constexpr std::array memory_calls{"madvise", "mremap"};
 
-bool will_dump_core(Tid thread, int signal) {
-    constexpr std::array dumping{SIGQUIT, SIGILL,  SIGTRAP, SIGABRT, SIGBUS,
-                                 SIGFPE,  SIGSEGV, SIGXCPU, SIGXFSZ, SIGSYS};
-    return std::ranges::count(dumping, signal) != 0 &&
-           ((trace::status_mask(thread, "SigCgt") | trace::status_mask(thread, "SigIgn")) &
-            trace::mask_of(signal)) == 0;
+std::string count_of_instructions(std::size_t count) {
+    return fmt::format("{} instruction{} patched", count, count == 1 ? " was" : "s were");
 }
 
 }  // namespace
-
-/// A writer that is to be patched, with one of its traps.
-struct Patcher::Candidate {
-    Writer writer;
-    Tid thread;
-    debuginfo::RawStack walk;
-};
-
-struct Patcher::State final : control::ProcessData {
-    /// The last are in place unless they are undone. The others are kept while traps or forks of their time
-    /// may be on their way. A child of vfork has its parent's.
-    std::vector<std::shared_ptr<Patches>> patches;
-    control::Change change;
-    std::map<Address, control::Change> memory_calls;
-
-    std::unordered_map<Address, std::uint64_t> traps;  ///< By the address after the instruction.
-    std::map<std::pair<Address, Address>, Candidate> candidates;
-    std::set<std::pair<Address, Address>> refused;
-    std::set<Address> faulted;  ///< Instructions that are not patched again.
-    unsigned setbacks = 0;      ///< Each doubles the traps that the first patch waits for.
-    bool is_hopeless = false;
-    bool is_outdated = false;
-    bool has_trapped_in_trampoline = false;  ///< Since the last survey.
-
-    Patches* current() const noexcept {
-        return patches.empty() || patches.back()->are_undone() ? nullptr : patches.back().get();
-    }
-
-    const arch::Trampoline* trampoline_at(Address address) const {
-        for (auto each = patches.rbegin(); each != patches.rend(); ++each)
-            if (const arch::Trampoline* found = (*each)->image().trampoline_at(address)) return found;
-        return nullptr;
-    }
-
-    std::shared_ptr<ProcessData> forked(control::Process& /*child*/, Tid /*creator*/) const override {
-        const auto copy = std::make_shared<State>();
-        copy->patches = patches;
-        copy->is_hopeless = is_hopeless;
-        return copy;
-    }
-};
 
 Patcher::Patcher(Context context, run::RunLog& log) : context_(std::move(context)), log_(log) {}
 
@@ -78,45 +32,10 @@ Patcher::~Patcher() {
     for (control::Process* process : context_.controller.processes().all()) process->attach<State>(nullptr);
 }
 
-// Events
+// Choosing
 
-void Patcher::deliver(std::uint64_t time_ns) {
-    for (const auto& [pid, patches] : with_logs_) {
-        control::Process* process =
-            patches->has_entries() ? context_.controller.processes().find(pid) : nullptr;
-        if (process == nullptr) continue;
-        logged_writes_ += patches->deliver(*process, time_ns);
-        if (patches->has_damaged_log())
-            log_.gap("patch-log-damaged", "the program has overwritten the log of its patched writes");
-    }
-}
-
-const capture::Event* Patcher::on_trap(control::Process& process, const capture::Event& event) {
-    State& state = process.state<State>();
-    const auto& access = std::get<capture::MemoryAccess>(event.what);
-    const capture::Event* seen = &event;
-    ++traps_;
-    // The ptrace engine tells of a thread's new name in no other way.
-    if (const auto thread = process.threads.find(event.tid);
-        access.stopped && thread != process.threads.end())
-        thread->second.comm = access.comm;
-    const arch::Trampoline* trampoline = state.trampoline_at(access.registers.ip());
-    if (trampoline != nullptr && !access.kernel) {
-        // Otherwise the trampoline has used a watched part of the stack.
-        if (access.registers.ip() != trampoline->trap_address) return nullptr;
-        translated_ = event;
-        std::get<capture::MemoryAccess>(translated_.what).registers.set_ip(trampoline->site.end);
-        seen = &translated_;
-        state.has_trapped_in_trampoline = true;
-    }
-    if (access.kernel || has_ended_ || state.is_hopeless || !process.followed || process.borrows_memory)
-        return seen;
-    const std::uint64_t count = ++state.traps[access.registers.ip()];
-    // While we are busy, as with the debug information of a new writer, the program would only pile up traps.
-    if (!access.stopped && (count == 1 || os::now_ns() > event.time_ns + longest_lag_ns))
-        context_.controller.tracer().hold(process.pid);
-    if (trampoline != nullptr || count >= threshold(state)) examine(process, *seen, trampoline != nullptr);
-    return seen;
+bool Patcher::may_patch(control::Process& process) const {
+    return !has_ended_ && process.followed && !process.borrows_memory && !process.state<State>().is_hopeless;
 }
 
 std::uint64_t Patcher::threshold(const State& state) const {
@@ -126,63 +45,43 @@ std::uint64_t Patcher::threshold(const State& state) const {
                                       : traps_before_first_patch << std::min(state.setbacks, most_setbacks);
 }
 
-void Patcher::examine(control::Process& process, const capture::Event& event, bool is_from_trampoline) {
-    State& state = process.state<State>();
-    const auto& access = std::get<capture::MemoryAccess>(event.what);
-    trap_memory_.show(access, access.slot(), process.memory);
-    const arch::Slot slot{{access.slot().address, arch::word_around(access.slot().address).end},
-                          Access::read_write};
-    if (access.timing != capture::Timing::after ||
-        !process.decoder.explain(access.registers, slot, trap_memory_, access.vectors, effect_) ||
-        !writes(effect_.access) || !effect_.touched || effect_.sp_before_jump)
-        return;
-    const Writer writer{
-        {effect_.instruction, access.registers.ip()}, *effect_.touched, effect_.access, effect_.text};
-    if (state.refused.contains(writer.key()) || state.candidates.contains(writer.key())) return;
-
-    const auto unwind = [&]() -> const debuginfo::RawStack& {
-        arch::Registers registers = access.registers;
-        registers.set_ip(writer.site.begin);
-        context_.stacks.unwind(process.space, registers, access.stack,
-                               access.stopped ? &process.memory : nullptr, walk_, false);
-        // A walk that has ended at a bad return address says nothing of the stacks that have a good one
-        // there.
-        const Address last_cfa = walk_.frames.empty() ? 0 : walk_.frames.back().cfa;
-        const bool was_read = access.stopped || last_cfa <= access.stack.address + access.stack.bytes.size();
-        if (walk_.truncated && last_cfa != 0 && was_read) walk_.frames.emplace_back();
-        return walk_;
-    };
-    if (Patches* patches = state.current(); patches != nullptr && patches->covers(writer)) {
-        patches->admit(process, writer, event.tid, unwind);
-        // Its library has been loaded afresh.
-        state.is_outdated |=
-            !is_from_trampoline && event.time_ns > patches->image().sites().at(writer.site.begin).since_ns;
-        return;
-    }
-    try {
-        if (!range_written(context_.view_of(process, event.tid).ranges, writer)) return;
-        if (state.faulted.contains(writer.site.begin)) throw Obstacle("it has faulted");
-        state.candidates.emplace(writer.key(), Candidate{writer, event.tid, unwind()});
-        has_candidates_ = true;
-    } catch (const Obstacle& obstacle) {
-        refuse(process, writer, obstacle);
-    }
+bool Patcher::is_new(const State& state, const Job& job) {
+    return !state.refused.contains(job) && !state.candidates.contains(job);
 }
 
-void Patcher::refuse(control::Process& process, const Writer& writer, const Obstacle& obstacle) {
+void Patcher::propose(control::Process& process, const Job& job, Candidate candidate) {
+    State& state = process.state<State>();
+    if (state.faulted.contains(job.site)) return refuse(process, job, Obstacle("it has faulted"));
+    state.candidates.emplace(job, std::move(candidate));
+    has_candidates_ = true;
+}
+
+void Patcher::refuse(control::Process& process, const Job& job, const Obstacle& obstacle) {
     constexpr std::size_t most_refused = 1 << 16;
+    constexpr std::array costs{"trapping", "stopping the program", "faulting"};
     State& state = process.state<State>();
     if (state.refused.size() == most_refused) state.refused.clear();
-    state.refused.insert(writer.key());
-    const Frame frame = context_.stacks.name(process.space, frames_of({{writer.site.begin}})).front();
-    log_.notice("not-patched",
-                fmt::format("`{}` in {} goes on trapping: {}", writer.text ? *writer.text : "",
-                            frame.function.empty() ? "??" : printable(frame.function), obstacle.what()));
+    state.refused.insert(job);
+    const auto text = process.decoder.text_at(job.site);
+    const Frame frame = context_.stacks.name(process.space, frames_of({{job.site}})).front();
+    log_.notice("not-patched", fmt::format("`{}` in {} goes on {}: {}", text ? *text : "",
+                                           frame.function.empty() ? "??" : printable(frame.function),
+                                           costs.at(static_cast<std::size_t>(job.kind)), obstacle.what()));
 }
 
 // Patching
 
-void Patcher::patch_hot_writers() {
+void Patcher::patch_hot_code() {
+    if (!has_surveyed_) survey();
+    for (control::Process* process : context_.controller.processes().all()) {
+        State* state = process->data<State>();
+        if (state == nullptr) continue;
+        deliver_calls(*process);
+        while (state->arrivals_examined < state->arrivals.size() && may_patch(*process)) {
+            const auto [thread, registers] = state->arrivals[state->arrivals_examined++];
+            examine_arrival(*process, thread, registers);
+        }
+    }
     if (!has_candidates_ || has_ended_) return;
     context_.controller.stop_all();
     has_candidates_ = false;
@@ -198,9 +97,10 @@ void Patcher::patch(control::Process& process) {
     const control::Paused paused = context_.controller.pause(process);
     if (Patches* patches = state.current(); patches != nullptr && patches->are_outdated(process))
         undo(process);
+    settle_calls(process);
     // A thread that is not stopped may be writing the page from within the kernel.
     const auto is_stopped = [&](Tid thread) { return tracer.stopped(thread) != nullptr; };
-    const auto candidates = std::exchange(state.candidates, {});
+    auto candidates = std::exchange(state.candidates, {});
     if (tracer.has_waiting() || tracer.sharers(process.pid).size() > 1 ||
         !std::ranges::all_of(tracer.threads(process.pid), is_stopped) ||
         !tracer.injector().usable_thread(process.pid))
@@ -218,38 +118,47 @@ void Patcher::patch(control::Process& process) {
     if (state.current() == nullptr) begin_patches(paused);
     Patches& patches = *state.current();
     // From the last, since a jump may use the bytes after it.
-    for (auto each = candidates.rbegin(); each != candidates.rend(); ++each) {
-        const Candidate& candidate = each->second;
+    for (auto each = candidates.rbegin(); each != candidates.rend() && !patches.are_undone(); ++each) {
+        auto& [job, candidate] = *each;
         try {
-            if (!range_written(context_.view_of(process, {}).ranges, candidate.writer)) continue;
-            patches.add(paused, remote, candidate.writer);
-            patches.admit(process, candidate.writer, candidate.thread,
-                          [&]() -> const debuginfo::RawStack& { return candidate.walk; });
-            patched_sites_.insert(candidate.writer.site.begin);
+            candidate(paused, remote, patches);
+            if (patches.image().has(job.site, job.kind)) patched_sites_[job.kind].insert(job.site);
         } catch (const Obstacle& obstacle) {
-            refuse(process, candidate.writer, obstacle);
+            refuse(process, job, obstacle);
         }
     }
-    if (patches.image().sites().empty()) return undo(process);
-    if (!state.memory_calls.empty()) return;
-    const auto modules = process.space.modules();
-    for (const debuginfo::LoadedModule& loaded : modules)
-        for (const char* name : memory_calls)
-            if (const auto* symbol = control::defined_symbol(*loaded.module, name, loaded == modules.front()))
-                if (control::Change hook = paused.add_breakpoint(loaded.bias + symbol->address);
-                    state.current())
-                    state.memory_calls[loaded.bias + symbol->address] = std::move(hook);
+    patches.image().sites().empty() ? undo(process) : add_guards(paused);
 }
 
 /// The earlier ones are no longer needed: no stop is waiting, and every event has been delivered.
 void Patcher::begin_patches(const control::Paused& paused) {
     control::Process& process = paused.process();
     State& state = process.state<State>();
-    const auto patches = std::make_shared<Patches>(context_, process.pid);
+    const auto patches = std::make_shared<Patches>(context_, process.pid, state.keep_clear);
     state.patches = {patches};
     state.is_outdated = false;
+    state.has_open_calls = true;
     with_logs_.emplace_back(process.pid, patches);
     state.change = paused.record([this, patches](Pid user) { tell_what_is_left(user, patches->undo(user)); });
+}
+
+/// Breakpoints that tell of what the patches were not made for. Setting one may undo the patches.
+void Patcher::add_guards(const control::Paused& paused) {
+    debuginfo::AddressSpace& space = paused.process().space;
+    State& state = paused.process().state<State>();
+    if (state.current() != nullptr && state.current()->hooks() != nullptr && state.loader.first == 0)
+        if (const auto loader = control::Loader::find(space))
+            state.loader = {loader->stop_address(), paused.add_breakpoint(loader->stop_address())};
+    if (state.current() == nullptr || state.current()->image().aliased_pages().empty() ||
+        !state.memory_calls.empty())
+        return;
+    const auto modules = space.modules();
+    for (const debuginfo::LoadedModule& loaded : modules)
+        for (const char* name : memory_calls)
+            if (const auto* symbol = control::defined_symbol(*loaded.module, name, loaded == modules.front()))
+                if (control::Change guard = paused.add_breakpoint(loaded.bias + symbol->address);
+                    state.current())
+                    state.memory_calls[loaded.bias + symbol->address] = std::move(guard);
 }
 
 // Undoing
@@ -258,7 +167,10 @@ void Patcher::undo(control::Process& process) {
     State& state = process.state<State>();
     state.change = {};
     state.memory_calls.clear();
+    state.loader = {};
     state.traps.clear();
+    state.stops.clear();
+    state.faults.clear();
     ++state.setbacks;
 }
 
@@ -266,22 +178,34 @@ void Patcher::tell_what_is_left(Pid pid, const std::optional<std::string>& left)
     if (left) log_.warn("patch-left", fmt::format("process {} keeps {}", pid.value, *left));
 }
 
-void Patcher::undo_outdated() {
-    // Undoing can bring in stops, but they leave this list alone.
-    for (const auto& [pid, patches] : with_logs_) {
-        control::Process* process = context_.controller.processes().find(pid);
-        State* state = process != nullptr ? process->data<State>() : nullptr;
-        if (state != nullptr && state->current() == patches.get() &&
-            (state->is_outdated || patches->are_outdated(*process)))
+void Patcher::before_resuming() {
+    for (control::Process* process : context_.controller.processes().all()) {
+        State* state = process->data<State>();
+        if (state == nullptr) continue;
+        const auto arrivals = std::exchange(state->arrivals, {});
+        state->arrivals_examined = 0;
+        if (state->patches.empty() || state->patches.back()->pid() != process->pid) continue;
+        if (Patches* patches = state->current();
+            patches != nullptr && (state->is_outdated || patches->are_outdated(*process)))
             undo(*process);
+        settle_calls(*process);
+        Patches* patches = state->current();
+        if (patches == nullptr) continue;
+        for (const auto& [thread, registers] : arrivals)
+            if (patches->hooks() != nullptr) patches->hooks()->review_calls(*process, thread);
+        patches->update_ranges(*process, current_neighbours(*process));
     }
 }
 
 void Patcher::survey() {
+    has_surveyed_ = true;
+    for (control::Process* process : context_.controller.processes().all())
+        if (may_patch(*process)) propose_filtered_breakpoints(*process);
     std::erase_if(with_logs_, [&](const auto& entry) {
         const auto& [pid, patches] = entry;
         const control::Process* process = context_.controller.processes().find(pid);
         State* state = process != nullptr ? process->data<State>() : nullptr;
+        note_damage(*patches);
         if (state == nullptr || patches->are_undone()) return state == nullptr || !patches->has_entries();
         if (std::exchange(state->has_trapped_in_trampoline, false))
             state->is_outdated |= !patches->image().keeps_aliases(pid);
@@ -289,52 +213,107 @@ void Patcher::survey() {
     });
 }
 
+void Patcher::note_damage(const Patches& patches) {
+    if (patches.has_damaged_log())
+        log_.gap("patch-log-damaged", "the program has overwritten the log of its patched instructions");
+}
+
 void Patcher::end() {
     has_ended_ = true;
-    for (control::Process* process : context_.controller.processes().all())
-        if (process->data<State>() != nullptr) undo(*process);
+    for (control::Process* process : context_.controller.processes().all()) {
+        if (process->data<State>() == nullptr) continue;
+        undo(*process);
+        settle_calls(*process);
+    }
 }
 
 void Patcher::report() {
-    if (patched_sites_.empty()) return;
-    const bool has_every_stack = context_.settings.depth == Settings::Depth::whole || logged_writes_ == 0;
-    log_.notice(
-        "patched",
-        fmt::format(
-            "{} instruction{} patched: {} of {} accesses took no trap{}", patched_sites_.size(),
-            patched_sites_.size() == 1 ? " was" : "s were", logged_writes_, logged_writes_ + traps_,
-            has_every_stack ? "" : "; the summary's stacks are from the others, and --by stack counts all"));
+    for (const auto& [pid, patches] : with_logs_) note_damage(*patches);
+    if (const std::size_t count = patched_sites_[TrampolineKind::write].size()) {
+        const bool has_every_stack = context_.settings.depth == Settings::Depth::whole || logged_writes_ == 0;
+        log_.notice(
+            "patched",
+            fmt::format("{}: {} of {} accesses took no trap{}", count_of_instructions(count), logged_writes_,
+                        logged_writes_ + traps_,
+                        has_every_stack
+                            ? ""
+                            : "; the summary's stacks are from the others, and --by stack counts all"));
+    }
+    if (const std::size_t count = patched_sites_[TrampolineKind::hook].size())
+        log_.notice(
+            "patched",
+            fmt::format("{} in place of breakpoints{}", count_of_instructions(count),
+                        logged_calls_ == 0
+                            ? ""
+                            : fmt::format(": {} calls of the allocator made no stop, and their stacks "
+                                          "have only the innermost {} native frames",
+                                          logged_calls_, Hooks::deepest_stack)));
+    if (const std::size_t count = patched_sites_[TrampolineKind::neighbour].size())
+        log_.notice("patched", count_of_instructions(count) + " for accesses beside the watched bytes");
 }
 
-void Patcher::before_change(control::Process& process, Range bytes) {
-    const State* state = process.data<State>();
+void Patcher::before_breakpoint(control::Process& process, Address address) {
+    State* state = process.data<State>();
     const Patches* patches = state != nullptr ? state->current() : nullptr;
-    if (patches != nullptr && std::ranges::any_of(patches->image().sites(), [&](const auto& site) {
-            return site.second.frozen.overlaps(bytes);
-        }))
-        undo(process);
+    const auto site = patches != nullptr ? patches->image().site_using(address) : std::nullopt;
+    if (!site) return;
+    if (*site != address) state->keep_clear.insert(address);
+    undo_for_sharers(process.pid);
+}
+
+void Patcher::before_protection(control::Process& process) {
+    State* state = process.data<State>();
+    if (state == nullptr) return;
+    state->has_new_protection = true;
+    if (state->current() != nullptr && !state->current()->image().aliased_pages().empty()) undo(process);
+}
+
+void Patcher::undo_for_sharers(Pid pid) {
+    for (const Pid sharer : context_.controller.tracer().sharers(pid))
+        if (control::Process* each = context_.controller.processes().find(sharer)) undo(*each);
 }
 
 // Stops
+
+void Patcher::on_hold(Pid pid) {
+    if (control::Process* process = context_.controller.processes().find(pid)) deliver_calls(*process);
+}
 
 void Patcher::on_stop(const trace::Stop& stop) {
     using enum trace::Stop::Kind;
     control::Process* process =
         context_.controller.processes().find(stop.kind == born ? stop.parent : stop.pid);
-    State* state = process != nullptr ? process->data<State>() : nullptr;
-    if (state == nullptr || state->patches.empty()) return;
-    if (stop.kind == signal || stop.kind == fault) on_signal(*process, stop);
-    if (stop.kind == breakpoint && state->memory_calls.contains(*stop.address))
-        on_memory_call(*process, stop);
-    if (stop.kind == born && !stop.shares_memory) clean_child(*state, stop.pid);
+    if (process == nullptr) return;
+    State& state = process->state<State>();
+    if (stop.kind == breakpoint) state.arrivals.emplace_back(stop.tid, stop.registers);
+    if (state.patches.empty()) return;
+    Patches& patches = *state.patches.back();
+    if (stop.kind == breakpoint || stop.kind == born || stop.kind == ended) deliver_calls(*process);
+    if (stop.kind == breakpoint && patches.hooks() != nullptr)
+        patches.hooks()->hand_over_calls(*process, stop.tid);
+    if (stop.kind == breakpoint) on_guard(*process, stop);
+    // Page protection can let the instruction itself through, wherever that stands.
+    const arch::Trampoline* trampoline =
+        stop.kind == fault ? state.trampoline_at(stop.registers.ip()) : nullptr;
+    if (stop.kind == signal ||
+        (trampoline != nullptr && trampoline->copy_at(stop.registers.ip(), &Range::begin) == nullptr))
+        on_signal(*process, stop);
+    if (stop.kind == born && !stop.shares_memory) {
+        // The child is in the calls that the forking thread is in.
+        if (patches.hooks() != nullptr) patches.hooks()->hand_over_calls(*process, stop.creator);
+        clean_child(state, stop.pid);
+    }
 }
 
 void Patcher::after_stop(const trace::Stop& stop) {
     using enum trace::Stop::Kind;
+    control::Process* process = context_.controller.processes().find(stop.pid);
+    State* state = process != nullptr ? process->data<State>() : nullptr;
+    if (stop.kind == fault && state != nullptr && !state->patches.empty() &&
+        context_.controller.tracer().signal_to_deliver(stop.tid) != 0)
+        on_signal(*process, stop);
     if (stop.kind != born && stop.kind != ended && stop.kind != exec) return;
-    if (control::Process* child = context_.controller.processes().find(stop.pid);
-        child != nullptr && stop.kind == born && !stop.shares_memory && child->data<State>() != nullptr)
-        child->state<State>().patches.clear();
+    if (state != nullptr && stop.kind == born && !stop.shares_memory) state->patches.clear();
     for (const auto& [pid, patches] : with_logs_) {
         if (pid != stop.pid)
             patches->review_threads();
@@ -343,9 +322,12 @@ void Patcher::after_stop(const trace::Stop& stop) {
         else
             patches->remove_thread(stop.tid);
     }
+    if (stop.kind != exec && process != nullptr) return;
     // The entries of the old program have been delivered, and must not be taken for a new process's.
-    if (stop.kind == exec || context_.controller.processes().find(stop.pid) == nullptr)
-        std::erase_if(with_logs_, [&](const auto& entry) { return entry.first == stop.pid; });
+    std::erase_if(with_logs_, [&](const auto& entry) {
+        note_damage(*entry.second);
+        return entry.first == stop.pid;
+    });
 }
 
 /// A handler, and a core dump, must find the thread in the program's own code. After a fault that is run
@@ -355,21 +337,23 @@ void Patcher::on_signal(control::Process& process, const trace::Stop& stop) {
     Address site = 0;
     const bool has_faulted = state.patches.back()->move_out(stop.tid, &site) == Patches::Moved::from_fault;
     if (has_faulted) state.faulted.insert(site);
-    if (state.current() == nullptr) return;
-    if (has_faulted ||
-        will_dump_core(stop.tid, stop.kind == trace::Stop::Kind::fault ? SIGSEGV : stop.signal))
-        for (const Pid sharer : context_.controller.tracer().sharers(process.pid))
-            if (control::Process* each = context_.controller.processes().find(sharer)) undo(*each);
+    if (state.current() != nullptr &&
+        (has_faulted ||
+         trace::will_dump_core(stop.tid, stop.kind == trace::Stop::Kind::fault ? SIGSEGV : stop.signal)))
+        undo_for_sharers(process.pid);
 }
 
-void Patcher::on_memory_call(control::Process& process, const trace::Stop& stop) {
-    const auto argument = [&](std::size_t index) {
-        return stop.registers.general.at(arch::argument_register(index, arch::Abi::native).value());
-    };
-    const Range range{argument(0), argument(0) + std::max<std::uint64_t>(argument(1), 1)};
-    const Patches* patches = process.state<State>().current();
-    if (patches != nullptr && std::ranges::any_of(patches->image().aliased_pages(),
-                                                  [&](Range page) { return page.overlaps(range); }))
+void Patcher::on_guard(control::Process& process, const trace::Stop& stop) {
+    State& state = process.state<State>();
+    if (state.current() == nullptr) return;
+    const Image& image = state.current()->image();
+    // A library that is loaded afresh has the same addresses, and none of the jumps.
+    if (stop.address == state.loader.first && !image.keeps_jumps(process.memory)) return undo(process);
+    if (!state.memory_calls.contains(*stop.address)) return;
+    const Address begin = arch::argument(stop.registers, process.memory, 0);
+    const Range range{begin,
+                      begin + std::max<std::uint64_t>(arch::argument(stop.registers, process.memory, 1), 1)};
+    if (std::ranges::any_of(image.aliased_pages(), [&](Range page) { return page.overlaps(range); }))
         undo(process);
 }
 

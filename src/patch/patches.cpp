@@ -2,9 +2,8 @@
 
 #include <fmt/format.h>
 
-#include <set>
-
-#include "arch/displace.hpp"
+#include "capture/pages/space_state.hpp"
+#include "control/signal_hooks.hpp"
 
 namespace trapline::patch {
 namespace {
@@ -20,54 +19,91 @@ bool stands_at_fault(const trace::Tracee& thread) {
 
 // Adding
 
-void Patches::add(const control::Paused& paused, Remote& remote, const Writer& writer) {
-    control::Process& process = paused.process();
-    trace::Tracer& tracer = context_.controller.tracer();
-    const resolve::ProcessView view = context_.view_of(process, {});
-    const auto watched = range_written(view.ranges, writer);
-    code_checker_.check(process, writer.site);
-    std::array<std::byte, arch::longest_instruction> code{};
-    arch::TrampolinePlan plan{.site = writer.site.begin,
-                              .code = std::span(code).first(process.space.read_some(writer.site.begin, code)),
-                              .tests_changes = context_.settings.changes_only,
-                              .tests_intervals = context_.settings.has_condition};
-    if (!arch::make_trampoline(plan, plan.site)) throw Obstacle("it is not a plain write");
+arch::TrampolinePlan Patches::plan_for(control::Process& process, Address site,
+                                       decltype(arch::TrampolinePlan::job) job) {
+    const arch::TrampolinePlan plan{site, std::span(code_).first(process.space.read_some(site, code_)),
+                                    std::move(job)};
+    const auto draft = arch::make_trampoline(plan, site);
+    if (!draft)
+        throw Obstacle(std::holds_alternative<arch::WritePlan>(plan.job) ? "it is not a plain write"
+                                                                         : "it cannot run in a trampoline");
+    if (image_.sites().contains(site) && !image_.has(site, draft->kind))
+        throw Obstacle("it is patched already, for another reason");
+    const Range around{site, site + arch::longest_instruction};
+    // A copy of an instruction does not trap, and a thread that is moved back to one would trap twice.
+    for (const auto& watched : context_.view_of(process, {}).ranges.in_registers())
+        if (watched->place.range.overlaps(around))
+            throw Obstacle("it is watched itself, or the code after it is");
+    code_checker_.check(process, draft->site);
+    return plan;
+}
 
-    const Address page = writer.operand.begin & ~(os::page_size() - 1);
-    if (std::ranges::count(image_.aliased_pages(), page, &Range::begin) == 0) {
-        std::vector<arch::Registers> threads;
-        for (const Tid thread : tracer.threads(pid_)) {
-            threads.push_back(tracer.registers(thread).value_or(arch::Registers()));
-            thread_pointers_[thread] = threads.back().thread_pointer;
-        }
-        check_page(pid_, page, threads);
-    }
-    if (!image_.is_open()) {
-        image_.open(remote);
-        reader_.emplace(image_.shared(), catalogue_.emplace(image_.shared()), context_.settings);
+std::vector<arch::Registers> Patches::open(Remote& remote) {
+    const trace::Tracer& tracer = context_.controller.tracer();
+    if (!image_.is_open()) image_.open(remote);
+    if (!parts_) parts_.emplace(image_.shared(), context_.settings);
+    std::vector<arch::Registers> threads;
+    for (const Tid thread : tracer.threads(pid_)) {
+        threads.push_back(tracer.registers(thread).value_or(arch::Registers()));
+        parts_->threads.add_thread(thread, threads.back().thread_pointer);
     }
     review_threads();
+    return threads;
+}
+
+void Patches::add_writer(const control::Paused& paused, Remote& remote, const Writer& writer) {
+    control::Process& process = paused.process();
+    const resolve::ProcessView view = context_.view_of(process, {});
+    const auto watched = range_written(view.ranges, writer);
+    arch::TrampolinePlan plan = plan_for(process, writer.site.begin,
+                                         arch::WritePlan{.tests_changes = context_.settings.changes_only,
+                                                         .tests_intervals = context_.settings.has_condition});
+    const Address page = writer.operand.begin & ~(os::page_size() - 1);
+    if (std::ranges::count(image_.aliased_pages(), page, &Range::begin) == 0)
+        check_page(pid_, page, open(remote));
     const arch::PageAlias& alias = image_.alias(remote, page);
     watches_ = watches_on_pages(view.ranges);
     const bool has_condition = view.expressions != nullptr && view.expressions->condition;
-    plan.targets = catalogue_->add(writer, watched, has_condition ? &*view.expressions->condition : nullptr,
-                                   alias, unwatched_byte_near(view.ranges, writer.operand.begin));
+    std::get<arch::WritePlan>(plan.job).targets =
+        parts_->catalogue.add(writer, watched, has_condition ? &*view.expressions->condition : nullptr, alias,
+                              unwatched_byte_near(view.ranges, writer.operand.begin));
     if (!image_.sites().contains(plan.site)) image_.patch(remote, paused, plan);
 }
 
+void Patches::add_hooks(const control::Paused& paused, Remote& remote, Address site,
+                        const std::vector<arch::Hook>& hooks) {
+    control::Process& process = paused.process();
+    const arch::TrampolinePlan plan = plan_for(process, site, arch::HookPlan{hooks});
+    if (image_.sites().contains(site)) return;
+    if (control::SignalHooks signals; signals.find(process.space) && signals.contains(site))
+        throw Obstacle("trapline may need a breakpoint of its own there");
+    open(remote);
+    if (!hooks_) hooks_ = std::make_unique<Hooks>(context_, image_, parts_->threads, parts_->trees);
+    hooks_->add(paused, remote, plan, hooks);
+}
+
+void Patches::add_neighbour(const control::Paused& paused, Remote& remote, Address site,
+                            const std::function<void()>& take_keys) {
+    arch::TrampolinePlan plan = plan_for(paused.process(), site, arch::NeighbourPlan());
+    if (image_.sites().contains(site)) return;
+    take_keys();
+    if (!parts_) open(remote);
+    plan.job = arch::NeighbourPlan{parts_->neighbours.address()};
+    image_.patch(remote, paused, plan);
+    uses_keys_ = true;
+}
+
 bool Patches::covers(const Writer& writer) const {
-    return image_.sites().contains(writer.site.begin) && catalogue_->knows(writer);
+    return image_.has(writer.site.begin, arch::Trampoline::Kind::write) && parts_->catalogue.knows(writer);
 }
 
 void Patches::admit(control::Process& process, const Writer& writer, Tid thread,
                     const std::function<const debuginfo::RawStack&()>& unwind) {
-    if (const auto pointer = thread_pointers_.find(thread);
-        pointer != thread_pointers_.end() && !reader_->has_ring(thread) &&
-        process.memory.try_read<Address>(pointer->second) == pointer->second)
-        reader_->give_ring(thread, pointer->second);
-    if (context_.settings.needs_trap || catalogue_->takes_every_stack(writer)) return;
-    if (auto stack = needed_part(unwind(), context_.settings.depth, process.space, context_.stacks))
-        catalogue_->add_stack(writer, std::move(*stack), process.space);
+    if (arch::ThreadLog* log = parts_->threads.provide(thread, process.memory))
+        parts_->writes.rings().give(thread, log->writes);
+    if (context_.settings.needs_trap || parts_->catalogue.takes_every_stack(writer)) return;
+    if (const auto stack = needed_part(unwind(), context_.settings.depth, process.space, context_.stacks))
+        parts_->catalogue.add_stack(writer, *stack, process.space);
 }
 
 std::vector<resolve::WatchedRange::Id> Patches::watches_on_pages(const resolve::RangeSet& ranges) const {
@@ -86,33 +122,59 @@ bool Patches::are_outdated(control::Process& process) {
         const auto has_gone = [&](const auto& each) { return std::ranges::count(modules_, each) == 0; };
         if (std::ranges::any_of(before, has_gone)) return true;
     }
-    return watches_on_pages(context_.view_of(process, {}).ranges) != watches_;
+    const capture::SpaceState* pages = capture::SpaceState::of(&process);
+    const resolve::RangeSet& ranges = context_.view_of(process, {}).ranges;
+    const auto is_patched = [&](const auto& watched) {
+        return watched->access == Access::execute && image_.site_using(watched->place.range.begin);
+    };
+    return (uses_keys_ && (pages == nullptr || !pages->has_keys())) || watches_on_pages(ranges) != watches_ ||
+           std::ranges::any_of(ranges.in_registers(), is_patched);
+}
+
+/// A thread that has passed a test of the old ranges must make it again.
+void Patches::update_ranges(control::Process& process, std::vector<Range> neighbours) {
+    const bool hooks_change = hooks_ && hooks_->prepare_ranges(process);
+    if (!parts_ || !(parts_->neighbours.prepare(std::move(neighbours)) || hooks_change)) return;
+    trace::Tracer& tracer = context_.controller.tracer();
+    tracer.hold(pid_);
+    for (const Pid sharer : tracer.sharers(pid_)) {
+        for (const Tid thread : tracer.threads(sharer)) {
+            const Address ip = tracer.registers(thread).value_or(arch::Registers()).ip();
+            const arch::Trampoline* trampoline = image_.trampoline_at(ip);
+            if (trampoline != nullptr && trampoline->kind != arch::Trampoline::Kind::write &&
+                trampoline->step_at(ip).has_frame)
+                move_out(thread);
+        }
+    }
+    parts_->neighbours.commit();
+    if (hooks_) hooks_->commit_ranges();
 }
 
 // Threads
 
 void Patches::add_thread(Tid thread, Address thread_pointer) {
-    thread_pointers_[thread] = thread_pointer;
+    if (parts_) parts_->threads.add_thread(thread, thread_pointer);
     review_threads();
 }
 
 void Patches::remove_thread(Tid thread) {
-    thread_pointers_.erase(thread);
-    if (reader_) reader_->take_ring(thread);
+    if (!parts_) return;
+    parts_->writes.rings().take_back(thread);
+    if (hooks_) hooks_->reader().rings().take_back(thread);
+    parts_->threads.remove_thread(thread);
     review_threads();
 }
 
-/// A child of vfork has its parent's thread pointer. So has, for a moment, a new thread that has been given
-/// the stack of one whose end we have yet to hear of.
 void Patches::review_threads() {
-    if (!image_.is_open() || are_undone_) return;
-    std::set<Address> distinct;
-    for (const auto& [thread, pointer] : thread_pointers_) distinct.insert(pointer);
-    const bool has_sharers = context_.controller.tracer().sharers(pid_).size() > 1;
-    arch::PatchControl& control = image_.shared().control();
-    publish(control.has_threads, thread_pointers_.size() > 1 || has_sharers);
-    publish(control.is_off,
-            has_sharers || distinct.size() != thread_pointers_.size() || distinct.contains(0));
+    if (parts_ && !are_undone_) parts_->threads.review(context_.controller.tracer().sharers(pid_).size() > 1);
+}
+
+/// They are of a place that the thread has been moved away from. It will come to the same again.
+void Patches::drop_waiting_stops(Tid thread, bool is_at_stop_code) {
+    trace::Tracer& tracer = context_.controller.tracer();
+    if (is_at_stop_code) tracer.next_waiting(trace::Stop::Kind::breakpoint, thread);
+    tracer.next_waiting(trace::Stop::Kind::fault, thread);
+    tracer.userfaults().take(pid_, {trace::Userfault::Kind::instruction}, thread);
 }
 
 Patches::Moved Patches::move_out(Tid thread, Address* site) {
@@ -123,7 +185,9 @@ Patches::Moved Patches::move_out(Tid thread, Address* site) {
         return os::read_file(os::proc_path(thread.value, "syscall")).value_or("").starts_with("-1")
                    ? Moved::stuck
                    : Moved::no;
-    const arch::Registers registers = tracee->registers();
+    arch::Registers registers = tracee->registers();
+    const bool is_at_stop_code = hooks_ && hooks_->stop_code() != 0 && registers.ip() == hooks_->stop_code();
+    if (is_at_stop_code) registers = arch::after_stop_code(registers);
     const arch::Trampoline* trampoline = image_.trampoline_at(registers.ip());
     if (trampoline == nullptr) return Moved::no;
     if (site != nullptr) *site = trampoline->site.begin;
@@ -131,10 +195,19 @@ Patches::Moved Patches::move_out(Tid thread, Address* site) {
     os::LiveMemory stack(thread.value);
     const auto exit =
         arch::exit_from(*trampoline, registers, stack, [&] { return image_.keeps_aliases(pid_); });
-    if (!exit || (!exit->has_written && tracee->has_unreported_trap())) return Moved::stuck;
-    if (exit->owes_entry) reader_->complete_entry(thread);
+    if (!exit || (!exit->is_after && tracee->has_unreported_trap())) return Moved::stuck;
+    if (exit->owes_entry && trampoline->kind == arch::Trampoline::Kind::hook)
+        hooks_->reader().rings().complete_entry(thread);
+    else if (exit->owes_entry)
+        parts_->writes.rings().complete_entry(thread);
+    if (trampoline->kind == arch::Trampoline::Kind::neighbour) tracer.keys().set_rights_again(thread);
     tracer.set_registers(thread, exit->registers);
-    if (exit->has_written || !stands_at_fault(*tracee)) return Moved::out;
+    drop_waiting_stops(thread, is_at_stop_code);
+    const int signal = tracer.signal_to_deliver(thread);
+    const bool may_have_faulted =
+        !exit->is_after ||
+        (signal != SIGTRAP && trampoline->copy_at(registers.ip(), &Range::begin) != nullptr);
+    if (signal == 0 || !may_have_faulted || !stands_at_fault(*tracee)) return Moved::out;
     tracer.signals().suppress(thread);
     return Moved::from_fault;
 }
@@ -148,6 +221,8 @@ std::optional<std::string> Patches::undo_in(Pid user) {
     for (const Pid sharer : tracer.sharers(user))
         for (const Tid thread : tracer.threads(sharer)) is_in_use |= move_out(thread) == Moved::stuck;
     if (!tracer.injector().usable_thread(user)) return {};
+    // A fork has copied it.
+    if (hooks_) tracer.remove_breakpoint(user, hooks_->stop_code());
     try {
         Remote remote(tracer, user);
         if (remote.is_confined()) {
@@ -170,19 +245,28 @@ std::optional<std::string> Patches::undo_in(Pid user) {
 std::optional<std::string> Patches::undo(Pid user) {
     are_undone_ = true;
     if (image_.is_open()) publish(image_.shared().control().is_off, 1);
-    return undo_in(user);
+    if (hooks_) hooks_->remove_breakpoint();
+    auto left = undo_in(user);
+    context_.controller.restore_breakpoints(user);
+    return left;
+}
+
+bool Patches::has_damaged_log() const noexcept {
+    return (parts_ && parts_->writes.rings().is_damaged()) ||
+           (hooks_ && hooks_->reader().rings().is_damaged());
 }
 
 // Delivering
 
 resolve::LoggedWrite Patches::logged(const Write& write) const {
-    const WatchedWord& word = catalogue_->words()[catalogue_->labels()[write.entry.label].word];
+    const Catalogue& catalogue = parts_->catalogue;
+    const WatchedWord& word = catalogue.words()[catalogue.labels()[write.entry.label].word];
     return {word.watched, write.tid,          context_.clock.time_at(write.entry.ticks),
             word.address, write.entry.before, write.entry.after};
 }
 
 void Patches::deliver_hit(const resolve::ProcessView& view, const Write& write) {
-    Catalogue::Origin& origin = catalogue_->origin(write.entry.label);
+    Catalogue::Origin& origin = parts_->catalogue.origin(write.entry.label);
     if (origin.writer == nullptr) return;
     if (origin.named.empty()) origin.named = context_.stacks.name(view.space, frames_of(origin.stack));
     const Writer& writer = *origin.writer;
@@ -196,9 +280,9 @@ void Patches::deliver_hit(const resolve::ProcessView& view, const Write& write) 
 std::uint64_t Patches::deliver(control::Process& process, std::uint64_t time_ns) {
     const std::uint64_t ticks = context_.clock.ticks_at(time_ns);
     std::uint64_t count = 0;
-    while (const Batch* batch = reader_->read(ticks)) {
+    while (const Batch* batch = parts_->writes.read(ticks)) {
         // The program gains more by waiting for us than by filling its ring and then taking traps.
-        if (reader_->is_behind()) context_.controller.tracer().hold(pid_);
+        if (parts_->writes.rings().is_behind()) context_.controller.tracer().hold(pid_);
         for (const Write& first : batch->firsts)
             context_.hits.before_logged(context_.view_of(process, first.tid), logged(first),
                                         batch->is_unbroken);

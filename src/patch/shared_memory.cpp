@@ -9,8 +9,6 @@
 
 #include <cstring>
 
-#include "patch/remote.hpp"
-
 namespace trapline::patch {
 namespace {
 
@@ -61,7 +59,7 @@ SharedMemory::SharedMemory(const os::Descriptor& file) : used_(page_count * os::
         throw cannot_share(failure);
     }
     bytes_ = static_cast<std::byte*>(whole);
-    control_ = make<arch::PatchControl>();
+    control_ = &make<arch::PatchControl>();
     owner_ = reinterpret_cast<pthread_mutex_t*>(bytes_ + size() - alignof(pthread_mutex_t));
     pthread_mutexattr_t robust;
     pthread_mutexattr_init(&robust);
@@ -84,14 +82,27 @@ std::span<std::byte> SharedMemory::page(std::size_t index) const noexcept {
     return {bytes_ + index * os::page_size(), os::page_size()};
 }
 
-std::span<arch::LogEntry> SharedMemory::ring(std::size_t index) const noexcept {
-    return {reinterpret_cast<arch::LogEntry*>(bytes_ + ring_offset(index)),
-            (ring_offset(index + 1) - ring_offset(index)) / sizeof(arch::LogEntry)};
+std::span<std::byte> SharedMemory::take_ring() noexcept {
+    for (std::size_t index = 0; index < ring_count; ++index) {
+        if (taken_rings_[index]) continue;
+        taken_rings_[index] = true;
+        return {bytes_ + ring_offset(index), bytes_ + ring_offset(index + 1)};
+    }
+    return {};
 }
 
-void* SharedMemory::allocate(std::size_t size, std::size_t alignment) noexcept {
+void SharedMemory::release_ring(const void* begin) noexcept {
+    for (std::size_t index = 0; index < ring_count; ++index)
+        if (begin == bytes_ + ring_offset(index)) taken_rings_[index] = false;
+}
+
+std::size_t SharedMemory::room() const noexcept {
+    return tables_end - used_;
+}
+
+void* SharedMemory::allocate(std::size_t size, std::size_t alignment) {
     const std::size_t offset = (used_ + alignment - 1) / alignment * alignment;
-    if (offset + size > tables_end) return nullptr;
+    if (offset + size > tables_end) throw Obstacle("the tables of the trampolines are full");
     used_ = offset + size;
     return bytes_ + offset;
 }

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <bitset>
 #include <memory>
 #include <span>
 
@@ -11,6 +12,7 @@
 #include "arch/trampoline_data.hpp"
 #include "os/descriptor.hpp"
 #include "os/proc.hpp"
+#include "patch/remote.hpp"
 
 namespace trapline::patch {
 
@@ -47,20 +49,27 @@ public:
 
     std::span<std::byte> page(std::size_t index) const noexcept;
     arch::PatchControl& control() const noexcept { return *control_; }
-    /// The first few are large. The size of each is a power of two.
-    std::span<arch::LogEntry> ring(std::size_t index) const noexcept;
     Address owner_futex() const noexcept { return remote(owner_); }
 
-    /// Null if the tables are full.
+    /// Empty if all are taken. The first few are large. The size of each is a power of two.
+    std::span<std::byte> take_ring() noexcept;
+    void release_ring(const void* begin) noexcept;
+
+    /// Throws `Obstacle` if the tables are full.
     template <typename Object>
-    Object* make() {
-        void* room = allocate(sizeof(Object), alignof(Object));
-        return room != nullptr ? new (room) Object() : nullptr;
+    Object& make() {
+        return *new (allocate(sizeof(Object), alignof(Object))) Object();
+    }
+    template <typename Object>
+    bool has_room_for(std::size_t count) const noexcept {
+        return count * sizeof(Object) + alignof(Object) <= room();
     }
 
 private:
-    void* allocate(std::size_t size, std::size_t alignment) noexcept;
+    std::size_t room() const noexcept;
+    void* allocate(std::size_t size, std::size_t alignment);
 
+    std::bitset<ring_count> taken_rings_;
     std::byte* bytes_ = nullptr;
     std::uint64_t inode_ = 0;
     Address remote_ = 0;

@@ -13,6 +13,20 @@ bool decide_group(const Stack& frames, Settings::Depth depth) {
     return stacks::is_python_file(frames.front().module) || std::ranges::any_of(frames, select::is_own_code);
 }
 
+/// The C library calls `main` and each thread's function in one way only.
+std::size_t implied_frames(const KnownStack& stack, debuginfo::AddressSpace& space,
+                           stacks::StackService& stacks) {
+    constexpr std::size_t examined = 3;
+    const std::vector<debuginfo::RawFrame> frames = frames_of(stack);
+    if (stack.is_truncated || frames.size() <= examined) return 0;
+    std::array<Frame, examined> outermost;
+    for (std::size_t i = 0; i < examined; ++i)
+        outermost[i] = *std::prev(stacks.name(space, {&frames[frames.size() - 1 - i], 1}).end());
+    if (outermost[1].function.starts_with("__libc_start_main"))
+        return select::is_startup(outermost[2]) ? 2 : 1;
+    return select::is_startup(outermost[0]) && select::is_startup(outermost[1]) ? 1 : 0;
+}
+
 }  // namespace
 
 std::optional<KnownStack> needed_part(const debuginfo::RawStack& walk, Settings::Depth depth,
@@ -21,13 +35,21 @@ std::optional<KnownStack> needed_part(const debuginfo::RawStack& walk, Settings:
     if (frames.empty()) return {};
     for (std::size_t count = 1; depth != Settings::Depth::whole && count < frames.size(); ++count)
         if (decide_group(stacks.name(space, frames.first(count)), depth)) frames = frames.first(count);
-    KnownStack stack{.is_whole = frames.size() == walk.frames.size()};
+    const auto has_script = [](const debuginfo::RawFrame& frame) { return !frame.interpreted.empty(); };
+    if (depth != Settings::Depth::site && std::ranges::any_of(frames, has_script)) return {};
+    return native_part(walk, frames.size(), space, stacks);
+}
+
+std::optional<KnownStack> native_part(const debuginfo::RawStack& walk, std::size_t most_frames,
+                                      debuginfo::AddressSpace& space, stacks::StackService& stacks) {
+    KnownStack stack{.is_whole = most_frames >= walk.frames.size()};
     stack.is_truncated = walk.truncated || !stack.is_whole;
-    for (const debuginfo::RawFrame& frame : frames) {
-        const bool needs_script = !frame.interpreted.empty() && depth != Settings::Depth::site;
-        if (frame.returns_here == stack.addresses.empty() || needs_script) return {};
+    for (const debuginfo::RawFrame& frame :
+         std::span(walk.frames).first(std::min(most_frames, walk.frames.size()))) {
+        if (frame.returns_here == stack.addresses.empty()) return {};
         stack.addresses.push_back(frame.pc);
     }
+    stack.implied = implied_frames(stack, space, stacks);
     return stack;
 }
 

@@ -123,6 +123,22 @@ void EventBreakpoints::remove(Pid pid, Address address, const BreakpointOptions&
     }
 }
 
+/// The kernel takes a while to put back what a uprobe has replaced, and leaves the code alone if we have.
+void EventBreakpoints::withdraw(Pid pid, Address address) {
+    Space* space = space_of(pid);
+    if (space == nullptr) return;
+    space->events.sites.erase(address);
+    const auto replaced = space->events.replaced.find(address);
+    if (const Tracee* tracee = any_stopped(*space);
+        tracee != nullptr && replaced != space->events.replaced.end())
+        replace_instruction(*tracee, address, arch::breakpoint_instruction, replaced->second);
+    for (Thread* thread : space->threads) {
+        update_code_slots(*thread);
+        if (auto& repeated = thread->step.repeated_arrival; repeated && repeated->ip() == address)
+            repeated.reset();
+    }
+}
+
 void EventBreakpoints::release_unused(Pid pid) {
     Space* space = space_of(pid);
     if (space == nullptr) return;

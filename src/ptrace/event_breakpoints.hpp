@@ -28,6 +28,8 @@ public:
     Displaced add(Pid pid, Address address, const BreakpointOptions& options);
     /// Removes one owner, who gave those `options`.
     void remove(Pid pid, Address address, const BreakpointOptions& options);
+    /// For a stopped process: removes it with all its owners, and leaves the code as it was at once.
+    void withdraw(Pid pid, Address address);
     /// Closes the uprobes that were kept for later, and frees the debug registers that are not in use.
     void release_unused(Pid pid);
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <set>
 
-#include "arch/precondition.hpp"
+#include "arch/hook.hpp"
 #include "ptrace/breakpoints.hpp"
 #include "ptrace/probe.hpp"
 
@@ -16,6 +16,9 @@ struct BreakpointOptions {
     Tid thread;                       ///< The only one that need stop; `Tid()` for all.
     bool recurs = false;              ///< It will be wanted again, as a return address is.
     arch::Precondition precondition;  ///< Arrivals that fail it need not stop.
+    std::optional<arch::Hook> hook;   ///< For `--patch`. With it, an arrival may be told of twice.
+
+    bool operator==(const BreakpointOptions&) const = default;
 };
 
 struct EventSite {

@@ -51,6 +51,10 @@ bool ProtectionKeys::has_changed_rights(Tid tid) const {
     return thread != nullptr && thread->space().has_keys && thread->rights.have_changed(tid);
 }
 
+void ProtectionKeys::set_rights_again(Tid tid) {
+    if (Thread* thread = table_.find(tid)) thread->rights.forget();
+}
+
 void ProtectionKeys::keep_rights(Tid tid) {
     if (Thread* thread = table_.find(tid)) thread->rights.keep();
 }

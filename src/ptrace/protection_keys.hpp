@@ -22,7 +22,8 @@ public:
     void inherit(const ThreadRights& parent) noexcept { current_ = parent.current_; }
     /// The thread is being resumed with a signal to deliver.
     void on_signal_delivery() noexcept;
-    void on_sigreturn() noexcept { current_.reset(); }
+    /// They may have been changed, as by `rt_sigreturn`.
+    void forget() noexcept { current_.reset(); }
 
     /// Do the thread's rights differ from those that we last gave it?
     bool have_changed(Tid tid) const;
@@ -53,6 +54,9 @@ public:
 
     /// Has this stopped thread itself changed its rights to our keys?
     bool has_changed_rights(Tid tid) const;
+
+    /// For a stopped thread whose rights a trampoline may have changed.
+    void set_rights_again(Tid tid);
 
     /// Just before we free the keys: this thread is to keep the rights that it has.
     void keep_rights(Tid tid);

@@ -194,7 +194,7 @@ void StatusDecoder::on_syscall_exit(Thread& thread, std::int64_t result) {
     if (result == resume_unless_handled) thread.restart.note_resumable(tracee);
     thread.short_write.on_syscall_exit(tracee, *syscall, thread.interrupted || syscall->disturbed);
     if (result < 0) thread.restart.note_restart(tracee, syscall->arguments);
-    if (syscall->number == SYS_rt_sigreturn && thread.space().has_keys) thread.rights.on_sigreturn();
+    if (syscall->number == SYS_rt_sigreturn && thread.space().has_keys) thread.rights.forget();
     forget_unmapped_breakpoints(thread.space(), *syscall);
     stops_.push(Stop::Kind::syscall_exit, thread).syscall = *syscall;
     signals_.on_syscall_exit(thread, *syscall);

@@ -20,6 +20,13 @@ SignalMask status_mask(Tid tid, std::string_view key) {
     return parse_unsigned(os::status_field(tid, key).value_or(""), 16).value_or(0);
 }
 
+bool will_dump_core(Tid tid, int signal) {
+    constexpr std::array dumping{SIGQUIT, SIGILL,  SIGTRAP, SIGABRT, SIGBUS,
+                                 SIGFPE,  SIGSEGV, SIGXCPU, SIGXFSZ, SIGSYS};
+    return std::ranges::count(dumping, signal) != 0 &&
+           ((status_mask(tid, "SigCgt") | status_mask(tid, "SigIgn")) & mask_of(signal)) == 0;
+}
+
 std::uint64_t innermost_id(Tid tid, std::string_view key) {
     const std::string ids = os::status_field(tid, key).value_or("");
     return parse_unsigned(std::string_view(ids).substr(ids.find_last_of(" \t") + 1)).value_or(0);

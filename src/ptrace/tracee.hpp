@@ -31,6 +31,9 @@ constexpr SignalMask synchronous_signals = mask_of(SIGTRAP) | mask_of(SIGSEGV) |
 /// A set that /proc/TID/status lists, such as "SigCgt".
 SignalMask status_mask(Tid tid, std::string_view key);
 
+/// Would that signal end the thread's process with a core dump?
+bool will_dump_core(Tid tid, int signal);
+
 /// "NStgid" or "NSpid": the id in the thread's own pid namespace.
 std::uint64_t innermost_id(Tid tid, std::string_view key);
 

@@ -253,6 +253,11 @@ std::optional<Pid> Tracer::fork(Tid tid, std::uint64_t flags) {
     return Pid(forked.value);
 }
 
+int Tracer::signal_to_deliver(Tid tid) const {
+    const Thread* thread = table_.find(tid);
+    return thread != nullptr ? thread->signal : 0;
+}
+
 void Tracer::deliver_signal(Tid tid) {
     if (Thread* thread = table_.find(tid)) resumer_.deliver_signal(*thread);
 }

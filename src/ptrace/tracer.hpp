@@ -162,6 +162,8 @@ public:
     std::optional<arch::Registers> registers(Tid tid) const;
     void set_registers(Tid tid, const arch::Registers& registers);
 
+    /// The signal that the thread is to get when it is resumed; 0 if there is none.
+    int signal_to_deliver(Tid tid) const;
     /// Has the thread take the `signal` at which it stands, and stops it again before its next instruction.
     void deliver_signal(Tid tid);
 

@@ -59,7 +59,9 @@ std::optional<capture::Filter> filter_for(const Request& request, control::Proce
         capture::Filter filter{
             .slot = place.range.begin,
             .precondition = precondition_for(request, *condition, process.space, place.range.begin)};
-        return filter.precondition.empty() ? std::nullopt : std::optional(filter);
+        return std::ranges::none_of(filter.precondition, &arch::OperandTest::is_for_kernel)
+                   ? std::nullopt
+                   : std::optional(filter);
     }
     if (watched.access != Access::write || watched.slots.size() != 1 || !expr::is_scalar(place) ||
         watched.is_in_kernel())

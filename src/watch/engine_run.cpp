@@ -151,7 +151,7 @@ control::Client::Wait EngineRun::before_wait() {
     // These hits cannot wait in the engine, so the program must.
     if (sources_.stops_at_hits() && controller_.tracer().traces_any()) log_.await_host(controls_.stop);
     patch::Patcher* patcher = reader_.patcher();
-    if (patcher != nullptr && !controller_.tracer().has_waiting()) patcher->undo_outdated();
+    if (patcher != nullptr && !controller_.tracer().has_waiting()) patcher->before_resuming();
     return {std::chrono::nanoseconds(budget_ || patcher != nullptr ? tick_ns / 4 : tick_ns)};
 }
 
@@ -183,7 +183,7 @@ void EngineRun::after_wait(const trace::Stop* /*stop*/) {
     patch::Patcher* patcher = reader_.patcher();
     if (engine().abilities().stops || patcher != nullptr) engine().sync();
     reader_.drain();
-    if (patcher != nullptr && !reporter_.has_enough()) patcher->patch_hot_writers();
+    if (patcher != nullptr && !reporter_.has_enough()) patcher->patch_hot_code();
     // What follows changes plans or compares values, for which no stop may be waiting.
     const bool has_waiting = controller_.tracer().has_waiting();
     if (has_waiting) drain_.done_ns = 0;

@@ -334,23 +334,28 @@ void EventReader::on_trap(const capture::Event& event) {
 
 void EventReader::on_touch(const capture::Event& event, const capture::TouchedRanges& touched) {
     control::Process* process = find_watched(event.pid);
-    if (process == nullptr) return;
+    const capture::Event* seen =
+        process != nullptr && patcher_ ? patcher_->on_touch(*process, event) : &event;
+    if (process == nullptr || seen == nullptr) return;
     if (resolve::ranges_touched(ranges_of(*process), event.tid, touched).empty()) {
         if (++idle_faults_ == noticeable_idle_faults)
             log_.notice(
                 "slow",
                 "the program is slowed by its accesses to other bytes on the watched pages, since each of "
-                "them stops it; watch at most 32 bytes, or sample with --budget");
+                "them stops it; watch at most 32 bytes, or sample with --budget" +
+                    hint_at_patching_neighbours(request_));
         return;
     }
-    // Earlier hits come first, and a library may have been loaded since the last look.
+    // Earlier hits come first, and a library may have been loaded since the last look. Those hits pass
+    // through the patcher too.
+    const capture::Event own = *seen;
     flush();
     for (const capture::TouchedRange& each : touched.ranges)
         WatchSet::of(*process).mark_pointers_in(each.range, event.tid);
     resolve::ProcessView view = view_of(*process, event.tid);
     const std::string comm = os::comm_of(event.tid);
     view.thread_name = comm;
-    hits_.on_access(view, event);
+    hits_.on_access(view, own);
 }
 
 void EventReader::on_unseen(Pid pid, Address address, std::span<const std::byte> before,

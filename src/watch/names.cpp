@@ -98,7 +98,9 @@ arch::Precondition precondition_for(const Request& request, const expr::Bound& c
     arch::Precondition tests = condition.precondition_at(space, code);
     // A load for a test would count as a hit.
     if (request.watches_reads())
-        std::erase_if(tests, [](const arch::OperandTest& test) { return !test.operand.loads.empty(); });
+        std::erase_if(tests, [](const arch::OperandTest& test) {
+            return test.any_operand([](const arch::Operand& operand) { return !operand.loads.empty(); });
+        });
     return tests;
 }
 

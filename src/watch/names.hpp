@@ -54,7 +54,8 @@ struct Names {
     std::optional<control::Loader> loader;  ///< While libraries that matter may yet come or go.
 };
 
-/// What the kernel may test of `condition`, for a thread that is about to run the instruction at `code`.
+/// What the kernel or a trampoline may test of `condition`, for a thread that is about to run the instruction
+/// at `code`.
 arch::Precondition precondition_for(const Request& request, const expr::Bound& condition,
                                     debuginfo::AddressSpace& space, Address code);
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "arch/keys.hpp"
 #include "patch/obstacles.hpp"
 #include "trapline/error.hpp"
 #include "watch/watch_set.hpp"
@@ -57,6 +58,11 @@ std::string hint_at_patching(const Request& request) {
                           !request.target.whole_machine && !request.watches_reads() &&
                           patch::machine_obstacle().empty();
     return can_help ? ", and --patch would spare the hot writers their traps" : "";
+}
+
+std::string hint_at_patching_neighbours(const Request& request) {
+    const bool can_help = !request.options.patch && arch::has_keys() && patch::machine_obstacle().empty();
+    return can_help ? ", or let most of them pass with --patch" : "";
 }
 
 patch::Settings patch_settings(const Request& request, const control::ProcessTable& processes) {

@@ -79,7 +79,7 @@ void Sources::protect(control::Process& process, const std::vector<Plan::Changes
     uses_pages_ = true;
     reserve_slots(process);
     const control::Paused paused = controller_.pause(process);
-    paused.announce_change({0, ~Address{0}});
+    paused.announce_protection();
     for (const auto& [range, access, added] : protections)
         added ? pages_.cover(paused, range, access)
               : capture::PageProtection::uncover(process, range, access);

@@ -1,6 +1,11 @@
-// `--patch`: the same answers as without it, and no harm. TRAPLINE_CYCLES lengthens the test of cycles.
+// `--patch` on writes: the same answers as without it, and no harm. TRAPLINE_CYCLES lengthens the test of
+// cycles.
+#include <sys/resource.h>
+
+#include <filesystem>
+
 #include "os/proc.hpp"
-#include "watch/run.hpp"
+#include "patch/fixture.hpp"
 
 namespace trapline::testing {
 namespace {
@@ -11,11 +16,8 @@ Words scene(const Words& arguments) {
     return Words{build("patch_scenes.c", {"-pthread"})} + arguments;
 }
 
-std::string notices(const WatchRun& run, const std::string& code) {
-    std::string text;
-    for (const Json& notice : run.all("notice"))
-        if (notice.at("code") == code) text += notice.at("text").get<std::string>() + '\n';
-    return text;
+std::string scene_library() {
+    return build("patch_scenes.c", {"-shared", "-fPIC", "-Wl,-Bsymbolic", "-DAS_LIBRARY"});
 }
 
 long writes_without_a_trap(const WatchRun& run) {
@@ -30,12 +32,6 @@ void expect_every_write(const WatchRun& run) {
     EXPECT_EQ(run.summary().at("exact"), true) << run.summary().at("gaps");
     EXPECT_GT(writes_without_a_trap(run), 0);
     EXPECT_EQ(notices(run, "patch-left"), "");
-}
-
-Json pick(const Json& record, const Words& keys) {
-    Json picked;
-    for (const std::string& key : keys) picked[key] = record.value(key, Json());
-    return picked;
 }
 
 /// All that must not depend on `--patch`.
@@ -57,17 +53,7 @@ Json answers(const WatchRun& run) {
     return all;
 }
 
-class Patching : public OnEachEngine {
-protected:
-    void SetUp() override {
-        NEEDS_X86("trampolines");
-        OnEachEngine::SetUp();
-    }
-
-    static WatchRun patched(const Words& arguments, const Words& program) {
-        return launch(arguments + Words{"--patch", "--patch-after", "2"}, program);
-    }
-};
+class Patching : public PatchTest {};
 ON_EACH_ENGINE(Patching);
 
 class PatchedAnswers : public ::testing::TestWithParam<Words> {};
@@ -122,9 +108,7 @@ TEST_P(Patching, FollowsWhatTheProgramDoesToItsMemory) {
 }
 
 TEST_P(Patching, SurvivesTheUnloadingOfAPatchedLibrary) {
-    const std::string library =
-        build("patch_scenes.c", {"-shared", "-fPIC", "-Wl,-Bsymbolic", "-DAS_LIBRARY"});
-    expect_every_write(patched({"counter", "--summary-only"}, scene({"unload", library})));
+    expect_every_write(patched({"counter", "--summary-only"}, scene({"unload", scene_library()})));
 }
 
 TEST_P(Patching, TellsOfASystemCallsWriteBetweenPatchedOnes) {
@@ -173,6 +157,87 @@ TEST_P(Patching, LeavesAProgramThatRunsOnAndCanForkAfterOurSigkill) {
     wait_for([&] { return os::status_field(thread, "TracerPid") == "0"; }, "the tracer's end");
     EXPECT_EQ(std::stol(program.ask("w")), count + 1);
     EXPECT_EQ(std::stol(program.ask("f")), count + 1);
+}
+
+TEST_P(Patching, LetsExceptionsPassAndBeThrownFromAFault) {
+    const WatchRun run = patched({"counter", "--summary-only"},
+                                 {build("patch_throws.cpp", {"-fnon-call-exceptions"}), "3000"});
+    EXPECT_EQ(run.out, "601\n") << run.err;
+    EXPECT_EQ(run.summary().at("hits"), 3000);
+}
+
+TEST(Patches, AreNotInACoreDump) {
+    NEEDS_X86("trampolines");
+    NEEDS_PROGRAM("gdb");
+    NEEDS_HARDWARE(os::read_file("/proc/sys/kernel/core_pattern") == "core\n",
+                   "core dumps in the working folder");
+    const Scratch scratch;
+    const std::string program = scene({}).front();
+    RunningWatch watch(
+        Words{"counter", "--summary-only", "--engine", "ptrace"} + at_once + Words{"--", program, "abort"},
+        [folder = scratch / ""] {
+            const rlimit unlimited{RLIM_INFINITY, RLIM_INFINITY};
+            if (chdir(folder.c_str()) != 0 || setrlimit(RLIMIT_CORE, &unlimited) != 0) _exit(1);
+        });
+    const WatchRun crashed = watch.finish();
+    ASSERT_EQ(crashed.status, 128 + SIGABRT) << crashed.err;
+    EXPECT_GT(writes_without_a_trap(crashed), 0);
+    const std::string shown =
+        run({"gdb", "-nx", "-batch", "-ex", "x/i bump", "-ex", "print counter", "-ex", "info proc mappings",
+             program, std::filesystem::directory_iterator(scratch / "")->path()})
+            .out;
+    EXPECT_THAT(shown, HasSubstr("incq   (%rdi)"));
+    EXPECT_THAT(shown, HasSubstr("$1 = " + crashed.summary().at("hits").dump() + '\n'));
+    EXPECT_THAT(shown, ::testing::Not(HasSubstr("trapline-patch")));
+}
+
+TEST(Patches, LeaveGoAndAJvmToTrap) {
+    NEEDS_X86("trampolines");
+    NEEDS_PROGRAM("go");
+    const Scratch scratch;
+    ASSERT_EQ(
+        run({"env", "GOPROXY=off", "go", "build", "-o", scratch / "counts", target_source("patch_counts.go")})
+            .err,
+        "");
+    const Words options = Words{"--summary-only", "--engine", "ptrace"} + at_once;
+    const WatchRun go = watch_launched(Words{"main.counter"} + options, {scratch / "counts"});
+    EXPECT_EQ(go.summary().at("hits"), 100);
+    EXPECT_THAT(notices(go, "not-patched"), HasSubstr("Go's runtime"));
+
+    // A JVM is known by the name of its library.
+    std::filesystem::copy(scene_library(), scratch / "libjvm.so");
+    const WatchRun jvm =
+        watch_launched(Words{"counter"} + options, scene({"with_library", scratch / "libjvm.so"}));
+    EXPECT_EQ(jvm.summary().at("hits"), 100);
+    EXPECT_THAT(notices(jvm, "not-patched"), HasSubstr("a JVM"));
+}
+
+// Stores beside the watched bytes, on a protected page
+
+class Neighbours : public ::testing::Test {
+protected:
+    void SetUp() override { NEEDS_HARDWARE(has_protection_keys(), "protection keys"); }
+
+    static void expect_only_the_watched_writes(const std::string& spec, const Words& program) {
+        const WatchRun run = watch_launched(Words{spec, "--summary-only"} + at_once, program);
+        ASSERT_EQ(run.status, 0) << run.out << run.err;
+        EXPECT_EQ(run.summary().at("hits"), std::stol(run.out));
+        EXPECT_EQ(run.summary().at("exact"), true) << run.summary().at("gaps");
+        EXPECT_EQ(run.all("unseen").size(), 0U);
+        EXPECT_THAT(notices(run, "patched"), HasSubstr("beside the watched bytes"));
+    }
+};
+
+TEST_F(Neighbours, KeepRegistersFlagsAndRightsWhereverASignalComes) {
+    expect_only_the_watched_writes("paged.table", scene({"forms_beside", "500"}));
+}
+
+TEST_F(Neighbours, HideNoWatchedWrite) {
+    for (const std::string how : {"threads", "straddle", "own_keys", "protect", "fork"}) {
+        SCOPED_TRACE(how);
+        expect_only_the_watched_writes("paged.table", scene({"beside", how}));
+    }
+    expect_only_the_watched_writes("paged.table:rw", scene({"beside", "threads"}));
 }
 
 TEST(Patches, SayWhyAnInstructionGoesOnTrapping) {

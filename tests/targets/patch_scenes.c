@@ -1,30 +1,6 @@
 // patch_scenes SCENE [NUMBER]: what a patched program may do. Most scenes write until they see that their own
 // code has been patched, and print how many writes they have made.
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <execinfo.h>
-#include <pthread.h>
-#include <setjmp.h>
-#include <signal.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <sys/time.h>
-#include <sys/wait.h>
-#include <ucontext.h>
-#include <unistd.h>
-
-#define KEEP __attribute__((noipa))
-#define BARRIER() __asm__ volatile("" ::: "memory")
-#define CHECK(holds) ((holds) ? (void)0 : fail(#holds, __LINE__))
-
-static void fail(const char* what, int line) {
-    dprintf(1, "line %d: not %s\n", line, what);
-    _exit(1);
-}
+#include "patch_scenes.h"
 
 long counter;
 long* pointer;
@@ -34,6 +10,11 @@ struct {
     unsigned low : 3, high : 13;
     short level;
 } __attribute__((aligned(8))) mixed;
+
+// Too large for the debug registers, with a neighbour on each side.
+struct {
+    long before, table[16], after;
+} __attribute__((aligned(4096))) paged;
 
 static long writes;
 static volatile int is_over;
@@ -115,24 +96,6 @@ static void mixture(long turns) {
 
 // Every kind of instruction, under a storm of signals
 
-static volatile long interruptions;
-
-static void check_place(int signal, siginfo_t* details, void* context) {
-    (void)signal, (void)details;
-    Dl_info module;
-    CHECK(dladdr((void*)((ucontext_t*)context)->uc_mcontext.gregs[REG_RIP], &module) != 0);
-    interruptions++;
-}
-
-static void start_storm(void (*handler)(int, siginfo_t*, void*)) {
-    sigaction(SIGALRM, &(struct sigaction){.sa_sigaction = handler, .sa_flags = SA_SIGINFO | SA_RESTART},
-              NULL);
-}
-
-static void next_signal_in(long microseconds) {
-    setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {0, microseconds}}, NULL);
-}
-
 // Runs the instruction on `place`, with flags that follow from `seed` and a value in the red zone. Returns a
 // digest of the registers, the flags and that value.
 #define FORM(name, instruction, defined_flags)                                                           \
@@ -166,20 +129,24 @@ FORM(fetch_and_add, "lock xadd %%ecx, (%%rdi)", 0x8d5)
 FORM(compare_and_swap, "lock cmpxchg %%rsi, (%%rdi)", 0x8d5)
 FORM(in_a_row, "add %%eax, (%%rdi); sub %%ecx, 4(%%rdi)", 0x8d5)
 
-static void forms(long signals) {
+// `often` gets each instruction in each round, and `seldom` in every 64th. Counts the writes to the latter,
+// or without one to the former.
+static void forms(long signals, long* often, long* seldom) {
     uint64_t (*const all[])(long*, uint64_t) = {
         store,        store_high_byte, store_short,    store_number,     store_indexed,
         store_vector, store_flag,      add_with_carry, decrement,        shift,
         flip_bit,     exchange,        fetch_and_add,  compare_and_swap, in_a_row};
     start_storm(check_place);
-    long unwatched = 0;
     uint64_t seed = 1;
-    for (long sent = -1; interruptions < signals; writes++) {
+    for (long sent = -1, round = 0; interruptions < signals || round < 200; round++) {
+        long* place = seldom != NULL && round % 64 == 0 ? seldom : often;
+        long unwatched = *(volatile long*)place;
         if (sent != interruptions) sent = interruptions, next_signal_in(20 + sent % 50);
-        for (size_t i = 0; i < sizeof all / sizeof *all; i++, writes++) {
+        for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
             seed = seed * 6364136223846793005 + 1442695040888963407;
-            CHECK(all[i](&counter, seed) == all[i](&unwatched, seed) && counter == unwatched);
+            CHECK(all[i](place, seed) == all[i](&unwatched, seed) && *place == unwatched);
         }
+        if (seldom == NULL || place == seldom) writes += sizeof all / sizeof *all + 1;
     }
 }
 
@@ -301,6 +268,46 @@ static void change_memory(const char* how) {
     CHECK(*pointer == expected + 1000);
 }
 
+// Neighbours on a protected page
+
+static void* bump_neighbour(void* unused) {
+    for (int i = 0; i < 200000; i++) bump_atomically(&paged.after);
+    return unused;
+}
+
+KEEP static void store_pair(long* place) {
+    __asm__ volatile("movups %%xmm1, (%0); xchg %%ax, %%ax; xchg %%ax, %%ax" ::"r"(place) : "memory");
+}
+
+static void beside(const char* how) {
+    write_until_patched(&paged.before);
+    const long before = paged.before;
+    writes = 0;
+    if (strcmp(how, "threads") == 0) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, bump_neighbour, NULL);
+        for (; writes < 20; writes++) bump_atomically(&paged.table[15]);
+        bump_neighbour(NULL);
+        pthread_join(thread, NULL);
+        CHECK(paged.after == 400000);
+    } else if (strcmp(how, "straddle") == 0) {
+        for (int i = 0; i < 1000; i++) store_pair(&paged.after);
+        store_pair(&paged.table[15]), writes++;
+    } else if (strcmp(how, "own_keys") == 0) {
+        const int key = pkey_alloc(0, PKEY_DISABLE_WRITE);
+        CHECK(key == 1 && !is_patched(bump));
+    } else if (strcmp(how, "protect") == 0) {
+        mprotect(&paged, 4096, PROT_READ);
+        expect_fault_at(&paged.before);
+        mprotect(&paged, 4096, PROT_READ | PROT_WRITE);
+    } else if (strcmp(how, "fork") == 0) {
+        check_fork_is_private();
+        writes = 0;
+    }
+    bump(&paged.before), bump(paged.table), writes++;
+    CHECK(paged.before == before + 1);
+}
+
 static void unload(const char* library) {
     for (int round = 0; round < 3; round++) {
         void* handle = dlopen(library, RTLD_NOW);
@@ -347,13 +354,18 @@ int main(int argc, char** argv) {
     void* frame;
     backtrace(&frame, 1);  // Loads the unwinder.
     if (strcmp(scene, "mixture") == 0) mixture(number);
-    if (strcmp(scene, "forms") == 0) forms(number);
+    if (strcmp(scene, "forms") == 0) forms(number, &counter, NULL);
+    if (strcmp(scene, "forms_beside") == 0) forms(number, &paged.before, paged.table);
+    if (strcmp(scene, "beside") == 0) beside(argv[2]);
     if (strcmp(scene, "cycles") == 0) cycles(number);
     if (strcmp(scene, "forks") == 0) forks();
     if (strcmp(scene, "memory") == 0) change_memory(argv[2]);
     if (strcmp(scene, "unload") == 0) unload(argv[2]);
+    if (strcmp(scene, "with_library") == 0 && dlopen(argv[2], RTLD_NOW) != NULL)
+        for (; writes < 100; writes++) bump(&counter);
     if (strcmp(scene, "syscall") == 0) system_call_between();
     if (strcmp(scene, "crash") == 0) write_until_patched(&counter), bump(NULL);
+    if (strcmp(scene, "abort") == 0) write_until_patched(&counter), abort();
     if (strcmp(scene, "wide") == 0)
         for (; writes < 500; writes++)
             __asm__ volatile("movups (%0), %%xmm1; movups %%xmm1, (%0)" ::"r"(&counter) : "xmm1");

@@ -15,6 +15,10 @@ std::optional<int> argument_register(std::size_t index, Abi /*abi*/) noexcept {
     return index < 8 ? std::optional(static_cast<int>(index)) : std::nullopt;
 }
 
+int result_register() noexcept {
+    return 0;  // x0
+}
+
 std::optional<std::int64_t> return_slot_at_entry() noexcept {
     return {};
 }

@@ -12,10 +12,6 @@ std::optional<Operation> operation_of(std::span<const std::byte> /*code*/, const
     return {};
 }
 
-int result_register() noexcept {
-    return 0;
-}
-
 Range canary_of(const Registers& /*registers*/) noexcept {
     return {};
 }

@@ -23,6 +23,10 @@ std::optional<Range> saved_state_extent(std::span<const std::byte> /*code*/, con
     return {};
 }
 
+bool has_keys() {
+    return false;
+}
+
 std::optional<KeyRights> key_rights(Tid /*thread*/) {
     return {};
 }

@@ -14,6 +14,22 @@ std::optional<Trampoline> make_trampoline(const TrampolinePlan& /*plan*/, Addres
     return {};
 }
 
+std::optional<Trampoline> make_relay(const Trampoline& /*target*/, Address /*address*/) {
+    return {};
+}
+
+std::span<const std::byte> stop_code() noexcept {
+    return {};
+}
+
+Registers after_stop_code(Registers registers) noexcept {
+    return registers;
+}
+
+Range jump_reach(Address /*from*/) noexcept {
+    return {};
+}
+
 std::optional<TrampolineExit> exit_from(const Trampoline& /*trampoline*/, const Registers& /*registers*/,
                                         Memory& /*stack*/, const std::function<bool()>& /*is_aliased*/) {
     return {};

@@ -13,6 +13,10 @@ std::optional<int> argument_register(std::size_t index, Abi abi) noexcept {
     return abi == Abi::native && index < numbers.size() ? std::optional(numbers[index]) : std::nullopt;
 }
 
+int result_register() noexcept {
+    return 0;  // rax
+}
+
 std::optional<std::int64_t> return_slot_at_entry() noexcept {
     return -8;
 }

@@ -67,8 +67,8 @@ void Assembler::jump(ZydisMnemonic mnemonic, Label label) {
     jumps_.push_back({size(), label});
 }
 
-void Assembler::jump_to(Address target) {
-    emit_near_jump(ZYDIS_MNEMONIC_JMP);
+void Assembler::jump_to(Address target, ZydisMnemonic mnemonic) {
+    emit_near_jump(mnemonic);
     set_distance(size() - sizeof(std::int32_t), size(), target);
 }
 

@@ -44,7 +44,7 @@ public:
     Label new_label();
     void bind(Label label) { labels_.at(static_cast<std::size_t>(label)) = here(); }
     void jump(ZydisMnemonic mnemonic, Label label);
-    void jump_to(Address target);
+    void jump_to(Address target, ZydisMnemonic mnemonic = ZYDIS_MNEMONIC_JMP);
 
     /// Nothing if an instruction has no encoding, or a target is out of reach.
     std::optional<std::vector<std::byte>> finish() &&;

@@ -287,10 +287,6 @@ std::optional<Operation> operation_of(std::span<const std::byte> code, const Reg
     return decoded ? std::optional(x86::Dataflow(*decoded, before, vectors).build()) : std::nullopt;
 }
 
-int result_register() noexcept {
-    return x86::rax;
-}
-
 Range canary_of(const Registers& registers) noexcept {
     constexpr std::uint64_t offset = 0x28;
     return x86::range_at(registers.thread_pointer + offset, 8);

@@ -7,7 +7,7 @@
 namespace trapline::arch {
 namespace {
 
-constexpr std::size_t jump_length = 5;
+constexpr std::size_t jump_length = relay_size;
 constexpr std::byte jump_opcode{0xe9};
 /// It does nothing to a jump but move its end, so that other bytes serve as its distance.
 constexpr std::byte code_segment_prefix{0x2e};
@@ -16,6 +16,10 @@ constexpr std::byte code_segment_prefix{0x2e};
 constexpr std::int64_t longest_jump = (std::int64_t{1} << 31) - (1 << 16);
 
 }  // namespace
+
+Range jump_reach(Address from) noexcept {
+    return {from - std::min<Address>(from, longest_jump), from + longest_jump};
+}
 
 std::vector<JumpForm> jump_forms(Range site, std::span<const std::byte> code) {
     std::vector<JumpForm> forms;

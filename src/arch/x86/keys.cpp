@@ -11,19 +11,16 @@
 #include <cerrno>
 #include <vector>
 
+#include "arch/x86/key_rights.hpp"
+
 namespace trapline::arch {
 namespace {
 
 constexpr unsigned rights_component = 9;
 
-/// PKRU has two bits for each key: the lower refuses any access and the higher writes. Ours lie in its first
-/// byte. These are their values, in the order of `KeyRights`.
-constexpr std::uint8_t our_key_bits = 0b11'11'00;
-constexpr std::array<std::uint8_t, 3> bits_of_rights{0b01'01'00, 0b01'10'00, 0};
-
-std::uint8_t bits_of(KeyRights rights) {
-    return bits_of_rights.at(static_cast<std::size_t>(rights));
-}
+using x86::bits_of;
+using x86::bits_of_rights;
+using x86::our_key_bits;
 
 struct RightsLayout {
     unsigned offset = 0;  ///< Of PKRU in an XSAVE area; 0 unless the kernel has turned keys on.
@@ -59,6 +56,10 @@ std::vector<std::uint8_t> load_state_area(Tid thread) {
 }
 
 }  // namespace
+
+bool has_keys() {
+    return rights_layout().offset != 0;
+}
 
 std::optional<KeyRights> key_rights(Tid thread) {
     const auto bytes = load_state_area(thread);

@@ -62,11 +62,6 @@ std::optional<PlainWrite> PlainWrite::at(Address address, std::span<const std::b
     return write.memory.type == ZYDIS_OPERAND_TYPE_MEMORY ? std::optional(write) : std::nullopt;
 }
 
-std::optional<Address> PlainWrite::fixed_operand() const noexcept {
-    if (memory.mem.base != ZYDIS_REGISTER_RIP) return {};
-    return decoded.end() + memory.mem.disp.value;
-}
-
 std::vector<std::byte> PlainWrite::on_stack(std::int32_t offset) const {
     const auto& raw = decoded.info.raw;
     const auto has = [&](ZydisInstructionAttributes part) { return (decoded.info.attributes & part) != 0; };

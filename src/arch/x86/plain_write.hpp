@@ -24,8 +24,6 @@ struct PlainWrite {
     /// Nothing for any other instruction.
     static std::optional<PlainWrite> at(Address address, std::span<const std::byte> code);
 
-    /// Nothing unless the operand is relative to the instruction's own address.
-    std::optional<Address> fixed_operand() const noexcept;
     /// The instruction with its operand at `offset` from the stack pointer, and with no `lock`.
     std::vector<std::byte> on_stack(std::int32_t offset) const;
 };

@@ -39,10 +39,13 @@ void write_tests(TraplineFilter& to, const Filter& filter) noexcept {
 
 TraplinePrecondition kernel_form_of(const arch::Precondition& precondition) noexcept {
     TraplinePrecondition written{};
-    for (const auto& [operand, intervals] : precondition) {
-        if (written.count == trapline_max_tests || operand.loads.size() > trapline_max_loads) continue;
+    for (const arch::OperandTest& each : precondition) {
+        const arch::Operand& operand = each.operand;
+        if (!each.is_for_kernel() || written.count == trapline_max_tests ||
+            operand.loads.size() > trapline_max_loads)
+            continue;
         TraplineOperandTest& test = written.tests[written.count++];
-        test.value = value_test(operand.shift, ~std::uint64_t{0} >> (64 - operand.bits), intervals);
+        test.value = value_test(operand.shift, ~std::uint64_t{0} >> (64 - operand.bits), each.intervals);
         test.has_base = operand.base.has_value();
         test.base = word_of_pt_regs(operand.base.value_or(0));
         for (const auto& [offset, size] : operand.loads) {

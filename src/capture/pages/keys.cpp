@@ -33,16 +33,19 @@ bool are_rights_ours_to_set(Tid tid) {
 
 }  // namespace
 
-void ProtectedSpace::take_keys() {
-    if (are_keys_turned_off()) return;
+bool ProtectedSpace::may_take_keys() {
+    if (are_keys_turned_off()) return false;
     std::vector<Tid> tids;
     for (const Pid sharer : tracer.sharers(pid))
         std::ranges::copy(tracer.threads(sharer), std::back_inserter(tids));
-    if (!std::ranges::all_of(tids, [&](Tid tid) { return is_within_reach(tracer, tid); })) return;
+    if (!std::ranges::all_of(tids, [&](Tid tid) { return is_within_reach(tracer, tid); })) return false;
     // Until a new program has run an instruction, ptrace shows all its rights as open.
     inject({}, SYS_getpid, {});
-    if (!std::ranges::all_of(tids, are_rights_ours_to_set)) return;
+    return std::ranges::all_of(tids, are_rights_ours_to_set);
+}
 
+void ProtectedSpace::take_keys() {
+    if (!may_take_keys()) return;
     const auto allocate = [&] { return inject({}, SYS_pkey_alloc, {0, PKEY_DISABLE_ACCESS}).value_or(-1); };
     const std::array keys{allocate(), allocate()};
     if (keys[0] != arch::key_against_writes || keys[1] != arch::key_against_reads) {

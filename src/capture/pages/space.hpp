@@ -84,6 +84,8 @@ public:
 
     // Protection keys (keys.cpp)
 
+    /// Is that safe, as far as can be told beforehand? Every thread must be stopped.
+    bool may_take_keys();
     /// Protects by keys from now on, if that is safe. Every thread must be stopped, and no page protected
     /// yet.
     void take_keys();

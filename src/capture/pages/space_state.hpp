@@ -46,6 +46,9 @@ public:
     void uncover(Range range, Access access);
 
     bool has_userfaultfd() const noexcept { return space_.has_userfaultfd(); }
+    bool has_keys() const noexcept { return space_.has_keys(); }
+    bool may_take_keys() { return space_.may_take_keys(); }
+    bool is_shared(Range range) const { return space_.plan.is_shared(range); }
     void forgo_userfaultfd(Obstacle obstacle);
     control::Needs needs() const noexcept {
         return {.lifecycle = true, .traps = stops_at_syscalls_, .syscalls = stops_at_syscalls_};

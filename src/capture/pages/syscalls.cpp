@@ -99,13 +99,8 @@ void SyscallInterposer::give_up_for_foreign_syscall(Tid tid) {
 }
 
 void SyscallInterposer::drop_keys_for_core_dump(Tid tid, int signal) {
-    constexpr std::array dumping{SIGQUIT, SIGILL,  SIGTRAP, SIGABRT, SIGBUS,
-                                 SIGFPE,  SIGSEGV, SIGXCPU, SIGXFSZ, SIGSYS};
-    if (!space_.has_keys() || !space_.plan.has_ever_covered_reads() ||
-        std::ranges::count(dumping, signal) == 0)
-        return;
-    const trace::SignalMask survived = trace::status_mask(tid, "SigCgt") | trace::status_mask(tid, "SigIgn");
-    if ((survived & trace::mask_of(signal)) == 0) do_without_keys(tid);
+    if (space_.has_keys() && space_.plan.has_ever_covered_reads() && trace::will_dump_core(tid, signal))
+        do_without_keys(tid);
 }
 
 bool SyscallInterposer::has_opened(Range range) const {

@@ -21,6 +21,10 @@ Address breakpoint_for(const expr::CodePoint& point, const expr::CodePlace& plac
     return place.on_return ? point.entry : point.address;
 }
 
+bool releases_at(const Names& names, Address address) {
+    return std::ranges::count(names.releases, address, &expr::CodePoint::entry) != 0;
+}
+
 }  // namespace
 
 struct AtUntil::State final : control::ProcessData {
@@ -30,7 +34,8 @@ struct AtUntil::State final : control::ProcessData {
     BreakpointSet entries;
     BreakpointSet unconditional;  ///< See `suspend_preconditions`.
     OpenCalls<AtReturn> calls;
-    OpenCalls<Made> frames;  ///< Those that hold a watched local.
+    std::map<Address, arch::Hook> return_hooks;  ///< By the entry of the function.
+    OpenCalls<Made> frames;                      ///< Those that hold a watched local.
 
     std::shared_ptr<ProcessData> forked(control::Process& child, Tid creator) const override {
         const auto copy = std::make_shared<State>();
@@ -58,6 +63,13 @@ bool AtUntil::awaits_arrival(const State& state) const noexcept {
     return request_.options.at_every || !state.has_arrived;
 }
 
+const Names::Arrival* AtUntil::arrival_at(const Names& names, Address address) const {
+    const auto found = std::ranges::find(names.arrivals, address, [&](const Names::Arrival& each) {
+        return breakpoint_for(each.point, *request_.at);
+    });
+    return found != names.arrivals.end() ? &*found : nullptr;
+}
+
 std::optional<Address> AtUntil::early_stop_for(const expr::CodePoint& point) const {
     // A forecast reaches only to the line's own start.
     if (!point.hoisted || point.hoisted->run.empty() || point.hoisted->run.back().bytes.end != point.address)
@@ -83,17 +95,42 @@ std::set<Address> AtUntil::wanted_breakpoints(control::Process& process) const {
     return addresses;
 }
 
-/// Empty unless an arrival that `--at-if` declines leaves nothing to be done at that breakpoint.
-arch::Precondition AtUntil::precondition_at(control::Process& process, Address address) const {
+/// Nothing if every arrival has something to be done for it.
+std::optional<arch::Hook> AtUntil::hook_at(control::Process& process, Address address) const {
     const Names& names = WatchSet::of(process).names();
-    const auto arrival =
-        std::ranges::find(names.arrivals, address, [](const auto& each) { return each.point.address; });
-    if (arrival == names.arrivals.end() || !arrival->condition || request_.at->on_return ||
-        std::ranges::count(names.releases, address, &expr::CodePoint::entry) != 0 ||
-        std::ranges::any_of(names.arrivals,
-                            [&](const auto& each) { return early_stop_for(each.point) == address; }))
+    const Names::Arrival* arrival = arrival_at(names, address);
+    const auto stops_early = [&](const auto& each) { return early_stop_for(each.point) == address; };
+    if ((arrival != nullptr && !arrival->condition) || std::ranges::any_of(names.arrivals, stops_early))
         return {};
-    return precondition_for(request_, *arrival->condition, process.space, address);
+    arch::Hook hook{.owner = arch::Hook::Owner::at_until};
+    const auto wanted = [&](const expr::CodePlace& place) -> arch::Hook::Wanted& {
+        if (place.on_return && !hook.at_return) hook.at_return.emplace();
+        return place.on_return ? *hook.at_return : hook.wanted;
+    };
+    // After a return, the function's own frame has gone.
+    if (arrival != nullptr)
+        wanted(*request_.at).precondition = precondition_for(request_, *arrival->condition, process.space,
+                                                             request_.at->on_return ? 0 : address);
+    if (releases_at(names, address))
+        wanted(*request_.until).pointer = request_.until->on_return
+                                              ? arch::result_register()
+                                              : arch::argument_register(0, arch::Abi::native);
+    return hook;
+}
+
+void AtUntil::set_breakpoints(const control::Paused& paused) {
+    control::Process& process = paused.process();
+    State& state = process.state<State>();
+    state.entries.keep_at(paused, wanted_breakpoints(process), log_, [&](Address address) {
+        trace::BreakpointOptions options{.hook = hook_at(process, address)};
+        if (!options.hook) return options;
+        const arch::Hook& hook = *options.hook;
+        if (hook.at_return) state.return_hooks[address] = hook.for_return();
+        if (hook.wanted.precondition && !hook.wanted.pointer && !hook.at_return)
+            std::ranges::copy_if(*hook.wanted.precondition, std::back_inserter(options.precondition),
+                                 &arch::OperandTest::is_for_kernel);
+        return options;
+    });
 }
 
 /// While a local is watched, any arrival may show that its call has ended without a return.
@@ -111,9 +148,7 @@ control::Needs AtUntil::needs(control::Process& process) {
 
 void AtUntil::on_names(const control::Paused& paused) {
     control::Process& process = paused.process();
-    process.state<State>().entries.keep_at(paused, wanted_breakpoints(process), log_, [&](Address address) {
-        return precondition_at(process, address);
-    });
+    set_breakpoints(paused);
     process.state<State>().calls.set_breakpoints(paused, log_);
     process.state<State>().frames.set_breakpoints(paused, log_);
     suspend_preconditions(process);
@@ -163,8 +198,7 @@ void AtUntil::on_breakpoint(control::Process& process, const trace::Stop& stop) 
                     stacks_.unwind_stopped(process.space, process.memory, stop.registers), done->origin});
     }
     if (state.entries.contains(*stop.address)) on_entry(process, stop);
-    if (!request_.options.at_every && progress() != before)
-        state.entries.keep_at(controller_.pause(process), wanted_breakpoints(process), log_);
+    if (!request_.options.at_every && progress() != before) set_breakpoints(controller_.pause(process));
     suspend_preconditions(process);
 }
 
@@ -172,39 +206,50 @@ void AtUntil::on_entry(control::Process& process, const trace::Stop& stop) {
     State& state = process.state<State>();
     const Names& names = WatchSet::of(process).names();
     const Address address = *stop.address;
-    const bool releases = std::ranges::count(names.releases, address, &expr::CodePoint::entry) != 0;
+    const bool releases = releases_at(names, address);
     if (releases && !request_.until->on_return)
-        release(process, arch::first_argument(stop.registers, process.memory));
+        release(process, arch::argument(stop.registers, process.memory, 0));
 
-    const auto arrival = std::ranges::find(names.arrivals, address, [&](const Names::Arrival& each) {
-        return breakpoint_for(each.point, *request_.at);
-    });
-    const bool arrives = arrival != names.arrivals.end() && awaits_arrival(state);
-    AtReturn later{.releases = releases && request_.until->on_return};
+    const Names::Arrival* arrival = awaits_arrival(state) ? arrival_at(names, address) : nullptr;
     const auto is_next = [&](const Names::Arrival& each) { return early_stop_for(each.point) == address; };
-    if (!arrives && !later.releases && std::ranges::none_of(names.arrivals, is_next)) return;
+    if (arrival == nullptr && !(releases && request_.until->on_return) &&
+        std::ranges::none_of(names.arrivals, is_next))
+        return;
 
     // Pausing also tells the unwinder of the libraries on this stack.
     const control::Paused paused = controller_.pause(process);
     const debuginfo::RawStack stack = stacks_.unwind_stopped(process.space, process.memory, stop.registers);
-    CallFrame frame = CallFrame::in(stack, 0, address);
-    state.calls.close_abandoned(stop.tid, frame, [](const AtReturn& /*abandoned*/) {});
-    state.frames.close_abandoned(stop.tid, frame, [&](const Made& made) { end_watch(process, made); });
-    if (arrives) later.origin = stacks_.name(process.space, stack.frames);
-    if (arrives && request_.at->on_return)
-        later.arrival = *arrival;
-    else if (arrives)
-        arrive({process, stop.tid, *arrival, stack, later.origin});
+    await_return(paused, stop.tid, stack);
+    if (arrival != nullptr && !request_.at->on_return)
+        arrive({process, stop.tid, *arrival, stack, Stack(stacks_.name(process.space, stack.frames))});
     for (const Names::Arrival& next : names.arrivals) {
         if (!is_next(next)) continue;
         Forecast forecast(next.point.hoisted->run, stack, process.memory);
         const Stack origin = stacks_.name(process.space, forecast.stack().frames);
         arrive({process, stop.tid, next, forecast.stack(), origin, &forecast});
     }
+}
 
+void AtUntil::await_return(const control::Paused& paused, Tid thread, const debuginfo::RawStack& stack) {
+    control::Process& process = paused.process();
+    State& state = process.state<State>();
+    const Names& names = WatchSet::of(process).names();
+    const Address address = stack.frames.front().pc;
+    CallFrame frame = CallFrame::in(stack, 0, address);
+    state.calls.close_abandoned(thread, frame, [](const AtReturn& /*abandoned*/) {});
+    state.frames.close_abandoned(thread, frame, [&](const Made& made) { end_watch(process, made); });
+
+    AtReturn later{.releases = releases_at(names, address) && request_.until->on_return};
+    if (const Names::Arrival* arrival = arrival_at(names, address);
+        arrival != nullptr && request_.at->on_return && awaits_arrival(state)) {
+        later.arrival = *arrival;
+        later.origin = stacks_.name(process.space, stack.frames);
+    }
     if (!later.arrival && !later.releases) return;
+    if (const auto hook = state.return_hooks.find(address); hook != state.return_hooks.end())
+        frame.hook = hook->second;
     if (frame.returns_to != 0)
-        state.calls.open(paused, stop.tid, std::move(frame), std::move(later), log_);
+        state.calls.open(paused, thread, std::move(frame), std::move(later), log_);
     else
         log_.gap("return-missed", "a return was missed, since the unwind tables did not lead to the caller");
 }
@@ -341,6 +386,26 @@ void AtUntil::release(control::Process& process, Address pointer) {
         reporter_.released();
         end_watch(process, each->second);
     }
+}
+
+// For `--patch`
+
+std::vector<Range> AtUntil::wanted_ranges(control::Process& process) {
+    std::vector<Range> ranges;
+    for (const auto& [pointer, made] : process.state<State>().made_through) {
+        if (ranges.size() > arch::RangeList::capacity) break;
+        ranges.push_back({pointer, pointer + 1});
+    }
+    return ranges;
+}
+
+bool AtUntil::has_open_call(control::Process& process, Tid thread) {
+    return process.state<State>().calls.depth(thread) != 0;
+}
+
+void AtUntil::adopt_call(control::Process& process, Tid thread, const debuginfo::RawStack& stack,
+                         std::uint64_t /*size*/) {
+    await_return(controller_.pause(process), thread, stack);
 }
 
 }  // namespace trapline::watch

@@ -106,6 +106,15 @@ Address Blocks::known_end(control::Process& process, Address pointer) {
     return end;
 }
 
+std::vector<Range> Blocks::urgent_bytes(control::Process& process) {
+    std::vector<Range> ranges;
+    for (const auto& [id, watched] : WatchSet::of(process).plan().all()) {
+        if (ranges.size() > arch::RangeList::capacity) break;
+        if (is_on_data(*watched) && !watched->call) ranges.push_back(watched->place.range);
+    }
+    return ranges;
+}
+
 void Blocks::doubt_older_block(control::Process& process, const heap::Block& block) {
     const heap::BlockTable& table = *heap::Tracker::blocks(process);
     constexpr std::uint64_t largest_of_pool = 1 << 16;

@@ -26,6 +26,7 @@ private:
     void before_change(control::Process& process, Range bytes) override;
     void on_change(control::Process& process, const heap::BlockPointer& block) override;
     Address known_end(control::Process& process, Address pointer) override;
+    std::vector<Range> urgent_bytes(control::Process& process) override;
     void on_gap(Code code, const std::string& reason) override { log_.warn_of_gap(code, reason); }
 
     void report(control::Process& process, std::size_t watch, Address address, const heap::Block& block);

@@ -14,6 +14,7 @@ struct CallFrame {
     Address breakpoint = 0;  ///< Where we learnt of the call.
     Address returns_to = 0;  ///< 0 if the unwind tables did not lead to the caller.
     resolve::FunctionCall call;
+    std::optional<arch::Hook> hook;  ///< For the breakpoint at its return.
 
     /// The call that `stack` starts in, from its frame at index `first`.
     static CallFrame in(const debuginfo::RawStack& stack, std::size_t first, Address breakpoint);
@@ -88,7 +89,8 @@ private:
 
         void set_breakpoint(const control::Paused& paused, Tid thread, run::RunLog& log) {
             if (frame.returns_to != 0)
-                at_return = add_breakpoint(paused, frame.returns_to, log, {.thread = thread, .recurs = true});
+                at_return = add_breakpoint(paused, frame.returns_to, log,
+                                           {.thread = thread, .recurs = true, .hook = frame.hook});
         }
     };
 

@@ -14,15 +14,14 @@ control::Change add_breakpoint(const control::Paused& paused, Address address, r
 
 void BreakpointSet::keep_at(const control::Paused& paused, const std::set<Address>& addresses,
                             run::RunLog& log,
-                            const std::function<arch::Precondition(Address)>& precondition_at) {
+                            const std::function<trace::BreakpointOptions(Address)>& options_at) {
     // First, since that frees debug registers.
     std::erase_if(breakpoints_, [&](const auto& entry) { return !addresses.contains(entry.first); });
-    for (const Address address : addresses) {
-        if (contains(address)) continue;
-        const trace::BreakpointOptions options{.precondition = precondition_at ? precondition_at(address)
-                                                                               : arch::Precondition()};
-        breakpoints_.emplace(address, add_breakpoint(paused, address, log, options));
-    }
+    for (const Address address : addresses)
+        if (!contains(address))
+            breakpoints_.emplace(
+                address, add_breakpoint(paused, address, log,
+                                        options_at ? options_at(address) : trace::BreakpointOptions()));
 }
 
 void warn_if_inlined(const expr::CodePoint& point, run::RunLog& log) {

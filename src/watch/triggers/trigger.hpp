@@ -39,10 +39,10 @@ control::Change add_breakpoint(const control::Paused& paused, Address address, r
 /// The breakpoints of one trigger in one process.
 class BreakpointSet {
 public:
-    /// Sets and removes breakpoints so that they are at `addresses`. `precondition_at` is asked about each
+    /// Sets and removes breakpoints so that they are at `addresses`. `options_at` is asked about each
     /// new one.
     void keep_at(const control::Paused& paused, const std::set<Address>& addresses, run::RunLog& log,
-                 const std::function<arch::Precondition(Address)>& precondition_at = {});
+                 const std::function<trace::BreakpointOptions(Address)>& options_at = {});
     bool contains(Address address) const { return breakpoints_.contains(address); }
     bool is_at(const std::set<Address>& addresses) const {
         return std::ranges::equal(breakpoints_, addresses, {}, [](const auto& each) { return each.first; });

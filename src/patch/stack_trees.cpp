@@ -1,0 +1,55 @@
+#include "patch/stack_trees.hpp"
+
+namespace trapline::patch {
+
+std::vector<arch::StackNode> StackTrees::steps_of(const KnownStack& stack, std::size_t first,
+                                                  debuginfo::AddressSpace& space) {
+    const std::vector<debuginfo::RawFrame> frames = frames_of(stack);
+    std::vector<arch::StackNode> steps;
+    for (std::size_t i = first; i + 1 < stack.deciding(); ++i) {
+        const auto [rule, is_new] = rules_.try_emplace({frames[i].pc, frames[i].returns_here});
+        if (is_new) rule->second = rule_for_trampoline(space, frames[i]);
+        if (!rule->second) return {};
+        steps.push_back({.return_address = frames[i].pc,
+                         .cfa_offset = rule->second->cfa_offset,
+                         .saved_frame_pointer = rule->second->saved_frame_pointer,
+                         .from_frame_pointer = rule->second->from_frame_pointer});
+    }
+    steps.push_back({.return_address = frames[stack.deciding() - 1].pc});
+    return steps;
+}
+
+void StackTrees::add(Tree& tree, const KnownStack& stack, debuginfo::AddressSpace& space,
+                     const std::function<std::uint32_t()>& make_label) {
+    Node** link = &tree.root;
+    Address* shared_link = tree.shared;
+    std::size_t depth = 0;
+    while (Node* node = *link) {
+        const Address address = stack.addresses[depth];
+        if (address != node->return_address) {
+            link = address < node->return_address ? &node->less : &node->greater;
+            shared_link = address < node->return_address ? &node->shared->less : &node->shared->greater;
+            continue;
+        }
+        if (node->callers == nullptr || ++depth == stack.deciding()) return;
+        link = &node->callers;
+        shared_link = &node->shared->callers;
+    }
+
+    const std::vector<arch::StackNode> steps = steps_of(stack, depth, space);
+    if (steps.empty() || !shared_.has_room_for<arch::StackNode>(steps.size())) return;
+    Node* callers = nullptr;
+    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+        arch::StackNode& shared = shared_.make<arch::StackNode>() = *step;
+        if (callers != nullptr)
+            shared.callers = shared_.remote(callers->shared);
+        else
+            shared.label = make_label();
+        callers = &nodes_.emplace_back(
+            Node{.return_address = step->return_address, .shared = &shared, .callers = callers});
+    }
+    *link = callers;
+    publish(*shared_link, shared_.remote(callers->shared));
+}
+
+}  // namespace trapline::patch
