@@ -19,7 +19,8 @@ struct CriticalSection {
 struct SequenceState {
     std::optional<CriticalSection> taken_over;  ///< The kernel no longer knows of it.
     Address retry = 0;                          ///< The start of the section that we have aborted.
-    int runs_left = 0;                          ///< How many more times we wait for the thread there.
+    int steps_left = 0;  ///< For how many more instructions we look for the start of any section.
+    int runs_left = 0;   ///< How many more times we wait for the thread at `retry` after that.
 };
 
 /// The section in which a stopped thread stands, if any.

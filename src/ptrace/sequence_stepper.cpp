@@ -7,6 +7,8 @@ namespace {
 
 /// Other stops, such as those at system calls, may come between an abort and its retry.
 constexpr int most_runs_to_retry = 16;
+/// A compiler may have copied the section into the abort path, so that the retry starts at another address.
+constexpr int most_steps_to_retry = 32;
 /// A longer section is probably waiting for a thread that we hold.
 constexpr int most_steps_in_section = 10'000;
 
@@ -41,7 +43,8 @@ bool SequenceStepper::take_over(Tid tid) {
         return true;
     }
     abort_critical_section(*thread);
-    thread->sequence = {.retry = section->code.begin, .runs_left = most_runs_to_retry};
+    thread->sequence = {
+        .retry = section->code.begin, .steps_left = most_steps_to_retry, .runs_left = most_runs_to_retry};
     return false;
 }
 
@@ -49,10 +52,16 @@ void SequenceStepper::await_retry(Thread& thread) {
     SequenceState& state = thread.sequence;
     while (state.runs_left > 0 && stops_.empty() && can_run_alone(thread) &&
            !has_section_taken_over(thread.space())) {
-        --state.runs_left;
-        if (thread.tracee.registers().ip() == state.retry && is_inside(thread.tid())) {
+        const Address ip = thread.tracee.registers().ip();
+        const auto section = critical_section_of(thread);
+        if (section || thread.tracee.is_syscall_instruction(ip)) state.steps_left = 0;
+        if (section && section->code.begin == ip) {
             if (!take_over(thread.tid())) state.runs_left = 0;
+        } else if (state.steps_left > 0) {
+            --state.steps_left;
+            stepper_.step(thread.tid());
         } else {
+            --state.runs_left;
             single_stepper_.run(thread, SingleStepper::Until::trap_or_timeout, state.retry);
         }
     }
