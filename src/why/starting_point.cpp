@@ -105,6 +105,8 @@ void StartFinder::start_at_abort(const Position& end) {
     constexpr int deepest_report = 16;
     const Call* reporter = nullptr;
     std::string names;
+    // glibc's `__assert_fail` may have left by jumps, for a cold part that calls `abort`.
+    bool expects_cold_reporter = mentions(symptom_.message, {"Assertion `"});
     Address pc = end->ip();
     const Call* call = end->call.get();
     for (int depth = 0; call != nullptr && depth < deepest_report;
@@ -117,7 +119,9 @@ void StartFinder::start_at_abort(const Position& end) {
         // The functions that throw for the library, such as `__throw_length_error`, are cold all through.
         const bool has_thrown = mentions(names, {"__cxa_throw"});
         const bool only_reports =
-            never_returns(pc) && (!program_.is_cold_part(pc) || (has_thrown && is_library));
+            never_returns(pc) &&
+            (!program_.is_cold_part(pc) ||
+             (is_library && (has_thrown || std::exchange(expects_cold_reporter, false))));
         if (!only_reports && !is_library) break;
         if (only_reports || (reporter == nullptr && !program_.is_library(call->returns_to))) reporter = call;
         names += name + ' ';
