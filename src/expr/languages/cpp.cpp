@@ -57,8 +57,11 @@ Container cpp_shared_pointer(const Field& self, TypeReader& types) {
     const Field control = self.member({"_M_pi", "__cntrl_"});
     const Field block{element_behind(control, types)};
     shared.add({"use_count"}, Accessor::behind(control, block.member({"_M_use_count"})));
+    Field owners = block.member({"__shared_owners_"});
+    // clang leaves libc++'s control block out of the debug information. Its ABI has the count after the vptr.
+    if (!owners && self.member({"__cntrl_"})) owners = {debuginfo::builtin_type("long"), sizeof(Address)};
     // libc++ counts from -1.
-    if (const Field owners = block.member({"__shared_owners_"})) {
+    if (owners) {
         Accessor count = derived_count(hull_of({owners}), [owners](WordBytes bytes) {
             return static_cast<std::int64_t>(owners.number_in(bytes, owners.offset) + 1);
         });
