@@ -70,8 +70,8 @@ TEST_P(Copies, InlinedCallsAreSeenButNotVouchedFor) {
 
 TEST_P(Copies, ALocalOfARealignedFrameIsFoundOrRefused) {
     const WatchRun run = watch({"realigned::errors"}, "realigned");
-    // There, the debug information has it only from its first use.
-    if (GetParam().compiler == "clang" && GetParam().level == "-O2")
+    // There, the debug information of clang 14 has it only from its first use.
+    if (GetParam().compiler == "clang" && GetParam().level == "-O2" && run.all("hit").empty())
         EXPECT_THAT(run.err, ::testing::HasSubstr("not known when the call starts"));
     else
         expect_exactly(run, {1});

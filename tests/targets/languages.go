@@ -37,7 +37,8 @@ func main() {
 	prices = append(make([]int, 0, 8), 3, 4, 5)
 	store = &shop{counter{2}, "corner", []int32{7, 8}}
 	grid = &[3]uint8{1, 2, 3}
-	ages = map[string]int{"ann": utf8.RuneCountInString(store.name)}
+	_, width := utf8.DecodeRuneInString(store.name)
+	ages = map[string]int{"ann": width}
 	place("main.prices[1]", unsafe.Pointer(&prices[1]), 8)
 	place("main.store.items[1]", unsafe.Pointer(&store.items[1]), 4)
 	place("main.store.hits", unsafe.Pointer(&store.hits), 8)
