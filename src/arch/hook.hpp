@@ -1,6 +1,7 @@
 // What a trampoline may do at a breakpoint, so that most arrivals there need not stop.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -11,9 +12,11 @@ namespace trapline::arch {
 
 /// One owner's wishes for one place. Registers are indexes in `Registers::general`.
 struct Hook {
-    /// Each has its own ranges of addresses, and its own open call in each thread.
+    /// Each has its own ranges of addresses.
     enum class Owner : std::uint8_t { heap, at_until };
     static constexpr std::size_t owner_count = 2;
+    /// A thread can be in so many calls that have not stopped, which belong to these, the outermost first.
+    static constexpr std::array call_owners{Owner::at_until, Owner::heap, Owner::heap};
 
     /// An arrival must stop for either reason.
     struct Wanted {
@@ -45,11 +48,14 @@ struct Hook {
 
     /// For each place that such a call returns to.
     Hook for_return() const {
-        return {.owner = owner,
-                .wanted = at_return.value_or(Wanted()),
-                .allocator = allocator ? std::optional(Allocator()) : std::nullopt,
-                .is_return = true};
+        return {
+            .owner = owner,
+            .wanted = at_return.value_or(Wanted()),
+            .allocator = allocator ? std::optional(Allocator{.layer = allocator->layer != 0}) : std::nullopt,
+            .is_return = true};
     }
+    /// The index in `call_owners`. A pool, or an `operator new`, may call `malloc`.
+    std::size_t call_index() const noexcept { return !allocator ? 0 : allocator->layer != 0 ? 1 : 2; }
     /// Must a trampoline recognise the stack?
     bool needs_stack() const noexcept { return !is_return && (at_return || allocator); }
 

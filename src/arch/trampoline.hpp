@@ -46,10 +46,13 @@ struct NeighbourPlan {
     Address ranges = 0;  ///< The `RangeList` of such bytes.
 };
 
+/// For an instruction whose bytes let the jump before it lead nowhere. The trampoline only runs it.
+struct MovePlan {};
+
 struct TrampolinePlan {
     Address site = 0;
     std::span<const std::byte> code;  ///< Begins with the instruction at `site`.
-    std::variant<WritePlan, HookPlan, NeighbourPlan> job;
+    std::variant<WritePlan, HookPlan, NeighbourPlan, MovePlan> job;
     /// Where the jump's bytes end. To come back into them takes a processor some ten nanoseconds, since it
     /// expects that jump there. So the trampoline runs copies of the instructions that begin in them.
     Address jump_end = 0;
@@ -58,7 +61,7 @@ struct TrampolinePlan {
 };
 
 struct Trampoline {
-    enum class Kind : std::uint8_t { write, hook, neighbour };
+    enum class Kind : std::uint8_t { write, hook, neighbour, move };
 
     /// How far a thread has got, from `offset` up to that of the next step.
     struct Step {

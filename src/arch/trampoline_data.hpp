@@ -62,14 +62,14 @@ struct OpenCall {
     CallTag tag;
 };
 
-struct alignas(128) ThreadLog {
+struct alignas(256) ThreadLog {
     Address thread_pointer = 0;  ///< 0 for a free slot of the table.
     Ring writes;
     Ring calls;
     /// What a call is stamped with, since the counter takes as long to read as `malloc` to run. It is 0 while
     /// several threads have logs, whose calls must be put in order.
     std::uint64_t recent_ticks = 0;
-    std::array<OpenCall, Hook::owner_count> open;
+    std::array<OpenCall, Hook::call_owners.size()> open;
 };
 
 struct PatchControl {

@@ -56,7 +56,8 @@ Change Paused::add_breakpoint(Address address, bool* failed, const trace::Breakp
     ChangeLog& log = *process_.changes_;
     if (const auto lifted = log.lifted.find(address);
         lifted == log.lifted.end() || std::ranges::count(lifted->second, options.hook) == 0)
-        for (Observer* observer : controller_.observers_) observer->before_breakpoint(process_, address);
+        for (Observer* observer : controller_.observers_)
+            observer->before_breakpoint(*this, address, options);
     Change change = record([&controller = controller_, &log, address, options](Pid user) {
         trace::EventBreakpoints& events = controller.tracer().event_breakpoints();
         if (!log.instructions.contains(address)) events.remove(user, address, options);

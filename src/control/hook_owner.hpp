@@ -41,6 +41,9 @@ public:
     virtual void adopt_call(Process& process, Tid thread, const debuginfo::RawStack& stack,
                             std::uint64_t size) = 0;
 
+    /// The patches are about to be undone, and each breakpoint that it keeps will have to be set again.
+    virtual void drop_spare_breakpoints(Process& /*process*/) {}
+
     virtual void on_logged_call(Process& /*process*/, const LoggedCall& /*call*/) {}
 
 private:

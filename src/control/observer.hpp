@@ -47,8 +47,9 @@ public:
     /// The threads are held: resolves the accesses that they have made so far.
     virtual void on_hold(Pid /*pid*/) {}
 
-    /// The code there is about to get a breakpoint that no trampoline serves.
-    virtual void before_breakpoint(Process& /*process*/, Address /*address*/) {}
+    /// The code there is about to get a breakpoint that no trampoline serves. It may be lifted already now.
+    virtual void before_breakpoint(const Paused& /*paused*/, Address /*address*/,
+                                   const trace::BreakpointOptions& /*options*/) {}
     /// Pages are about to be protected, or no longer.
     virtual void before_protection(Process& /*process*/) {}
 

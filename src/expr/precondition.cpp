@@ -173,12 +173,15 @@ std::optional<arch::OperandTest> comparison_of(const OperandFinder& finder, cons
 
 arch::Precondition tests_for(const OperandFinder& finder, const Term& condition);
 
-/// For each comparison of two operands that must hold, and each `||`.
+/// For each comparison of two operands that must hold, and each `||` that no one operand decides.
 void add_compound_tests(const OperandFinder& finder, const Term& term, arch::Precondition& tests) {
     if (term.kind != Term::Kind::binary) return;
     if (term.op == Operator::logical_and) {
         for (const Term& each : term.operands) add_compound_tests(finder, each, tests);
     } else if (term.op == Operator::logical_or) {
+        arch::Precondition plain;
+        add_tests(finder, term, term, plain);
+        if (!plain.empty()) return;
         arch::Precondition left = tests_for(finder, term.operands[0]);
         const arch::Precondition right = tests_for(finder, term.operands[1]);
         if (left.empty() || right.empty()) return;

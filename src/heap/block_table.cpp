@@ -19,14 +19,18 @@ BlockTable::Pieces::const_iterator BlockTable::first_in(const Pieces& pieces, Ra
 
 std::pair<BlockTable::Pieces::iterator, BlockTable::Pieces::iterator> BlockTable::isolate(Pieces& pieces,
                                                                                           Range range) {
-    for (const Address cut : {range.begin, range.end}) {
-        const auto after = pieces.lower_bound(cut);
-        if (after == pieces.begin() || std::prev(after)->second.end <= cut) continue;
+    // `after` is the first piece that begins at `cut` or later, and so is the result.
+    const auto split = [&](Pieces::iterator after, Address cut) {
+        if (after == pieces.begin() || std::prev(after)->second.end <= cut) return after;
         Piece& crossing = std::prev(after)->second;
-        pieces.emplace_hint(after, cut, crossing);
+        const auto rest = pieces.emplace_hint(after, cut, crossing);
         crossing.end = cut;
-    }
-    return {pieces.lower_bound(range.begin), pieces.lower_bound(range.end)};
+        return rest;
+    };
+    const auto first = split(pieces.lower_bound(range.begin), range.begin);
+    auto last = first;
+    while (last != pieces.end() && last->first < range.end) ++last;
+    return {first, split(last, range.end)};
 }
 
 const BlockTable::Piece* BlockTable::best_piece_at(Address address) const {
@@ -96,11 +100,18 @@ std::vector<BlockPointer> BlockTable::in(Range range) const {
 
 void BlockTable::add(const BlockPointer& block, Range extent) {
     for (auto& [layer, pieces] : layers_) {
-        const Piece* outer = layer != block->layer ? piece_at(pieces, extent.begin) : nullptr;
-        if (outer != nullptr && !outer->block->freed && extent.end <= outer->end) continue;
-        remove(extent, layer);
+        if (layer == block->layer) continue;
+        const Piece* outer = piece_at(pieces, extent.begin);
+        if (outer == nullptr || outer->block->freed || extent.end > outer->end) remove(extent, layer);
     }
-    layers_[block->layer].emplace(extent.begin, Piece{extent.end, block});
+    Pieces& pieces = layers_[block->layer];
+    const auto [first, last] = isolate(pieces, extent);
+    if (first != last && first->first == extent.begin) {
+        first->second = {extent.end, block};
+        pieces.erase(std::next(first), last);
+    } else {
+        pieces.emplace_hint(pieces.erase(first, last), extent.begin, Piece{extent.end, block});
+    }
 }
 
 Range BlockTable::extent_of(const Block& block) const {
@@ -115,8 +126,10 @@ Range BlockTable::extent_of(const Block& block) const {
 }
 
 void BlockTable::replace(const BlockPointer& changed) {
-    const auto [first, last] = isolate(layers_[changed->layer], extent_of(*changed));
-    for (auto each = first; each != last; ++each)
+    Pieces& pieces = layers_[changed->layer];
+    const Address end = std::max(changed->bytes.end, changed->bytes.begin + 1);
+    for (auto each = pieces.lower_bound(changed->bytes.begin); each != pieces.end() && each->first < end;
+         ++each)
         if (each->second.block->number == changed->number) each->second.block = changed;
 }
 

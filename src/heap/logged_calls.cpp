@@ -15,9 +15,9 @@ std::optional<int> register_of(std::optional<std::size_t> argument) {
 
 }  // namespace
 
-arch::Hook Tracker::hook_for_returns() {
+arch::Hook Tracker::hook_for_returns(Layer layer) {
     return arch::Hook{.at_return = {{.pointer = arch::result_register()}},
-                      .allocator = arch::Hook::Allocator()}
+                      .allocator = {{.layer = static_cast<std::uint16_t>(layer)}}}
         .for_return();
 }
 
@@ -43,7 +43,7 @@ std::optional<arch::Hook> Tracker::hook_for(const Allocators& allocators, const 
                        .fixed_size = function.fixed_size,
                        .has_header = function.has_chunk_header}}};
     if (is_given_block) hook.wanted.pointer = register_of(function.block_argument);
-    if (returns_block) hook.at_return = hook_for_returns().wanted;
+    if (returns_block) hook.at_return = hook_for_returns(function.layer).wanted;
     return hook;
 }
 
@@ -67,6 +67,18 @@ std::vector<Range> Tracker::wanted_ranges(control::Process& process) {
         }
     }
     return ranges;
+}
+
+/// Nobody waits for the return of such a call, which spares all later ones a trampoline there.
+bool Tracker::could_be_logged_release(control::Process& process, const OpenCall& call) {
+    const Function& function = call.function;
+    if (function.kind != Function::Kind::release || !register_of(function.block_argument) ||
+        has_open_call(process, call.call.tid))
+        return false;
+    const std::vector<Range> wanted = wanted_ranges(process);
+    const Address pointer = call.arguments[*function.block_argument];
+    return wanted.size() <= arch::RangeList::capacity &&
+           std::ranges::none_of(wanted, [&](Range range) { return range.contains(pointer); });
 }
 
 bool Tracker::has_open_call(control::Process& process, Tid thread) {

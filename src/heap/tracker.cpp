@@ -89,8 +89,13 @@ void Tracker::find_allocators(const control::Paused& paused, bool is_loaded) {
             "no-allocator",
             "the program has no symbols for malloc and free, so no block is followed; do not strip "
             "it, or name its allocator with --allocator");
-    std::erase_if(state.returns, [&](const auto& each) { return !state.awaits_return_to(each.first); });
+    drop_spare_breakpoints(process);
     set_breakpoints(paused);
+}
+
+void Tracker::drop_spare_breakpoints(control::Process& process) {
+    if (State* state = process.data<State>())
+        std::erase_if(state->returns, [&](const auto& each) { return !state->awaits_return_to(each.first); });
 }
 
 void Tracker::set_breakpoints(const control::Paused& paused) {
@@ -105,7 +110,7 @@ void Tracker::set_breakpoints(const control::Paused& paused) {
         add_breakpoint(paused, state.entries, entry, hook_for(*state.known.allocators, function));
     for (const auto& [thread, calls] : state.open)
         for (const OpenCall& call : calls)
-            add_breakpoint(paused, state.returns, call.returns_to, hook_for_returns());
+            add_breakpoint(paused, state.returns, call.returns_to, hook_for_returns(call.function.layer));
 }
 
 void Tracker::add_breakpoint(const control::Paused& paused, std::map<Address, control::Change>& set,
@@ -204,15 +209,16 @@ void Tracker::on_entry(control::Process& process, const trace::Stop& stop, const
     call.call = {stop.time_ns, stop.tid, stacks_.name(process.space, frames)};
     call.block = block_given(process, call);
     if (call.block && function.kind == FunctionKind::release) release(process, *call.block, call.call);
-    await_return(process, std::move(call));
+    if (const auto loaded = state.has_hooks ? process.space.module_at(call.entry) : std::nullopt)
+        state.call_sites[call.returns_to] = loaded->range;
+    if (!state.has_hooks || !could_be_logged_release(process, call)) await_return(process, std::move(call));
 }
 
 void Tracker::await_return(control::Process& process, OpenCall call) {
     State& state = process.state<State>();
     if (!state.returns.contains(call.returns_to))
-        add_breakpoint(controller_.pause(process), state.returns, call.returns_to, hook_for_returns());
-    if (const auto loaded = state.has_hooks ? process.space.module_at(call.entry) : std::nullopt)
-        state.call_sites[call.returns_to] = loaded->range;
+        add_breakpoint(controller_.pause(process), state.returns, call.returns_to,
+                       hook_for_returns(call.function.layer));
     state.reallocating.erase(call.call.tid);
     state.open[call.call.tid].push_back(std::move(call));
 }

@@ -63,11 +63,13 @@ private:
 
     // For `--patch` (logged_calls.cpp)
     static std::optional<arch::Hook> hook_for(const Allocators& allocators, const Function& function);
-    static arch::Hook hook_for_returns();
+    static arch::Hook hook_for_returns(Layer layer);
     std::vector<Range> wanted_ranges(control::Process& process) override;
+    bool could_be_logged_release(control::Process& process, const OpenCall& call);
     bool has_open_call(control::Process& process, Tid thread) override;
     void adopt_call(control::Process& process, Tid thread, const debuginfo::RawStack& stack,
                     std::uint64_t size) override;
+    void drop_spare_breakpoints(control::Process& process) override;
     void on_logged_call(control::Process& process, const control::LoggedCall& logged) override;
 
     void find_allocators(const control::Paused& paused, bool is_loaded);

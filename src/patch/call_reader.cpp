@@ -19,7 +19,7 @@ std::span<const CallSieve::Kept> CallSieve::sift(std::span<const arch::CallEntry
     std::uint32_t blocks = 0;
     for (auto index = static_cast<std::uint32_t>(entries.size()); index-- != 0;) {
         const auto& [ticks, pointer, size, tag] = entries[index];
-        Later& later = table_[pointer * spreading_factor >> (64 - bits)];
+        Later& later = table_[(pointer + tag.layer) * spreading_factor >> (64 - bits)];
         if (later.pointer != pointer || later.layer != tag.layer || tag.event == reallocating) {
             keep_release(later);
             later = {.pointer = pointer, .layer = tag.layer};

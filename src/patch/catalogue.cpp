@@ -1,32 +1,11 @@
 #include "patch/catalogue.hpp"
 
-#include "base/overloaded.hpp"
-#include "debuginfo/types/type.hpp"
 #include "patch/remote.hpp"
 
 namespace trapline::patch {
 namespace {
 
-/// The bits that the bytes of `part` have in their aligned word.
-std::uint64_t bits_of(Range part) noexcept {
-    return ~std::uint64_t{0} >> (64 - 8 * part.size()) << (8 * (part.begin % arch::slot_width));
-}
-
-Label::Kind kind_of(const expr::Place& part) {
-    using enum Label::Kind;
-    if (!expr::is_scalar(part) || part.bit_size != 0 || part.formula) return single;
-    const std::vector bytes(part.range.size(), std::byte{0xff});
-    const Label::Kind kind =
-        std::visit(Overloaded{[](std::int64_t) { return integer; }, [](std::uint64_t) { return natural; },
-                              [&](double) { return bytes.size() == sizeof(float) ? short_real : real; },
-                              [](bool) { return opaque; }, [](const Pointer&) { return opaque; },
-                              [](const Enumerator&) { return opaque; }, [](const auto&) { return single; }},
-                   expr::value_of(part, bytes));
-    // A boolean or an enumeration is a number only where its value has no name.
-    const bool is_number = kind == integer || kind == natural;
-    if (is_number && part.type && part.type->kind != debuginfo::Type::Kind::integer) return opaque;
-    return kind;
-}
+using resolve::bits_of;
 
 void set_intervals(arch::PatchTarget& target, const expr::Bound* condition, const expr::Place& place) {
     const auto intervals =
@@ -70,7 +49,6 @@ Address Catalogue::add(const Writer& writer, const std::shared_ptr<resolve::Watc
 
     const Range word = arch::word_around(writer.operand.begin);
     const expr::Place part = expr::part_of(watched->place, writer.operand);
-    const std::uint64_t bits = bits_of(part.range);
     const std::uint8_t index = index_of({watched, word.begin, bits_of(watched->place.range & word)});
     auto& shared = shared_.make<arch::PatchTarget>();
     shared = {.next = first,
@@ -81,10 +59,9 @@ Address Catalogue::add(const Writer& writer, const std::shared_ptr<resolve::Watc
               .page = shared_.remote(&page),
               .start = static_cast<std::int64_t>(word.begin - writer.operand.begin),
               .changes = bits_of(watched->place.range & word),
-              .rejected_label = add_label({.word = index}, {})};
+              .rejected_label = add_label({.word = index, .is_rejected = true}, {})};
     set_intervals(shared, condition, watched->place);
-    const Label label{kind_of(part), index, static_cast<std::uint8_t>(std::countl_zero(bits)),
-                      static_cast<std::uint8_t>(std::countr_zero(bits))};
+    const Label label{resolve::ValueInWord::of(part), index};
     targets_.emplace(writer.key(), Target{writer, label, {&shared.stacks}});
     publish(*field, first = shared_.remote(&shared));
     return shared_.remote(field);

@@ -8,6 +8,7 @@
 
 #include "patch/stack_trees.hpp"
 #include "resolve/watched_range.hpp"
+#include "resolve/write_sum.hpp"
 
 namespace trapline::patch {
 
@@ -30,21 +31,9 @@ struct WatchedWord {
 
 /// What the log's reader needs for each entry.
 struct Label {
-    enum class Kind : std::uint8_t {
-        rejected,  ///< No hit.
-        single,    ///< Its value is too intricate to be summed up with others.
-        opaque,    ///< Its value has no sum, as a pointer.
-        natural,
-        integer,
-        short_real,
-        real,
-    };
-
-    Kind kind = Kind::rejected;
-    std::uint8_t word = 0;  ///< In `Catalogue::words`.
-    // The bits of the word above and below the value.
-    std::uint8_t bits_above = 0;
-    std::uint8_t bits_below = 0;
+    resolve::ValueInWord value;
+    std::uint8_t word = 0;     ///< In `Catalogue::words`.
+    bool is_rejected = false;  ///< It is no hit.
 };
 
 /// Everything may be added to while the program runs.

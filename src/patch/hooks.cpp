@@ -5,6 +5,12 @@
 namespace trapline::patch {
 namespace {
 
+/// Each distinct stack of a logged call costs two stops, and a compiler or an interpreter has any number of
+/// them.
+constexpr std::size_t deep_stack = 32;
+constexpr std::size_t most_deep_stacks = 1000;
+constexpr std::size_t shallow_stack = 6;
+
 /// A load for a test may fault. The signal is dropped, but if the thread blocks it, the kernel has taken the
 /// program's handler away by then.
 bool could_lose_its_handler(const control::Process& process) {
@@ -41,9 +47,8 @@ Hooks::Hooks(Context& context, Image& image, ThreadLogs& threads, StackTrees& tr
     while (ranges_.size() < arch::Hook::owner_count) ranges_.emplace_back(image.shared());
 }
 
-control::HookOwner* Hooks::owner(std::size_t index) const {
-    return has_hooks_.at(index) ? context_.controller.hook_owner(static_cast<arch::Hook::Owner>(index))
-                                : nullptr;
+control::HookOwner* Hooks::owner(arch::Hook::Owner name) const {
+    return has_hooks_.at(static_cast<std::size_t>(name)) ? context_.controller.hook_owner(name) : nullptr;
 }
 
 // Adding
@@ -95,13 +100,26 @@ void Hooks::admit_stack(control::Process& process, const debuginfo::RawStack& wa
     Site& site = sites_.at(walk.frames.front().pc);
     const bool is_logged =
         std::ranges::any_of(site.hooks, [](const arch::Hook& hook) { return hook.allocator.has_value(); });
-    const auto stack = native_part(walk, is_logged ? deepest_stack : 2, process.space, context_.stacks);
-    if (!stack || stack->deciding() < 2) return;
-    trees_.add(site.stacks, *stack, process.space, [&] {
-        origins_.push_back({stack->addresses[0], stack->addresses[1],
-                            context_.stacks.name(process.space, frames_of(*stack))});
-        return static_cast<std::uint32_t>(origins_.size());
-    });
+    const std::size_t depth = !is_logged                           ? 2
+                              : origins_.size() < most_deep_stacks ? deep_stack
+                                                                   : shallow_stack;
+    // Stacks that were added earlier may need more frames to tell them apart.
+    for (std::size_t count = depth; count <= deep_stack; ++count) {
+        const auto stack = native_part(walk, count, process.space, context_.stacks);
+        const auto make_label = [&] {
+            origins_.push_back({stack->addresses[0], stack->addresses[1],
+                                context_.stacks.name(process.space, frames_of(*stack))});
+            return static_cast<std::uint32_t>(origins_.size());
+        };
+        if (!stack || stack->deciding() < 2 || trees_.add(site.stacks, *stack, process.space, make_label))
+            return;
+    }
+}
+
+void Hooks::drop_spare_breakpoints(control::Process& process) const {
+    for (std::size_t index = 0; index < has_hooks_.size(); ++index)
+        if (control::HookOwner* each = owner(static_cast<arch::Hook::Owner>(index)))
+            each->drop_spare_breakpoints(process);
 }
 
 // Calls
@@ -113,7 +131,7 @@ const Hooks::Origin* Hooks::origin_of(const arch::CallTag& tag) {
 }
 
 void Hooks::deliver(control::Process& process) {
-    control::HookOwner* heap = owner(static_cast<std::size_t>(arch::Hook::Owner::heap));
+    control::HookOwner* heap = owner(arch::Hook::Owner::heap);
     // The owner may hold the threads for a call, which leads here again.
     if (heap == nullptr || std::exchange(is_delivering_, true)) return;
     const std::unique_ptr<bool, void (*)(bool*)> delivering(&is_delivering_,
@@ -160,19 +178,21 @@ void Hooks::hand_over_calls(control::Process& process, Tid thread) {
     arch::ThreadLog* log = threads_.find(thread);
     for (std::size_t index = 0; log != nullptr && index < log->open.size(); ++index) {
         const arch::OpenCall call = std::exchange(log->open[index], {});
-        if (call.frame <= arch::OpenCall::known_to_owner || owner(index) == nullptr) continue;
+        control::HookOwner* its_owner = owner(arch::Hook::call_owners.at(index));
+        if (call.frame <= arch::OpenCall::known_to_owner || its_owner == nullptr) continue;
         const Origin* origin = origin_of(call.tag);
         if (const auto stack =
                 origin != nullptr ? stack_at_entry(process, thread, *origin, call.frame) : std::nullopt)
-            owner(index)->adopt_call(process, thread, *stack, call.size);
+            its_owner->adopt_call(process, thread, *stack, call.size);
     }
 }
 
 void Hooks::review_calls(control::Process& process, Tid thread) {
     arch::ThreadLog* log = threads_.find(thread);
     for (std::size_t index = 0; log != nullptr && index < log->open.size(); ++index)
-        if (log->open[index].frame == arch::OpenCall::known_to_owner && owner(index) != nullptr &&
-            !owner(index)->has_open_call(process, thread))
+        if (control::HookOwner* its_owner = owner(arch::Hook::call_owners.at(index));
+            log->open[index].frame == arch::OpenCall::known_to_owner && its_owner != nullptr &&
+            !its_owner->has_open_call(process, thread))
             log->open[index].frame = 0;
 }
 
@@ -181,8 +201,8 @@ void Hooks::review_calls(control::Process& process, Tid thread) {
 bool Hooks::prepare_ranges(control::Process& process) {
     bool have_changed = false;
     for (std::size_t index = 0; index < ranges_.size(); ++index)
-        if (owner(index) != nullptr)
-            have_changed |= ranges_[index].prepare(owner(index)->wanted_ranges(process));
+        if (control::HookOwner* its_owner = owner(static_cast<arch::Hook::Owner>(index)))
+            have_changed |= ranges_[index].prepare(its_owner->wanted_ranges(process));
     return have_changed;
 }
 

@@ -16,9 +16,6 @@ namespace trapline::patch {
 
 class Hooks {
 public:
-    /// The stack of a call that is logged has no more frames, so that a recursion has few distinct ones.
-    static constexpr std::size_t deepest_stack = 32;
-
     /// Throws `Obstacle`.
     Hooks(Context& context, Image& image, ThreadLogs& threads, StackTrees& trees);
 
@@ -35,6 +32,7 @@ public:
 
     /// Where the threads that a hook wants come to a breakpoint; 0 before the first hook.
     Address stop_code() const noexcept { return stop_code_; }
+    void drop_spare_breakpoints(control::Process& process) const;
     void remove_breakpoint() { breakpoint_ = {}; }
 
     /// Passes the calls that have been logged so far to their owners.
@@ -67,7 +65,8 @@ private:
     const Origin* origin_of(const arch::CallTag& tag);
     std::optional<debuginfo::RawStack> stack_at_entry(control::Process& process, Tid thread,
                                                       const Origin& origin, Address frame);
-    control::HookOwner* owner(std::size_t index) const;
+    /// Null unless it has a hook.
+    control::HookOwner* owner(arch::Hook::Owner name) const;
 
     Context& context_;
     Image& image_;

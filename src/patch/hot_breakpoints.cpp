@@ -56,20 +56,16 @@ void Patcher::examine_arrival(control::Process& process, Tid thread, const arch:
         state.is_outdated = true;
     } else {
         hooks->admit_thread(process, thread);
-        if (std::ranges::any_of(*patched, &arch::Hook::needs_stack)) examine_call(process, thread, registers);
+        if (std::ranges::any_of(*patched, &arch::Hook::needs_stack)) examine_call(process, registers);
     }
 }
 
-void Patcher::examine_call(control::Process& process, Tid thread, const arch::Registers& registers) {
+void Patcher::examine_call(control::Process& process, const arch::Registers& registers) {
     State& state = process.state<State>();
     Hooks& hooks = *state.current()->hooks();
     std::vector<arch::Hook> at_return;
-    for (const arch::Hook& hook : *hooks.at(registers.ip())) {
-        // An owner that has passed over the call must be able to do so again.
-        if (hook.needs_stack() && !context_.controller.hook_owner(hook.owner)->has_open_call(process, thread))
-            return;
+    for (const arch::Hook& hook : *hooks.at(registers.ip()))
         if (hook.at_return) at_return.push_back(hook.for_return());
-    }
     const debuginfo::RawStack walk = context_.stacks.unwind_stopped(process.space, process.memory, registers);
     if (walk.frames.size() < 2) return;
     const Address returns_to = walk.frames[1].pc;
@@ -93,6 +89,28 @@ void Patcher::propose_hooks(control::Process& process, Address site, std::vector
                 if (add_hooks_at(paused.process(), site, hooks) && !hooks.empty())
                     patches.add_hooks(paused, remote, site, hooks);
             });
+}
+
+/// At once, in a process that has hooks. A uprobe in the meantime would be slow to close, and while one
+/// closes no other can be placed.
+void Patcher::patch_return_address(const control::Paused& paused, Address site, const arch::Hook& hook) {
+    control::Process& process = paused.process();
+    const State& state = process.state<State>();
+    const Job job{site, arch::Trampoline::Kind::hook};
+    std::vector<arch::Hook> at_entry, hooks{hook};
+    if (!may_patch(process) || !is_new(state, job) || state.faulted.contains(site) ||
+        state.arrivals.empty() || state.current()->hooks() == nullptr ||
+        context_.controller.tracer().sharers(process.pid).size() > 1 || !add_hooks_at(process, site, hooks))
+        return;
+    // The entry's other owners are about to wait for the same return.
+    if (!add_hooks_at(process, state.arrivals.back().second.ip(), at_entry)) return;
+    for (const arch::Hook& each : at_entry)
+        if (each.at_return) add_hook(hooks, each.for_return());
+    if (auto remote = remote_for(process))
+        carry_out(paused, *remote, job,
+                  [&](const control::Paused& /*paused*/, Remote& through, Patches& patches) {
+                      patches.add_hooks(paused, through, site, hooks);
+                  });
 }
 
 /// The kernel tests their arrivals, so we cannot tell whether they are hot.

@@ -12,6 +12,12 @@ void Patcher::deliver(std::uint64_t time_ns) {
     }
 }
 
+void Patcher::finish_writes() {
+    for (const auto& [pid, patches] : with_logs_)
+        if (!patches->are_undone() && context_.controller.processes().find(pid) != nullptr)
+            patches->finish_writes();
+}
+
 const capture::Event* Patcher::on_trap(control::Process& process, const capture::Event& event) {
     constexpr std::uint64_t longest_lag_ns = 3 * os::millisecond;
     State& state = process.state<State>();

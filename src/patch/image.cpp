@@ -164,7 +164,13 @@ std::optional<Address> Image::place(Remote& remote, const arch::TrampolinePlan& 
     return landing;
 }
 
-void Image::patch(Remote& remote, const control::Paused& paused, arch::TrampolinePlan plan) {
+void Image::restore_site(Remote& remote, Address site) {
+    const Site earlier = std::move(sites_.extract(site).mapped());
+    if (remote.holds(site, earlier.jump)) remote.write(site, earlier.original);
+}
+
+/// Returns false if no jump leads to a free address.
+bool Image::try_patch(Remote& remote, const control::Paused& paused, arch::TrampolinePlan plan) {
     plan.control = shared_->remote(&shared_->control());
     plan.owner = shared_->owner_futex();
     const auto draft = arch::make_trampoline(plan, plan.site);
@@ -181,10 +187,7 @@ void Image::patch(Remote& remote, const control::Paused& paused, arch::Trampolin
             plan.jump_end = form.bytes.end;
             const auto landing = place(remote, plan, form.reach, may_map);
             if (!landing) continue;
-            for (const Address user : users) {
-                const Site earlier = std::move(sites_.extract(user).mapped());
-                if (remote.holds(user, earlier.jump)) remote.write(user, earlier.original);
-            }
+            for (const Address user : users) restore_site(remote, user);
             Site& added = sites_[site.begin];
             added = {draft->kind,
                      {site.begin, std::max(site.end, form.bytes.end)},
@@ -192,10 +195,42 @@ void Image::patch(Remote& remote, const control::Paused& paused, arch::Trampolin
                      arch::encode_jump(site, form, *landing),
                      os::now_ns()};
             added.original.resize(added.jump.size());
-            return remote.write(site.begin, added.jump);
+            remote.write(site.begin, added.jump);
+            return true;
         }
     }
-    throw Obstacle("it is too short for a jump to any free address");
+    return false;
+}
+
+/// Once the next instruction has been moved, the jump borrows the bytes of another jump, which differ with
+/// each place of that one's trampoline. A program at a fixed address needs this, since half of all distances
+/// lead below address 0 there.
+bool Image::try_with_moves(Remote& remote, const control::Paused& paused, const arch::TrampolinePlan& plan,
+                           int most_moves) {
+    constexpr int most_attempts = 12;
+    if (try_patch(remote, paused, plan)) return true;
+    debuginfo::AddressSpace& space = paused.process().space;
+    const Address next = arch::make_trampoline(plan, plan.site).value().site.end;
+    std::array<std::byte, arch::longest_instruction> code{};
+    const arch::TrampolinePlan move{next, std::span(code).first(space.read_some(next, code)),
+                                    arch::MovePlan()};
+    if (most_moves == 0 || sites_.contains(next) || keep_clear_.contains(next) ||
+        paused.has_breakpoint_in({next, next + 1}) ||
+        !space.function_at(plan.site).value_or(Range()).contains(next) || !arch::make_trampoline(move, next))
+        return false;
+    for (int attempt = 0; attempt < most_attempts && try_with_moves(remote, paused, move, most_moves - 1);
+         ++attempt) {
+        if (try_patch(remote, paused, plan)) return true;
+        restore_site(remote, next);
+    }
+    return false;
+}
+
+void Image::patch(Remote& remote, const control::Paused& paused, const arch::TrampolinePlan& plan) {
+    // See `site_reach`.
+    constexpr int most_moves = 2;
+    if (!try_with_moves(remote, paused, plan, most_moves))
+        throw Obstacle("it is too short for a jump to any free address");
 }
 
 Address Image::add_code(Remote& remote, Address near, std::span<const std::byte> code) {

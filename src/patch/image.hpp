@@ -15,6 +15,9 @@
 
 namespace trapline::patch {
 
+/// The instructions that are copied or moved for a site begin within so many bytes of it.
+constexpr std::uint64_t site_reach = 24;
+
 /// What takes a `Remote` throws `Obstacle`. The process is whole after that, and `undo` is still due.
 class Image {
 public:
@@ -42,8 +45,8 @@ public:
     bool keeps_aliases(Pid pid) const;
 
     /// Makes the instruction of `plan` jump to a trampoline. It may put back an instruction just before it,
-    /// whose jump has used these bytes, unless that is a hook's.
-    void patch(Remote& remote, const control::Paused& paused, arch::TrampolinePlan plan);
+    /// whose jump has used these bytes, unless that is a hook's. It may move the instructions after it.
+    void patch(Remote& remote, const control::Paused& paused, const arch::TrampolinePlan& plan);
     /// Returns where it has put that code, which is best `near` that address.
     Address add_code(Remote& remote, Address near, std::span<const std::byte> code);
 
@@ -64,6 +67,10 @@ public:
     void unmap(Remote& remote) const;
 
 private:
+    bool try_patch(Remote& remote, const control::Paused& paused, arch::TrampolinePlan plan);
+    bool try_with_moves(Remote& remote, const control::Paused& paused, const arch::TrampolinePlan& plan,
+                        int most_moves);
+    void restore_site(Remote& remote, Address site);
     std::set<Address> sites_that_use(Range code) const;
     std::optional<Address> place(Remote& remote, const arch::TrampolinePlan& plan, Range reach, bool may_map);
     std::vector<std::byte> usable_code(Remote& remote, const control::Paused& paused, Range site) const;

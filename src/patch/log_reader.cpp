@@ -1,9 +1,5 @@
 #include "patch/log_reader.hpp"
 
-#include <bit>
-
-#include "select/values.hpp"
-
 namespace trapline::patch {
 namespace {
 
@@ -39,39 +35,6 @@ void LogReader::scan(Ring& ring, bool ends_at_break) {
         if (entry != nullptr) batch_.lasts.push_back({*entry, ring.thread});
 }
 
-void LogReader::Tally::add(const arch::LogEntry& entry, Label label) noexcept {
-    using enum Label::Kind;
-    const int others = label.bits_above + label.bits_below;
-    const std::uint64_t before = entry.before << label.bits_above >> others;
-    const std::uint64_t after = entry.after << label.bits_above >> others;
-    const auto with_sign = [&](std::uint64_t bits) {
-        return static_cast<std::int64_t>(bits << others) >> others;
-    };
-    const auto as_float = [](std::uint64_t bits) -> double {
-        return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
-    };
-    unchanged += before == after ? 1 : 0;
-    if (label.kind == integer)
-        integers += static_cast<__int128>(with_sign(after)) - with_sign(before);
-    else if (label.kind == natural)
-        integers += static_cast<__int128>(after) - before;
-    else if (label.kind == real)
-        reals += std::bit_cast<double>(after) - std::bit_cast<double>(before);
-    else if (label.kind == short_real)
-        reals += as_float(after) - as_float(before);
-}
-
-select::Repeats LogReader::Tally::repeats(std::uint64_t singles, Label label) const {
-    select::Repeats repeats{count - singles, unchanged};
-    if (label.kind == Label::Kind::opaque)
-        repeats.net.add(Value());
-    else if (label.kind == Label::Kind::real || label.kind == Label::Kind::short_real)
-        repeats.net.add(reals);
-    else
-        repeats.net.add_integer(integers);
-    return repeats;
-}
-
 /// Goes backwards, since it is the last hits that are passed on singly.
 void LogReader::sum_up(const Ring& ring) {
     const std::span<const Label> labels = catalogue_.labels();
@@ -86,21 +49,20 @@ void LogReader::sum_up(const Ring& ring) {
             continue;
         }
         const Label label = labels[number];
-        if (label.kind == Label::Kind::rejected) continue;
+        if (label.is_rejected) continue;
         Tally& tally = tallies_[number];
-        if (tally.count >= singles) {
-            ++tally.count;
-            tally.add(entry, label);
+        if (tally.singles >= singles) {
+            tally.others.add(label.value, entry.before, entry.after);
             continue;
         }
-        if (label.kind != Label::Kind::single && tally.count++ == 0) labels_seen_.push_back(number);
+        if (label.value.kind != resolve::ValueInWord::Kind::intricate && tally.singles++ == 0)
+            labels_seen_.push_back(number);
         tally.oldest_hit = batch_.hits.size();
         batch_.hits.push_back({entry, ring.thread});
     }
     for (const std::uint32_t number : labels_seen_) {
         const Tally tally = std::exchange(tallies_[number], {});
-        if (tally.count > singles)
-            batch_.hits[tally.oldest_hit].repeats = tally.repeats(singles, labels[number]);
+        batch_.hits[tally.oldest_hit].repeats = tally.others.repeats(labels[number].value);
     }
     labels_seen_.clear();
     std::reverse(batch_.hits.begin() + first_hit, batch_.hits.end());

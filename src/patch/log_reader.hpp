@@ -42,14 +42,9 @@ private:
 
     /// The entries of one ring with one label, in one batch.
     struct Tally {
-        std::uint64_t count = 0;
-        std::uint64_t unchanged = 0;  ///< These three leave out the hits that are passed on singly.
-        __int128 integers = 0;
-        double reals = 0;
-        std::size_t oldest_hit = 0;  ///< In `Batch::hits`.
-
-        void add(const arch::LogEntry& entry, Label label) noexcept;
-        select::Repeats repeats(std::uint64_t singles, Label label) const;
+        std::uint64_t singles = 0;
+        std::size_t oldest_hit = 0;  ///< Of those, in `Batch::hits`.
+        resolve::WriteSum others;
     };
 
     void scan(Ring& ring, bool ends_at_break);

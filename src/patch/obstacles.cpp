@@ -6,12 +6,12 @@
 
 #include <fstream>
 
-#include "arch/displace.hpp"
 #include "arch/trampoline.hpp"
 #include "base/text.hpp"
 #include "capture/pages/space_state.hpp"
 #include "debuginfo/modules/elf_queries.hpp"
 #include "debuginfo/modules/module.hpp"
+#include "patch/image.hpp"
 
 namespace trapline::patch {
 namespace {
@@ -157,7 +157,7 @@ void CodeChecker::check(control::Process& process, Range site) {
     if (facts == modules_.end()) facts = modules_.insert(facts, examine(process, *loaded));
     if (std::ranges::none_of(facts->fixed_code, [&](Range code) { return code.contains(site); }))
         throw Obstacle("its code is writable or shared");
-    const Range around{site.begin, site.begin + arch::longest_instruction};
+    const Range around{site.begin, site.begin + site_reach};
     if (std::ranges::any_of(facts->critical_sections,
                             [&](Range section) { return section.overlaps(around); }))
         throw Obstacle("it is part of a restartable sequence, or just before one");

@@ -100,34 +100,45 @@ void Patcher::patch(control::Process& process) {
     settle_calls(process);
     // A thread that is not stopped may be writing the page from within the kernel.
     const auto is_stopped = [&](Tid thread) { return tracer.stopped(thread) != nullptr; };
-    auto candidates = std::exchange(state.candidates, {});
+    const auto candidates = std::exchange(state.candidates, {});
     if (tracer.has_waiting() || tracer.sharers(process.pid).size() > 1 ||
-        !std::ranges::all_of(tracer.threads(process.pid), is_stopped) ||
-        !tracer.injector().usable_thread(process.pid))
+        !std::ranges::all_of(tracer.threads(process.pid), is_stopped))
         return;
 
-    Remote remote(tracer, process.pid);
+    auto remote = remote_for(process);
+    if (!remote) return;
+    if (state.current() == nullptr) begin_patches(paused);
+    const Patches& patches = *state.current();
+    // From the last, since a jump may use the bytes after it.
+    for (auto each = candidates.rbegin(); each != candidates.rend() && !patches.are_undone(); ++each)
+        carry_out(paused, *remote, each->first, each->second);
+    patches.image().sites().empty() ? undo(process) : add_guards(paused);
+}
+
+std::optional<Remote> Patcher::remote_for(control::Process& process) {
+    trace::Tracer& tracer = context_.controller.tracer();
+    if (!tracer.injector().usable_thread(process.pid)) return {};
     try {
+        Remote remote(tracer, process.pid);
         check_process(process, remote);
+        return remote;
     } catch (const Obstacle& obstacle) {
-        state.is_hopeless = true;
+        process.state<State>().is_hopeless = true;
         log_.notice("not-patched",
                     fmt::format("process {} is not patched: {}", process.pid.value, obstacle.what()));
-        return;
+        return {};
     }
-    if (state.current() == nullptr) begin_patches(paused);
-    Patches& patches = *state.current();
-    // From the last, since a jump may use the bytes after it.
-    for (auto each = candidates.rbegin(); each != candidates.rend() && !patches.are_undone(); ++each) {
-        auto& [job, candidate] = *each;
-        try {
-            candidate(paused, remote, patches);
-            if (patches.image().has(job.site, job.kind)) patched_sites_[job.kind].insert(job.site);
-        } catch (const Obstacle& obstacle) {
-            refuse(process, job, obstacle);
-        }
+}
+
+void Patcher::carry_out(const control::Paused& paused, Remote& remote, const Job& job,
+                        const Candidate& candidate) {
+    Patches& patches = *paused.process().state<State>().current();
+    try {
+        candidate(paused, remote, patches);
+        if (patches.image().has(job.site, job.kind)) patched_sites_[job.kind].insert(job.site);
+    } catch (const Obstacle& obstacle) {
+        refuse(paused.process(), job, obstacle);
     }
-    patches.image().sites().empty() ? undo(process) : add_guards(paused);
 }
 
 /// The earlier ones are no longer needed: no stop is waiting, and every event has been delivered.
@@ -165,6 +176,8 @@ void Patcher::add_guards(const control::Paused& paused) {
 
 void Patcher::undo(control::Process& process) {
     State& state = process.state<State>();
+    if (const Patches* patches = state.current(); patches != nullptr && patches->hooks() != nullptr)
+        patches->hooks()->drop_spare_breakpoints(process);
     state.change = {};
     state.memory_calls.clear();
     state.loader = {};
@@ -246,18 +259,23 @@ void Patcher::report() {
                         logged_calls_ == 0
                             ? ""
                             : fmt::format(": {} calls of the allocator made no stop, and their stacks "
-                                          "have only the innermost {} native frames",
-                                          logged_calls_, Hooks::deepest_stack)));
+                                          "may lack outer frames and those of a script",
+                                          logged_calls_)));
     if (const std::size_t count = patched_sites_[TrampolineKind::neighbour].size())
         log_.notice("patched", count_of_instructions(count) + " for accesses beside the watched bytes");
 }
 
-void Patcher::before_breakpoint(control::Process& process, Address address) {
+void Patcher::before_breakpoint(const control::Paused& paused, Address address,
+                                const trace::BreakpointOptions& options) {
+    control::Process& process = paused.process();
     State* state = process.data<State>();
     const Patches* patches = state != nullptr ? state->current() : nullptr;
     const auto site = patches != nullptr ? patches->image().site_using(address) : std::nullopt;
+    if (patches != nullptr && !site && options.hook && options.hook->is_return)
+        patch_return_address(paused, address, *options.hook);
     if (!site) return;
-    if (*site != address) state->keep_clear.insert(address);
+    if (*site != address || patches->image().has(address, TrampolineKind::move))
+        state->keep_clear.insert(address);
     undo_for_sharers(process.pid);
 }
 

@@ -23,6 +23,8 @@ public:
 
     /// Before any event of that time is handled: makes hits of the writes that have been logged until then.
     void deliver(std::uint64_t time_ns);
+    /// Logs the writes of the threads that the scheduler has put aside between a write and its entry.
+    void finish_writes();
     /// Counts a trap of a debug register. Returns it as it would have been without a trampoline, until the
     /// next call; null if it would not have been.
     const capture::Event* on_trap(control::Process& process, const capture::Event& event);
@@ -61,7 +63,8 @@ private:
     void on_stop(const trace::Stop& stop) override;
     void after_stop(const trace::Stop& stop) override;
     void on_hold(Pid pid) override;
-    void before_breakpoint(control::Process& process, Address address) override;
+    void before_breakpoint(const control::Paused& paused, Address address,
+                           const trace::BreakpointOptions& options) override;
     void before_protection(control::Process& process) override;
 
     bool may_patch(control::Process& process) const;
@@ -71,6 +74,9 @@ private:
     void propose(control::Process& process, const Job& job, Candidate candidate);
     void refuse(control::Process& process, const Job& job, const Obstacle& obstacle);
     void patch(control::Process& process);
+    /// Nothing, with a notice, if the process must not be patched.
+    std::optional<Remote> remote_for(control::Process& process);
+    void carry_out(const control::Paused& paused, Remote& remote, const Job& job, const Candidate& candidate);
     void begin_patches(const control::Paused& paused);
     void add_guards(const control::Paused& paused);
 
@@ -89,8 +95,9 @@ private:
     // Breakpoints (hot_breakpoints.cpp)
 
     void examine_arrival(control::Process& process, Tid thread, const arch::Registers& registers);
-    void examine_call(control::Process& process, Tid thread, const arch::Registers& registers);
+    void examine_call(control::Process& process, const arch::Registers& registers);
     void propose_hooks(control::Process& process, Address site, std::vector<arch::Hook> hooks);
+    void patch_return_address(const control::Paused& paused, Address site, const arch::Hook& hook);
     void propose_filtered_breakpoints(control::Process& process);
     void deliver_calls(control::Process& process);
     void settle_calls(control::Process& process);

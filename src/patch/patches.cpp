@@ -29,7 +29,7 @@ arch::TrampolinePlan Patches::plan_for(control::Process& process, Address site,
                                                                          : "it cannot run in a trampoline");
     if (image_.sites().contains(site) && !image_.has(site, draft->kind))
         throw Obstacle("it is patched already, for another reason");
-    const Range around{site, site + arch::longest_instruction};
+    const Range around{site, site + site_reach};
     // A copy of an instruction does not trap, and a thread that is moved back to one would trap twice.
     for (const auto& watched : context_.view_of(process, {}).ranges.in_registers())
         if (watched->place.range.overlaps(around))
@@ -75,10 +75,13 @@ void Patches::add_hooks(const control::Paused& paused, Remote& remote, Address s
     control::Process& process = paused.process();
     const arch::TrampolinePlan plan = plan_for(process, site, arch::HookPlan{hooks});
     if (image_.sites().contains(site)) return;
-    if (control::SignalHooks signals; signals.find(process.space) && signals.contains(site))
+    if (control::SignalHooks signals; !std::ranges::all_of(hooks, &arch::Hook::is_return) &&
+                                      signals.find(process.space) && signals.contains(site))
         throw Obstacle("trapline may need a breakpoint of its own there");
-    open(remote);
-    if (!hooks_) hooks_ = std::make_unique<Hooks>(context_, image_, parts_->threads, parts_->trees);
+    if (!hooks_) {
+        open(remote);
+        hooks_ = std::make_unique<Hooks>(context_, image_, parts_->threads, parts_->trees);
+    }
     hooks_->add(paused, remote, plan, hooks);
 }
 
@@ -135,17 +138,9 @@ bool Patches::are_outdated(control::Process& process) {
 void Patches::update_ranges(control::Process& process, std::vector<Range> neighbours) {
     const bool hooks_change = hooks_ && hooks_->prepare_ranges(process);
     if (!parts_ || !(parts_->neighbours.prepare(std::move(neighbours)) || hooks_change)) return;
-    trace::Tracer& tracer = context_.controller.tracer();
-    tracer.hold(pid_);
-    for (const Pid sharer : tracer.sharers(pid_)) {
-        for (const Tid thread : tracer.threads(sharer)) {
-            const Address ip = tracer.registers(thread).value_or(arch::Registers()).ip();
-            const arch::Trampoline* trampoline = image_.trampoline_at(ip);
-            if (trampoline != nullptr && trampoline->kind != arch::Trampoline::Kind::write &&
-                trampoline->step_at(ip).has_frame)
-                move_out(thread);
-        }
-    }
+    move_out_if([](const arch::Trampoline& trampoline, Address ip) {
+        return trampoline.kind != arch::Trampoline::Kind::write && trampoline.step_at(ip).has_frame;
+    });
     parts_->neighbours.commit();
     if (hooks_) hooks_->commit_ranges();
 }
@@ -210,6 +205,24 @@ Patches::Moved Patches::move_out(Tid thread, Address* site) {
     if (signal == 0 || !may_have_faulted || !stands_at_fault(*tracee)) return Moved::out;
     tracer.signals().suppress(thread);
     return Moved::from_fault;
+}
+
+void Patches::move_out_if(const std::function<bool(const arch::Trampoline&, Address)>& must_leave) {
+    trace::Tracer& tracer = context_.controller.tracer();
+    tracer.hold(pid_);
+    for (const Pid sharer : tracer.sharers(pid_)) {
+        for (const Tid thread : tracer.threads(sharer)) {
+            const Address ip = tracer.registers(thread).value_or(arch::Registers()).ip();
+            const arch::Trampoline* trampoline = image_.trampoline_at(ip);
+            if (trampoline != nullptr && must_leave(*trampoline, ip)) move_out(thread);
+        }
+    }
+}
+
+void Patches::finish_writes() {
+    move_out_if([](const arch::Trampoline& trampoline, Address ip) {
+        return trampoline.kind == arch::Trampoline::Kind::write && trampoline.step_at(ip).has_frame;
+    });
 }
 
 // Undoing

@@ -22,7 +22,7 @@ public:
     /// Null before the first.
     Hooks* hooks() const noexcept { return hooks_.get(); }
 
-    /// For these three, every thread must be stopped. They throw `Obstacle`.
+    /// For these three, every thread must be stopped; for a later hook, held. They throw `Obstacle`.
     void add_writer(const control::Paused& paused, Remote& remote, const Writer& writer);
     void add_hooks(const control::Paused& paused, Remote& remote, Address site,
                    const std::vector<arch::Hook>& hooks);
@@ -54,6 +54,8 @@ public:
     };
     /// Puts a thread that stands in a trampoline before its instruction or after it.
     Moved move_out(Tid thread, Address* site = nullptr);
+    /// Holds the threads, and moves them out of the trampolines of writes.
+    void finish_writes();
 
     /// Leaves the process of `user`, or a fork of it, as it was. Returns what had to be left in it, if
     /// anything.
@@ -89,6 +91,8 @@ private:
                                   decltype(arch::TrampolinePlan::job) job);
     /// Returns the registers of all threads.
     std::vector<arch::Registers> open(Remote& remote);
+    /// Holds the threads, and moves out those for whose trampoline and ip `must_leave` holds.
+    void move_out_if(const std::function<bool(const arch::Trampoline&, Address)>& must_leave);
     void drop_waiting_stops(Tid thread, bool is_at_stop_code);
 
     std::vector<resolve::WatchedRange::Id> watches_on_pages(const resolve::RangeSet& ranges) const;

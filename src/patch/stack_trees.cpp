@@ -19,7 +19,7 @@ std::vector<arch::StackNode> StackTrees::steps_of(const KnownStack& stack, std::
     return steps;
 }
 
-void StackTrees::add(Tree& tree, const KnownStack& stack, debuginfo::AddressSpace& space,
+bool StackTrees::add(Tree& tree, const KnownStack& stack, debuginfo::AddressSpace& space,
                      const std::function<std::uint32_t()>& make_label) {
     Node** link = &tree.root;
     Address* shared_link = tree.shared;
@@ -31,13 +31,14 @@ void StackTrees::add(Tree& tree, const KnownStack& stack, debuginfo::AddressSpac
             shared_link = address < node->return_address ? &node->shared->less : &node->shared->greater;
             continue;
         }
-        if (node->callers == nullptr || ++depth == stack.deciding()) return;
+        if (node->callers == nullptr) return true;
+        if (++depth == stack.deciding()) return false;
         link = &node->callers;
         shared_link = &node->shared->callers;
     }
 
     const std::vector<arch::StackNode> steps = steps_of(stack, depth, space);
-    if (steps.empty() || !shared_.has_room_for<arch::StackNode>(steps.size())) return;
+    if (steps.empty() || !shared_.has_room_for<arch::StackNode>(steps.size())) return true;
     Node* callers = nullptr;
     for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
         arch::StackNode& shared = shared_.make<arch::StackNode>() = *step;
@@ -50,6 +51,7 @@ void StackTrees::add(Tree& tree, const KnownStack& stack, debuginfo::AddressSpac
     }
     *link = callers;
     publish(*shared_link, shared_.remote(callers->shared));
+    return true;
 }
 
 }  // namespace trapline::patch

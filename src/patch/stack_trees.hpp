@@ -33,8 +33,8 @@ public:
     explicit StackTrees(SharedMemory& shared) noexcept : shared_(shared) {}
 
     /// `make_label` is not called if the stack is there already, if a trampoline cannot follow it, or if the
-    /// tables are full.
-    void add(Tree& tree, const KnownStack& stack, debuginfo::AddressSpace& space,
+    /// tables are full. Returns false if the stack is only the inner part of one that is there.
+    bool add(Tree& tree, const KnownStack& stack, debuginfo::AddressSpace& space,
              const std::function<std::uint32_t()>& make_label);
 
 private:

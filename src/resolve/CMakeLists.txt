@@ -7,10 +7,12 @@ trapline_part(resolve
     logged_write.cpp
     range_set.cpp
     raw_traps.cpp
+    repeated_traps.cpp
     touched_ranges.cpp
     transition.cpp
     trap_decoder.cpp
     trap_memory.cpp
     unseen.cpp
     value_tracker.cpp
+    write_sum.cpp
 )

@@ -59,7 +59,12 @@ std::optional<Access> direction_of_copy(const Stack& stack) {
 
 HitBuilder::HitBuilder(const Settings& settings, const ValueTracker& values, stacks::StackService& stacks,
                        Output& output)
-    : settings_(settings), values_(values), output_(output), stack_(stacks), queue_(output) {}
+    : settings_(settings),
+      values_(values),
+      output_(output),
+      stack_(stacks),
+      queue_(output),
+      repeated_(values, stacks) {}
 
 void HitBuilder::on_access(const ProcessView& process, const capture::Event& event) {
     const auto& record = std::get<capture::MemoryAccess>(event.what);
@@ -69,7 +74,8 @@ void HitBuilder::on_access(const ProcessView& process, const capture::Event& eve
     }
     for (const capture::FiredSlot& fired : traps_.slots_touched(process, event, record.slot())) {
         const auto trap = traps_.decode(process, event, fired);
-        if (!trap) continue;
+        if (!trap || repeated_.take(*trap)) continue;
+        repeated_.pass_on(queue_);
         if (trap->evidence.slot.access == Access::execute) {
             add_without_values(*trap);
         } else {
@@ -100,6 +106,7 @@ std::optional<Hit> HitBuilder::describe_repeats(const ProcessView& process, cons
 }
 
 void HitBuilder::advance(std::uint64_t time_ns) {
+    repeated_.pass_on(queue_);
     confirmer_.advance(time_ns);
     queue_.close_overdue(time_ns);
     queue_.release(time_ns);
@@ -111,6 +118,8 @@ void HitBuilder::close_finished_hits() {
 }
 
 void HitBuilder::flush() {
+    repeated_.pass_on(queue_);
+    repeated_.forget();
     confirmer_.advance(UINT64_MAX);
     queue_.close_all();
     queue_.release(UINT64_MAX);
@@ -270,6 +279,7 @@ void HitBuilder::complete(const DecodedTrap& trap, PendingHit& pending) {
     if (is_approximate || !is_certain) evaluate_if_approximate(access, pending);
     pending.hit.approximate = is_approximate;
     pending.unconfirmed = 0;
+    if (settings_.only_sums && !is_approximate) repeated_.learn(trap, pending.hit);
 
     if (const auto until_ns = ValueTracker::retractable_until(watched, transition))
         pending.due_ns = *until_ns;

@@ -5,6 +5,7 @@
 #include "resolve/confirmer.hpp"
 #include "resolve/hit_queue.hpp"
 #include "resolve/logged_write.hpp"
+#include "resolve/repeated_traps.hpp"
 #include "resolve/trap_decoder.hpp"
 #include "resolve/value_tracker.hpp"
 
@@ -78,6 +79,7 @@ private:
     TrapDecoder traps_;
     AccessStack stack_;
     HitQueue queue_;
+    RepeatedTraps repeated_;
     Confirmer confirmer_{values_, queue_};
     std::vector<std::byte> stack_copy_;
     bool has_judged_unverified_old_ = false;

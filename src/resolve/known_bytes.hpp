@@ -71,6 +71,13 @@ struct KnownBytes {
         return differing & both;
     }
 
+    /// Knows the bytes of `range` that lie in the `word` at `address`.
+    static KnownBytes of_word(Range range, Address address, std::uint64_t word) noexcept {
+        KnownBytes copy{range};
+        copy.set(address, std::as_bytes(std::span(&word, 1)));
+        return copy;
+    }
+
     /// What `memory` holds in `range` now.
     static KnownBytes read(Memory& memory, Range range) {
         KnownBytes copy{range};

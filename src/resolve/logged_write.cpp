@@ -5,21 +5,12 @@
 #include "resolve/hit_fields.hpp"
 
 namespace trapline::resolve {
-namespace {
-
-KnownBytes bytes_of_word(Range range, Address address, std::uint64_t word) {
-    KnownBytes bytes{range};
-    bytes.set(address, std::as_bytes(std::span(&word, 1)));
-    return bytes;
-}
-
-}  // namespace
 
 void HitBuilder::before_logged(const ProcessView& process, const LoggedWrite& first, bool follows_last_seen) {
     WatchedRange& watched = *first.watched;
     if (const auto read_ns = ValueTracker::retract_late_read(watched, first.time_ns))
         queue_.retract_value(watched, *read_ns);
-    confirmer_.on_exact_value(watched, bytes_of_word(watched.value.range(), first.word, first.before));
+    confirmer_.on_exact_value(watched, KnownBytes::of_word(watched.value.range(), first.word, first.before));
     // Among rivals, it may itself be what a recent trap has taken for a change with no hit.
     if (ValueTracker::is_contested(watched, process))
         queue_.retract_found_change(watched, ~KnownBytes::Mask{0}, first.time_ns);
@@ -31,8 +22,8 @@ void HitBuilder::add_logged(const ProcessView& process, const LoggedWrite& write
                             const LoggedDetail& detail) {
     const WatchedRange& watched = *write.watched;
     const Range word = arch::word_around(write.word);
-    const KnownBytes before = bytes_of_word(word, write.word, write.before);
-    const KnownBytes after = bytes_of_word(word, write.word, write.after);
+    const KnownBytes before = KnownBytes::of_word(word, write.word, write.before);
+    const KnownBytes after = KnownBytes::of_word(word, write.word, write.after);
     PendingHit& pending = queue_.push(write.watched, true);
     pending.transition.start({watched.value.range()});
     pending.resumed_ns = write.time_ns;
@@ -65,7 +56,7 @@ void HitBuilder::add_logged(const ProcessView& process, const LoggedWrite& write
 
 void HitBuilder::after_logged(const LoggedWrite& last) {
     ValueTracker::note_exact_write(*last.watched,
-                                   bytes_of_word(last.watched->value.range(), last.word, last.after),
+                                   KnownBytes::of_word(last.watched->value.range(), last.word, last.after),
                                    {last.tid, last.time_ns});
 }
 

@@ -24,6 +24,7 @@ struct Settings {
     /// Pass each hit on while its thread is still stopped, rather than wait for traps that could cast doubt
     /// on its value.
     bool without_delay = false;
+    bool only_sums = false;       ///< Nobody wants the hits one by one, so a hit may stand for its `Repeats`.
     bool whole_machine = false;   ///< Every process is watched, so all writes to kernel memory are seen.
     bool some_cpus_only = false;  ///< Accesses on the other CPUs go unseen.
 };

@@ -37,6 +37,11 @@ void UnseenFinder::look(std::span<const ProcessView> processes) {
     }
 }
 
+bool UnseenFinder::suspects_any() const noexcept {
+    return std::ranges::any_of(
+        suspects_, [](const Suspect& each) { return each.watched->value.writes() == each.writes; });
+}
+
 void UnseenFinder::confirm(std::span<const ProcessView> processes) {
     const bool has_new_traps = traps_at_look_ != traps_confirmed_;
     for (const Suspect& suspect : std::exchange(suspects_, {})) {

@@ -31,7 +31,8 @@ public:
 
     /// Compares every range in the debug registers with memory.
     void look(std::span<const ProcessView> processes);
-    bool suspects_any() const noexcept { return !suspects_.empty(); }
+    /// Is there a difference that no write has explained since?
+    bool suspects_any() const noexcept;
     /// Call it when every trap from before `look`, and from a little after, has been resolved.
     void confirm(std::span<const ProcessView> processes);
 

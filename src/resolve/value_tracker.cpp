@@ -179,6 +179,15 @@ bool ValueTracker::may_miss_writes(const WatchedRange& watched, const ProcessVie
     return misses_writers(watched, process) || watched.value.place_ || !sees_syscalls(watched, process);
 }
 
+bool ValueTracker::is_beyond_doubt(const WatchedRange& watched, const ProcessView& process) const {
+    const History& history = history_of(watched);
+    return !is_contested(watched, process) && !may_miss_writes(watched, process) && !watched.filtered &&
+           !history.is_stale && history.read_late == 0 && history.unconfirmed == 0 &&
+           history.bytes.range == watched.place.range &&
+           history.bytes.known == history.bytes.mask(history.bytes.range) &&
+           watched.value.inherited_from_.expired();
+}
+
 void ValueTracker::start(WatchedRange& watched, Transition& transition, const capture::FiredSlot& fired,
                          capture::Timing timing, std::uint64_t time_ns) const {
     History& history = history_of(watched);

@@ -104,6 +104,8 @@ public:
     static bool is_contested(const WatchedRange& watched, const ProcessView& process);
     /// Does the run leave out threads, CPUs or code that may write the range?
     bool misses_writers(const WatchedRange& watched, const ProcessView& process) const noexcept;
+    /// Is the last value seen sure to be what all of the range holds, until this thread's next trap?
+    bool is_beyond_doubt(const WatchedRange& watched, const ProcessView& process) const;
     static bool sees_syscalls(const WatchedRange& watched, const ProcessView& process) noexcept {
         return process.sees_kernel && arch::traps_on_kernel_access(watched.place.range.begin);
     }

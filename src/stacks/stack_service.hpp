@@ -33,6 +33,13 @@ public:
     void unwind(debuginfo::AddressSpace& space, const arch::Registers& registers, debuginfo::StackCopy copy,
                 Memory* stopped, debuginfo::RawStack& walk, bool with_registers);
 
+    /// See `debuginfo::Unwinder::inputs_of`.
+    std::optional<debuginfo::WalkInputs> inputs_of(debuginfo::AddressSpace& space,
+                                                   const arch::Registers& registers,
+                                                   debuginfo::StackCopy copy) {
+        return unwinder_.inputs_of(space, registers, copy);
+    }
+
     /// Copies and unwinds the stack of a thread that is stopped. Each frame comes with its registers.
     debuginfo::RawStack unwind_stopped(debuginfo::AddressSpace& space, Memory& memory,
                                        const arch::Registers& registers);

@@ -1,11 +1,13 @@
 #include "watch/engine_run.hpp"
 
 #include <fmt/format.h>
+#include <linux/capability.h>
 #include <unistd.h>
 
 #include <thread>
 
 #include "os/clock.hpp"
+#include "os/permissions.hpp"
 #include "watch/arm.hpp"
 #include "watch/engine_choice.hpp"
 #include "watch/patching.hpp"
@@ -19,8 +21,10 @@ constexpr std::uint64_t survey_period_ns = 200 * os::millisecond;
 /// How long a trap may take to reach us from a thread that has lost its processor.
 constexpr std::uint64_t trap_delay_ns = 50 * os::millisecond;
 
-/// So many stops are worth their cost, for the values that they give.
+/// So many stops are worth their cost, for the values and the script's frames that they give. A summary needs
+/// only a sample of those frames, and the bpf engine has the values too.
 constexpr std::uint64_t traps_before_flood = 10'000;
+constexpr std::uint64_t traps_before_flood_of_sums = 2'500;
 
 WatchInfo describe_watch(const expr::Spec& spec, std::size_t watch, const control::Process* process) {
     WatchInfo info{.watch = spec.text, .access = spec.access, .cover = WatchInfo::Cover::pending};
@@ -188,8 +192,10 @@ void EngineRun::after_wait(const trace::Stop* /*stop*/) {
     const bool has_waiting = controller_.tracer().has_waiting();
     if (has_waiting) drain_.done_ns = 0;
     if (!has_waiting && !log_.is_backlogged()) {
-        if (reader_.suspects_unseen() && now >= confirm_unseen_ns_ && reader_.try_to_catch_up())
-            reader_.confirm_unseen();
+        if (reader_.suspects_unseen() && now >= confirm_unseen_ns_) {
+            if (patcher != nullptr) patcher->finish_writes();
+            if (reader_.try_to_catch_up()) reader_.confirm_unseen();
+        }
         if (survey_.is_due(now)) survey();
     }
     if (controls_.flush_last.exchange(false)) {
@@ -289,7 +295,10 @@ void EngineRun::hint_at_cost() {
     const std::vector<Engine> cheaper = kind_ == Engine::ptrace && may_change_engine_
                                             ? engines_for_flood(request_, controller_.processes())
                                             : std::vector<Engine>();
-    if (!cheaper.empty() && reader_.traps() < traps_before_flood) return;
+    const bool loses_little = request_.options.summary_only && os::has_capability(CAP_BPF);
+    if (!cheaper.empty() &&
+        reader_.traps() < (loses_little ? traps_before_flood_of_sums : traps_before_flood))
+        return;
     std::vector<Pid> pids;
     for (const control::Process* process : controller_.processes().all()) pids.push_back(process->pid);
     const auto hint = budget_hint_.update(kind_, reader_.traps(), pids);

@@ -94,6 +94,10 @@ resolve::Settings Request::resolve_settings() const {
                                .exclude_user = options.exclude_user,
                                .exclude_kernel = options.exclude_kernel,
                                .without_delay = options.stop_at_hit,
+                               .only_sums = options.summary_only && !condition && show.empty() &&
+                                            !options.selection.changes_only && !options.selection.last &&
+                                            !options.max_hits && !options.stop_at_hit && !options.registers &&
+                                            !options.patch,
                                .whole_machine = target.whole_machine,
                                .some_cpus_only = !target.cpus.empty()};
     for (const expr::Spec& spec : specs) settings.watches.push_back(spec.text);

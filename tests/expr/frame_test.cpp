@@ -47,7 +47,7 @@ std::string tests_now(Debuggee& program, const std::string& condition, const exp
     const expr::Moment now = program.moment();
     const arch::Registers& registers = now.walk->registers.front().registers;
     std::string text;
-    for (const auto& [operand, intervals] :
+    for (const auto& [operand, intervals, comparison, or_else] :
          program.bind_expression(condition, scope).precondition_at(program.space(), registers.ip())) {
         std::uint64_t value = operand.base ? registers.general.at(*operand.base) : 0;
         for (const auto& [offset, size] : operand.loads) {
@@ -55,7 +55,10 @@ std::string tests_now(Debuggee& program, const std::string& condition, const exp
             EXPECT_EQ(now.memory.read_some(address, std::as_writable_bytes(std::span(&value, 1)).first(size)),
                       size);
         }
-        text += fmt::format("{}{} in ", text.empty() ? "" : "; ",
+        text += fmt::format("{}{}{} in ", text.empty() ? "" : "; ",
+                            comparison        ? "compared "
+                            : or_else.empty() ? ""
+                                              : "either ",
                             value >> operand.shift << (64 - operand.bits) >> (64 - operand.bits));
         for (const auto& [low, high] : intervals) text += fmt::format("[{:x},{:x}]", low, high);
     }
@@ -67,10 +70,12 @@ TEST_P(Frames, APreconditionTestsWhatTheConditionReads) {
     const bool is_native = program.space().abi() == arch::Abi::native;
     for (const auto& [condition, tests] : std::initializer_list<std::pair<std::string, std::string>>{
              {"flags == 5 || flags < 0", "7 in [5,5][80000000,ffffffff]"},
+             {"flags < turns", "compared 7 in "},
              {"node->key == 9 && turns > 4 && weight > 1", "42 in [9,9]; 3 in [5,7fffffff]"},
              {"!node->next", "0 in [0,0]"},
              {"(unsigned char)flags >= 16", "7 in [10,ff]"},
-             {"flags == 5 || node->key == 9", ""},
+             {"flags == 5 || node->key == 9", "either 7 in [5,5]"},
+             {"flags == 5 || weight > 1", ""},
              {"flags + 1 == 5", ""},
              {"(_Bool)flags == 1", ""}})
         EXPECT_EQ(tests_now(program, condition, scope), is_native ? tests : "") << condition;

@@ -104,14 +104,22 @@ TEST_F(Hooks, LetExceptionsLeaveACall) {
     expect_same_story(
         {"$return->value", "--at", "pick:return", "--at-if", "$return == 0 || $return->value == 300"},
         program);
-    expect_same_story({"items[3].value", "--heap"}, program);
+}
+
+TEST_F(Hooks, ServeANewThatCallsMalloc) {
+    const WatchRun run = expect_same_story(
+        {"*kept", "--heap"},
+        {build("patch_throws.cpp", {"-fnon-call-exceptions", "-static-libstdc++"}), "1000"});
+    // For each turn, two blocks of two layers come and go.
+    EXPECT_GT(calls_without_a_stop(run), 6000) << run.err;
 }
 
 TEST_F(Hooks, KeepRegistersAndFlagsWhereverASignalComes) {
-    for (const std::string place : {"at_branch", "at_jump", "at_global", "at_one_byte"}) {
+    for (const std::string place : {"at_branch", "at_jump", "at_global", "at_one_byte", "at_dead_end"}) {
         const WatchRun run =
             watch_launched(Words{"seen[1]", "--at", place, "--at-if", "$rax == 1000001"} + at_once,
-                           hooked({"places", "300"}));
+                           {build("patch_hooks.c", {"-pthread", place == "at_dead_end" ? "-no-pie" : "-pie"}),
+                            "places", "300"});
         EXPECT_EQ(run.status, 0) << place << run.out;
         EXPECT_EQ(run.hits.size(), 1U) << place;
         EXPECT_NE(notices(run, "patched"), "") << place << run.err;

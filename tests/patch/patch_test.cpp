@@ -83,6 +83,20 @@ TEST_P(PatchedAnswers, AreThoseOfTraps) {
     }
 }
 
+/// Without `--patch`, the bpf engine's traps are summed up in the same way once their stacks are known.
+TEST(RepeatedTraps, SumUpToWhatSingleHitsDo) {
+    NEEDS_X86("instructions");
+    NEEDS_ENGINE("bpf");
+    const Words program = scene({"mixture", "600"});
+    for (const Words& watch :
+         {Words{"counter", "--by", "stack"}, Words{"mixed.hits", "mixed.weight", "counter"}}) {
+        const Words options = watch + Words{"--summary-only", "--engine"};
+        EXPECT_EQ(Json::diff(answers(watch_launched(options + Words{"ptrace"}, program)),
+                             answers(watch_launched(options + Words{"bpf"}, program))),
+                  Json::array());
+    }
+}
+
 TEST_P(Patching, KeepsRegistersAndFlagsWhereverASignalComes) {
     const WatchRun run = patched({"counter", "--summary-only"}, scene({"forms", "1000"}));
     expect_every_write(run);

@@ -211,22 +211,28 @@ static void visits(long turns) {
 PLACE(at_branch, "jl 1f");
 PLACE(at_jump, "jmp 1f");
 PLACE(at_global, "adc seen(%rip), %rdx");
+// At a fixed address, no jump that borrows the next bytes leads anywhere.
+PLACE(at_dead_end, "not %r10; mov $0xf0f0f0f0, %edx");
 PLACE(at_one_byte, "xchg %eax, %edx; xchg %ax, %ax; xchg %ax, %ax");
 
 static void places(long signals) {
-    uint64_t (*const all[])(uint64_t) = {at_branch_call, at_jump_call, at_global_call, at_one_byte_call};
+    uint64_t (*const all[])(uint64_t) = {at_branch_call, at_jump_call, at_global_call, at_one_byte_call,
+                                         at_dead_end_call};
+    enum { count = sizeof all / sizeof *all };
     uint64_t digests[2][256] = {};
     seen[0] = 0x123456789;
-    for (size_t i = 0; i < 4 * 256; i++) digests[0][i / 4] += all[i % 4](i / 4 * 77) * (i % 4 + 1);
+    for (size_t i = 0; i < count * 256; i++)
+        digests[0][i / count] += all[i % count](i / count * 77) * (i % count + 1);
     usleep(20000);
     start_storm(check_place);
     for (long sent = -1; interruptions < signals;) {
         if (sent != interruptions) sent = interruptions, next_signal_in(20 + sent % 50);
         memset(digests[1], 0, sizeof digests[1]);
-        for (size_t i = 0; i < 4 * 256; i++) digests[1][i / 4] += all[i % 4](i / 4 * 77) * (i % 4 + 1);
+        for (size_t i = 0; i < count * 256; i++)
+            digests[1][i / count] += all[i % count](i / count * 77) * (i % count + 1);
         CHECK(memcmp(digests[0], digests[1], sizeof digests[0]) == 0);
     }
-    for (size_t i = 0; i < 4; i++) all[i](1000001);
+    for (size_t i = 0; i < count; i++) all[i](1000001);
     *(volatile long*)&seen[1] = 1;
 }
 

@@ -12,13 +12,19 @@ struct Item {
 
 long counter;
 Item items[4];
+long* volatile kept;
 
 __attribute__((noipa)) void bump(long* place) {
     ++*place;
 }
 
 __attribute__((noipa)) Item* pick(long number) {
-    const auto scratch = std::make_unique<long>(number);
+    const auto one = std::make_unique<long>(number);
+    const auto many = std::make_unique<long[]>(20);
+    bump(one.get());
+    if (number == 900) kept = many.get();
+    bump(many.get());
+    if (number == 900) kept = nullptr;
     bump(&counter);
     if (number % 5 == 0) throw std::runtime_error("a multiple of five");
     return &items[number % 1000 == 999 ? 3 : number % 3];

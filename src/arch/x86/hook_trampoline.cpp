@@ -32,7 +32,8 @@ public:
     }
 
     std::optional<Trampoline> write() && {
-        if (!returns_.empty() && !entries_.empty()) return {};
+        const auto logs = [](const Hook* hook) { return hook->allocator.has_value(); };
+        if ((!returns_.empty() && !entries_.empty()) || std::ranges::count_if(returns_, logs) > 1) return {};
         const auto uses_list = [](const Hook& hook) { return hook.wanted.pointer.has_value(); };
         const bool has_log = !returns_.empty() || !entries_.empty();
         enter(bit_of(rax) | bit_of(rdx) | (has_log ? bit_of(log) : 0) |
@@ -59,7 +60,7 @@ private:
     static constexpr std::size_t calls = offsetof(ThreadLog, calls);
 
     static std::size_t open_call(const Hook& hook) noexcept {
-        return offsetof(ThreadLog, open) + static_cast<std::size_t>(hook.owner) * sizeof(OpenCall);
+        return offsetof(ThreadLog, open) + hook.call_index() * sizeof(OpenCall);
     }
 
     void go_to_stop_code() {
@@ -161,20 +162,24 @@ private:
 
     void stop_if_in_a_call(const Hook& hook) {
         const std::size_t open = open_call(hook);
-        const bool is_malloc =
-            entries_.size() == 1 && hook.allocator && hook.allocator->layer == 0 && !hook.wanted.pointer;
         EMIT(CMP, FIELD_AT(log, open, OpenCall, frame), zero);
-        if (!is_malloc) return JUMP(JNZ, wanted_);
-        // `realloc` jumps to `malloc` when it is given no block. That is still the same call.
-        JUMP(JNZ, out_of_line([=, this] {
+        if (entries_.size() != 1 || !hook.allocator || hook.wanted.pointer) return JUMP(JNZ, wanted_);
+        // One allocator may jump to another. `realloc` does so to `malloc` when it is given no block, which
+        // is still the same call. In another layer, as from `new[]` to `new`, it is the second that counts.
+        const Label is_new_call = code_.new_label();
+        JUMP(JNZ, out_of_line([this, open, is_new_call, layer = hook.allocator->layer] {
                  EMIT(LEA, rax, {rsp, frame_size + call_stack_size});
                  EMIT(CMP, rax, FIELD_AT(log, open, OpenCall, frame));
                  JUMP(JNZ, wanted_);
-                 EMIT(CMP, FIELD_AT(log, open, OpenCall, tag.event),
-                      static_cast<std::int64_t>(Event::allocated_by_realloc));
-                 JUMP(JZ, go_on_);
+                 if (layer != 0)
+                     EMIT(CMP, FIELD_AT(log, open, OpenCall, tag.layer), number(layer));
+                 else
+                     EMIT(CMP, FIELD_AT(log, open, OpenCall, tag.event),
+                          static_cast<std::int64_t>(Event::allocated_by_realloc));
+                 JUMP(JZ, layer != 0 ? is_new_call : go_on_);
                  JUMP(JMP, wanted_);
              }));
+        code_.bind(is_new_call);
     }
 
     // Logging

@@ -8,6 +8,21 @@
 #include "trapline/memory.hpp"
 
 namespace trapline::arch {
+
+std::optional<Trampoline> x86::make_trampoline(const TrampolinePlan& plan, const MovePlan& /*job*/,
+                                               Address address) {
+    struct MoveWriter : TrampolineWriter {
+        MoveWriter(const TrampolinePlan& plan, const Decoded& decoded, Address address)
+            : TrampolineWriter(Trampoline::Kind::move, plan, decoded, address) {
+            run_original();
+        }
+        using TrampolineWriter::finish;
+    };
+    const auto decoded = decode(plan.site, plan.code);
+    return decoded && can_run_elsewhere(*decoded) ? MoveWriter(plan, *decoded, address).finish()
+                                                  : std::nullopt;
+}
+
 namespace {
 
 std::uint64_t with_saved_flags(std::uint64_t flags, std::uint64_t saved) noexcept {

@@ -147,7 +147,7 @@ void TrampolineWriter::leave() {
 void TrampolineWriter::run_original() {
     if (step_.has_saved_flags) load_flags(LOCAL(flags));
     restore(step_.saved);
-    EMIT(LEA, rsp, {rsp, frame_size});
+    if (step_.has_frame) EMIT(LEA, rsp, {rsp, frame_size});
     set_step({});
     result_.copies.insert(result_.copies.begin(), copy_instruction(decoded_));
     go_on();

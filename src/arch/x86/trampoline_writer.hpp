@@ -111,5 +111,6 @@ std::optional<Trampoline> make_trampoline(const TrampolinePlan& plan, const Writ
 std::optional<Trampoline> make_trampoline(const TrampolinePlan& plan, const HookPlan& job, Address address);
 std::optional<Trampoline> make_trampoline(const TrampolinePlan& plan, const NeighbourPlan& job,
                                           Address address);
+std::optional<Trampoline> make_trampoline(const TrampolinePlan& plan, const MovePlan& job, Address address);
 
 }  // namespace trapline::arch::x86

@@ -162,16 +162,20 @@ struct Unwinder::State {
     }
 
     /// Follows the stack and frame pointers alone. False at the first frame that needs more, or is new.
+    /// `on_use` is given where each value comes from that the walk depends on, 0 for the frame pointer's
+    /// register, and that value.
     template <std::size_t WordSize>
     bool unwind_plain_frames(std::uint64_t layout, const arch::Registers& registers, StackCopy stack,
-                             RawStack& result) {
+                             RawStack& result, const auto& on_use) {
         constexpr arch::Abi abi = arch::abi_with_word_size(WordSize);
         Address pc = registers.ip();
         Address sp = registers.sp();
         Address fp = registers.general[arch::Registers::frame_pointer_number];
+        Address source_of_fp = 0;
         for (bool returns_here = false; !arch::is_kernel_address(pc); returns_here = true) {
             const UnwindCacheEntry& at = cache.place(UnwindCache::key_of(pc, returns_here), layout);
             if (at.kind > UnwindCacheEntry::Kind::last) return false;
+            if (at.plain.from_frame_pointer) on_use(source_of_fp, fp);
             const Address cfa = (at.plain.from_frame_pointer ? fp : sp) + at.plain.cfa_offset;
             RawFrame& raw = result.frames.emplace_back();
             raw.pc = pc;
@@ -192,6 +196,8 @@ struct Unwinder::State {
                 return arch::call_stack_size != 0 || cfa + at.plain.saved_return_address >= sp;
             const Address saved_fp = cfa + at.plain.saved_frame_pointer;
             if (saved_fp != cfa && !read_saved<WordSize>(stack, saved_fp, fp) && saved_fp >= sp) return false;
+            if (saved_fp != cfa && saved_fp >= stack.address) source_of_fp = saved_fp;
+            on_use(cfa + at.plain.saved_return_address, return_address);
             pc = arch::without_signature(return_address);
             sp = cfa;
         }
@@ -278,11 +284,43 @@ void Unwinder::unwind(AddressSpace& space, const arch::Registers& registers, Sta
                       RawStack& result, bool with_registers) {
     result.frames.clear();
     result.registers.clear();
-    if (!with_registers && (arch::word_size(arch::abi_of(registers)) == 8
-                                ? state_->unwind_plain_frames<8>(space.layout(), registers, stack, result)
-                                : state_->unwind_plain_frames<4>(space.layout(), registers, stack, result)))
+    const auto unheeded = [](Address /*source*/, Address /*value*/) {};
+    if (!with_registers &&
+        (arch::word_size(arch::abi_of(registers)) == 8
+             ? state_->unwind_plain_frames<8>(space.layout(), registers, stack, result, unheeded)
+             : state_->unwind_plain_frames<4>(space.layout(), registers, stack, result, unheeded)))
         return;
     state_->unwind_any_frames(space, {registers, FrameRegisters::all}, stack, result, with_registers);
+}
+
+std::optional<WalkInputs> Unwinder::inputs_of(AddressSpace& space, const arch::Registers& registers,
+                                              StackCopy stack) {
+    WalkInputs inputs{
+        registers.ip(), registers.sp(), {}, {stack.address, stack.address + stack.bytes.size()}};
+    bool is_in_copy = true;
+    const auto on_use = [&](Address source, Address value) {
+        if (source == 0) {
+            inputs.frame_pointer = value;
+            return;
+        }
+        is_in_copy &= inputs.copy.contains(Range{source, source + sizeof value});
+        inputs.words.emplace_back(source - stack.address, value);
+    };
+    RawStack walk;
+    if (arch::is_32_bit(arch::abi_of(registers)) ||
+        !state_->unwind_plain_frames<8>(space.layout(), registers, stack, walk, on_use) || !is_in_copy)
+        return {};
+    return inputs;
+}
+
+bool WalkInputs::are_same(const arch::Registers& registers, StackCopy stack) const noexcept {
+    const auto holds = [&](const auto& word) {
+        return std::memcmp(&stack.bytes[word.first], &word.second, sizeof word.second) == 0;
+    };
+    const Address fp = registers.general[arch::Registers::frame_pointer_number];
+    return registers.ip() == ip && registers.sp() == sp && frame_pointer.value_or(fp) == fp &&
+           Range{stack.address, stack.address + stack.bytes.size()} == copy &&
+           std::ranges::all_of(words, holds);
 }
 
 void Unwinder::unwind_from(AddressSpace& space, const FrameRegisters& innermost, StackCopy stack,

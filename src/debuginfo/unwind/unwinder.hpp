@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -50,6 +51,18 @@ struct RawStack {
     bool truncated = false;                 ///< Unwinding stopped before the outermost frame.
 };
 
+/// All that one walk has depended on, for as long as the modules stay. Another with the same gives the same
+/// frames, and that is quicker to test than to unwind.
+struct WalkInputs {
+    Address ip = 0;
+    Address sp = 0;
+    std::optional<Address> frame_pointer;
+    Range copy;
+    std::vector<std::pair<std::size_t, std::uint64_t>> words;  ///< By their offsets in the copy.
+
+    bool are_same(const arch::Registers& registers, StackCopy stack) const noexcept;
+};
+
 /// Remembers the rule for each address, so that a stack seen before costs a few loads for each frame.
 class Unwinder {
 public:
@@ -61,6 +74,9 @@ public:
                 bool with_registers = false);
     /// The same, always with registers, from a frame of which only some registers may be known.
     void unwind_from(AddressSpace& space, const FrameRegisters& innermost, StackCopy stack, RawStack& result);
+    /// For a stack that has just been unwound. Nothing unless its frames are plain, and all in the copy.
+    std::optional<WalkInputs> inputs_of(AddressSpace& space, const arch::Registers& registers,
+                                        StackCopy stack);
 
 private:
     struct State;

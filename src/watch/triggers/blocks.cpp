@@ -24,9 +24,12 @@ bool is_on_data(const WatchedRange& watched) noexcept {
 std::vector<const WatchedRange*> data_ranges_in(control::Process& process, Range bytes) {
     std::vector<const WatchedRange*> found;
     const resolve::RangeSet& ranges = WatchSet::of(process).plan().ranges();
-    for (const auto& list : {ranges.in_registers(), ranges.on_pages(bytes)})
-        for (const auto& watched : list)
-            if (is_on_data(*watched) && watched->place.range.overlaps(bytes)) found.push_back(watched.get());
+    const auto consider = [&](const std::shared_ptr<WatchedRange>& watched) {
+        if (is_on_data(*watched) && watched->place.range.overlaps(bytes)) found.push_back(watched.get());
+    };
+    ranges.for_each_in_registers(Tid(), consider);
+    for (const auto& [thread, list] : ranges.in_one_thread()) std::ranges::for_each(list, consider);
+    std::ranges::for_each(ranges.on_pages(bytes), consider);
     return found;
 }
 
