@@ -69,6 +69,13 @@ public:
     /// The stack holds more than a local, and page protection leaves it alone.
     bool suits(const Way& way) const { return !way.is_large || program_.storage != Storage::local; }
 
+    /// In place of the whole record. They are too many for the debug registers, and leave its arrays out.
+    void watch_each_member() {
+        large_.watches.clear();
+        for (const Member& member : record_members)
+            large_.watches[fmt::format("{}{}", program_.member_prefix(), member.name)] = member.extent;
+    }
+
     WatchRun watch(const Way& way, const std::string& command) const {
         return RunningWatch(arguments(way) + Words{"--", scratch_ / "random"}, way.in_child, {command})
             .finish();
@@ -226,6 +233,32 @@ TEST_P(RandomPrograms, GiveTheSameHitsWithEveryWriterPatched) {
     }
     fmt::print("{} programs were compared, in which {} writes took no trap\n", compared, without_a_trap);
     EXPECT_GT(without_a_trap, 0);
+}
+
+/// The instructions that touch the record's arrays also touch its members at times.
+TEST_P(RandomPrograms, GiveTheSameHitsWithEveryNeighbourPatched) {
+    NEEDS_X86("instructions");
+    NEEDS_HARDWARE(has_protection_keys(), "protection keys");
+    const int first = setting("TRAPLINE_FIRST_SEED", 0);
+    const auto with_keys = [] { setenv("TRAPLINE_USERFAULTFD", "0", 1); };
+    int with_patches = 0;
+    for (int seed = first + GetParam(); seed < first + setting("TRAPLINE_SEEDS", 8); seed += shares) {
+        Trial trial(seed, true);
+        trial.watch_each_member();
+        const WatchRun plain = trial.watch({"plain", {}, with_keys, true}, trapline_command());
+        const Way way{"patched", {"--patch", "--patch-after", "1"}, with_keys, true};
+        const WatchRun patched = trial.watch(way, trapline_command());
+        EXPECT_EQ(Account(patched.out).result, Account(plain.out).result) << trial.keep(way, patched);
+        if (plain.summary().at("exact") == false) continue;
+        EXPECT_EQ(first_difference(comparable_hits(trial, plain), comparable_hits(trial, patched)), "")
+            << trial.keep(way, patched);
+        with_patches += std::ranges::any_of(patched.all("notice"),
+                                            [](const Json& notice) { return notice.at("code") == "patched"; })
+                            ? 1
+                            : 0;
+    }
+    fmt::print("{} programs were compared with patches in them\n", with_patches);
+    EXPECT_GT(with_patches, 0);
 }
 
 TEST(TheJudge, FindsEachKindOfWrongAnswer) {
