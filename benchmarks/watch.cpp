@@ -6,6 +6,8 @@
 
 #include "os/descriptor.hpp"
 #include "os/proc.hpp"
+#include "support/probes.hpp"
+#include "support/process.hpp"
 #include "watching/contenders.hpp"
 #include "watching/named.hpp"
 
@@ -107,6 +109,89 @@ public:
         print_gain("One that is counted by its stack of 13 frames", ns[5], 50, 100);
         print_cost("A sample with a stack, `perf record`", ns[6], ns[0]);
         print_cost("A hit with a stack, gdb", ns[7], ns[0]);
+    }
+
+    void hooks() const {
+        const auto print_slowdown = [&](const std::string& title, const std::string& what,
+                                        const Command& arguments, long hits, const Target& target) {
+            const long count = sized(what == "calls" ? 200'000'000 : 20'000'000), stopped = sized(2'000);
+            const auto ns = medians(
+                rounds(3),
+                {[&] { return hooked(what, count).number(each_ns); },
+                 [&] { return hooked(what, count, arguments + Command{"--patch"}, hits).number(each_ns); },
+                 [&] { return hooked(what, stopped, arguments, hits).number(each_ns); }});
+            print_row(
+                title, ns[1] / ns[0], "× alone",
+                fmt::format("{:.1f} ns against {:.1f} ns; {:.0f} ns without `--patch`", ns[1], ns[0], ns[2]),
+                target);
+        };
+        const Target target{.must = 3, .aim = 1.5};
+        print_slowdown("`malloc` and `free` under `--heap`", "blocks", {"kept[2]", "--heap"}, 1, target);
+        print_slowdown("The same while two threads allocate", "crowd", {"kept[2]", "--heap"}, 1, target);
+        print_slowdown("The same under a declined `--at malloc:return --at-if`", "blocks",
+                       {"((long*)$return)[2]", "--at", "malloc:return", "--at-if", "$return == kept"}, 1,
+                       target);
+        print_slowdown("The same under `--until free`", "blocks", {"*to", "--at", "note", "--until", "free"},
+                       2, target);
+        print_slowdown("A call of two instructions that `--at-if` declines", "calls",
+                       {"*to", "--at", "note", "--at-if", "number == -1"}, 1, target);
+    }
+
+    void neighbours() const {
+        if (!testing::has_protection_keys())
+            return fmt::print("| This machine has no protection keys | | | | | |\n");
+        setenv("TRAPLINE_USERFAULTFD", "0", 1);
+        const auto ns =
+            medians(rounds(3),
+                    {[&] { return hooked("neighbours", sized(10'000), {"paged.table"}, 1).number(each_ns); },
+                     [&] {
+                         return hooked("neighbours", sized(20'000'000), {"paged.table", "--patch"}, 1)
+                             .number(each_ns);
+                     }});
+        unsetenv("TRAPLINE_USERFAULTFD");
+        print_row("A patched store to a neighbour on a protected page", ns[0] / ns[1],
+                  "× as cheap as its fault", fmt::format("{:.0f} ns against {:.0f} ns", ns[1], ns[0]),
+                  {Target::at_least, 100, 500});
+    }
+
+    /// From 3.12 on, CPython does not count the references to `None`.
+    void interpreter() const {
+        const std::string python =
+            testing::run(
+                {"python3", "-c", "import sys; print(sys.executable * (sys.version_info < (3, 12)), end='')"})
+                .out;
+        if (python.empty()) return fmt::print("| This needs CPython 3.11 or older | | | | | |\n");
+        const Command program{python, testing::target_source("timed_none.py"), std::to_string(sized(50))};
+        const Command fixed{"setarch", "-R"};
+        const std::string event =
+            fmt::format("mem:{:#x}/8:w", static_cast<Address>(Run(fixed + program).number("none=")));
+        const auto watched = [&](const Command& options) {
+            Run run(
+                Command{TRAPLINE_COMMAND, "watch", "_Py_NoneStruct/8", "--summary-only", "--format", "json"} +
+                options + Command{"--"} + program);
+            run.expect_number(summary_lost, 0);
+            return run;
+        };
+        double hits = 0;
+        const auto seconds = medians(
+            rounds(3), {[&] {
+                            return Run(fixed + Command{"perf", "stat", "-e", event} + program).seconds;
+                        },
+                        [&] {
+                            const Run run = watched({});
+                            hits = run.number(summary_hits);
+                            return run.seconds;
+                        },
+                        [&] { return Run(program).number("seconds="); },
+                        [&] { return watched({"--patch"}).number("seconds="); }});
+        const auto from = [&](std::size_t index) {
+            return fmt::format("{:.2f} s against {:.2f} s, {:.0f} hits", seconds[index], seconds[index - 1],
+                               hits);
+        };
+        print_row("Whole run of CPython with `None`'s count watched", seconds[1] / seconds[0], "× floor",
+                  from(1), {.must = 1.5, .aim = 1.2});
+        print_row("Its work with `--patch`", seconds[3] / seconds[2], "× alone", from(3),
+                  {.must = 3, .aim = 1.5});
     }
 
     void arguments() const {
@@ -324,6 +409,9 @@ int main(int argc, char** argv) {
     return trapline::benchmarks::run_named<Benchmarks>({{"cost", &Benchmarks::cost},
                                                         {"filter", &Benchmarks::filter},
                                                         {"patch", &Benchmarks::patch},
+                                                        {"hooks", &Benchmarks::hooks},
+                                                        {"neighbours", &Benchmarks::neighbours},
+                                                        {"interpreter", &Benchmarks::interpreter},
                                                         {"arguments", &Benchmarks::arguments},
                                                         {"runs", &Benchmarks::runs},
                                                         {"flood", &Benchmarks::flood},

@@ -105,6 +105,14 @@ Run Contenders::watch_calls(long count, const Command& arguments) const {
     return run;
 }
 
+Run Contenders::hooked(const std::string& what, long count, const Command& arguments, long hits) const {
+    const Command program{hooks_, what, std::to_string(count)};
+    if (arguments.empty()) return Run(program);
+    Run run = run_trapline(arguments + Command{"--summary-only"}, program);
+    expect_exactly(run, hits);
+    return run;
+}
+
 Run Contenders::watch_objects(long live, long turns) const {
     Run run = run_trapline(
         {"object->key", "--at", "object_open", "--at-every", "--until", "object_close", "--summary-only"},

@@ -1,5 +1,5 @@
-// The tools that are compared, each set to watch tests/targets/timed_stores.c, timed_objects.c or
-// timed_calls.c.
+// The tools that are compared, each set to watch tests/targets/timed_stores.c, timed_objects.c,
+// timed_calls.c or timed_hooks.c.
 #pragma once
 
 #include "support/build.hpp"
@@ -50,6 +50,10 @@ public:
     /// `trapline watch ARGUMENTS` on `count` calls of each function of timed_calls. It must report one hit.
     Run watch_calls(long count, const Command& arguments) const;
 
+    /// timed_hooks, under `trapline watch ARGUMENTS`, or alone if there are none. It must report so many
+    /// hits.
+    Run hooked(const std::string& what, long count, const Command& arguments = {}, long hits = 0) const;
+
 private:
     /// In a recording of perf.
     static long distinct_samples(const std::string& path);
@@ -61,6 +65,7 @@ private:
     std::string stores_ = testing::build("timed_stores.c", {"-no-pie", "-pthread"});
     std::string objects_ = testing::build("timed_objects.c");
     std::string calls_ = testing::build("timed_calls.c");
+    std::string hooks_ = testing::build("timed_hooks.c", {"-pthread"});
 };
 
 }  // namespace trapline::benchmarks

@@ -1,8 +1,9 @@
 // timed_hooks WHAT COUNT
 //
 // Does one thing COUNT times, and prints what one turn took: "blocks" allocates and frees, "calls" calls a
-// function of two instructions, and "neighbours" stores beside `paged.table`. Then it makes one write that a
-// watch is to report. "crowd" is "blocks" with a second thread, which only sleeps.
+// function of two instructions, and "neighbours" stores beside `paged.table`. Then it gets the block
+// `kept` back from the allocator, and writes that and the table. "crowd" is "blocks" with a second thread,
+// which allocates now and then.
 #include "target.h"
 
 #include <time.h>
@@ -22,8 +23,11 @@ OUTLINED void note(long* to, long number) {
     *to = number;
 }
 
-static void* sleep_for_good(void* unused) {
-    pause();
+static void* allocate_at_times(void* unused) {
+    for (; usleep(1000) == 0;) {
+        void* volatile block = malloc(32);
+        free(block);
+    }
     return unused;
 }
 
@@ -32,9 +36,9 @@ int main(int argc, char** argv) {
     const char what = strcmp(argv[1], "crowd") == 0 ? 'b' : argv[1][0];
     const long count = atol(argv[2]);
     pthread_t thread;
-    if (strcmp(argv[1], "crowd") == 0) pthread_create(&thread, NULL, sleep_for_good, NULL);
-    long* const last = malloc(100);
-    note(last, -2);
+    if (strcmp(argv[1], "crowd") == 0) pthread_create(&thread, NULL, allocate_at_times, NULL);
+    long* last = malloc(100);
+    note(last + 2, -2);
     long own = 0;
 
     const double began = now_ns();
@@ -47,7 +51,9 @@ int main(int argc, char** argv) {
     for (long turn = 0; what == 'n' && turn < count; ++turn) paged.neighbour = turn;
     printf("each_ns=%f\n", (now_ns() - began) / count);
 
+    free(last);
     *(long* volatile*)&kept = last;
-    note(last, -1);
+    last = malloc(100);
+    note(last + 2, -1);
     paged.table[0] = 1;
 }
