@@ -34,6 +34,8 @@ struct Hook {
         std::optional<int> count;
         std::uint64_t fixed_size = 0;  ///< Without `size`.
         bool has_header = false;       ///< The word before a block that is freed is logged too.
+        /// It returns the size of the block that it is given. So `size` and the result change their roles.
+        bool measures = false;
 
         bool operator==(const Allocator&) const = default;
     };
@@ -48,11 +50,12 @@ struct Hook {
 
     /// For each place that such a call returns to.
     Hook for_return() const {
-        return {
-            .owner = owner,
-            .wanted = at_return.value_or(Wanted()),
-            .allocator = allocator ? std::optional(Allocator{.layer = allocator->layer != 0}) : std::nullopt,
-            .is_return = true};
+        return {.owner = owner,
+                .wanted = at_return.value_or(Wanted()),
+                .allocator = allocator ? std::optional(Allocator{.layer = allocator->layer != 0,
+                                                                 .measures = allocator->measures})
+                                       : std::nullopt,
+                .is_return = true};
     }
     /// The index in `call_owners`. A pool, or an `operator new`, may call `malloc`.
     std::size_t call_index() const noexcept { return !allocator ? 0 : allocator->layer != 0 ? 1 : 2; }

@@ -26,6 +26,7 @@ struct CallTag {
         reallocated,  ///< These are logged at the return, with the result.
         allocated,
         allocated_by_realloc,  ///< It was given no block.
+        measured,              ///< With the block that was given, and the size that was returned.
     };
 
     std::uint32_t label = 0;  ///< Of the `StackNode`.
@@ -58,7 +59,7 @@ struct OpenCall {
     static constexpr Address known_to_owner = 1;
 
     Address frame = known_to_owner;  ///< The stack pointer after the return; 0 if no call is open.
-    std::uint64_t size = 0;
+    std::uint64_t size = 0;          ///< What `Hook::Allocator::size` held.
     CallTag tag;
 };
 

@@ -15,9 +15,10 @@ std::optional<int> register_of(std::optional<std::size_t> argument) {
 
 }  // namespace
 
-arch::Hook Tracker::hook_for_returns(Layer layer) {
+arch::Hook Tracker::hook_for_returns(const Function& function) {
     return arch::Hook{.at_return = {{.pointer = arch::result_register()}},
-                      .allocator = {{.layer = static_cast<std::uint16_t>(layer)}}}
+                      .allocator = {{.layer = static_cast<std::uint16_t>(function.layer),
+                                     .measures = function.kind == Function::Kind::measure}}}
         .for_return();
 }
 
@@ -29,6 +30,9 @@ std::optional<arch::Hook> Tracker::hook_for(const Allocators& allocators, const 
         return other.layer == function.layer && other.kind == allocate && other.fixed_size == 0 &&
                !register_of(other.size_argument);
     };
+    if (function.kind == measure)
+        return arch::Hook{.at_return = hook_for_returns(function).wanted,
+                          .allocator = {{.size = register_of(function.block_argument), .measures = true}}};
     const bool is_given_block = function.kind == release || function.kind == reallocate;
     const bool returns_block =
         function.kind == allocate || function.kind == allocate_array || function.kind == reallocate;
@@ -43,7 +47,7 @@ std::optional<arch::Hook> Tracker::hook_for(const Allocators& allocators, const 
                        .fixed_size = function.fixed_size,
                        .has_header = function.has_chunk_header}}};
     if (is_given_block) hook.wanted.pointer = register_of(function.block_argument);
-    if (returns_block) hook.at_return = hook_for_returns(function.layer).wanted;
+    if (returns_block) hook.at_return = hook_for_returns(function).wanted;
     return hook;
 }
 
@@ -91,14 +95,19 @@ void Tracker::adopt_call(control::Process& process, Tid thread, const debuginfo:
     State* state = process.data<State>();
     const Address entry = stack.frames[0].pc;
     if (state == nullptr || !state->known.allocators->functions().contains(entry)) return;
-    await_return(process, {.function = state->known.allocators->functions().at(entry),
-                           .entry = entry,
-                           .frame = stack.frames[0].cfa,
-                           .returns_to = stack.frames[1].pc,
-                           .call = {os::now_ns(), thread, stacks_.name(process.space, stack.frames)},
-                           .block = state->reallocating[thread],
-                           .blocks_before = blocks_seen_,
-                           .logged_size = size});
+    OpenCall call{.function = state->known.allocators->functions().at(entry),
+                  .entry = entry,
+                  .frame = stack.frames[0].cfa,
+                  .returns_to = stack.frames[1].pc,
+                  .call = {os::now_ns(), thread, stacks_.name(process.space, stack.frames)},
+                  .block = state->reallocating[thread],
+                  .blocks_before = blocks_seen_,
+                  .logged_size = size};
+    if (call.function.kind == Function::Kind::measure) {
+        call.arguments[0] = size;
+        call.block = block_given(process, call);
+    }
+    await_return(process, std::move(call));
 }
 
 void Tracker::on_logged_call(control::Process& process, const control::LoggedCall& logged) {
@@ -119,6 +128,14 @@ void Tracker::on_logged_call(control::Process& process, const control::LoggedCal
             state->reallocating[logged.tid] = block;
         else if (block)
             release(process, *block, call.call);
+        return;
+    }
+    if (logged.event == Event::measured) {
+        call.arguments[0] = logged.pointer;
+        // The block's header may have changed since.
+        call.logged_header = 0;
+        if (const BlockPointer block = block_given(process, call))
+            resize(process, *block, logged.size, false);
         return;
     }
     call.logged_size = logged.size;

@@ -110,7 +110,7 @@ void Tracker::set_breakpoints(const control::Paused& paused) {
         add_breakpoint(paused, state.entries, entry, hook_for(*state.known.allocators, function));
     for (const auto& [thread, calls] : state.open)
         for (const OpenCall& call : calls)
-            add_breakpoint(paused, state.returns, call.returns_to, hook_for_returns(call.function.layer));
+            add_breakpoint(paused, state.returns, call.returns_to, hook_for_returns(call.function));
 }
 
 void Tracker::add_breakpoint(const control::Paused& paused, std::map<Address, control::Change>& set,
@@ -218,7 +218,7 @@ void Tracker::await_return(control::Process& process, OpenCall call) {
     State& state = process.state<State>();
     if (!state.returns.contains(call.returns_to))
         add_breakpoint(controller_.pause(process), state.returns, call.returns_to,
-                       hook_for_returns(call.function.layer));
+                       hook_for_returns(call.function));
     state.reallocating.erase(call.call.tid);
     state.open[call.call.tid].push_back(std::move(call));
 }

@@ -63,7 +63,7 @@ private:
 
     // For `--patch` (logged_calls.cpp)
     static std::optional<arch::Hook> hook_for(const Allocators& allocators, const Function& function);
-    static arch::Hook hook_for_returns(Layer layer);
+    static arch::Hook hook_for_returns(const Function& function);
     std::vector<Range> wanted_ranges(control::Process& process) override;
     bool could_be_logged_release(control::Process& process, const OpenCall& call);
     bool has_open_call(control::Process& process, Tid thread) override;

@@ -30,12 +30,16 @@ std::span<const CallSieve::Kept> CallSieve::sift(std::span<const arch::CallEntry
         } else if (tag.event == reallocating || tag.event == reallocated || pointer == 0) {
             keep_release(later);
             kept_.push_back({index});
-        } else if (++blocks; later.release != 0 && std::max<std::uint64_t>(size, 1) <= later.covered) {
-            later.release = 0;
         } else {
+            const bool is_new = tag.event != measured;
+            blocks += is_new ? 1 : 0;
+            if (later.release != 0 && std::max<std::uint64_t>(size, 1) <= later.covered) {
+                if (is_new) later.release = 0;
+                continue;
+            }
             keep_release(later);
             later.covered = std::max({later.covered, size, std::uint64_t{1}});
-            kept_.push_back({index, blocks});
+            kept_.push_back({index, is_new ? blocks : 0});
         }
     }
     std::ranges::for_each(table_, keep_release);

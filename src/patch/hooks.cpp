@@ -103,8 +103,9 @@ void Hooks::admit_stack(control::Process& process, const debuginfo::RawStack& wa
     const std::size_t depth = !is_logged                           ? 2
                               : origins_.size() < most_deep_stacks ? deep_stack
                                                                    : shallow_stack;
+    const std::size_t deepest = std::min(deep_stack, trees_.reach(walk.frames, process.space));
     // Stacks that were added earlier may need more frames to tell them apart.
-    for (std::size_t count = depth; count <= deep_stack; ++count) {
+    for (std::size_t count = std::min(depth, deepest); count <= deepest; ++count) {
         const auto stack = native_part(walk, count, process.space, context_.stacks);
         const auto make_label = [&] {
             origins_.push_back({stack->addresses[0], stack->addresses[1],

@@ -2,18 +2,30 @@
 
 namespace trapline::patch {
 
+const std::optional<debuginfo::PlainRule>& StackTrees::rule_of(const debuginfo::RawFrame& frame,
+                                                               debuginfo::AddressSpace& space) {
+    const auto [rule, is_new] = rules_.try_emplace({frame.pc, frame.returns_here});
+    if (is_new) rule->second = rule_for_trampoline(space, frame);
+    return rule->second;
+}
+
+std::size_t StackTrees::reach(std::span<const debuginfo::RawFrame> frames, debuginfo::AddressSpace& space) {
+    std::size_t count = 1;
+    while (count < frames.size() && rule_of(frames[count - 1], space)) ++count;
+    return count;
+}
+
 std::vector<arch::StackNode> StackTrees::steps_of(const KnownStack& stack, std::size_t first,
                                                   debuginfo::AddressSpace& space) {
     const std::vector<debuginfo::RawFrame> frames = frames_of(stack);
     std::vector<arch::StackNode> steps;
     for (std::size_t i = first; i + 1 < stack.deciding(); ++i) {
-        const auto [rule, is_new] = rules_.try_emplace({frames[i].pc, frames[i].returns_here});
-        if (is_new) rule->second = rule_for_trampoline(space, frames[i]);
-        if (!rule->second) return {};
+        const auto& rule = rule_of(frames[i], space);
+        if (!rule) return {};
         steps.push_back({.return_address = frames[i].pc,
-                         .cfa_offset = rule->second->cfa_offset,
-                         .saved_frame_pointer = rule->second->saved_frame_pointer,
-                         .from_frame_pointer = rule->second->from_frame_pointer});
+                         .cfa_offset = rule->cfa_offset,
+                         .saved_frame_pointer = rule->saved_frame_pointer,
+                         .from_frame_pointer = rule->from_frame_pointer});
     }
     steps.push_back({.return_address = frames[stack.deciding() - 1].pc});
     return steps;

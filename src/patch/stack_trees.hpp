@@ -37,7 +37,12 @@ public:
     bool add(Tree& tree, const KnownStack& stack, debuginfo::AddressSpace& space,
              const std::function<std::uint32_t()>& make_label);
 
+    /// How many of those frames a trampoline can come to.
+    std::size_t reach(std::span<const debuginfo::RawFrame> frames, debuginfo::AddressSpace& space);
+
 private:
+    const std::optional<debuginfo::PlainRule>& rule_of(const debuginfo::RawFrame& frame,
+                                                       debuginfo::AddressSpace& space);
     /// For the frames from `first` outwards. Empty if a trampoline cannot follow those.
     std::vector<arch::StackNode> steps_of(const KnownStack& stack, std::size_t first,
                                           debuginfo::AddressSpace& space);

@@ -66,6 +66,21 @@ TEST_F(Hooks, GiveABlockThePastThatStopsGiveIt) {
     EXPECT_EQ(run.hits.back().at("freed"), true);
 }
 
+TEST_F(Hooks, KnowTheBytesThatAProgramIsToldItMayUse) {
+    const WatchRun run = expect_same_story({"current->value", "--heap"}, hooked({"use_slack", "3000"}));
+    EXPECT_GT(calls_without_a_stop(run), 8000) << run.err;
+    EXPECT_EQ(run.hits.size(), 11);
+    for (const Json& hit : run.hits) EXPECT_FALSE(hit.value("freed", false)) << hit;
+}
+
+TEST_F(Hooks, ServeCallsUnderAFrameThatTheyCannotFollow) {
+    const WatchRun run =
+        watch_launched(Words{"current->value", "--heap"} + at_once, hooked({"realigned", "3000"}));
+    EXPECT_GT(calls_without_a_stop(run), 8000) << run.err;
+    ASSERT_EQ(run.hits.size(), 11);
+    EXPECT_THAT(functions_in(run.hits.back().at("block").at("allocated_at")), Contains("use_slack"));
+}
+
 TEST_F(Hooks, ServeAForkedChild) {
     expect_same_story({"current->value", "--heap"}, hooked({"in_child", "1000"}));
 }
@@ -185,7 +200,12 @@ std::vector<arch::CallEntry> random_calls(std::mt19937_64& random) {
         const auto overlaps_it = [&](const auto& block) {
             return block.first < pointer + size && pointer < block.first + block.second;
         };
-        if (in_use.erase(pointer) != 0) {
+        const auto next = in_use.upper_bound(pointer);
+        const bool has_room = next == in_use.end() || pointer + size <= next->first;
+        if (in_use.contains(pointer) && size > in_use[pointer] && has_room && random() % 2 == 0) {
+            in_use[pointer] = size;
+            calls.push_back({ticks, pointer, size, {.event = CallEvent::measured}});
+        } else if (in_use.erase(pointer) != 0) {
             calls.push_back({ticks, pointer, 0, {.event = CallEvent::released}});
         } else if (std::ranges::none_of(in_use, overlaps_it)) {
             in_use[pointer] = size;
@@ -206,6 +226,8 @@ std::vector<std::array<std::uint64_t, 3>> outcome(std::span<const arch::CallEntr
                 .number = number += left_out + 1, .bytes = {pointer, pointer + size}, .allocated = {{ticks}}};
             table.add(std::make_shared<const heap::Block>(block),
                       {pointer, pointer + std::max<std::uint64_t>(size, 1)});
+        } else if (tag.event == CallEvent::measured) {
+            table.add(table.at(pointer), {pointer, pointer + size});
         } else {
             heap::Block block = *table.at(pointer);
             block.freed = {ticks};

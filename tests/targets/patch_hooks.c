@@ -133,6 +133,29 @@ static void come_back(long turns) {
     }
 }
 
+// As redis does, it asks how large each block really is, and uses it all. A larger one has been there before.
+KEEP void use_slack(long turns) {
+    enum { asked = offsetof(struct item, value) - 4 };
+    struct item* before = by_malloc(offsetof(struct item, id));
+    discard(before);
+    for (long turn = 1; turn <= turns; turn++) {
+        struct item* item = by_malloc(turn % 100 < 2 ? asked : 100);
+        CHECK(malloc_usable_size(item) >= offsetof(struct item, id));
+        if (turn % 500 == 0) *(struct item* volatile*)&current = item;
+        *(volatile long*)&item->value = turn;
+        discard(item);
+        if (turn % 500 == 1) *(struct item* volatile*)&current = NULL;
+    }
+}
+
+// gcc describes this frame by an expression, which a trampoline cannot work out.
+KEEP void realigned(long turns) {
+    volatile char aligned[64] __attribute__((aligned(64))), sized[turns % 7 + 1];
+    aligned[0] = sized[0] = 0;
+    use_slack(turns);
+    aligned[1] = sized[0];
+}
+
 static void in_child(long turns) {
     churn(turns);
     *(struct item* volatile*)&current = NULL;
@@ -259,6 +282,8 @@ int main(int argc, char** argv) {
     if (strcmp(scene, "churn") == 0) churn(number);
     if (strcmp(scene, "crowd") == 0) crowd(number);
     if (strcmp(scene, "come_back") == 0) come_back(number);
+    if (strcmp(scene, "use_slack") == 0) use_slack(number);
+    if (strcmp(scene, "realigned") == 0) realigned(number);
     if (strcmp(scene, "in_child") == 0) in_child(number);
     if (strcmp(scene, "from_before") == 0) from_before();
     if (strcmp(scene, "visits") == 0) visits(number);

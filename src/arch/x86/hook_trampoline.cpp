@@ -78,6 +78,17 @@ private:
         EMIT(MOV, into, (step_.saved & bit_of(name)) != 0 ? slot_of(name) : Operand(name));
     }
 
+    /// At a return: the address of the block that the call was about.
+    void load_block(ZydisRegister into, const Hook& hook) {
+        hook.allocator->measures ? EMIT(MOV, into, FIELD_AT(log, open_call(hook), OpenCall, size))
+                                 : load(into, *hook.wanted.pointer);
+    }
+
+    void load_size_of_block(ZydisRegister into, const Hook& hook) {
+        hook.allocator->measures ? load(into, *hook.wanted.pointer)
+                                 : EMIT(MOV, into, FIELD_AT(log, open_call(hook), OpenCall, size));
+    }
+
     /// `value` as an operand. It may be put in rdx.
     Operand constant(std::uint64_t value) {
         if (static_cast<std::int64_t>(value) == static_cast<std::int32_t>(value)) return number(value);
@@ -141,11 +152,12 @@ private:
             code_.bind(declined);
         }
         if (!hook.wanted.pointer) return;
-        load(rax, *hook.wanted.pointer);
+        const bool has_block = hook.is_return && hook.allocator;
+        has_block ? load_block(rax, hook) : load(rax, *hook.wanted.pointer);
         find_range(work, job_.ranges.at(static_cast<std::size_t>(hook.owner)));
-        if (hook.is_return && hook.allocator) {
-            // The new block's last byte. One of no bytes has an address all the same.
-            EMIT(MOV, rdx, FIELD_AT(log, open_call(hook), OpenCall, size));
+        if (has_block) {
+            // The block's last byte. One of no bytes has an address all the same.
+            load_size_of_block(rdx, hook);
             EMIT(CMP, rdx, number(1));
             EMIT(ADC, rax, std::int64_t{-1});
             EMIT(ADD, rax, rdx);
@@ -217,8 +229,11 @@ private:
     void prepare_open_call(const Hook& hook) {
         const std::size_t open = open_call(hook);
         const bool reallocates = hook.allocator && hook.wanted.pointer;
+        const bool measures = hook.allocator && hook.allocator->measures;
         store_tag(FIELD_AT(log, open, OpenCall, tag), hook,
-                  reallocates ? Event::allocated_by_realloc : Event::allocated);
+                  reallocates ? Event::allocated_by_realloc
+                  : measures  ? Event::measured
+                              : Event::allocated);
         if (!hook.allocator) return;
         const Hook::Allocator& allocator = *hook.allocator;
         allocator.size ? load(rax, *allocator.size) : EMIT(MOV, rax, number(allocator.fixed_size));
@@ -289,16 +304,16 @@ private:
             if (hook->allocator) stop_if_ring_is_full();
         }
         for (const Hook* hook : returns_)
-            hook->allocator ? log_new_block(*hook)
+            hook->allocator ? log_block(*hook)
                             : EMIT(MOV, FIELD_AT(log, open_call(*hook), OpenCall, frame), zero);
     }
 
-    void log_new_block(const Hook& hook) {
+    void log_block(const Hook& hook) {
         const std::size_t open = open_call(hook);
         begin_entry();
-        load(rax, *hook.wanted.pointer);
+        load_block(rax, hook);
         EMIT(MOV, FIELD(work, CallEntry, pointer), rax);
-        EMIT(MOV, rax, FIELD_AT(log, open, OpenCall, size));
+        load_size_of_block(rax, hook);
         EMIT(MOV, FIELD(work, CallEntry, size), rax);
         EMIT(MOV, rax, FIELD_AT(log, open, OpenCall, tag));
         EMIT(MOV, FIELD(work, CallEntry, tag), rax);
