@@ -304,6 +304,10 @@ void Patcher::on_stop(const trace::Stop& stop) {
     if (process == nullptr) return;
     State& state = process->state<State>();
     if (stop.kind == breakpoint) state.arrivals.emplace_back(stop.tid, stop.registers);
+    if (stop.kind == breakpoint && process->borrows_memory)
+        for (const Pid sharer : context_.controller.tracer().sharers(stop.pid))
+            if (control::Process* lender = context_.controller.processes().find(sharer))
+                on_guard(*lender, stop);
     if (state.patches.empty()) return;
     Patches& patches = *state.patches.back();
     if (stop.kind == breakpoint || stop.kind == born || stop.kind == ended) deliver_calls(*process);

@@ -115,7 +115,8 @@ TEST_P(Patching, GivesAForkedChildMemoryOfItsOwn) {
 }
 
 TEST_P(Patching, FollowsWhatTheProgramDoesToItsMemory) {
-    for (const std::string how : {"heap", "discard", "replace", "protect", "null", "move"}) {
+    for (const std::string how :
+         {"heap", "discard", "discard_in_child", "replace", "protect", "null", "move"}) {
         SCOPED_TRACE(how);
         expect_every_write(patched({"*pointer", "--summary-only"}, scene({"memory", how})));
     }

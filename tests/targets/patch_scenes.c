@@ -249,6 +249,9 @@ static void change_memory(const char* how) {
     if (strcmp(how, "discard") == 0) {
         madvise(pointer, 4096, MADV_DONTNEED);
         expected = 0;
+    } else if (strcmp(how, "discard_in_child") == 0) {
+        if (vfork() == 0) _exit(madvise(pointer, 4096, MADV_DONTNEED));
+        expected = 0;
     } else if (strcmp(how, "replace") == 0) {
         // The old page then holds what the new one does.
         while (*pointer != 0) __atomic_store_n(pointer, 0, __ATOMIC_RELAXED), writes++;
