@@ -186,6 +186,25 @@ TEST_P(HookedHeap, KnowsBlocksFromBeforeTheAttachAndLeavesNothing) {
     EXPECT_EQ(own_mappings(), before);
 }
 
+TEST_F(Hooks, LeaveAProgramThatRunsOnAfterOurSigkill) {
+    NEEDS_ATTACH();
+    NEEDS_PERF();
+    Process program(hooked({"on_request"}));
+    program.ask("r");
+    const std::size_t mappings = os::mappings_of(program.pid()).size();
+    RunningWatch watch(Words{"item->value", "--at", "visit", "--at-if", "item->id == 7", "-p",
+                             std::to_string(program.pid().value)} +
+                       at_once);
+    watch.await("start");
+    EXPECT_EQ(program.ask("r"), "10000");
+    ASSERT_GT(os::mappings_of(program.pid()).size(), mappings + 1) << "there is no trampoline";
+    const Tid thread = os::main_thread(program.pid());
+    const Tid tracer(std::stoi(os::status_field(thread, "TracerPid").value()));
+    kill(os::process_of(tracer).value().value, SIGKILL);
+    wait_for([&] { return os::status_field(thread, "TracerPid") == "0"; }, "the tracer's end");
+    EXPECT_EQ(program.ask("r"), "15000");
+}
+
 // Leaving calls out
 
 using CallEvent = arch::CallTag::Event;

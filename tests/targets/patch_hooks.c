@@ -276,6 +276,18 @@ static void wild_pointer(void) {
     CHECK(signal(SIGSEGV, SIG_DFL) == _exit);
 }
 
+// For attaching: a round of calls for each letter.
+static void on_request(void) {
+    static struct item item;
+    while (getchar() != EOF) {
+        for (int i = 0; i < 5000; i++) {
+            visit(&item, 1, 0);
+            if (i % 1000 == 0) usleep(60000);
+        }
+        printf("%ld\n", item.value), fflush(stdout);
+    }
+}
+
 int main(int argc, char** argv) {
     const char* scene = argv[1];
     const long number = argc > 2 ? atol(argv[2]) : 0;
@@ -286,6 +298,7 @@ int main(int argc, char** argv) {
     if (strcmp(scene, "realigned") == 0) realigned(number);
     if (strcmp(scene, "in_child") == 0) in_child(number);
     if (strcmp(scene, "from_before") == 0) from_before();
+    if (strcmp(scene, "on_request") == 0) on_request();
     if (strcmp(scene, "visits") == 0) visits(number);
     if (strcmp(scene, "places") == 0) places(number);
     if (strcmp(scene, "wild_pointer") == 0) wild_pointer();
