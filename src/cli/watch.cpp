@@ -60,7 +60,7 @@ void add_placement_options(CommandLine& line, WatchOptions& options) {
         "--allocator", "NEW,FREE",
         "The same for a pool of the program's own: NEW returns a block, and FREE takes it. Repeatable.",
         options.allocators);
-    line.flag("--patch", "Rewrite the instructions that hit most, so that their hits cost no trap.",
+    line.flag("--patch", "Rewrite the instructions that trap or stop most, so that they do neither.",
               options.patch);
     line.option("--patch-after", "COUNT", "Patch an instruction after so many traps.",
                 [&](const std::string& text) { options.patch_after = parse_count(text); });
