@@ -223,7 +223,10 @@ TEST_P(RandomPrograms, GiveTheSameHitsWithEveryWriterPatched) {
                }};
         const WatchRun patched = trial.watch(way, trapline_command());
         EXPECT_EQ(Account(patched.out).result, Account(plain.out).result) << trial.keep(way, patched);
-        if (plain.summary().at("exact") == false) continue;
+        // Either run may leave out a hit, and say so, if threads that race follow it closely.
+        if (plain.summary().at("exact") == false ||
+            (!stops && patched.summary().at("gap_codes") == Json::array({"condition-unknown"})))
+            continue;
         EXPECT_EQ(first_difference(comparable_hits(trial, plain), comparable_hits(trial, patched)), "")
             << trial.keep(way, patched);
         ++compared;
