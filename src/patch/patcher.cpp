@@ -304,10 +304,6 @@ void Patcher::on_stop(const trace::Stop& stop) {
     if (process == nullptr) return;
     State& state = process->state<State>();
     if (stop.kind == breakpoint) state.arrivals.emplace_back(stop.tid, stop.registers);
-    if (stop.kind == breakpoint && process->borrows_memory)
-        for (const Pid sharer : context_.controller.tracer().sharers(stop.pid))
-            if (control::Process* lender = context_.controller.processes().find(sharer))
-                on_guard(*lender, stop);
     if (state.patches.empty()) return;
     Patches& patches = *state.patches.back();
     if (stop.kind == breakpoint || stop.kind == born || stop.kind == ended) deliver_calls(*process);
@@ -335,6 +331,7 @@ void Patcher::after_stop(const trace::Stop& stop) {
         context_.controller.tracer().signal_to_deliver(stop.tid) != 0)
         on_signal(*process, stop);
     if (stop.kind != born && stop.kind != ended && stop.kind != exec) return;
+    if (stop.kind == born && stop.shares_memory && stop.pid != stop.parent) before_lending(stop.parent);
     if (state != nullptr && stop.kind == born && !stop.shares_memory) state->patches.clear();
     for (const auto& [pid, patches] : with_logs_) {
         if (pid != stop.pid)
@@ -377,6 +374,17 @@ void Patcher::on_guard(control::Process& process, const trace::Stop& stop) {
                       begin + std::max<std::uint64_t>(arch::argument(stop.registers, process.memory, 1), 1)};
     if (std::ranges::any_of(image.aliased_pages(), [&](Range page) { return page.overlaps(range); }))
         undo(process);
+}
+
+/// A child of `vfork` may discard an aliased page, and does not stop at the guards that are uprobes.
+void Patcher::before_lending(Pid lender) {
+    control::Process* process = context_.controller.processes().find(lender);
+    State* state = process != nullptr ? process->data<State>() : nullptr;
+    if (state == nullptr || state->current() == nullptr || state->current()->image().aliased_pages().empty())
+        return;
+    undo(*process);
+    // Otherwise a program that starts a command now and then would soon be patched no more.
+    --state->setbacks;
 }
 
 /// It would share the aliased pages with its parent. The parent may have been rid of them since the fork.

@@ -86,6 +86,7 @@ private:
     void tell_what_is_left(Pid pid, const std::optional<std::string>& left);
     void on_signal(control::Process& process, const trace::Stop& stop);
     void on_guard(control::Process& process, const trace::Stop& stop);
+    void before_lending(Pid lender);
     void clean_child(const State& parent, Pid child);
 
     void examine_writer(control::Process& process, const capture::Event& event, bool is_from_trampoline);
