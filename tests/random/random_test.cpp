@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <set>
 
 #include "os/helpers.hpp"
 #include "random/judge.hpp"
@@ -180,7 +181,12 @@ std::vector<Json> comparable_hits(const Trial& trial, const WatchRun& watched) {
     std::map<int, int> actors;
     for (const auto& [actor, ids] : Account(watched.out).actors) actors[ids.tid] = actor;
     std::vector<Json> hits;
-    for (const Json& hit : watched.hits) {
+    // Whether a change with no hit is noticed before the next hit depends on timing, and so does that `old`.
+    std::set<std::string> changed_unseen;
+    for (const Json& hit : watched.records) {
+        if (hit.at("type") == "unseen") changed_unseen.insert(hit.at("watch"));
+        if (hit.at("type") != "hit") continue;
+        const bool follows_unseen = changed_unseen.erase(hit.at("watch")) != 0;
         Json lines = Json::array();
         for (const Json& frame : hit.at("stack")) lines.push_back({frame.at("function"), frame.at("line")});
         if (!lines.empty() && lines[0][1].is_number() && trial.is_racing(lines[0][1])) continue;
@@ -188,6 +194,7 @@ std::vector<Json> comparable_hits(const Trial& trial, const WatchRun& watched) {
         for (const char* key : {"watch", "path", "access", "instruction", "old", "new"})
             kept[key] = hit.at(key);
         if (hit.value("approximate", false)) kept["new"] = nullptr;
+        if (follows_unseen) kept["old"] = nullptr;
     }
     return hits;
 }
