@@ -25,6 +25,10 @@ Descriptor Descriptor::of_process(Pid pid) noexcept {
     return Descriptor(static_cast<int>(syscall(SYS_pidfd_open, pid.value, 0)));
 }
 
+Descriptor Descriptor::copy_of(int number) const noexcept {
+    return Descriptor(static_cast<int>(syscall(SYS_pidfd_getfd, fd_, number, 0)));
+}
+
 void Descriptor::close() noexcept {
     if (fd_ < 0) return;
     const int saved = errno;

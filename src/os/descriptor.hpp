@@ -28,6 +28,9 @@ public:
     /// A pidfd, which fails in the same way.
     static Descriptor of_process(Pid pid) noexcept;
 
+    /// Of a pidfd: our own descriptor for what that process has open as `number`. It fails in the same way.
+    Descriptor copy_of(int number) const noexcept;
+
     int get() const noexcept { return fd_; }
     explicit operator bool() const noexcept { return fd_ >= 0; }
     void close() noexcept;

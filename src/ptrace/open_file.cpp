@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 #include <linux/major.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -58,7 +57,7 @@ bool OpenFile::blocks() const {
 os::Descriptor OpenFile::duplicate_socket() const {
     if (!is_socket()) return {};
     const auto process = os::Descriptor::of_process(os::process_of(tid_).value_or(Pid()));
-    os::Descriptor socket(static_cast<int>(syscall(SYS_pidfd_getfd, process.get(), fd_, 0)));
+    os::Descriptor socket = process.copy_of(fd_);
     // That is the main thread's descriptor, and a thread can have a table of its own.
     struct stat ours {};
     if (fstat(socket.get(), &ours) != 0 || ours.st_ino != status_.st_ino) return {};

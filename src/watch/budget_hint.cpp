@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <ctime>
 #include <utility>
 
 #include "os/clock.hpp"
@@ -14,12 +13,7 @@ namespace {
 /// A process that has ended counts for nothing.
 std::uint64_t cpu_time_ns(std::span<const Pid> processes) {
     std::uint64_t total_ns = 0;
-    for (const Pid pid : processes) {
-        clockid_t clock = 0;
-        timespec time{};
-        if (clock_getcpuclockid(pid.value, &clock) == 0 && clock_gettime(clock, &time) == 0)
-            total_ns += time.tv_sec * 1'000'000'000 + time.tv_nsec;
-    }
+    for (const Pid pid : processes) total_ns += os::processor_time_of(pid);
     return total_ns;
 }
 

@@ -63,11 +63,6 @@ void run_before_each(const Command& command) {
 
 }  // namespace
 
-std::uint64_t processor_time_of(Pid pid) {
-    clockid_t clock{};
-    return clock_getcpuclockid(pid.value, &clock) == 0 ? os::now_ns(clock) : 0;
-}
-
 Command::Command(const std::vector<std::string>& words, SuspendedChild first, run::RunLog& run_log,
                  run::Controls& controls)
     : log(run_log),
@@ -214,7 +209,7 @@ std::optional<trace::Stop> Execution::next(std::optional<std::chrono::nanosecond
         if (!is_first_ && os::now_ns() - since > command_.timeout_ns) {
             // On a busy machine, or while the kernel counts its arrivals, a rerun is slow and yet gets on.
             constexpr int most_renewals = 12;
-            const std::uint64_t used = processor_time_of(subject_pid_);
+            const std::uint64_t used = os::processor_time_of(subject_pid_);
             if (role_ == Inputs::Role::baseline || ++renewals > most_renewals ||
                 std::exchange(used_before, used) == used)
                 throw Diverged();

@@ -37,9 +37,6 @@ struct Checkpoint {
     std::uint64_t time_ns = 0;  ///< Processor time, since then.
 };
 
-/// In nanoseconds; 0 if the process has gone.
-std::uint64_t processor_time_of(Pid pid);
-
 /// What all runs of one command share.
 class Command {
 public:

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "os/clock.hpp"
+
 namespace trapline::why {
 namespace {
 
@@ -61,7 +63,7 @@ arch::Registers Rerun::registers(const ThreadKey& thread) const {
 }
 
 std::uint64_t Rerun::time_ns() const {
-    return processor_time_of(armed_);
+    return os::processor_time_of(armed_);
 }
 
 std::uint64_t Rerun::count(const Event& event, const ThreadKey& thread) const {

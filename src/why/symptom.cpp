@@ -8,6 +8,7 @@
 #include "control/crash.hpp"
 #include "debuginfo/lookup/symbol.hpp"
 #include "debuginfo/variables/location.hpp"
+#include "os/clock.hpp"
 
 #include "ptrace/signal_decoder.hpp"
 #include "why/bad_word.hpp"
@@ -145,8 +146,9 @@ Symptom SymptomFinder::symptom_at(control::Process& process, const Execution::Me
                                   const arch::Registers& registers, const Event& event) {
     process.space.refresh();
 
-    Symptom symptom{.subject = {member.descent, member.execs},
-                    .moment = {nullptr, member.key, event, 0, 0, registers, processor_time_of(process.pid)}};
+    Symptom symptom{
+        .subject = {member.descent, member.execs},
+        .moment = {nullptr, member.key, event, 0, 0, registers, os::processor_time_of(process.pid)}};
     symptom.stack =
         stacks_.name(process.space, stacks_.unwind_stopped(process.space, process.memory, registers).frames);
     symptom.program = std::make_shared<Program>(process, stacks_, pools_);

@@ -40,10 +40,6 @@ bool may_collide_with_userfaultfd(Pid pid, PageMemory& memory) {
     return false;
 }
 
-os::Descriptor take_descriptor(const os::Descriptor& process, std::int64_t number) {
-    return os::Descriptor(static_cast<int>(syscall(SYS_pidfd_getfd, process.get(), number, 0)));
-}
-
 /// A message with one byte and one descriptor, for a process in which it lies at `address`.
 struct DescriptorMessage {
     explicit DescriptorMessage(Address address, int fd = -1) {
@@ -96,7 +92,7 @@ std::optional<std::int64_t> ProtectedSpace::create_through_device(const os::Desc
     const DescriptorMessage ours(reinterpret_cast<Address>(&ours), device.get());
     const DescriptorMessage theirs(area);
     std::optional<std::int64_t> created;
-    if (sendmsg(take_descriptor(process, ends->front()).get(), &ours.header, MSG_NOSIGNAL) == 1 &&
+    if (sendmsg(process.copy_of(ends->front()).get(), &ours.header, MSG_NOSIGNAL) == 1 &&
         memory.write(area, std::as_bytes(std::span(&theirs, 1))) &&
         inject({}, SYS_recvmsg, {ends->back(), area, MSG_DONTWAIT | MSG_CMSG_CLOEXEC}) == 1) {
         to_close.push_back(
@@ -125,7 +121,7 @@ void ProtectedSpace::take_userfaultfd() {
     auto created = inject(*tid, SYS_userfaultfd, {userfaultfd_flags});
     if (created == -EPERM) created = create_through_device(process);
     if (created >= 0) {
-        auto file = os::Userfaultfd::set_up(take_descriptor(process, *created));
+        auto file = os::Userfaultfd::set_up(process.copy_of(static_cast<int>(*created)));
         inject(*tid, SYS_close, {static_cast<std::uint64_t>(*created)});
         if (file) userfaults_ = tracer.userfaults().attach(pid, std::move(*file));
     }
