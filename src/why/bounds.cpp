@@ -82,7 +82,7 @@ Address start_of_line(Program& program, const Position& write) {
     const int line = line_of(write.step());
     Address start = write->operation.store->range.begin;
     for (std::size_t index = write.index; line != 0 && index-- > 0;) {
-        const Step& step = write.at(index).step();
+        const Step& step = write.window->steps[index];
         if (step.operation.flow != arch::Operation::Flow::next || line_of(step) != line) break;
         if (const auto& store = step.operation.store; store && store->range.contains(start - 1))
             start = store->range.begin;
