@@ -13,10 +13,10 @@ target_precompile_headers(test_headers PRIVATE
 
 # These tests need an optimised build: they sample, limit trapline's memory, or make long runs over code that other
 # tests reach. They get the label "speed", which the sanitizers leave out, and more time, since a loaded machine
-# yields samples slowly.
+# yields samples slowly. ManyThreadsAtOnce is here since AddressSanitizer's allocator can deadlock after a fork.
 string(JOIN : need_speed
     Stress.* Budgets.* Races* Sharing* Waste* Recipes.* *Thousands* *InABrowser Conduct.OfTheProgramIsAsAlone
-    Failures.ToAllocate* *RandomPrograms*)
+    Conduct.ASignalIsNotJudged* OrdinaryUser.GoesOverToPerf* Failures.ToAllocate* *RandomPrograms* *ManyThreadsAtOnce)
 
 # trapline_test(NAME SOURCES... [EXCEPT FILTER]): the test program NAME_tests, labelled with its folder's name.
 # ctest does not run the tests that match FILTER.

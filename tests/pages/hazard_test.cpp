@@ -141,6 +141,7 @@ TEST_P(Hazards, ACoreDumpHasTheWatchedBytes) {
     const Scratch scratch;
     const std::string folder = scratch / "";
     const auto dump_there = [&] {
+        setenv("ASAN_OPTIONS", "disable_coredump=0", 1);
         const rlimit any{RLIM_INFINITY, RLIM_INFINITY};
         if (setrlimit(RLIMIT_CORE, &any) != 0 || chdir(folder.c_str()) != 0) _exit(1);
     };

@@ -191,12 +191,14 @@ TEST(Patches, AreNotInACoreDump) {
     RunningWatch watch(
         Words{"counter", "--summary-only", "--engine", "ptrace"} + at_once + Words{"--", program, "abort"},
         [folder = scratch / ""] {
+            setenv("ASAN_OPTIONS", "disable_coredump=0", 1);
             const rlimit unlimited{RLIM_INFINITY, RLIM_INFINITY};
             if (chdir(folder.c_str()) != 0 || setrlimit(RLIMIT_CORE, &unlimited) != 0) _exit(1);
         });
     const WatchRun crashed = watch.finish();
     ASSERT_EQ(crashed.status, 128 + SIGABRT) << crashed.err;
     EXPECT_GT(writes_without_a_trap(crashed), 0);
+    ASSERT_FALSE(std::filesystem::is_empty(scratch / ""));
     const std::string shown =
         run({"gdb", "-nx", "-batch", "-ex", "x/i bump", "-ex", "print counter", "-ex", "info proc mappings",
              program, std::filesystem::directory_iterator(scratch / "")->path()})
