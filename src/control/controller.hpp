@@ -76,6 +76,8 @@ public:
     }
     /// For a stopped process: calls `Paused::restore_breakpoint` for each that is lifted.
     void restore_breakpoints(Pid pid);
+    /// For a stopped process: takes out a breakpoint that has no owner there, since a fork has copied it.
+    void remove_copied_breakpoint(Pid pid, Address address) { tracer_.remove_breakpoint(pid, address); }
 
     /// Provides these events from now on, until a `review` finds that nobody needs them.
     void require(Pid pid, Needs needs);

@@ -234,8 +234,7 @@ std::optional<std::string> Patches::undo_in(Pid user) {
     for (const Pid sharer : tracer.sharers(user))
         for (const Tid thread : tracer.threads(sharer)) is_in_use |= move_out(thread) == Moved::stuck;
     if (!tracer.injector().usable_thread(user)) return {};
-    // A fork has copied it.
-    if (hooks_) tracer.remove_breakpoint(user, hooks_->stop_code());
+    if (hooks_) context_.controller.remove_copied_breakpoint(user, hooks_->stop_code());
     try {
         Remote remote(tracer, user);
         if (remote.is_confined()) {
