@@ -21,8 +21,8 @@ bool stands_at_fault(const trace::Tracee& thread) {
 
 arch::TrampolinePlan Patches::plan_for(control::Process& process, Address site,
                                        decltype(arch::TrampolinePlan::job) job) {
-    const arch::TrampolinePlan plan{site, std::span(code_).first(process.space.read_some(site, code_)),
-                                    std::move(job)};
+    arch::TrampolinePlan plan{site, std::span(code_).first(process.space.read_some(site, code_)),
+                              std::move(job)};
     const auto draft = arch::make_trampoline(plan, site);
     if (!draft)
         throw Obstacle(std::holds_alternative<arch::WritePlan>(plan.job) ? "it is not a plain write"
